@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.22)
+project(shakedown VERSION 0.1.0 LANGUAGES C CXX)
+
+set(SHAKEDOWN_CUDA AUTO CACHE STRING "Build the GPU replica: AUTO, ON or OFF")
+set(SHAKEDOWN_CUDA_ARCHITECTURES common CACHE STRING
+    "GPU machine code: common, one (this machine's GPU, else 90), or a list such as 80;90")
+set(SHAKEDOWN_SANITIZERS "" CACHE STRING "Value for -fsanitize=")
+option(SHAKEDOWN_TESTS "Build the tests" ON)
+option(SHAKEDOWN_WERROR "Treat compiler warnings as errors" ON)
+
+list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(Toolchain)
+include(Dependencies)
+include(Cuda)
+
+add_subdirectory(proto)
+add_subdirectory(workloads)
+add_subdirectory(worker)
+add_subdirectory(coordinator)
+add_subdirectory(cli)
+
+if(SHAKEDOWN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()
+
+# What scripts/bundle takes: the product, and the tests that need a GPU.
+add_custom_target(bundled_programs DEPENDS shakedown)
+if(TARGET shakedown-gpu-tests)
+  add_dependencies(bundled_programs shakedown-gpu-tests shakedown-dump-step)
+endif()

@@ -1,0 +1,88 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "cli/commands.h"
+#include "proto/exit_code.h"
+#include "workloads/load.h"
+#include "workloads/packing.h"
+#include "workloads/step_plan.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+std::string layer_table(const Graph& graph) {
+  std::size_t width = 5;
+  for (const Node& node : graph.nodes) width = std::max(width, printable(node.name).size());
+  const auto row = [&](std::string_view name, std::string_view kind, std::string_view shape,
+                       std::string_view count) {
+    const std::string line =
+        fmt::format("  {:<{}}  {:<16}{:<24}{:>12}", name, width, kind, shape, count);
+    return line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  };
+  std::string table = row("layer", "kind", "output", "parameters");
+  for (const Node& node : graph.nodes) {
+    Dims shape = node.shape;
+    shape.insert(shape.begin(), graph.batch);
+    const std::int64_t count = node.parameter_elements();
+    table += row(printable(node.name), node.kind_name, format_dims(shape),
+                 count > 0 ? with_commas(count) : "");
+  }
+  return table;
+}
+
+std::string describe_workload(const pb::Workload& workload) {
+  const pb::Train& train = workload.train();
+  const Graph graph = build_graph(train);
+  const StepPlan plan = plan_step(graph, 0);
+  std::string text =
+      printable(workload.name()) +
+      lower_case(fmt::format(
+          ": {}, {}, {}, {}, batch {}\n\n", pb::Train::Precision_Name(train.precision()),
+          pb::Train::Layout_Name(train.layout()), pb::Train::Replication_Name(train.replication()),
+          pb::Train::Optimizer_Name(train.optimizer()), graph.batch));
+  text += layer_table(graph);
+  text += fmt::format("\n  Parameters: {} in {} ({})\n", with_commas(graph.parameter_elements()),
+                      counted(plan.parameter_count, "tensor"),
+                      format_bytes(graph.parameter_elements() * size_of(graph.master_type)));
+  text += fmt::format("  Memory: {} a replica, and the libraries' workspace\n",
+                      format_bytes(plan.arena_bytes));
+  text +=
+      fmt::format("  A step: {:.3g} GFLOP, {} checked, {} all-reduced\n", graph.step_flops() / 1e9,
+                  format_bytes(plan.probed_bytes), counted(std::ssize(plan.buckets), "bucket"));
+  if (const std::optional<Misalignment> hazard = find_misalignment(graph)) {
+    text += fmt::format(
+        "\nwarning: cuDNN's NHWC batch norm can fault with a misaligned address in {}.\n  {}\n  "
+        "{}\n",
+        printable(hazard->layer), printable(describe(*hazard)), printable(advise(*hazard)));
+  }
+  return text;
+}
+
+int check(const std::function<Arguments()>& read_arguments) {
+  const Arguments arguments = read_arguments();
+  std::vector<std::string> texts;
+  for (const std::string& operand : arguments.operands) {
+    for (const LoadedWorkload& workload : load(operand, arguments.texts("set")).workloads) {
+      texts.push_back(describe_workload(workload.spec));
+    }
+  }
+  fmt::print("{}", fmt::join(texts, "\n"));
+  return kExitPass;
+}
+
+}  // namespace
+
+Command check_command() {
+  return {"check",
+          "Validate a workload; print its shapes, memory and hazards",
+          "FILE",
+          1,
+          std::numeric_limits<std::size_t>::max(),
+          {set_flag()},
+          check};
+}
+
+}  // namespace shakedown

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "cli/command_line.h"
+
+namespace shakedown {
+
+Command run_command();
+Command list_command();
+Command show_command();
+Command check_command();
+
+inline Flag set_flag() {
+  return {"set", "FIELD=VALUE", "Change a field of every workload, as in train.batch=8", true};
+}
+
+}  // namespace shakedown

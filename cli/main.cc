@@ -1,0 +1,21 @@
+#include <csignal>
+#include <cstdio>
+
+#include "cli/commands.h"
+#include "proto/exit_code.h"
+
+int main(int argc, char** argv) {
+  using namespace shakedown;
+  // A parent that ignores SIGCHLD hands that down, and the replicas' exit statuses would be lost.
+  std::signal(SIGCHLD, SIG_DFL);
+  try {
+    return dispatch({argv + 1, argv + argc},
+                    {run_command(), list_command(), show_command(), check_command()});
+  } catch (const InputError& error) {
+    std::fprintf(stderr, "shakedown: %s\n", error.what());
+    return kExitBadInput;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "shakedown: %s\n", error.what());
+    return kExitInconclusive;
+  }
+}

@@ -1,0 +1,143 @@
+#include "cli/run_options.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/util/time_util.h>
+
+#include <limits>
+#include <random>
+
+#include "cli/commands.h"
+#include "proto/utf8.h"
+#include "worker/agent/addresses.h"
+#include "worker/agent/inventory.h"
+#include "workloads/load.h"
+#include "workloads/scalars.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+constexpr std::uint64_t kMaxReplicas = 64;
+constexpr std::chrono::milliseconds kShortestTimeout{1000};
+
+auto whole(std::uint64_t least, std::uint64_t most) {
+  return [=](const std::string& text) { return parse_whole(text, least, most); };
+}
+
+std::string non_empty(const std::string& text) {
+  if (text.empty()) throw InputError("needs a value");
+  return text;
+}
+
+// The flight recorders are read a few times a second.
+std::chrono::milliseconds parse_timeout(const std::string& text) {
+  const std::chrono::milliseconds timeout = parse_duration(text);
+  if (timeout < kShortestTimeout) throw InputError("needs at least 1s, not " + quote(text));
+  return timeout;
+}
+
+std::string parse_address(const std::string& text) {
+  if (!is_ipv4_address(text))
+    throw InputError("needs an IPv4 address of rank 0's host, not " + quote(text));
+  return text;
+}
+
+std::vector<std::string> operands_or_default(const Arguments& arguments) {
+  return arguments.operands.empty() ? std::vector<std::string>{"quick"} : arguments.operands;
+}
+
+// --steps or --duration, as the fields of a workload. A flag wins over the environment.
+pb::Workload read_length(const Arguments& arguments) {
+  auto steps = arguments.one("steps", whole(1, kMaxSteps));
+  auto duration = arguments.one("duration", parse_duration);
+  if (steps && duration) {
+    const std::string& first = arguments.flags.at("steps").origin;
+    const std::string& second = arguments.flags.at("duration").origin;
+    if (first.starts_with("--") == second.starts_with("--"))
+      throw InputError(fmt::format("give {} or {}, not both", first, second));
+    if (second.starts_with("--")) steps.reset();
+  }
+  pb::Workload length;
+  if (steps) {
+    length.set_steps(*steps);
+  } else if (duration) {
+    *length.mutable_duration() =
+        google::protobuf::util::TimeUtil::MillisecondsToDuration(duration->count());
+  }
+  return length;
+}
+
+}  // namespace
+
+std::vector<Flag> run_flags() {
+  return {
+      {"backend", "auto|cuda|cpu", "auto takes the CPU only where there is no NVIDIA device"},
+      {"replicas", "N", "For each worker; by default one a GPU"},
+      {"steps", "N", "Of each workload, rounded up to a multiple of 3"},
+      {"duration", "TIME", "Of each workload, instead of steps, as in 10m"},
+      {"seed", "N", "Of all weights and data; by default a random one"},
+      {"timeout", "TIME", "No progress for this long is a hang (60s)"},
+      {"deadline", "TIME", "End the run as inconclusive after this long, start-up included"},
+      set_flag(),
+      {"inject", "FAULT", "As in flip:replica=1,step=4,layer=fc1,pass=forward,bit=3", true},
+      {"no-diagnose", "", "Run no experiment to explain a finding"},
+      {"fail-fast", "", "Run no further workload after a finding"},
+      {"out", "DIR", "For report.json and the replicas' logs (out)"},
+      {"json", "", "Print the report, and nothing else, on standard output"},
+      {"node-name", "NAME", "This host's name in the report"},
+      {"address", "IP", "Rank 0's address on the network that the hosts should use"},
+  };
+}
+
+RunOptions read_run_options(const Arguments& arguments) {
+  const std::vector<std::string> backends = {"auto", "cuda", "cpu"};
+  RunOptions options;
+  options.backend =
+      backends[arguments
+                   .one("backend", [&](const std::string&
+                                           text) { return parse_choice("value", text, backends); })
+                   .value_or(0)];
+  if (options.backend == "auto") {
+    options.fell_back = !has_nvidia_device();
+    options.backend = options.fell_back ? "cpu" : "cuda";
+  }
+  options.replicas = arguments.one("replicas", whole(1, kMaxReplicas));
+  options.node_name =
+      arguments.one("node-name", [](const std::string& text) { return to_utf8(non_empty(text)); });
+  options.address = arguments.one("address", parse_address);
+  options.deadline = arguments.one("deadline", parse_duration);
+  options.out = arguments.one("out", non_empty);
+  options.json = arguments.is_on("json");
+  options.title = fmt::format("{}", fmt::join(operands_or_default(arguments), ", "));
+
+  RunRequest& request = options.request;
+  request.seed = arguments.one("seed", whole(0, std::numeric_limits<std::uint64_t>::max()))
+                     .value_or(std::random_device()());
+  request.timeout = arguments.one("timeout", parse_timeout).value_or(request.timeout);
+  request.faults = arguments.all("inject", parse_fault);
+  request.diagnose = !arguments.is_on("no-diagnose");
+  request.fail_fast = arguments.is_on("fail-fast");
+  return options;
+}
+
+std::vector<pb::Workload> read_workloads(const Arguments& arguments, const std::string& backend) {
+  const pb::Workload length = read_length(arguments);
+  const auto other_backend = backend == "cpu" ? pb::Suite::Entry::CUDA : pb::Suite::Entry::CPU;
+  std::vector<pb::Workload> workloads;
+  for (const std::string& operand : operands_or_default(arguments)) {
+    const std::size_t before = workloads.size();
+    for (const LoadedWorkload& loaded : load(operand, arguments.texts("set")).workloads) {
+      if (loaded.backend == other_backend) continue;
+      pb::Workload& workload = workloads.emplace_back(loaded.spec);
+      if (length.length_case() != pb::Workload::LENGTH_NOT_SET) workload.clear_length();
+      workload.MergeFrom(length);
+    }
+    if (workloads.size() == before) {
+      throw InputError(fmt::format("{}: no entry of this suite is for the {} back end",
+                                   printable(operand), backend));
+    }
+  }
+  return workloads;
+}
+
+}  // namespace shakedown

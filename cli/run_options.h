@@ -1,0 +1,35 @@
+// The flags of `shakedown run`. Everything here throws InputError.
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/command_line.h"
+#include "coordinator/control/run.h"
+
+namespace shakedown {
+
+std::vector<Flag> run_flags();
+
+// What every rank needs.
+struct RunOptions {
+  std::string backend;     // cuda or cpu.
+  bool fell_back = false;  // To the CPU, for want of a GPU.
+  std::optional<int> replicas;
+  std::optional<std::string> node_name;
+  std::optional<std::string> address;
+  std::optional<std::chrono::milliseconds> deadline;
+  std::optional<std::string> out;
+  bool json = false;
+  std::string title;
+  RunRequest request;  // Without workloads and hosts.
+};
+
+RunOptions read_run_options(const Arguments& arguments);
+
+// Only rank 0 reads files, so that they need not be on the other hosts.
+std::vector<pb::Workload> read_workloads(const Arguments& arguments, const std::string& backend);
+
+}  // namespace shakedown

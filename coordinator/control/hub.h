@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "proto/control.pb.h"
+#include "proto/pb.h"
+
+namespace shakedown {
+
+// 256 random bits, in hexadecimal.
+std::string make_token();
+
+// The gRPC server. It turns the workers' streams into one queue of events for one thread to read.
+class Hub {
+ public:
+  struct Event {
+    int stream = 0;
+    std::optional<pb::WorkerEvent> message;  // Absent when the stream has ended.
+  };
+
+  // Listens on a free port of that IPv4 address, and refuses streams without the token.
+  // Throws std::runtime_error.
+  Hub(const std::string& address, const std::string& token);
+  // Ends every stream, which tells the workers that the run is over.
+  ~Hub();
+
+  int port() const;
+
+  // It never blocks. A command for a stream that has ended is dropped.
+  void send(int stream, pb::WorkerCommand command);
+  std::optional<Event> next(std::chrono::milliseconds most);
+
+ private:
+  class Server;
+  std::unique_ptr<Server> server_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "coordinator/control/hub.h"
+#include "coordinator/control/observer.h"
+#include "workloads/faults.h"
+
+namespace shakedown {
+
+struct RunRequest {
+  std::vector<pb::Workload> workloads;  // Valid, and at least one.
+  std::vector<FaultRequest> faults;
+  std::vector<std::string> worker_hosts;  // By rank, to name a worker that never joins.
+  std::uint64_t seed = 0;
+  std::chrono::milliseconds timeout{60'000};
+  bool diagnose = true;
+  bool fail_fast = false;
+};
+
+// An inconclusive report with a new id, for a run that has not begun.
+pb::Report start_report(const RunRequest& request);
+
+// Waits for the workers, runs the workloads in turn, and returns the finished report with no
+// replica left running. Throws InputError if a fault names a replica that the workers turn out not
+// to have.
+pb::Report run(Hub& hub, const RunRequest& request, pb::Report report, RunObserver& observer);
+
+}  // namespace shakedown

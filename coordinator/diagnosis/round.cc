@@ -1,0 +1,186 @@
+#include "coordinator/diagnosis/round.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "coordinator/diagnosis/sums.h"
+#include "coordinator/diagnosis/vote.h"
+#include "proto/protocol.h"
+
+namespace shakedown {
+namespace {
+
+enum class Scope { local, shared };
+
+// One replica's step.
+struct Copy {
+  std::uint32_t replica = 0;
+  std::size_t run = 0;
+  std::uint32_t step = 0;
+  std::uint64_t summary = 0;
+  const pb::RoundDigests::Step* digests = nullptr;
+};
+
+// Copies that should all be equal, and are not.
+using Dispute = std::vector<Copy>;
+
+// Where a copy first went wrong. Earlier sorts first.
+struct Blame {
+  std::size_t run = 0;
+  std::uint32_t step = 0;
+  int probe = 0;  // Past the plan's probes if only the summary is known to differ.
+
+  auto operator<=>(const Blame&) const = default;  // NOLINT(modernize-use-nullptr)
+};
+
+struct Blames {
+  std::map<std::uint32_t, Blame> culprits;
+  std::map<ReplicaIds, Blame> ties;
+};
+
+// Local digests are compared by shard. Every step of a round sums the same shards, so shared ones
+// are compared over all its steps, within a class.
+std::vector<Dispute> find_disputes(const Schedule& schedule, std::span<const RoundRecord> runs,
+                                   Scope scope) {
+  std::vector<Dispute> groups(runs.front().facts.size());
+  for (std::size_t run = 0; run < runs.size(); ++run) {
+    const RoundRecord& record = runs[run];
+    for (std::uint32_t replica = 0; replica < record.facts.size(); ++replica) {
+      const auto recalled = record.digests.find(replica);
+      const bool detailed =
+          recalled != record.digests.end() && recalled->second.steps_size() == kStepsPerRound;
+      for (int phase = 0; phase < static_cast<int>(kStepsPerRound); ++phase) {
+        const pb::StepFacts& step = record.facts[replica].steps(phase);
+        const bool local = scope == Scope::local;
+        groups[local ? schedule.shard(replica, record.first_turn + phase)
+                     : schedule.class_of(replica)]
+            .push_back({replica, run, record.round * kStepsPerRound + phase,
+                        local ? step.local() : step.shared(),
+                        detailed ? &recalled->second.steps(phase) : nullptr});
+      }
+    }
+  }
+  std::erase_if(groups, [](const Dispute& copies) {
+    return std::ranges::all_of(copies,
+                               [&](const Copy& copy) { return copy.summary == copies[0].summary; });
+  });
+  return groups;
+}
+
+template <class Key>
+void keep_earliest(std::map<Key, Blame>& blames, const Key& key, const Blame& blame) {
+  const auto [entry, fresh] = blames.emplace(key, blame);
+  entry->second = std::min(entry->second, blame);
+}
+
+// Votes on one value of the copies, and drops those that can no longer be trusted.
+template <class Value>
+void vote_on(Dispute& copies, int probe, Value value, Blames& blames) {
+  if (std::ranges::all_of(copies,
+                          [&](const Copy& copy) { return value(copy) == value(copies[0]); }))
+    return;
+  std::vector<Ballot> ballots;
+  for (const Copy& copy : copies) ballots.push_back({copy.replica, value(copy)});
+  const Vote result = vote(ballots);
+  if (!result.suspects.empty()) {
+    keep_earliest(blames.ties, result.suspects,
+                  {0, std::ranges::min(copies, {}, &Copy::step).step, probe});
+  }
+  for (auto index = result.outvoted.rbegin(); index != result.outvoted.rend(); ++index) {
+    const auto copy = copies.begin() + static_cast<std::ptrdiff_t>(*index);
+    keep_earliest(blames.culprits, copy->replica, {copy->run, copy->step, probe});
+    copies.erase(copy);
+  }
+  if (!result.suspects.empty()) copies.clear();
+}
+
+// Goes through the tensors in execution order, so that two faults in one shard are told apart.
+void settle(Dispute copies, const StepPlan& plan, Scope scope, Blames& blames) {
+  const int probes = static_cast<int>(plan.probes.size());
+  const bool detailed = std::ranges::all_of(copies, [&](const Copy& copy) {
+    return copy.digests != nullptr && copy.digests->probes_size() == probes;
+  });
+  const int first = scope == Scope::local ? 0 : plan.first_shared_probe;
+  const int end = scope == Scope::local ? plan.end_local_probe : probes;
+  for (int probe = first; detailed && probe < end; ++probe) {
+    vote_on(
+        copies, probe, [&](const Copy& copy) { return copy.digests->probes(probe); }, blames);
+  }
+  vote_on(
+      copies, probes, [](const Copy& copy) { return copy.summary; }, blames);
+}
+
+pb::Finding corruption(const Model& model, const Blame& blame) {
+  pb::Finding finding;
+  finding.set_kind(pb::Finding::SILENT_CORRUPTION);
+  finding.set_disposition(pb::Finding::RETEST);
+  finding.set_step(blame.step);
+  if (blame.probe < std::ssize(model.plan.probes)) {
+    const Probe& probe = model.plan.probes[blame.probe];
+    pb::Position position;
+    position.set_step(blame.step);
+    position.set_stage(probe.stage);
+    locate(finding, model, position);
+    finding.set_tensor(model.plan.tensors[probe.tensor].name);
+  }
+  return finding;
+}
+
+Findings judge_scope(const Model& model, const Schedule& schedule,
+                     std::span<const RoundRecord> runs, Scope scope) {
+  Blames blames;
+  for (const Dispute& dispute : find_disputes(schedule, runs, scope))
+    settle(dispute, model.plan, scope, blames);
+
+  Findings findings;
+  for (const auto& [replica, blame] : blames.culprits) {
+    pb::Finding& finding = findings.emplace_back(corruption(model, blame));
+    finding.add_replicas(replica);
+    finding.set_summary("Silent corruption" + place_of(finding));
+    finding.set_action(
+        "This replica's result differs from other computations of the same data. Keep its device "
+        "out of "
+        "service and run again with the same --seed: a fault that returns on that device is the "
+        "device's.");
+  }
+  for (const auto& [suspects, blame] : blames.ties) {
+    // A replica that is at fault elsewhere explains the tie too.
+    if (std::ranges::any_of(suspects,
+                            [&](std::uint32_t id) { return blames.culprits.contains(id); }))
+      continue;
+    pb::Finding& finding = findings.emplace_back(corruption(model, blame));
+    finding.mutable_suspects()->Add(suspects.begin(), suspects.end());
+    finding.clear_step();  // Which step was wrong depends on who is.
+    finding.set_summary(fmt::format("Silent corruption{}, in steps {} to {}", place_of(finding),
+                                    runs[0].round * kStepsPerRound,
+                                    (runs[0].round + 1) * kStepsPerRound - 1));
+    finding.set_action(
+        "These replicas disagree and none has a majority. Run again beside a third like device.");
+  }
+  return findings;
+}
+
+}  // namespace
+
+ReplicaIds disputants(const Schedule& schedule, std::span<const RoundRecord> runs) {
+  std::vector<Dispute> disputes = find_disputes(schedule, runs, Scope::local);
+  if (disputes.empty()) disputes = find_disputes(schedule, runs, Scope::shared);
+  std::set<std::uint32_t> replicas;
+  for (const Dispute& dispute : disputes) {
+    for (const Copy& copy : dispute) replicas.insert(copy.replica);
+  }
+  return {replicas.begin(), replicas.end()};
+}
+
+Findings judge_round(const Model& model, const Schedule& schedule,
+                     std::span<const RoundRecord> runs) {
+  Findings findings = judge_scope(model, schedule, runs, Scope::local);
+  for (const RoundRecord& record : runs) {
+    if (findings.empty()) findings = judge_sums(record);
+  }
+  return findings.empty() ? judge_scope(model, schedule, runs, Scope::shared) : findings;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+
+#include "coordinator/control/observer.h"
+
+namespace shakedown {
+
+// On a terminal, one live line that is rewritten. Anywhere else, a plain line now and then.
+class ProgressPrinter {
+ public:
+  explicit ProgressPrinter(std::FILE* out);
+
+  void show(const Progress& progress);
+  // A line that stays.
+  void say(const std::string& line);
+  // Removes the live line.
+  void clear();
+
+ private:
+  std::FILE* out_;
+  bool live_;
+  bool showing_ = false;
+  std::string workload_;
+  Clock::time_point began_ = Clock::now();  // Of that workload.
+  Clock::time_point last_shown_ = began_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,29 @@
+// Constants that both ends of the wire rely on.
+#pragma once
+
+#include <cstdint>
+
+namespace shakedown {
+
+// A round is this many steps from one state, so each shard is computed this many times.
+inline constexpr std::uint32_t kStepsPerRound = 3;
+
+// Only whole rounds can be compared.
+constexpr std::uint32_t rounds_for(std::uint32_t steps) {
+  return (steps + kStepsPerRound - 1) / kStepsPerRound;
+}
+
+// A replica can recall the digests of this many of its latest rounds.
+inline constexpr std::uint32_t kRememberedRounds = 64;
+
+inline constexpr int kMaxMessageBytes = 64 << 20;
+
+// The gRPC metadata that carries the run's token.
+inline constexpr const char* kTokenKey = "authorization";
+inline constexpr const char* kTokenPrefix = "Bearer ";
+
+// Each end of a worker's stream pings the other, and gives it up when an answer takes too long.
+inline constexpr int kKeepaliveIntervalMs = 10'000;
+inline constexpr int kKeepaliveTimeoutMs = 20'000;
+
+}  // namespace shakedown

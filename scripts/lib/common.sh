@@ -1,0 +1,65 @@
+# shellcheck shell=bash
+# What the scripts share. Everything it prints goes to standard error.
+
+root=$(cd "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/../.." && pwd)
+# shellcheck source=scripts/lib/packages.sh
+source "$root/scripts/lib/packages.sh"
+
+say() {
+  printf '%s\n' "$*" >&2
+}
+
+# Installs those of the Debian packages that are missing. Elsewhere it can only list them.
+install_packages() {
+  if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian or Ubuntu. Make sure that the equivalents of these are installed:"
+    say "  $*"
+    return
+  fi
+  local package missing=() sudo=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      say "Packages are missing and there is no sudo. As root, run:"
+      say "  apt-get install ${missing[*]}"
+      return 1
+    fi
+    sudo=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  "${sudo[@]}" apt-get -qq update >&2 || say "The package lists could not all be updated; going on."
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -y -o DPkg::Lock::Timeout=300 \
+    install --no-install-recommends "${missing[@]}" >&2
+}
+
+# Puts pytest, ruff and mypy in build/tools, and that on the PATH.
+install_python_tools() {
+  local tools=$root/build/tools wanted=$root/scripts/lib/requirements.txt
+  if ! cmp -s "$wanted" "$tools/requirements.txt"; then
+    python3 -m venv --clear "$tools"
+    "$tools/bin/python" -m pip install --quiet --requirement "$wanted" >&2
+    cp "$wanted" "$tools/requirements.txt"
+  fi
+  PATH=$tools/bin:$PATH
+}
+
+# configure PRESET [CMAKE_OPTION]...: quiet unless it fails or leaves the GPU out.
+configure() {
+  local output
+  if ! output=$(cmake -S "$root" --preset "$@" 2>&1); then
+    say "$output"
+    return 1
+  fi
+  grep 'for the CPU only' <<<"$output" >&2 || true
+}
+
+# build DIRECTORY [CMAKE_OPTION]...
+build() {
+  # Relative paths let ccache share its results between checkouts.
+  CCACHE_BASEDIR=$root cmake --build "$@" --parallel "$(nproc)" >&2
+}

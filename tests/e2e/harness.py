@@ -1,0 +1,115 @@
+"""Starts the real program, and finds the processes that it started."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import time
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+needs_gpu = pytest.mark.skipif(not any(Path("/dev").glob("nvidia[0-9]*")), reason="needs a GPU")
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return value
+
+
+def mpirun(ranks):
+    return ["mpirun", "--oversubscribe", "-np", str(ranks)]
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def report(self):
+        return json.loads(self.out)
+
+    def only_finding(self, *fields):
+        assert self.code == 1, self.err
+        (finding,) = self.report["findings"]
+        return tuple(finding.get(field) for field in fields)
+
+
+class Shakedown:
+    """Runs in a directory of its own. A mark in the environment tells its processes from others."""
+
+    def __init__(self, tree, directory):
+        self.tree = tree
+        self.directory = directory
+        self.program = str(tree / "bin" / "shakedown")
+        mark = uuid.uuid4().hex
+        self.mark = f"TEST_MARK={mark}".encode()
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("SHAKEDOWN_")}
+        self.environment = inherited | {
+            "TEST_MARK": mark,
+            "OMPI_ALLOW_RUN_AS_ROOT": "1",
+            "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+            "OMPI_MCA_btl": "self,vader",
+            "OMPI_MCA_oob_tcp_if_include": "lo",
+            # Open MPI leaks by design. The unit tests run with the leak check on.
+            "ASAN_OPTIONS": "detect_leaks=0",
+        }
+
+    def start(self, *words, under=(), env=None, **streams):
+        return subprocess.Popen(
+            [*under, self.program, *map(str, words)],
+            cwd=self.directory,
+            env=self.environment | (env or {}),
+            text=True,
+            errors="replace",
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams,
+        )
+
+    def finish(self, process, seconds=120):
+        out, err = process.communicate(timeout=seconds)
+        return Result(process.returncode, out, err)
+
+    def __call__(self, *words, seconds=120, **options):
+        result = self.finish(self.start(*words, **options), seconds)
+        assert self.processes() == {}, "processes were left behind"
+        return result
+
+    def saved_report(self):
+        path = self.directory / "out" / "report.json"
+        return json.loads(path.read_text()) if path.exists() else None
+
+    def write(self, name, content):
+        path = self.directory / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return name
+
+    def processes(self):
+        """The environment of each live process that this object started, by pid."""
+        found = {}
+        for path in Path("/proc").glob("[0-9]*/environ"):
+            with contextlib.suppress(OSError):
+                variables = path.read_bytes().split(b"\0")
+                if self.mark in variables:
+                    found[int(path.parent.name)] = variables
+        return found
+
+    def end_stragglers(self):
+        for pid in self.processes():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def start_endless_run(self, first, *words, **options):
+        """Returns a run that has finished a first workload and is in the steps of its second."""
+        self.write("long.yaml", f"workloads: [{{workload: {first}, set: steps=3}}, {{workload: {first}, set: duration=5m}}]")
+        process = self.start("run", "long.yaml", "--json", *words, **options)
+        wait_until(lambda: (r := self.saved_report()) and r["workloads"][0]["verdict"] == "PASS", 60)
+        time.sleep(1)
+        return process, [replica["pid"] for replica in self.saved_report()["replicas"]]

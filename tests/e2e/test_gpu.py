@@ -1,0 +1,96 @@
+"""What only a real GPU shows. These are skipped, with that reason, where there is none."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import pytest
+from harness import mpirun, needs_gpu
+
+pytestmark = needs_gpu
+
+PLACE = ("kind", "replicas", "step", "layer", "pass")
+
+
+def test_layers_and_digests(shakedown):
+    program = shakedown.tree / "libexec/shakedown/shakedown-gpu-tests"
+    subprocess.run([program, "--gtest_brief=1"], check=True, timeout=500)
+
+
+def test_quick_passes_on_the_gpu(shakedown):
+    result = shakedown("run", "--json")
+    assert result.code == 0, result.err
+    assert {replica["backend"] for replica in result.report["replicas"]} == {"cuda"}
+    assert "resnet34" in [workload["name"] for workload in result.report["workloads"]]
+    print(result.err)
+
+
+def test_resnet34_repeats_bit_for_bit_over_nccl(shakedown):
+    result = shakedown("run", "resnet34", "--steps", 300, "--json", under=mpirun(3), seconds=300)
+    assert result.code == 0, result.err
+    assert all(replica["steps"] == 300 for replica in result.report["replicas"])
+    assert result.report["workloads"][0]["self_test_passed"]
+    print(result.err)
+
+
+@pytest.mark.parametrize(
+    ("layer", "direction"), [("net.layer2.0.conv1", "forward"), ("net.layer3.1.bn2", "backward")]
+)
+def test_a_flip_is_named(shakedown, layer, direction):
+    fault = f"flip:replica=1,step=4,layer={layer},pass={direction},bit=0"
+    result = shakedown("run", "resnet34", "--inject", fault, "--json", under=mpirun(3))
+    assert result.only_finding(*PLACE) == ("SILENT_CORRUPTION", [1], 4, layer, direction.upper())
+
+
+def test_packing_faults_in_cudnn_on_every_replica_but_the_first(shakedown):
+    result = shakedown("run", "dataparallel-misaligned", "--json", under=mpirun(4))
+    assert result.only_finding(*PLACE, "bystanders") == ("MISALIGNED_ACCESS", [1, 2, 3], 0, "net.bn1", "FORWARD", [0])
+    first, *others = result.report["replicas"]
+    assert first["errors"] == []
+    assert [other["errors"][0]["status"] for other in others] == ["cudaErrorMisalignedAddress"] * 3
+    assert "FAIL" not in [host["verdict"] for host in result.report["hosts"]]
+    print(result.err, others[0]["errors"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "dataparallel-misaligned --replicas 1",
+        "dataparallel-aligned --replicas 4",
+        "dataparallel-misaligned --replicas 2 --steps 3 --set train.layout=nchw",
+        "dataparallel-misaligned --replicas 2 --steps 3 --set train.engine=native",
+    ],
+)
+def test_without_one_of_its_causes_it_passes(shakedown, words):
+    result = shakedown("run", *words.split())
+    assert result.code == 0, result.out
+
+
+def test_a_killed_replica_is_named_while_its_peers_wait_in_nccl(shakedown):
+    process, pids = shakedown.start_endless_run("cnn", "--replicas", 3)
+    os.kill(pids[2], signal.SIGKILL)
+    result = shakedown.finish(process)
+    assert result.only_finding("kind", "replicas", "bystanders") == ("CRASH", [2], [0, 1])
+    assert shakedown.processes() == {}
+
+
+def test_a_model_that_does_not_fit_is_out_of_memory(shakedown):
+    result = shakedown("run", "resnet50", "--set", "train.batch=100000", "--json")
+    assert result.only_finding("kind") == ("OUT_OF_MEMORY",)
+
+
+def test_a_hidden_gpu_is_a_finding_and_not_a_run_on_the_cpu(shakedown):
+    result = shakedown("run", "mlp", "--json", env={"CUDA_VISIBLE_DEVICES": ""})
+    kind, error = result.only_finding("kind", "error")
+    assert kind == "CONFIGURATION"
+    assert "cudaErrorNoDevice" in error
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
+@pytest.mark.parametrize(("tool", "engine"), [("memcheck", "cudnn"), ("memcheck", "native"), ("racecheck", "native")])
+def test_compute_sanitizer_is_clean(shakedown, tool, engine):
+    sanitizer = ["compute-sanitizer", "--tool", tool, "--target-processes", "all", "--error-exitcode", "9"]
+    result = shakedown("run", "cnn", "--steps", 3, "--set", f"train.engine={engine}", under=sanitizer, seconds=300)
+    assert result.code == 0, result.out
+    assert "SUMMARY: 0 " in result.out

@@ -1,0 +1,57 @@
+// shakedown-dump-step DIRECTORY WORKLOAD [FIELD=VALUE]...
+//
+// Runs one step on the first GPU, and writes what another framework needs to repeat it: the input,
+// the targets, the weights, the loss and the gradients, each as raw doubles in a file of its name.
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+
+#include "worker/replica/cuda/cuda_device.h"
+#include "worker/replica/step/step_runner.h"
+#include "workloads/load.h"
+
+namespace shakedown {
+namespace {
+
+void dump(const std::vector<std::string>& arguments) {
+  const std::filesystem::path directory = arguments.at(0);
+  const std::string& workload = arguments.at(1);
+  const Loaded loaded = load(workload, {arguments.begin() + 2, arguments.end()});
+  const FlightRecorder recorder;
+  const std::unique_ptr<Device> gpu = open_gpu({list_gpus().at(0).id}, recorder.markers());
+  std::optional<StageMarker> attempt;
+  StepRunner runner(*gpu, build_graph(loaded.workloads[0].spec.train()), 0, attempt);
+
+  const auto save = [&](TensorId id, double divisor = 1) {
+    std::vector<double> values = runner.read(id);
+    for (double& value : values) value /= divisor;
+    std::ofstream(directory / runner.plan().tensors[id].name, std::ios::binary)
+        .write(reinterpret_cast<const char*>(values.data()), 8 * std::ssize(values));
+  };
+  runner.run({.seed = 1}, {}, [&](const Stage& stage) {
+    if (stage.action != Action::forward && stage.action != Action::backward) return;
+    const LayerTensors& layer = runner.plan().layers[stage.node];
+    const LayerKind kind = runner.graph().nodes[stage.node].kind;
+    if (stage.action == Action::forward && (kind == LayerKind::input || kind == LayerKind::loss)) {
+      save(layer.output);
+      for (const TensorId target : layer.saved) save(target);
+    }
+    for (const ParameterTensors& parameter : layer.parameters) {
+      if (stage.action == Action::forward) save(parameter.value);
+      if (stage.action == Action::backward) save(parameter.gradient, runner.graph().loss_scale());
+    }
+  });
+}
+
+}  // namespace
+}  // namespace shakedown
+
+int main(int argc, char** argv) {
+  try {
+    shakedown::dump({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "shakedown-dump-step: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,119 @@
+// Needs a GPU, and fails without one. tests/e2e/test_gpu.py runs it where there is one.
+#include <gtest/gtest.h>
+
+#include "proto/mix.h"
+#include "tests/support/models.h"
+#include "tests/support/reference.h"
+#include "worker/replica/cuda/cuda_device.h"
+
+namespace shakedown {
+namespace {
+
+using testing::Combine;
+using testing::Values;
+using Setting = std::tuple<std::string, std::string, std::string>;  // Engine, precision, layout.
+
+TestDevice& gpu() {
+  static auto* const device = new TestDevice(open_gpu, list_gpus().at(0).id);
+  return *device;
+}
+
+std::vector<std::string> assignments(const Setting& setting) {
+  const auto& [engine, precision, layout] = setting;
+  return {"train.engine=" + engine, "train.precision=" + precision, "train.layout=" + layout};
+}
+
+class OnGpu : public testing::TestWithParam<Setting> {};
+
+TEST_P(OnGpu, EveryLayerAgreesWithTheFp64Reference) {
+  for (const LayerCase& layer : layer_cases()) {
+    SCOPED_TRACE(layer.name);
+    EXPECT_NO_THROW(
+        expect_agreement_with_fp64(gpu(), train_of(layer.fields, assignments(GetParam()))));
+  }
+}
+
+TEST_P(OnGpu, LayersLargeEnoughForManyBlocksAgreeToo) {
+  const std::string fields =
+      "input: [3, 48, 40], batch: 8, layers: [{conv2d: {out: 64, kernel: 7, stride: 2, padding: "
+      "3}}, batch_norm, "
+      "relu, {max_pool: {kernel: 3, stride: 2, padding: 1}}, {conv2d: {out: 272, kernel: 3, "
+      "padding: 1}}, "
+      "batch_norm, global_avg_pool, flatten, {linear: {out: 1000}}]";
+  expect_agreement_with_fp64(gpu(), train_of(fields, assignments(GetParam())));
+}
+
+TEST_P(OnGpu, PackedWeightsWorkWhereTheyLie) {
+  const std::string fields =
+      "input: [3, 8, 8], replication: data_parallel, layers: [{conv2d: {out: 3, kernel: 1, bias: "
+      "false}}, "
+      "{conv2d: {out: 16, kernel: 3}}, {conv2d: {out: 16, kernel: 1}}, flatten, {linear: {out: "
+      "32}}]";
+  expect_agreement_with_fp64(gpu(), train_of(fields, assignments(GetParam())), 1);
+}
+
+TEST_P(OnGpu, AStepRepeatsBitForBitWhereverItsTensorsLie) {
+  StepRunner runner(*gpu().device, build_graph(library_train("cnn", assignments(GetParam()))), 0,
+                    gpu().attempt);
+  const auto results_of = [&](std::uint32_t step, std::uint32_t shard) {
+    runner.run({1, step, shard});
+    return gpu().results(runner);
+  };
+  const std::vector<std::uint64_t> first = results_of(0, 0);
+  EXPECT_NE(results_of(1, 1), first);
+  EXPECT_EQ(results_of(2, 0), first);
+  EXPECT_EQ(gpu().recorder.read().stage,
+            (StageMarker{2, static_cast<std::uint32_t>(runner.plan().stages.size())}.encode()));
+}
+
+INSTANTIATE_TEST_SUITE_P(, OnGpu,
+                         Combine(Values("cudnn", "native"),
+                                 Values("fp64", "fp32", "tf32", "fp16", "bf16"),
+                                 Values("nchw", "nhwc")),
+                         [](const testing::TestParamInfo<Setting>& test) {
+                           return std::get<0>(test.param) + "_" + std::get<1>(test.param) + "_" +
+                                  std::get<2>(test.param);
+                         });
+
+std::vector<std::uint64_t> probe_pieces(Device& device) {
+  constexpr std::int64_t kWords = 3 << 20;
+  std::vector<std::uint64_t> words(kWords);
+  for (std::int64_t i = 0; i < kWords; ++i) words[i] = derive(1, i);
+  const Memory data = device.allocate(8 * kWords);
+  device.copy(data.get(), words.data(), 8 * kWords);
+
+  const Memory results = device.allocate(4096);
+  device.clear(results.get(), 4096);
+  std::vector<ProbeTask> tasks;
+  for (const Index offset : {0, 4, 8, 16}) {
+    for (const Index bytes : {2, 4, 14, 16, 20, 4100, 70'002, 24'000'004}) {
+      for (const Probe::Kind kind : {Probe::Kind::digest, Probe::Kind::checksum}) {
+        tasks.push_back({data.get() + offset, bytes, kind,
+                         reinterpret_cast<std::uint64_t*>(results.get()) + tasks.size()});
+      }
+    }
+  }
+  device.probe(tasks, {});
+  words.resize(tasks.size());
+  device.copy(words.data(), results.get(), 8 * std::ssize(words));
+  return words;
+}
+
+TEST(Gpu, DigestsAndChecksumsEqualTheCpusAtAnySizeAndAlignment) {
+  EXPECT_EQ(probe_pieces(*gpu().device), probe_pieces(*TestDevice().device));
+}
+
+TEST(Gpu, TheCudnnEngineUsesCudnnAndTheNativeOneDoesNot) {
+  const auto algorithms = [](const std::string& engine) {
+    return StepRunner(*gpu().device, build_graph(library_train("cnn", {"train.engine=" + engine})),
+                      0, gpu().attempt)
+        .algorithms();
+  };
+  for (const char* part : {"engine", "cudnn batch norm", "cudnn pool", "cublas"}) {
+    EXPECT_NE(algorithms("cudnn").find(part), std::string::npos) << part;
+  }
+  EXPECT_EQ(algorithms("native").find("cudnn"), std::string::npos);
+}
+
+}  // namespace
+}  // namespace shakedown

@@ -1,0 +1,59 @@
+#include "tests/support/models.h"
+
+#include "workloads/load.h"
+
+namespace shakedown {
+namespace {
+
+// A layer with parameters comes first, so that those after it must produce an input gradient.
+LayerCase on_image(const std::string& name, int channels, const std::string& layers) {
+  return {name, "input: [3, 9, 7], batch: 3, layers: [{name: first, conv2d: {out: " +
+                    std::to_string(channels) + ", kernel: 1}}, " + layers + "]"};
+}
+
+LayerCase on_features(const std::string& name, int features, const std::string& layers) {
+  return {name, "input: [6], batch: 8, layers: [{name: first, linear: {out: " +
+                    std::to_string(features) + "}}, " + layers + "]"};
+}
+
+}  // namespace
+
+pb::Train train_of(const std::string& fields, const std::vector<std::string>& assignments) {
+  return load_text("train: {" + fields + "}", "test.yaml", assignments).workloads[0].spec.train();
+}
+
+pb::Train library_train(const std::string& name, const std::vector<std::string>& assignments) {
+  return load(name, assignments).workloads[0].spec.train();
+}
+
+std::vector<LayerCase> layer_cases() {
+  return {
+      on_image("conv", 16, "{conv2d: {out: 8, kernel: 3, padding: 1}}"),
+      on_image("conv_strided", 5,
+               "{conv2d: {out: 7, kernel: [3, 2], stride: [2, 3], padding: [2, 0], bias: false}}"),
+      on_image("conv_skipping", 19, "{conv2d: {out: 4, kernel: 1, stride: 2}}"),
+      on_image("conv_grouped", 36, "{conv2d: {out: 6, kernel: 3, groups: 2}}"),
+      on_image("conv_depthwise", 8, "{conv2d: {out: 8, kernel: 3, padding: 1, groups: 8}}"),
+      on_image("batch_norm", 16, "batch_norm"),
+      on_image("batch_norm_odd", 5, "batch_norm"),
+      on_image("batch_norm_pooled", 32, "global_avg_pool, batch_norm"),
+      {"batch_norm_first", "input: [8, 5, 4], batch: 4, layers: [batch_norm]"},
+      on_features("batch_norm_features", 24, "batch_norm"),
+      on_image("max_pool", 8, "{max_pool: {kernel: 2}}"),
+      on_image("max_pool_overlapping", 5, "{max_pool: {kernel: 3, stride: 2, padding: 1}}"),
+      on_image("avg_pool", 8, "{avg_pool: {kernel: 2}}"),
+      on_image("avg_pool_overlapping", 5, "{avg_pool: {kernel: [3, 2], stride: 1, padding: 1}}"),
+      on_image("global_avg_pool", 5, "global_avg_pool"),
+      on_image("relu", 8, "relu"),
+      on_image("relu_odd", 5, "relu"),
+      on_image("tanh", 8, "tanh"),
+      on_image("add", 5, "{name: a, tanh: {}}, {add: {}, from: [a, first, a]}"),
+      on_features("add_input", 6, "{add: {}, from: [input, first]}"),
+      on_image("flatten", 5, "flatten, {linear: {out: 4}}"),
+      on_features("linear", 16, "{linear: {out: 32}}, {linear: {out: 1, bias: false}}"),
+      {"linear_sequence",
+       "input: [5, 6], batch: 2, layers: [{linear: {out: 7}}, {linear: {out: 3}}]"},
+  };
+}
+
+}  // namespace shakedown

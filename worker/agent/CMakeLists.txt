@@ -1,0 +1,10 @@
+shakedown_library(agent
+  SOURCES addresses.cc child.cc inventory.cc launcher.cc supervisor.cc worker.cc
+  LINKS ipc service Threads::Threads ${CMAKE_DL_LIBS})
+
+# Loaded only under a launcher, so that `shakedown` runs where there is no MPI.
+add_library(shakedown-mpi MODULE mpi_plugin.cc)
+target_compile_definitions(shakedown-mpi PRIVATE OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
+target_link_libraries(shakedown-mpi PRIVATE shakedown_options MPI::MPI_C)
+set_target_properties(shakedown-mpi PROPERTIES
+  PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")

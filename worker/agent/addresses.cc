@@ -1,0 +1,99 @@
+#include "worker/agent/addresses.h"
+
+#include <arpa/inet.h>
+#include <fmt/format.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "proto/file_descriptor.h"
+
+namespace shakedown {
+namespace {
+
+using Interface = pb::Greeting::Interface;
+
+std::uint32_t number_of(const void* address) {
+  return ntohl(static_cast<const sockaddr_in*>(address)->sin_addr.s_addr);
+}
+
+std::string dotted(std::uint32_t address) {
+  return fmt::format("{}.{}.{}.{}", address >> 24, address >> 16 & 255, address >> 8 & 255,
+                     address & 255);
+}
+
+// How many ranks are on its subnet, or -1 if the address does not belong to rank 0's host alone.
+int reach(const Interface& candidate, const std::vector<pb::Greeting>& greetings) {
+  int ranks = 0;
+  for (const pb::Greeting& rank : greetings) {
+    bool near = false;
+    for (const Interface& other : rank.interfaces()) {
+      if (other.address() == candidate.address() && rank.host() != greetings[0].host()) return -1;
+      near = near || ((other.address() ^ candidate.address()) & candidate.netmask()) == 0;
+    }
+    ranks += near ? 1 : 0;
+  }
+  return ranks;
+}
+
+}  // namespace
+
+std::vector<Interface> local_interfaces() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return {};
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  std::vector<Interface> interfaces;
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const bool usable = (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
+    if (!usable || entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
+    interfaces.emplace_back().set_address(number_of(entry->ifa_addr));
+    interfaces.back().set_netmask(number_of(entry->ifa_netmask));
+  }
+  return interfaces;
+}
+
+std::string choose_coordinator_address(const std::vector<pb::Greeting>& greetings) {
+  const pb::Greeting& first = greetings.front();
+  if (std::ranges::all_of(greetings, [&](const auto& rank) { return rank.host() == first.host(); }))
+    return kLoopback;
+  const Interface* best = nullptr;
+  int best_reach = 0;
+  for (const Interface& candidate : first.interfaces()) {
+    if (const int ranks = reach(candidate, greetings); ranks > best_reach) {
+      best = &candidate;
+      best_reach = ranks;
+    }
+  }
+  if (best == nullptr)
+    throw std::runtime_error(first.host() +
+                             " has no IPv4 address of its own for the other hosts to reach");
+  return dotted(best->address());
+}
+
+std::string own_address_towards(const std::string& remote) {
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  address.sin_port = htons(1);
+  inet_pton(AF_INET, remote.c_str(), &address.sin_addr);
+  socklen_t size = sizeof address;
+  const FileDescriptor probe(check_system(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
+  check_system(connect(probe.get(), reinterpret_cast<sockaddr*>(&address), size),
+               "finding a route to the coordinator");
+  check_system(getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size),
+               "getsockname");
+  return dotted(number_of(&address));
+}
+
+bool is_ipv4_address(const std::string& text) {
+  in_addr address{};
+  return inet_pton(AF_INET, text.c_str(), &address) == 1;
+}
+
+bool is_local_address(const std::string& address) {
+  const auto matches = [&](const Interface& local) { return dotted(local.address()) == address; };
+  return address == kLoopback || std::ranges::any_of(local_interfaces(), matches);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,27 @@
+// Which IPv4 address the hosts of a run reach each other at.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/control.pb.h"
+#include "proto/pb.h"
+
+namespace shakedown {
+
+inline constexpr const char* kLoopback = "127.0.0.1";
+
+// Those that are up, without loopback.
+std::vector<pb::Greeting::Interface> local_interfaces();
+
+// Loopback if all ranks share a host. Otherwise rank 0's address on the subnet that most ranks are
+// on, passing over any that another host has too (a container bridge). Throws std::runtime_error.
+std::string choose_coordinator_address(const std::vector<pb::Greeting>& greetings);
+
+// The address that this host's packets to `remote` come from. It sends none.
+std::string own_address_towards(const std::string& remote);
+
+bool is_ipv4_address(const std::string& text);
+bool is_local_address(const std::string& address);
+
+}  // namespace shakedown

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <map>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proto/pb.h"
+#include "proto/report.pb.h"
+#include "worker/ipc/channel.h"
+#include "worker/ipc/flight_recorder.h"
+
+namespace shakedown {
+
+using Environment = std::map<std::string, std::string>;
+
+// This process's environment, without the launcher's variables or Shakedown's own.
+Environment replica_environment();
+
+// A running replica program, with its channel, its flight recorder and its output.
+// The kernel kills it when the *thread* that started it ends.
+class Child {
+ public:
+  // Throws std::system_error.
+  Child(const std::vector<std::string>& command, const Environment& environment);
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child();
+
+  pid_t pid() const { return pid_; }
+  const Channel& channel() const { return channel_; }
+  const FlightRecorder& recorder() const { return recorder_; }
+
+  // Waits until the channel or the output has something, or that time is over.
+  void wait_for_activity(std::chrono::milliseconds most) const;
+
+  // What it has printed since the last call. One thread calls these two.
+  std::string read_output();
+  // How it ended and its last words, or nothing if it still runs after that time.
+  std::optional<pb::ReplicaError> wait_for_exit(std::chrono::milliseconds most);
+
+  // Any thread may call these. A replica leaves by itself once its channel is closed.
+  void close_channel() const;
+  void kill();
+
+ private:
+  Child(const std::vector<std::string>& command, const Environment& environment,
+        Channel::Pair pair);
+  bool reap();
+
+  Channel channel_;
+  FlightRecorder recorder_;
+  FileDescriptor output_;
+  std::string last_words_;
+  pid_t pid_ = 0;
+  std::mutex mutex_;
+  std::optional<int> status_;  // Guarded by mutex_, so that a reused pid is never signalled.
+};
+
+// For a child that could not be started.
+pb::ReplicaError describe_spawn_error(const std::system_error& error);
+
+}  // namespace shakedown

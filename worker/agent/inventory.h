@@ -1,0 +1,37 @@
+// Which devices a host has, and which of them are a worker's.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "proto/control.pb.h"
+#include "worker/agent/launcher.h"
+
+namespace shakedown {
+
+// Whether there is any sign of one, usable or not. It loads no driver.
+bool has_nvidia_device(const std::filesystem::path& root = "/");
+
+// The indices of a worker's share of its host's GPUs. With more workers than GPUs, they share.
+std::vector<int> deal_gpus(int gpus, const Seat& seat);
+
+// The replicas that a worker has on the CPU unless --replicas says otherwise.
+inline int default_cpu_replicas(const Seat& seat) { return seat.launched ? 1 : 3; }
+
+struct Offer {
+  Seat seat;
+  std::string host;
+  std::string backend;
+  std::optional<int> replicas;
+};
+
+// Asks the replica program for the devices, since the worker itself must not load CUDA.
+pb::Hello make_hello(const Offer& offer, const std::stop_token& stop);
+
+// The part of make_hello that follows the asking.
+void fill_slots(const Offer& offer, const pb::DeviceList& found, pb::Hello& hello);
+
+}  // namespace shakedown

@@ -1,0 +1,124 @@
+#include "worker/agent/worker.h"
+
+#include <fmt/format.h>
+#include <grpcpp/client_context.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <map>
+#include <mutex>
+
+#include "proto/control.grpc.pb.h"
+#include "proto/protocol.h"
+#include "worker/agent/addresses.h"
+#include "worker/agent/private_files.h"
+#include "worker/agent/supervisor.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+using Stream = grpc::ClientReaderWriter<pb::WorkerEvent, pb::WorkerCommand>;
+
+constexpr auto kConnectPatience = 30s;
+
+std::shared_ptr<grpc::Channel> connect(const pb::Invitation& invitation,
+                                       const std::stop_token& stop) {
+  grpc::ChannelArguments arguments;
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveIntervalMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  const std::string target = fmt::format("{}:{}", invitation.address(), invitation.port());
+  auto channel =
+      grpc::CreateCustomChannel("ipv4:" + target, grpc::InsecureChannelCredentials(), arguments);
+  const auto deadline = std::chrono::steady_clock::now() + kConnectPatience;
+  while (!channel->WaitForConnected(std::chrono::system_clock::now() + 100ms)) {
+    if (stop.stop_requested() || std::chrono::steady_clock::now() > deadline) {
+      throw std::runtime_error("cannot reach the coordinator at " + target);
+    }
+  }
+  return channel;
+}
+
+// NCCL reads these once in a process. The user's own settings win, but for the host id.
+Environment environment_for(const pb::Start& start, const std::string& address) {
+  Environment environment = replica_environment();
+  environment.emplace("NCCL_DEBUG", "WARN");
+  environment.emplace("NCCL_RAS_ENABLE", "0");  // It listens on one fixed port for the whole host.
+  if (address == kLoopback) environment.emplace("NCCL_SOCKET_IFNAME", "lo");
+  // NCCL refuses two ranks on one GPU unless it takes them for ranks on two hosts.
+  if (start.shares_gpu()) environment["NCCL_HOSTID"] = fmt::format("shakedown-{}", start.replica());
+  return environment;
+}
+
+// The replicas behind one stream.
+class Replicas {
+ public:
+  Replicas(Stream& stream, pb::Hello hello, std::string address)
+      : stream_(stream), hello_(std::move(hello)), address_(std::move(address)) {
+    pb::WorkerEvent event;
+    *event.mutable_hello() = hello_;
+    report(0, std::move(event));
+  }
+
+  void obey(const pb::WorkerCommand& command) {
+    if (command.has_start()) return start(command.slot(), command.start());
+    const auto running = by_slot_.find(command.slot());
+    if (running == by_slot_.end()) return;
+    if (command.has_replica()) running->second.send(command.replica());
+    if (command.has_stop())
+      running->second.stop(std::chrono::milliseconds(command.stop().grace_ms()));
+  }
+
+ private:
+  void start(std::uint32_t slot, const pb::Start& request) {
+    if (slot >= static_cast<std::uint32_t>(hello_.slots_size()))
+      throw std::runtime_error("no such slot");
+    by_slot_.erase(slot);
+    const std::vector<std::string> command = {replica_program(hello_.backend()),
+                                              hello_.slots(static_cast<int>(slot)).device(),
+                                              address_, std::to_string(request.replicas_on_host())};
+    try {
+      by_slot_.try_emplace(slot, command, environment_for(request, address_),
+                           [this, slot](pb::WorkerEvent event) { report(slot, std::move(event)); });
+    } catch (const std::system_error& error) {
+      pb::WorkerEvent event;
+      *event.mutable_exited()->mutable_status() = describe_spawn_error(error);
+      report(slot, std::move(event));
+    }
+  }
+
+  // A write that fails means that the stream is over, which the reader learns too.
+  void report(std::uint32_t slot, pb::WorkerEvent event) {
+    event.set_slot(slot);
+    const std::lock_guard lock(writing_);
+    stream_.Write(event);
+  }
+
+  Stream& stream_;
+  std::mutex writing_;
+  pb::Hello hello_;
+  std::string address_;
+  std::map<std::uint32_t, Supervisor> by_slot_;
+};
+
+}  // namespace
+
+void run_worker(const Offer& offer, const pb::Invitation& invitation, const std::stop_token& stop) {
+  pb::Hello hello = make_hello(offer, stop);
+  const auto stub = pb::Coordinator::NewStub(connect(invitation, stop));
+  grpc::ClientContext context;
+  context.AddMetadata(kTokenKey, kTokenPrefix + invitation.token());
+  const std::unique_ptr<Stream> stream = stub->Work(&context);
+  const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+  {
+    Replicas replicas(*stream, std::move(hello), own_address_towards(invitation.address()));
+    for (pb::WorkerCommand command; stream->Read(&command);) replicas.obey(command);
+  }
+  const grpc::Status status = stream->Finish();
+  if (!status.ok()) throw std::runtime_error("lost the coordinator: " + status.error_message());
+}
+
+}  // namespace shakedown

@@ -1,0 +1,19 @@
+shakedown_library(replica_step
+  SOURCES step/program.cc step/session.cc step/step_runner.cc step/trainer.cc
+  LINKS ipc workload_model Eigen3::Eigen)
+
+shakedown_library(replica_cpu
+  SOURCES cpu/cpu_device.cc cpu/cpu_engine.cc cpu/eigen_gemm.cc cpu/gloo_collective.cc
+  LINKS replica_step gloo Threads::Threads)
+shakedown_program(shakedown-replica-cpu
+  DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}" SOURCES cpu/main.cc LINKS replica_cpu)
+
+if(SHAKEDOWN_HAS_CUDA)
+  shakedown_library(replica_cuda
+    SOURCES cuda/cublas_gemm.cc cuda/cuda_device.cc cuda/cuda_engine.cu cuda/cudnn_batch_norm.cc
+            cuda/cudnn_conv2d.cc cuda/cudnn_plan.cc cuda/cudnn_pool.cc cuda/cudnn_tensor.cc
+            cuda/gpu.cc cuda/nccl_collective.cc cuda/probes.cu cuda/status.cc
+    LINKS replica_step nvidia_libraries)
+  shakedown_program(shakedown-replica-cuda
+    DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}" SOURCES cuda/main.cc LINKS replica_cuda)
+endif()

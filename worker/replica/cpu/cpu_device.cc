@@ -1,0 +1,126 @@
+#include "worker/replica/cpu/cpu_device.h"
+
+#include <fmt/format.h>
+#include <gnu/libc-version.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <new>
+
+#include "proto/utf8.h"
+#include "worker/replica/cpu/cpu_engine.h"
+#include "worker/replica/cpu/gloo_collective.h"
+#include "workloads/arena.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+constexpr std::align_val_t kAlignment{kArenaAlignment};
+
+std::string processor_model() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return to_utf8(trim(line.substr(line.find(':') + 1)));
+  }
+  return "CPU";
+}
+
+// The machine's memory, or the container's if that is less.
+std::int64_t memory_limit() {
+  std::int64_t limit = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  for (const char* path :
+       {"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"}) {
+    if (std::int64_t bytes = 0; std::ifstream(path) >> bytes) limit = std::min(limit, bytes);
+  }
+  return limit;
+}
+
+class HostDownload : public Download {
+ public:
+  explicit HostDownload(std::size_t words) : words_(words) {}
+
+  void start(const std::uint64_t* words) override {
+    std::copy_n(words, words_.size(), words_.begin());
+  }
+  bool ready() override { return true; }
+  std::span<const std::uint64_t> words() const override { return words_; }
+
+ private:
+  std::vector<std::uint64_t> words_;
+};
+
+std::uint64_t take_probe(const ProbeTask& task) {
+  const Index whole = task.bytes / 8;
+  std::uint64_t sum = whole < task.words() ? task.term(whole, task.word(whole)) : 0;
+  for (Index index = 0; index < whole; ++index) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, static_cast<const std::byte*>(task.data) + 8 * index, 8);
+    sum += task.term(index, word);
+  }
+  return sum;
+}
+
+class CpuDevice : public Device {
+ public:
+  CpuDevice(const DeviceRequest& request, Markers& markers)
+      : request_(request), markers_(markers), engine_(make_cpu_engine(*this)) {}
+
+  DeviceIdentity identity() const override { return cpu_identity(); }
+  Engine& engine() override { return *engine_; }
+
+  // Linux grants more than it has and later kills some process, so this refuses at once instead.
+  Memory allocate(std::int64_t bytes) override {
+    const std::int64_t share = memory_limit() / 10 * 8 / request_.replicas_on_host;
+    if (bytes > share) {
+      throw DeviceError(
+          "system", ENOMEM, "ENOMEM",
+          fmt::format("needs {}, but this host has {} for each of {}", format_bytes(bytes),
+                      format_bytes(share), counted(request_.replicas_on_host, "replica")),
+          "allocate");
+    }
+    return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
+            [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
+  }
+
+  void clear(void* memory, std::int64_t bytes) override { std::memset(memory, 0, bytes); }
+  void copy(void* to, const void* from, std::int64_t bytes) override {
+    std::memcpy(to, from, bytes);
+  }
+
+  std::unique_ptr<Download> make_download(std::size_t words) override {
+    return std::make_unique<HostDownload>(words);
+  }
+
+  void probe(std::span<const ProbeTask> tasks, StageMarker reached) override {
+    for (const ProbeTask& task : tasks) *task.result += take_probe(task);
+    store_marker(markers_.stage, reached.encode());
+  }
+
+  std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) override {
+    return connect_gloo(rank, size, request_.address, rendezvous, markers_);
+  }
+
+ private:
+  DeviceRequest request_;
+  Markers& markers_;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace
+
+DeviceIdentity cpu_identity() {
+  return {
+      .id = "cpu",
+      .model = processor_model(),
+      .libraries = {
+          {"eigen", eigen_version()}, {"gloo", gloo_version()}, {"glibc", gnu_get_libc_version()}}};
+}
+
+std::unique_ptr<Device> open_cpu(const DeviceRequest& request, Markers& markers) {
+  return std::make_unique<CpuDevice>(request, markers);
+}
+
+}  // namespace shakedown

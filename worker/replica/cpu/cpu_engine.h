@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "worker/replica/step/device.h"
+
+namespace shakedown {
+
+// The native engine in plain loops. It takes its scratch memory from `device`.
+std::unique_ptr<Engine> make_cpu_engine(Device& device);
+
+std::unique_ptr<Gemm> plan_eigen_gemm(const GemmSpec& spec);
+std::string eigen_version();
+
+}  // namespace shakedown

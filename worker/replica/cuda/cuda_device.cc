@@ -1,0 +1,169 @@
+#include "worker/replica/cuda/cuda_device.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "worker/replica/cuda/cudnn_ops.h"
+#include "worker/replica/cuda/kernels.h"
+#include "worker/replica/cuda/nccl_collective.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+std::string format_uuid(const cudaUUID_t& uuid) {
+  std::string text = "GPU";
+  for (int i = 0; i < 16; ++i) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
+  }
+  return text;
+}
+
+std::map<std::string, std::string> library_versions() {
+  int driver = 0;
+  int runtime = 0;
+  int nccl = 0;
+  CHECKED(cudaDriverGetVersion(&driver));
+  CHECKED(cudaRuntimeGetVersion(&runtime));
+  CHECKED(ncclGetVersion(&nccl));
+  const auto two_parts = [](int version) {
+    return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+  };
+  const auto three_parts = [](std::size_t version) {
+    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+  };
+  return {{"cuda_driver", two_parts(driver)},
+          {"cuda", two_parts(runtime)},
+          {"cudnn", three_parts(cudnnGetVersion())},
+          {"cublas", three_parts(cublasLtGetVersion())},
+          {"nccl", three_parts(nccl)}};
+}
+
+class PinnedDownload : public Download {
+ public:
+  PinnedDownload(cudaStream_t stream, std::size_t words) : stream_(stream), count_(words) {
+    void* memory = nullptr;
+    CHECKED(cudaHostAlloc(&memory, 8 * words, cudaHostAllocDefault));
+    memory_.reset(memory);
+  }
+
+  void start(const std::uint64_t* words) override {
+    CHECKED(cudaMemcpyAsync(memory_.get(), words, 8 * count_, cudaMemcpyDeviceToHost, stream_));
+    CHECKED(cudaEventRecord(done_.get(), stream_));
+  }
+
+  bool ready() override {
+    const cudaError_t status = cudaEventQuery(done_.get());
+    if (status != cudaErrorNotReady) check(status, "cudaEventQuery");
+    return status == cudaSuccess;
+  }
+
+  std::span<const std::uint64_t> words() const override {
+    return {static_cast<const std::uint64_t*>(memory_.get()), count_};
+  }
+
+ private:
+  cudaStream_t stream_;
+  std::size_t count_;
+  Owned<void*, cudaFreeHost> memory_;
+  Event done_ = make_event();
+};
+
+class CudaDevice : public Device {
+ public:
+  CudaDevice(DeviceIdentity identity, Markers& markers)
+      : identity_(std::move(identity)), gpu_(*this), engine_(make_cuda_engine(gpu_)) {
+    CHECKED(cudaHostRegister(&markers, FlightRecorder::kBytes, cudaHostRegisterMapped));
+    registration_.reset(&markers);
+    void* mapped = nullptr;
+    CHECKED(cudaHostGetDevicePointer(&mapped, &markers, 0));
+    markers_ = static_cast<Markers*>(mapped);
+  }
+
+  DeviceIdentity identity() const override { return identity_; }
+  Engine& engine() override { return *engine_; }
+
+  std::unique_ptr<Op> make_op(const OpSpec& spec) override {
+    const LayerKind kind = spec.node.kind;
+    if (!spec.graph.use_cudnn) return engine_->make_op(spec);
+    if (kind == LayerKind::conv2d) return make_cudnn_conv2d(gpu_, spec);
+    if (kind == LayerKind::max_pool || kind == LayerKind::avg_pool)
+      return make_cudnn_pool(gpu_, spec);
+    if (kind == LayerKind::batch_norm && spec.graph.cudnn_runs_batch_norm())
+      return make_cudnn_batch_norm(gpu_, spec);
+    return engine_->make_op(spec);
+  }
+
+  Memory allocate(std::int64_t bytes) override {
+    void* memory = nullptr;
+    if (const cudaError_t status = cudaMalloc(&memory, bytes); status != cudaSuccess) {
+      throw cuda_error(status, "cudaMalloc of " + format_bytes(bytes));
+    }
+    return {static_cast<std::byte*>(memory), [](std::byte* owned) { cudaFree(owned); }};
+  }
+
+  void clear(void* memory, std::int64_t bytes) override {
+    CHECKED(cudaMemsetAsync(memory, 0, bytes, gpu_.stream()));
+  }
+
+  void copy(void* to, const void* from, std::int64_t bytes) override {
+    CHECKED(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpu_.stream()));
+    CHECKED(cudaStreamSynchronize(gpu_.stream()));
+  }
+
+  std::unique_ptr<Download> make_download(std::size_t words) override {
+    return std::make_unique<PinnedDownload>(gpu_.stream(), words);
+  }
+
+  void probe(std::span<const ProbeTask> tasks, StageMarker reached) override {
+    launch_probes(tasks, {&markers_->stage, reached.encode()}, gpu_.multiprocessors(),
+                  gpu_.stream());
+  }
+
+  std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) override {
+    return connect_nccl(gpu_, rank, size, rendezvous, markers_);
+  }
+
+  std::optional<DeviceError> fault() override {
+    const cudaError_t status = cudaStreamQuery(gpu_.stream());
+    if (status == cudaSuccess || status == cudaErrorNotReady) return std::nullopt;
+    return cuda_error(status, "cudaStreamQuery");
+  }
+
+ private:
+  DeviceIdentity identity_;
+  Owned<void*, cudaHostUnregister> registration_;
+  Markers* markers_ = nullptr;  // At its address on the device.
+  Gpu gpu_;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace
+
+std::vector<DeviceIdentity> list_gpus() {
+  int count = 0;
+  CHECKED(cudaGetDeviceCount(&count));
+  std::vector<DeviceIdentity> gpus;
+  for (int index = 0; index < count; ++index) {
+    cudaDeviceProp gpu{};
+    CHECKED(cudaGetDeviceProperties(&gpu, index));
+    gpus.push_back(
+        {format_uuid(gpu.uuid), gpu.name,
+         fmt::format("{:04x}:{:02x}:{:02x}.0", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID),
+         index, library_versions()});
+    gpus.back().multiprocessors = gpu.multiProcessorCount;
+  }
+  return gpus;
+}
+
+std::unique_ptr<Device> open_gpu(const DeviceRequest& request, Markers& markers) {
+  const std::vector<DeviceIdentity> gpus = list_gpus();
+  const auto found = std::ranges::find(gpus, request.id, &DeviceIdentity::id);
+  if (found == gpus.end()) throw cuda_error(cudaErrorNoDevice, "looking for " + request.id);
+  CHECKED(cudaSetDevice(static_cast<int>(found - gpus.begin())));
+  return std::make_unique<CudaDevice>(*found, markers);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,146 @@
+#include <algorithm>
+#include <optional>
+
+#include "worker/replica/cuda/cudnn_ops.h"
+#include "worker/replica/cuda/cudnn_plan.h"
+#include "worker/replica/cuda/cudnn_tensor.h"
+
+namespace shakedown {
+namespace {
+
+constexpr std::int64_t kLargestAlignment = 32;
+
+// The three operations take the same things under different names.
+struct Direction {
+  cudnnBackendDescriptorType_t operation;
+  cudnnBackendAttributeName_t input;
+  cudnnBackendAttributeName_t weight;
+  cudnnBackendAttributeName_t output;
+  cudnnBackendAttributeName_t convolution;
+  cudnnBackendAttributeName_t alpha;
+  cudnnBackendAttributeName_t beta;
+};
+
+constexpr Direction kForward{CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                             CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+                             CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W,
+                             CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y,
+                             CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+                             CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
+                             CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA};
+constexpr Direction kWeightGradient{CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+                                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+                                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW,
+                                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
+                                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
+                                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
+                                    CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA};
+constexpr Direction kInputGradient{CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
+                                   CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA};
+
+// `dims` is [N, C, H, W].
+Descriptor describe_tensor(const Graph& graph, std::int64_t id, const Dims& dims,
+                           std::int64_t alignment) {
+  const std::int64_t sample = dims[1] * dims[2] * dims[3];
+  const Dims strides = graph.channels_last ? Dims{sample, 1, dims[3] * dims[1], dims[1]}
+                                           : Dims{sample, dims[2] * dims[3], dims[3], 1};
+  const cudnnDataType_t type = cudnn_type(graph.activation_type);
+  Descriptor tensor(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+  tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, &type)
+      .set(CUDNN_ATTR_TENSOR_DIMENSIONS, dims)
+      .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
+      .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, Dims{id})
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, Dims{std::min(alignment, kLargestAlignment)})
+      .finalize();
+  return tensor;
+}
+
+Descriptor describe_convolution(const OpSpec& spec) {
+  const auto pair = [](const Extent& extent) { return Dims{extent.height, extent.width}; };
+  const Window& window = spec.node.window;
+  const cudnnDataType_t arithmetic = cudnn_type(spec.graph.master_type);
+  const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
+  Descriptor convolution(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
+  convolution.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, &arithmetic)
+      .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, &mode)
+      .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, Dims{2})
+      .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, pair(window.padding))
+      .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, pair(window.padding))
+      .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, pair(window.stride))
+      .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, Dims{1, 1})
+      .finalize();
+  return convolution;
+}
+
+// The plan's tensors are the input, the weight and the output, or their gradients.
+CudnnPlan plan(Gpu& gpu, const OpSpec& spec, const Direction& direction) {
+  const Graph& graph = spec.graph;
+  const auto batch_of = [&](const Dims& shape) {
+    return Dims{graph.batch, shape[0], shape[1], shape[2]};
+  };
+  const Descriptor input =
+      describe_tensor(graph, 1, batch_of(spec.input_shape()), kLargestAlignment);
+  const Descriptor weight =
+      describe_tensor(graph, 2, spec.node.parameters[0].dims, spec.weight_alignment);
+  const Descriptor output = describe_tensor(graph, 3, batch_of(spec.node.shape), kLargestAlignment);
+  const Descriptor convolution = describe_convolution(spec);
+  const Factors factors(graph.activation_type);
+  const auto factor_type =
+      graph.activation_type == DType::f64 ? CUDNN_TYPE_DOUBLE : CUDNN_TYPE_FLOAT;
+
+  Descriptor operation(direction.operation);
+  operation.set(direction.input, input)
+      .set(direction.weight, weight)
+      .set(direction.output, output)
+      .set(direction.convolution, convolution)
+      .set(direction.alpha, factor_type, factors.one)
+      .set(direction.beta, factor_type, factors.zero)
+      .finalize();
+  // On fp32 data, tensor cores mean TF32.
+  return {gpu, operation, graph.activation_type != DType::f32 || graph.tf32};
+}
+
+class CudnnConv2d : public Op {
+ public:
+  CudnnConv2d(Gpu& gpu, const OpSpec& spec)
+      : forward_(plan(gpu, spec, kForward)), weight_gradient_(plan(gpu, spec, kWeightGradient)) {
+    if (spec.needs_input_gradient()) input_gradient_.emplace(plan(gpu, spec, kInputGradient));
+  }
+
+  void forward(const Operands& tensors) override {
+    forward_.run(
+        std::array{tensors.inputs[0].data, tensors.parameters[0].data, tensors.output.data});
+  }
+
+  void backward(const Operands& tensors) override {
+    void* gradient = tensors.output_gradient.data;
+    weight_gradient_.run(
+        std::array{tensors.inputs[0].data, tensors.parameter_gradients[0].data, gradient});
+    if (!input_gradient_) return;
+    input_gradient_->run(
+        std::array{tensors.input_gradient.data, tensors.parameters[0].data, gradient});
+  }
+
+  std::string algorithm() const override {
+    return "cudnn " + forward_.name() + weight_gradient_.name() +
+           (input_gradient_ ? input_gradient_->name() : "");
+  }
+
+ private:
+  CudnnPlan forward_;
+  CudnnPlan weight_gradient_;
+  std::optional<CudnnPlan> input_gradient_;
+};
+
+}  // namespace
+
+std::unique_ptr<Op> make_cudnn_conv2d(Gpu& gpu, const OpSpec& spec) {
+  return std::make_unique<CudnnConv2d>(gpu, spec);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+
+#include "worker/replica/cuda/status.h"
+#include "worker/replica/step/scratch.h"
+
+namespace shakedown {
+
+// The libraries take alpha and beta by pointer: doubles for fp64 data, and floats for the rest.
+struct Factors {
+  explicit Factors(DType type) {
+    static constexpr std::array<double, 2> kDoubles = {0, 1};
+    static constexpr std::array<float, 2> kFloats = {0, 1};
+    const auto pick = [&](int value) -> const void* {
+      if (type == DType::f64) return &kDoubles.at(value);
+      return &kFloats.at(value);
+    };
+    zero = pick(0);
+    one = pick(1);
+  }
+
+  const void* zero;
+  const void* one;
+};
+
+// What all work on the current GPU shares. Everything but the all-reduce runs on the one stream.
+class Gpu {
+ public:
+  explicit Gpu(Device& device);
+
+  cudaStream_t stream() const { return stream_.get(); }
+  int multiprocessors() const { return multiprocessors_; }
+
+  // Made on first use, so that the native engine never touches cuDNN.
+  cudnnHandle_t cudnn();
+  cublasLtHandle_t cublas();
+
+  // A layer's own temporaries, and those of one library call or reduction within the layer.
+  void* scratch(std::int64_t bytes) { return scratch_.get(bytes); }
+  void* workspace(std::int64_t bytes) { return workspace_.get(bytes); }
+
+  Memory allocate(std::int64_t bytes) { return device_.allocate(bytes); }
+
+ private:
+  Device& device_;
+  Stream stream_;
+  int multiprocessors_ = 0;
+  Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
+  Owned<cublasLtHandle_t, cublasLtDestroy> cublas_;
+  Scratch scratch_;
+  Scratch workspace_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,24 @@
+// What the files that nvcc compiles offer to those that it does not.
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "worker/replica/cuda/gpu.h"
+
+namespace shakedown {
+
+// The native engine: our kernels, and cuBLASLt for matrix products.
+std::unique_ptr<Engine> make_cuda_engine(Gpu& gpu);
+
+// A word of the flight recorder, at its address on the device, and the value to give it.
+struct MarkerWrite {
+  std::uint64_t* marker = nullptr;
+  std::uint64_t value = 0;
+};
+
+// Writes the marker as it starts, which is when the stream's earlier work has ended.
+void launch_probes(std::span<const ProbeTask> tasks, MarkerWrite write, int multiprocessors,
+                   cudaStream_t stream);
+
+}  // namespace shakedown

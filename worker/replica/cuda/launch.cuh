@@ -1,0 +1,59 @@
+// What all our kernels share.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <algorithm>
+#include <cstdint>
+
+#include "worker/replica/cuda/status.h"
+#include "worker/replica/ops/executor.h"
+
+namespace shakedown {
+
+inline constexpr int kThreads = 256;
+inline constexpr int kWarp = 32;
+
+constexpr Index divide_up(Index total, Index part) { return (total + part - 1) / part; }
+
+// Enough blocks for `items`, but no more than `most`: the kernels stride over the rest.
+inline unsigned blocks_for(Index items, Index most) {
+  return static_cast<unsigned>(std::clamp<Index>(divide_up(items, kThreads), 1, most));
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), dim3 grid, dim3 block, cudaStream_t stream,
+            const Arguments&... arguments) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = grid;
+  config.blockDim = block;
+  config.stream = stream;
+  CHECKED(cudaLaunchKernelEx(&config, kernel, arguments...));
+}
+
+__device__ inline Index thread_index() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }
+__device__ inline Index thread_count() { return Index{gridDim.x} * blockDim.x; }
+
+// The result is in the warp's first thread.
+template <class Number>
+__device__ Number sum_over_warp(Number value) {
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value += __shfl_down_sync(~0U, value, distance);
+  }
+  return value;
+}
+
+// Every thread of a block of kThreads calls it. Integer sums are the same in any order.
+__device__ inline void add_from_block(std::uint64_t* total, std::uint64_t value) {
+  __shared__ std::array<std::uint64_t, kThreads / kWarp> warps;
+  value = sum_over_warp(value);
+  if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = value;
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    for (int warp = 1; warp < kThreads / kWarp; ++warp) value += warps[warp];
+    if (value != 0) atomicAdd(reinterpret_cast<unsigned long long*>(total), value);
+  }
+  __syncthreads();
+}
+
+}  // namespace shakedown

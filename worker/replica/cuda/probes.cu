@@ -1,0 +1,72 @@
+#include "worker/replica/cuda/kernels.h"
+#include "worker/replica/cuda/launch.cuh"
+
+namespace shakedown {
+namespace {
+
+constexpr int kTasksPerLaunch = 12;
+constexpr int kLoadsInFlight = 4;
+constexpr int kBlocksPerMultiprocessor = 8;
+
+// Each task has a range of the grid's blocks.
+struct Batch {
+  std::array<ProbeTask, kTasksPerLaunch> tasks;
+  std::array<unsigned, kTasksPerLaunch + 1> first_block;
+};
+
+// Reads from the end, since that is the part of a fresh tensor that the L2 cache still holds.
+__device__ std::uint64_t sum_pairs(const ProbeTask& task, Index pairs, Index thread,
+                                   Index threads) {
+  const auto* data = static_cast<const ulonglong2*>(task.data);
+  std::uint64_t sum = 0;
+  for (Index last = pairs - 1 - thread; last >= 0; last -= kLoadsInFlight * threads) {
+    std::array<ulonglong2, kLoadsInFlight> loaded{};
+    for (int k = 0; k < kLoadsInFlight; ++k) {
+      if (last >= k * threads) loaded[k] = data[last - k * threads];
+    }
+    for (int k = 0; k < kLoadsInFlight; ++k) {
+      const Index pair = last - k * threads;
+      if (pair >= 0) sum += task.term(2 * pair, loaded[k].x) + task.term(2 * pair + 1, loaded[k].y);
+    }
+  }
+  return sum;
+}
+
+__global__ void probe_kernel(const __grid_constant__ Batch batch, MarkerWrite write) {
+  if (thread_index() == 0) *write.marker = write.value;
+  int index = 0;
+  while (blockIdx.x >= batch.first_block[index + 1]) ++index;
+  const ProbeTask task = batch.tasks[index];
+  const Index thread = Index{blockIdx.x - batch.first_block[index]} * kThreads + threadIdx.x;
+  const Index threads = Index{batch.first_block[index + 1] - batch.first_block[index]} * kThreads;
+
+  const Index pairs = reinterpret_cast<std::uintptr_t>(task.data) % 16 == 0 ? task.bytes / 16 : 0;
+  std::uint64_t sum = sum_pairs(task, pairs, thread, threads);
+  for (Index word = 2 * pairs + thread; word < task.words(); word += threads) {
+    sum += task.term(word, task.word(word));
+  }
+  add_from_block(task.result, sum);
+}
+
+__global__ void marker_kernel(MarkerWrite write) { *write.marker = write.value; }
+
+}  // namespace
+
+void launch_probes(std::span<const ProbeTask> tasks, MarkerWrite write, int multiprocessors,
+                   cudaStream_t stream) {
+  if (tasks.empty()) launch(marker_kernel, 1, 1, stream, write);
+  while (!tasks.empty()) {
+    const std::size_t count = std::min<std::size_t>(tasks.size(), kTasksPerLaunch);
+    Batch batch{};
+    for (std::size_t i = 0; i < count; ++i) {
+      batch.tasks[i] = tasks[i];
+      batch.first_block[i + 1] =
+          batch.first_block[i] + blocks_for(tasks[i].bytes / 16 / kLoadsInFlight,
+                                            Index{multiprocessors} * kBlocksPerMultiprocessor);
+    }
+    launch(probe_kernel, batch.first_block[count], kThreads, stream, batch, write);
+    tasks = tasks.subspan(count);
+  }
+}
+
+}  // namespace shakedown

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "worker/replica/ops/data.h"
+#include "worker/replica/ops/layout.h"
+
+namespace shakedown {
+
+template <class T, int W>
+struct AddBias {
+  T* values;
+  const T* bias;
+  Channels channels;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    const Index channel = channels.channel_of(i * W);
+    Lanes<T, W> lanes = load<W>(values + i * W);
+    for (int k = 0; k < W; ++k) lanes[k] += static_cast<Wide<T>>(bias[channel + k]);
+    store<W>(values + i * W, lanes);
+  }
+};
+
+template <class T, int W>
+struct Values {
+  const T* values;
+
+  SHAKEDOWN_KERNEL TwoSums<T, W> operator()(Index element, Index /*channel*/) const {
+    return {load<W>(values + element), {}};
+  }
+};
+
+// Adds the second parameter to each channel of another op's output.
+template <class Exec, class T>
+class WithBias : public Op {
+ public:
+  WithBias(Exec& exec, const OpSpec& spec, std::unique_ptr<Op> inner)
+      : exec_(exec),
+        channels_(channels_of(spec.graph, spec.node.shape)),
+        inner_(std::move(inner)) {}
+
+  void forward(const Operands& tensors) override {
+    inner_->forward(tensors);
+    with_lanes<T>(channels_.adjacent(), [&]<int W>() {
+      exec_.for_each(
+          channels_.elements() / W,
+          AddBias<T, W>{tensors.output.as<T>(), tensors.parameters[1].as<T>(), channels_});
+    });
+  }
+
+  void backward(const Operands& tensors) override {
+    inner_->backward(tensors);
+    with_lanes<T>(channels_.adjacent(), [&]<int W>() {
+      exec_.template sum_channels<W>(channels_, Values<T, W>{tensors.output_gradient.as<T>()},
+                                     StoreSum<T>{tensors.parameter_gradients[1].as<T>(), 1});
+    });
+  }
+
+  std::string algorithm() const override { return inner_->algorithm(); }
+
+ private:
+  Exec& exec_;
+  Channels channels_;
+  std::unique_ptr<Op> inner_;
+};
+
+}  // namespace shakedown

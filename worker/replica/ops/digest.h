@@ -1,0 +1,45 @@
+// The two sums that checks take over a tensor's memory. Each is a sum of independent terms, so the
+// order of threads cannot change it.
+#pragma once
+
+#include <cstdint>
+
+#include "proto/mix.h"
+#include "worker/replica/ops/executor.h"
+#include "workloads/step_plan.h"
+
+namespace shakedown {
+
+// Adds a tensor's digest or checksum to *result. Tensors are aligned to two bytes at least.
+struct ProbeTask {
+  const void* data = nullptr;
+  Index bytes = 0;
+  Probe::Kind kind = Probe::Kind::digest;
+  std::uint64_t* result = nullptr;
+
+  SHAKEDOWN_KERNEL Index words() const { return (bytes + 7) / 8; }
+
+  // The 64-bit word at that index, wherever the tensor lies; zeros continue its end.
+  SHAKEDOWN_KERNEL std::uint64_t word(Index index) const {
+    const auto* halves = static_cast<const std::uint16_t*>(data) + 4 * index;
+    std::uint64_t value = 0;
+    for (Index k = 0; k < 4 && 8 * index + 2 * k < bytes; ++k) {
+      value |= std::uint64_t{halves[k]} << (16 * k);
+    }
+    return value;
+  }
+
+  // A digest's term is a one-to-one function of its word, so a change within one element is certain
+  // to change the sum. A checksum is the sum of (2i + 1) x[i] over 32-bit elements, modulo 2^32:
+  // being linear, it is the same for a sum of tensors as the sum of their checksums.
+  SHAKEDOWN_KERNEL std::uint64_t term(Index index, std::uint64_t value) const {
+    const auto position = static_cast<std::uint64_t>(index);
+    if (kind == Probe::Kind::digest) return mix(value + (position + 1) * kGoldenRatio);
+    const auto odd = static_cast<std::uint32_t>(4 * position + 1);
+    const std::uint32_t sum = odd * static_cast<std::uint32_t>(value) +
+                              (odd + 2) * static_cast<std::uint32_t>(value >> 32);
+    return sum;
+  }
+};
+
+}  // namespace shakedown

@@ -1,0 +1,122 @@
+// Element-by-element work, and the layers that are nothing else.
+#pragma once
+
+#include <cmath>
+#include <vector>
+
+#include "worker/replica/ops/engine.h"
+#include "worker/replica/ops/executor.h"
+
+namespace shakedown {
+
+template <class T, int W, class Function>
+struct MapOne {
+  const T* in;
+  T* out;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    Lanes<T, W> values = load<W>(in + i * W);
+    for (int k = 0; k < W; ++k) values[k] = Function{}(values[k]);
+    store<W>(out + i * W, values);
+  }
+};
+
+template <class T, int W, class Function>
+struct MapTwo {
+  const T* left;
+  const T* right;
+  T* out;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    Lanes<T, W> values = load<W>(left + i * W);
+    const Lanes<T, W> others = load<W>(right + i * W);
+    for (int k = 0; k < W; ++k) values[k] = Function{}(values[k], others[k]);
+    store<W>(out + i * W, values);
+  }
+};
+
+template <class T, class Function, class Exec>
+void map(Exec& exec, TensorView in, TensorView out) {
+  with_lanes<T>(out.elements, [&]<int W>() {
+    exec.for_each(out.elements / W, MapOne<T, W, Function>{in.as<T>(), out.as<T>()});
+  });
+}
+
+template <class T, class Function, class Exec>
+void map(Exec& exec, TensorView left, TensorView right, TensorView out) {
+  with_lanes<T>(out.elements, [&]<int W>() {
+    exec.for_each(out.elements / W,
+                  MapTwo<T, W, Function>{left.as<T>(), right.as<T>(), out.as<T>()});
+  });
+}
+
+struct Plus {
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A left, A right) const {
+    return left + right;
+  }
+};
+
+// Needs two terms or more.
+template <class T, class Exec>
+void sum_tensors(Exec& exec, const std::vector<TensorView>& terms, TensorView total) {
+  for (std::size_t i = 1; i < terms.size(); ++i) {
+    map<T, Plus>(exec, i == 1 ? terms[0] : total, terms[i], total);
+  }
+}
+
+// An activation takes x to its output y, and (y, the output's gradient) to the input's gradient.
+struct Relu {
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A x) const {
+    return x < 0 ? A{0} : x;  // NaN stays NaN.
+  }
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A y, A gradient) const {
+    return y > 0 ? gradient : A{0};
+  }
+};
+
+struct Tanh {
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A x) const {
+    return std::tanh(x);
+  }
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A y, A gradient) const {
+    return gradient * (1 - y * y);
+  }
+};
+
+template <class Exec, class T, class Function>
+class Activation : public Op {
+ public:
+  Activation(Exec& exec, const OpSpec& /*spec*/) : exec_(exec) {}
+
+  void forward(const Operands& tensors) override {
+    map<T, Function>(exec_, tensors.inputs[0], tensors.output);
+  }
+  void backward(const Operands& tensors) override {
+    map<T, Function>(exec_, tensors.output, tensors.output_gradient, tensors.input_gradient);
+  }
+
+ private:
+  Exec& exec_;
+};
+
+template <class Exec, class T>
+class Add : public Op {
+ public:
+  Add(Exec& exec, const OpSpec& /*spec*/) : exec_(exec) {}
+
+  void forward(const Operands& tensors) override {
+    sum_tensors<T>(exec_, tensors.inputs, tensors.output);
+  }
+  // The step plan hands the output's gradient to the inputs as it is.
+  void backward(const Operands& /*tensors*/) override {}
+
+ private:
+  Exec& exec_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,94 @@
+// What a step needs computed, whatever the device. Nothing here blocks: on a GPU every call only
+// enqueues, and once a warm-up step has sized the scratch memory none allocates on the device.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "workloads/dtype.h"
+#include "workloads/graph.h"
+
+namespace shakedown {
+
+// Borrowed device memory. `data` is null for a tensor that the step does not have.
+struct TensorView {
+  void* data = nullptr;
+  DType type = DType::f32;
+  std::int64_t elements = 0;
+
+  template <class T>
+  T* as() const {
+    return static_cast<T*>(data);
+  }
+};
+
+// A layer's tensors in one step. Parameters and buffers may be aligned to one element only;
+// everything else is aligned to 256 bytes.
+struct Operands {
+  std::vector<TensorView> inputs;
+  TensorView output;
+  std::vector<TensorView> parameters;
+  std::vector<TensorView> buffers;
+  std::vector<TensorView> saved;
+  TensorView output_gradient;
+  TensorView input_gradient;
+  std::vector<TensorView> parameter_gradients;
+  std::uint64_t data_key = 0;  // Differs by seed, round, shard and layer.
+};
+
+// One layer. Equal operands give equal bytes, and every output is overwritten whole.
+class Op {
+ public:
+  virtual ~Op() = default;
+  virtual void forward(const Operands& tensors) = 0;
+  virtual void backward(const Operands& tensors) = 0;
+  // Names whatever a library chose for it. Replicas are compared only where these are equal.
+  virtual std::string algorithm() const { return {}; }
+};
+
+// The graph outlives the op.
+struct OpSpec {
+  const Graph& graph;
+  const Node& node;
+  std::int64_t weight_alignment = 256;  // In bytes.
+
+  const Dims& input_shape() const { return graph.input_shape(node); }
+  bool needs_input_gradient() const { return graph.nodes[node.inputs.front()].needs_gradient; }
+};
+
+struct FixedPoint {
+  double scale = 1;
+  std::int32_t limit = 0;  // Larger magnitudes clamp to this.
+};
+
+// Where Engine::quantize counts.
+enum GradientCounter { kNonzero, kClamped, kNonFinite, kGradientCounters };
+
+struct Update {
+  TensorView value;
+  TensorView momentum;
+  TensorView variance;  // Adam has one, SGD does not.
+  TensorView summed;
+  double unscale = 1;  // From the fixed-point sum to the mean gradient.
+};
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  // Convolutions and linear layers come without their bias; with_bias adds it to anyone's op.
+  virtual std::unique_ptr<Op> make_op(const OpSpec& spec) = 0;
+  virtual std::unique_ptr<Op> with_bias(const OpSpec& spec, std::unique_ptr<Op> op) = 0;
+
+  virtual void fill(TensorView tensor, Uniform values, std::uint64_t key) = 0;
+  virtual void autocast(TensorView fp32, TensorView copy) = 0;
+  virtual void sum(const std::vector<TensorView>& terms, TensorView total) = 0;
+  virtual void quantize(TensorView gradient, TensorView fixed, FixedPoint format,
+                        std::uint64_t* counters) = 0;
+  virtual void update(const Update& update) = 0;
+  virtual void flip(TensorView tensor, std::int64_t element, int bit) = 0;
+};
+
+}  // namespace shakedown

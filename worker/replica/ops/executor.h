@@ -1,0 +1,125 @@
+// The layers in this folder are written once, as templates over an executor `Exec` that has:
+//
+//   Exec::Half, Exec::BFloat16        its 16-bit types, which convert to and from float
+//   for_each(count, work)             calls work(i) for each i, in any order
+//   tally<K>(count, work, totals)     adds the K counts that each work(i) returns to totals[0..K)
+//   sum_channels<W>(channels, term, finish)
+//                                     adds up term(element, channel), W channels at a time and in
+//                                     an order that repeats; calls finish(channel, first, second)
+//   plan_gemm(spec)                   a Gemm
+//   scratch(bytes)                    memory that lasts until the next call for scratch
+//
+// The callables are copied to the device, so they are plain structs of pointers and numbers.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <type_traits>
+
+#include "workloads/dtype.h"
+
+#ifdef __CUDACC__
+#define SHAKEDOWN_KERNEL __host__ __device__ __forceinline__
+#else
+#define SHAKEDOWN_KERNEL inline
+#endif
+
+namespace shakedown {
+
+using Index = std::int64_t;
+
+// The type that arithmetic on T is done in, which is also that of its master weights.
+template <class T>
+using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// W neighbouring elements, widened.
+template <class T, int W>
+using Lanes = std::array<Wide<T>, W>;
+
+template <class T, int W>
+struct alignas(sizeof(T) * W < 16 ? sizeof(T) * W : 16) Packed {
+  std::array<T, W> values;
+};
+
+// Both move up to 16 bytes at a time, and need a pointer aligned for that.
+template <int W, class T>
+SHAKEDOWN_KERNEL Lanes<T, W> load(const T* from) {
+  const Packed<T, W> packed = *reinterpret_cast<const Packed<T, W>*>(from);
+  Lanes<T, W> lanes;
+  for (int k = 0; k < W; ++k) lanes[k] = static_cast<Wide<T>>(packed.values[k]);
+  return lanes;
+}
+
+template <int W, class T>
+SHAKEDOWN_KERNEL void store(T* to, const Lanes<T, W>& lanes) {
+  Packed<T, W> packed;
+  for (int k = 0; k < W; ++k) packed.values[k] = static_cast<T>(lanes[k]);
+  *reinterpret_cast<Packed<T, W>*>(to) = packed;
+}
+
+// Calls work.operator()<W>() with as many lanes as fill 16 bytes if they divide `count`, else 1.
+template <class T, class Work>
+void with_lanes(Index count, Work work) {
+  constexpr int kFull = 16 / sizeof(T);
+  if (count % kFull == 0) return work.template operator()<kFull>();
+  work.template operator()<1>();
+}
+
+// Calls work.operator()<T>() with the executor's type for a floating-point `type`.
+template <class Exec, class Work>
+auto with_type(DType type, Work work) {
+  if (type == DType::f64) return work.template operator()<double>();
+  if (type == DType::f16) return work.template operator()<typename Exec::Half>();
+  if (type == DType::bf16) return work.template operator()<typename Exec::BFloat16>();
+  return work.template operator()<float>();
+}
+
+// A tensor seen as [outer, count, inner].
+struct Channels {
+  Index outer = 1;
+  Index count = 1;
+  Index inner = 1;
+
+  SHAKEDOWN_KERNEL Index elements() const { return outer * count * inner; }
+  SHAKEDOWN_KERNEL Index per_channel() const { return outer * inner; }
+  SHAKEDOWN_KERNEL Index channel_of(Index element) const {
+    return (inner == 1 ? element : element / inner) % count;
+  }
+  // How many channels lie side by side, for with_lanes.
+  Index adjacent() const { return inner == 1 ? count : 1; }
+};
+
+// What a term of sum_channels returns.
+template <class T, int W>
+struct TwoSums {
+  Lanes<T, W> first;
+  Lanes<T, W> second;
+};
+
+// Row-major C[m, n] = A[m, k] B[k, n], where A and B may be stored transposed.
+struct GemmSpec {
+  struct Matrix {
+    Index stride = 0;     // Elements from one stored row to the next.
+    Index alignment = 0;  // Of the pointer, in bytes.
+    bool transposed = false;
+  };
+
+  Index m = 0;
+  Index n = 0;
+  Index k = 0;
+  Matrix a;
+  Matrix b;
+  Matrix c;
+  DType type = DType::f32;
+  bool tf32 = false;
+};
+
+class Gemm {
+ public:
+  virtual ~Gemm() = default;
+  virtual void run(const void* a, const void* b, void* c) = 0;
+  virtual std::string algorithm() const { return {}; }
+};
+
+}  // namespace shakedown

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <memory>
+#include <numeric>
+
+#include "worker/replica/ops/engine.h"
+#include "worker/replica/ops/executor.h"
+
+namespace shakedown {
+
+// The three matrix products of a layer whose weight is [groups, outputs, inputs]:
+// out[rows, groups, outputs] from in[rows, groups, inputs], and the two gradients.
+template <class T>
+class Products {
+ public:
+  template <class Exec>
+  Products(Exec& exec, const OpSpec& spec)
+      : groups_(spec.node.groups),
+        outputs_(spec.node.parameters[0].dims[0] / groups_),
+        inputs_(count_elements(spec.node.parameters[0].dims) / (groups_ * outputs_)) {
+    const Index rows = spec.graph.elements(spec.node) / (groups_ * outputs_);
+    const auto matrix = [&](Index stride, Index alignment, Index group_offset) {
+      const Index step = groups_ > 1 ? group_offset * Index{sizeof(T)} : 0;
+      return GemmSpec::Matrix{stride, std::gcd(alignment, step)};
+    };
+    const auto transposed = [](GemmSpec::Matrix plain) {
+      plain.transposed = true;
+      return plain;
+    };
+    const auto in = matrix(groups_ * inputs_, 256, inputs_);
+    const auto out = matrix(groups_ * outputs_, 256, outputs_);
+    const auto weight = matrix(inputs_, spec.weight_alignment, outputs_ * inputs_);
+    const DType type = spec.graph.activation_type;
+    const bool tf32 = spec.graph.tf32;
+    forward_ = exec.plan_gemm({rows, outputs_, inputs_, in, transposed(weight), out, type, tf32});
+    weight_gradient_ =
+        exec.plan_gemm({outputs_, inputs_, rows, transposed(out), in, weight, type, tf32});
+    input_gradient_ = exec.plan_gemm({rows, inputs_, outputs_, out, weight, in, type, tf32});
+  }
+
+  void forward(const T* in, const T* weight, T* out) const {
+    for (Index g = 0; g < groups_; ++g) {
+      forward_->run(in + g * inputs_, weight + g * outputs_ * inputs_, out + g * outputs_);
+    }
+  }
+
+  void weight_gradient(const T* out_gradient, const T* in, T* gradient) const {
+    for (Index g = 0; g < groups_; ++g) {
+      weight_gradient_->run(out_gradient + g * outputs_, in + g * inputs_,
+                            gradient + g * outputs_ * inputs_);
+    }
+  }
+
+  void input_gradient(const T* out_gradient, const T* weight, T* gradient) const {
+    for (Index g = 0; g < groups_; ++g) {
+      input_gradient_->run(out_gradient + g * outputs_, weight + g * outputs_ * inputs_,
+                           gradient + g * inputs_);
+    }
+  }
+
+  std::string algorithm() const {
+    return forward_->algorithm() + weight_gradient_->algorithm() + input_gradient_->algorithm();
+  }
+
+ private:
+  Index groups_;
+  Index outputs_;
+  Index inputs_;
+  std::unique_ptr<Gemm> forward_;
+  std::unique_ptr<Gemm> weight_gradient_;
+  std::unique_ptr<Gemm> input_gradient_;
+};
+
+template <class Exec, class T>
+class Linear : public Op {
+ public:
+  Linear(Exec& exec, const OpSpec& spec) : products_(exec, spec) {}
+
+  void forward(const Operands& tensors) override {
+    products_.forward(tensors.inputs[0].as<T>(), tensors.parameters[0].as<T>(),
+                      tensors.output.as<T>());
+  }
+
+  void backward(const Operands& tensors) override {
+    const T* gradient = tensors.output_gradient.as<T>();
+    products_.weight_gradient(gradient, tensors.inputs[0].as<T>(),
+                              tensors.parameter_gradients[0].as<T>());
+    if (tensors.input_gradient.data == nullptr) return;
+    products_.input_gradient(gradient, tensors.parameters[0].as<T>(),
+                             tensors.input_gradient.as<T>());
+  }
+
+  std::string algorithm() const override { return products_.algorithm(); }
+
+ private:
+  Products<T> products_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,118 @@
+// The `native` engine: every layer of this folder, on one executor.
+#pragma once
+
+#include <memory>
+#include <stdexcept>
+#include <utility>
+
+#include "worker/replica/ops/batch_norm.h"
+#include "worker/replica/ops/bias.h"
+#include "worker/replica/ops/conv2d.h"
+#include "worker/replica/ops/data.h"
+#include "worker/replica/ops/elementwise.h"
+#include "worker/replica/ops/linear.h"
+#include "worker/replica/ops/optimizer.h"
+#include "worker/replica/ops/pool.h"
+
+namespace shakedown {
+
+template <class T>
+struct Narrow {
+  const float* in;
+  T* out;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const { out[i] = static_cast<T>(in[i]); }
+};
+
+struct FlipBit {
+  unsigned char* byte;
+  int bit;
+
+  SHAKEDOWN_KERNEL void operator()(Index /*unused*/) const { *byte ^= 1U << bit; }
+};
+
+template <class Exec>
+class NativeEngine : public Engine {
+ public:
+  explicit NativeEngine(Exec exec) : exec_(std::move(exec)) {}
+
+  std::unique_ptr<Op> make_op(const OpSpec& spec) override {
+    return with_type<Exec>(spec.graph.activation_type,
+                           [&]<class T>() { return make_typed<T>(spec); });
+  }
+
+  std::unique_ptr<Op> with_bias(const OpSpec& spec, std::unique_ptr<Op> op) override {
+    return with_type<Exec>(spec.graph.activation_type, [&]<class T>() -> std::unique_ptr<Op> {
+      return std::make_unique<WithBias<Exec, T>>(exec_, spec, std::move(op));
+    });
+  }
+
+  void fill(TensorView tensor, Uniform values, std::uint64_t key) override {
+    with_type<Exec>(tensor.type, [&]<class T>() {
+      exec_.for_each(tensor.elements, Fill<T>{tensor.as<T>(), values, key});
+    });
+  }
+
+  void autocast(TensorView fp32, TensorView copy) override {
+    with_type<Exec>(copy.type, [&]<class T>() {
+      exec_.for_each(copy.elements, Narrow<T>{fp32.as<float>(), copy.as<T>()});
+    });
+  }
+
+  void sum(const std::vector<TensorView>& terms, TensorView total) override {
+    with_type<Exec>(total.type, [&]<class T>() { sum_tensors<T>(exec_, terms, total); });
+  }
+
+  void quantize(TensorView gradient, TensorView fixed, FixedPoint format,
+                std::uint64_t* counters) override {
+    with_type<Exec>(gradient.type, [&]<class T>() {
+      exec_.template tally<kGradientCounters>(
+          gradient.elements, Quantize<T>{gradient.as<T>(), fixed.as<std::int32_t>(), format},
+          counters);
+    });
+  }
+
+  void update(const Update& update) override {
+    with_type<Exec>(update.value.type, [&]<class T>() {
+      using A = Wide<T>;
+      exec_.for_each(
+          update.value.elements,
+          Descend<A>{update.value.as<A>(), update.momentum.as<A>(), update.variance.as<A>(),
+                     update.summed.as<std::int32_t>(), update.unscale});
+    });
+  }
+
+  void flip(TensorView tensor, std::int64_t element, int bit) override {
+    exec_.for_each(
+        1, FlipBit{tensor.as<unsigned char>() + element * size_of(tensor.type) + bit / 8, bit % 8});
+  }
+
+ private:
+  template <class T>
+  std::unique_ptr<Op> make_typed(const OpSpec& spec) {
+    switch (spec.node.kind) {
+      case LayerKind::input: return make<Input<Exec, T>>(spec);
+      case LayerKind::conv2d: return make<Conv2d<Exec, T>>(spec);
+      case LayerKind::batch_norm: return make<BatchNorm<Exec, T>>(spec);
+      case LayerKind::linear: return make<Linear<Exec, T>>(spec);
+      case LayerKind::max_pool:
+      case LayerKind::avg_pool:
+      case LayerKind::global_avg_pool: return make<Pool<Exec, T>>(spec);
+      case LayerKind::relu: return make<Activation<Exec, T, Relu>>(spec);
+      case LayerKind::tanh: return make<Activation<Exec, T, Tanh>>(spec);
+      case LayerKind::add: return make<Add<Exec, T>>(spec);
+      case LayerKind::flatten: return make<Flatten<Exec, T>>(spec);
+      case LayerKind::loss: return make<MeanSquaredError<Exec, T>>(spec);
+    }
+    throw std::logic_error("unknown kind of layer");
+  }
+
+  template <class Layer>
+  std::unique_ptr<Op> make(const OpSpec& spec) {
+    return std::make_unique<Layer>(exec_, spec);
+  }
+
+  Exec exec_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,87 @@
+// What a back end gives the step loop. One thread uses it; failures throw DeviceError.
+// Work runs in the order of the calls, but on a GPU after they return.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "worker/ipc/flight_recorder.h"
+#include "worker/replica/ops/digest.h"
+#include "worker/replica/ops/engine.h"
+#include "worker/replica/step/device_error.h"
+
+namespace shakedown {
+
+// Device memory, aligned to 256 bytes.
+using Memory = std::unique_ptr<std::byte, void (*)(std::byte*)>;
+
+struct DeviceIdentity {
+  std::string id;
+  std::string model;
+  std::string pci;
+  std::optional<std::uint32_t> index;
+  std::map<std::string, std::string> libraries;
+  int multiprocessors = 0;  // Reductions are split by it, so it decides the rounding.
+};
+
+// Values that the replicas of a trial leave for each other while they connect.
+class Rendezvous {
+ public:
+  virtual ~Rendezvous() = default;
+  virtual void publish(const std::string& key, const std::string& value) = 0;
+  virtual std::string await(const std::string& key) = 0;
+};
+
+// Sums buckets of 32-bit integers over all replicas, modulo 2^32.
+class Collective {
+ public:
+  virtual ~Collective() = default;
+  // Starts once the work so far is done, and runs beside later work.
+  virtual void send(int bucket, TensorView input, TensorView output) = 0;
+  // Holds later work back until the bucket's sum is there.
+  virtual void receive(int bucket) = 0;
+  // Throws if the transport has failed.
+  virtual void check() = 0;
+  // Parts from the peers, who must all do the same.
+  virtual void close() = 0;
+};
+
+// A copy of some device words on the host.
+class Download {
+ public:
+  virtual ~Download() = default;
+  virtual void start(const std::uint64_t* words) = 0;
+  virtual bool ready() = 0;
+  virtual std::span<const std::uint64_t> words() const = 0;
+};
+
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual DeviceIdentity identity() const = 0;
+  virtual Engine& engine() = 0;
+  // The engine's op, unless the back end has a library for that layer.
+  virtual std::unique_ptr<Op> make_op(const OpSpec& spec) { return engine().make_op(spec); }
+
+  virtual Memory allocate(std::int64_t bytes) = 0;
+  virtual void clear(void* memory, std::int64_t bytes) = 0;
+  // In either direction. It waits for all earlier work, so a step never calls it.
+  virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;
+  virtual std::unique_ptr<Download> make_download(std::size_t words) = 0;
+
+  // Takes the probes, and writes `reached` to the flight recorder once the earlier work is done.
+  virtual void probe(std::span<const ProbeTask> tasks, StageMarker reached) = 0;
+
+  virtual std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) = 0;
+
+  // The error that has made the device unusable, if there is one. It does not wait.
+  virtual std::optional<DeviceError> fault() { return std::nullopt; }
+};
+
+}  // namespace shakedown

@@ -1,0 +1,59 @@
+#include "worker/replica/step/program.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "worker/ipc/handover.h"
+#include "worker/replica/step/session.h"
+
+namespace shakedown {
+namespace {
+
+pb::ReplicaEvent list_devices(const Backend& backend) {
+  pb::ReplicaEvent event;
+  try {
+    pb::DeviceList& list = *event.mutable_devices();
+    for (const DeviceIdentity& identity : backend.list()) {
+      pb::DeviceInfo& info = *list.add_devices();
+      info.set_device(identity.id);
+      info.set_model(identity.model);
+      if (!identity.pci.empty()) info.set_pci(identity.pci);
+      if (identity.index) info.set_index(*identity.index);
+      info.mutable_libraries()->insert(identity.libraries.begin(), identity.libraries.end());
+    }
+  } catch (const std::exception& error) {
+    *event.mutable_failure()->add_errors() = describe_error(error);
+  }
+  return event;
+}
+
+}  // namespace
+
+// It never runs destructors: after a fault they could wait for ever on the GPU or on a peer.
+void run_replica_program(std::span<char*> arguments, const Backend& backend) {
+  const bool listing = arguments.size() == 2 && std::string_view(arguments[1]) == kListDevicesFlag;
+  if ((!listing && arguments.size() != 4) || fcntl(kChannelDescriptor, F_GETFD) < 0) {
+    fmt::print(stderr, "This program is private to `shakedown`, which starts it.\n");
+    std::_Exit(2);
+  }
+  // If the worker died before this call, the channel is already closed, which ends the session.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::signal(SIGPIPE, SIG_IGN);
+
+  const Channel channel{FileDescriptor(kChannelDescriptor)};
+  if (listing) {
+    channel.send(list_devices(backend));
+    std::_Exit(0);
+  }
+  const FlightRecorder recorder{FileDescriptor(kRecorderDescriptor)};
+  const DeviceRequest request{arguments[1], arguments[2], std::stoi(arguments[3])};
+  Session session(channel, recorder, [&] { return backend.open(request, recorder.markers()); });
+  session.serve();
+  std::_Exit(0);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,148 @@
+#include "worker/replica/step/session.h"
+
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "proto/utf8.h"
+
+namespace shakedown {
+namespace {
+
+constexpr int kPollMs = 1;
+
+}  // namespace
+
+pb::ReplicaError describe_error(const std::exception& error) {
+  pb::ReplicaError described;
+  described.set_message(to_utf8(error.what()));
+  if (const auto* device = dynamic_cast<const DeviceError*>(&error)) {
+    described.set_library(device->library);
+    described.set_code(device->code);
+    described.set_status(device->status);
+    described.set_call(device->call);
+  } else if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) {
+    described.set_library("system");
+    described.set_code(ENOMEM);
+    described.set_status("ENOMEM");
+  } else {
+    described.set_library("shakedown");
+    described.set_status("INTERNAL");
+  }
+  return described;
+}
+
+Session::Session(const Channel& channel, const FlightRecorder& recorder, OpenDevice open_device)
+    : channel_(channel), recorder_(recorder), open_device_(std::move(open_device)) {}
+
+void Session::serve() {
+  pb::ReplicaCommand command;
+  try {
+    while (true) {
+      while (trainer_ && trainer_->rounds_in_flight() > 0) {
+        if (!report_round() && channel_.readable(kPollMs)) break;
+      }
+      if (!channel_.receive(command)) return;
+      obey(command);
+    }
+  } catch (const std::exception& error) {
+    report_failure(error);
+  }
+  while (channel_.receive(command)) {
+  }
+}
+
+void Session::obey(const pb::ReplicaCommand& command) {
+  pb::ReplicaEvent reply;
+  switch (command.command_case()) {
+    case pb::ReplicaCommand::kPrepare:
+      if (!device_) device_ = open_device_();
+      trainer_ = std::make_unique<Trainer>(*device_, command.prepare(), attempt_);
+      *reply.mutable_prepared() = trainer_->warm_up();
+      break;
+    case pb::ReplicaCommand::kConnect:
+      trainer().connect(command.connect(), *this);
+      reply.mutable_connected();
+      break;
+    case pb::ReplicaCommand::kRendezvous:
+      published_[command.rendezvous().key()] = command.rendezvous().value();
+      return;
+    case pb::ReplicaCommand::kRound:
+      drain_to(kMaxRoundsInFlight - 1);
+      trainer().submit(command.round());
+      return;
+    case pb::ReplicaCommand::kRecall:
+      *reply.mutable_digests() = trainer().recall(command.recall().ticket());
+      break;
+    case pb::ReplicaCommand::kFinish:
+      drain_to(0);
+      trainer().finish();
+      trainer_.reset();
+      published_.clear();
+      store_marker(recorder_.markers().stage, 0);
+      reply.mutable_finished();
+      break;
+    case pb::ReplicaCommand::COMMAND_NOT_SET: throw std::invalid_argument("an unknown command");
+  }
+  channel_.send(reply);
+}
+
+bool Session::report_round() {
+  std::optional<pb::RoundFacts> facts = trainer_->poll();
+  if (!facts) return false;
+  pb::ReplicaEvent event;
+  *event.mutable_round() = std::move(*facts);
+  channel_.send(event);
+  return true;
+}
+
+void Session::drain_to(std::size_t rounds) {
+  while (trainer().rounds_in_flight() > rounds) {
+    if (!report_round()) std::this_thread::sleep_for(std::chrono::milliseconds(kPollMs));
+  }
+}
+
+// A fault on a GPU surfaces in some later call, often under another name. Then the device's own
+// error comes first, and its place is the flight recorder's, not that of the call.
+void Session::report_failure(const std::exception& error) {
+  pb::ReplicaEvent event;
+  pb::Failure& failure = *event.mutable_failure();
+  pb::ReplicaError surfaced = describe_error(error);
+  std::optional<StageMarker> place = attempt_;
+  if (const std::optional<DeviceError> fault = device_ ? device_->fault() : std::nullopt) {
+    place = StageMarker::decode(recorder_.read().stage);
+    if (fault->status != surfaced.status()) *failure.add_errors() = describe_error(*fault);
+  }
+  *failure.add_errors() = std::move(surfaced);
+  if (place) {
+    failure.mutable_position()->set_step(place->step);
+    failure.mutable_position()->set_stage(place->stage);
+  }
+  channel_.send(event);
+}
+
+Trainer& Session::trainer() {
+  if (!trainer_) throw std::invalid_argument("a command outside a trial");
+  return *trainer_;
+}
+
+void Session::publish(const std::string& key, const std::string& value) {
+  published_[key] = value;
+  pb::ReplicaEvent event;
+  event.mutable_rendezvous()->set_key(key);
+  event.mutable_rendezvous()->set_value(value);
+  channel_.send(event);
+}
+
+std::string Session::await(const std::string& key) {
+  pb::ReplicaCommand command;
+  while (!published_.contains(key)) {
+    if (!channel_.receive(command) || !command.has_rendezvous()) {
+      throw std::runtime_error("the trial ended while its replicas were connecting");
+    }
+    published_[command.rendezvous().key()] = command.rendezvous().value();
+  }
+  return published_.at(key);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,201 @@
+#include "worker/replica/step/step_runner.h"
+
+#include <limits>
+#include <numeric>
+#include <utility>
+
+#include "proto/mix.h"
+#include "proto/protocol.h"
+#include "worker/replica/ops/host_types.h"
+#include "worker/replica/ops/optimizer.h"
+#include "workloads/arena.h"
+
+namespace shakedown {
+namespace {
+
+// The steps of a round place the whole arena this far apart. They repeat each other's values, so
+// in a fixed place a tensor that a kernel failed to write would pass on its old contents, and a
+// stuck memory cell would spoil every copy alike.
+constexpr std::int64_t kShiftBytes = 7 * kArenaAlignment;
+constexpr std::int64_t kShiftRoom = (kStepsPerRound - 1) * kShiftBytes;
+
+enum class Stream { state, data, unwritten };
+enum class Part { value, momentum, variance, buffer };
+
+template <class T>
+std::vector<double> read_as(Device& device, TensorView tensor) {
+  std::vector<T> stored(tensor.elements);
+  device.copy(stored.data(), tensor.data, tensor.elements * size_of(tensor.type));
+  std::vector<double> values(stored.size());
+  for (std::size_t i = 0; i < stored.size(); ++i) values[i] = static_cast<Wide<T>>(stored[i]);
+  return values;
+}
+
+}  // namespace
+
+StepRunner::StepRunner(Device& device, Graph graph, std::uint32_t replica,
+                       std::optional<StageMarker>& attempt)
+    : device_(device),
+      attempt_(attempt),
+      graph_(std::move(graph)),
+      plan_(plan_step(graph_, replica)),
+      arena_(device.allocate(plan_.arena_bytes + kShiftRoom)),
+      results_(device.allocate(static_cast<std::int64_t>(result_words()) * 8)),
+      base_(arena_.get()) {
+  // Zeros would look the same from every shift.
+  device_.engine().fill({base_, DType::f32, (plan_.arena_bytes + kShiftRoom) / 4}, {0, 1},
+                        derive(replica, Stream::unwritten));
+  for (std::uint32_t index = 0; index < plan_.stages.size(); ++index) {
+    if (plan_.stages[index].action != Action::forward) continue;
+    attempt_ = StageMarker{0, index};
+    make_op(plan_.stages[index].node);
+  }
+  attempt_.reset();
+}
+
+void StepRunner::make_op(int node) {
+  OpSpec spec{graph_, graph_.nodes[node]};
+  if (const auto& parameters = plan_.layers[node].parameters; !parameters.empty()) {
+    spec.weight_alignment = std::gcd(kArenaAlignment, plan_.tensors[parameters[0].working].offset);
+  }
+  std::unique_ptr<Op> op = device_.make_op(spec);
+  ops_.push_back(spec.node.has_bias() ? device_.engine().with_bias(spec, std::move(op))
+                                      : std::move(op));
+}
+
+void StepRunner::run(const StepInput& input, const Reduction& reduction, const StageHook& hook) {
+  base_ = arena_.get() + input.step % kStepsPerRound * kShiftBytes;
+  device_.clear(results_.get(), static_cast<std::int64_t>(result_words()) * 8);
+  device_.probe({}, {input.step, 0});
+  for (std::uint32_t index = 0; index < plan_.stages.size(); ++index) {
+    const Stage& stage = plan_.stages[index];
+    attempt_ = StageMarker{input.step, index};
+    perform(stage, input, reduction);
+    if (hook) hook(stage);
+    probe(stage, {input.step, index + 1});
+  }
+  attempt_.reset();
+}
+
+void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduction& reduction) {
+  Engine& engine = device_.engine();
+  const auto scale = [&](const ParameterTensors& parameter) {
+    return reduction.scales.empty() ? 1.0 : reduction.scales[parameter.index];
+  };
+  switch (stage.action) {
+    case Action::generate:
+      return generate(stage.node,
+                      derive(input.seed, Stream::state, input.step / kStepsPerRound, stage.node));
+    case Action::forward: return ops_[stage.node]->forward(operands(stage.node, input));
+    case Action::backward: return ops_[stage.node]->backward(operands(stage.node, input));
+    case Action::sum_gradients:
+      view_all(plan_.layers[stage.node].gradient_terms, terms_);
+      return engine.sum(terms_, view(plan_.layers[stage.node].output_gradient));
+    case Action::quantize:
+      for (const ParameterTensors& parameter : plan_.layers[stage.node].parameters) {
+        // With this limit the sum over all replicas cannot wrap around.
+        const auto limit = static_cast<std::int32_t>(std::numeric_limits<std::int32_t>::max() /
+                                                     reduction.replicas);
+        engine.quantize(view(parameter.gradient), view(parameter.fixed), {scale(parameter), limit},
+                        result(plan_.probes.size()));
+      }
+      return;
+    case Action::inspect: return;
+    case Action::send: {
+      const Bucket& bucket = plan_.buckets[stage.bucket];
+      if (reduction.collective == nullptr) {
+        return device_.clear(view(bucket.output).data, plan_.tensors[bucket.output].bytes());
+      }
+      return reduction.collective->send(stage.bucket, view(bucket.input), view(bucket.output));
+    }
+    case Action::receive:
+      if (reduction.collective != nullptr) reduction.collective->receive(stage.bucket);
+      return;
+    case Action::update:
+      for (const ParameterTensors& parameter : plan_.layers[stage.node].parameters) {
+        engine.update({view(parameter.value), view(parameter.momentum), view(parameter.variance),
+                       view(parameter.summed),
+                       1 / (scale(parameter) * reduction.replicas * graph_.loss_scale())});
+      }
+      return;
+  }
+}
+
+void StepRunner::generate(int node, std::uint64_t state_key) {
+  Engine& engine = device_.engine();
+  const Node& layer = graph_.nodes[node];
+  const LayerTensors& tensors = plan_.layers[node];
+  for (std::size_t i = 0; i < layer.parameters.size(); ++i) {
+    const ParameterTensors& parameter = tensors.parameters[i];
+    engine.fill(view(parameter.value), layer.parameters[i].initial,
+                derive(state_key, Part::value, i));
+    if (parameter.working != parameter.value)
+      engine.autocast(view(parameter.value), view(parameter.working));
+    engine.fill(view(parameter.momentum), kInitialMomentum, derive(state_key, Part::momentum, i));
+    if (parameter.variance == kNoTensor) continue;
+    engine.fill(view(parameter.variance), kInitialVariance, derive(state_key, Part::variance, i));
+  }
+  for (std::size_t i = 0; i < layer.buffers.size(); ++i) {
+    engine.fill(view(tensors.buffers[i]), layer.buffers[i].initial,
+                derive(state_key, Part::buffer, i));
+  }
+}
+
+const Operands& StepRunner::operands(int node, const StepInput& input) {
+  const LayerTensors& tensors = plan_.layers[node];
+  operands_.inputs.clear();
+  for (const int source : graph_.nodes[node].inputs)
+    operands_.inputs.push_back(view(plan_.layers[source].output));
+  operands_.parameters.clear();
+  operands_.parameter_gradients.clear();
+  for (const ParameterTensors& parameter : tensors.parameters) {
+    operands_.parameters.push_back(view(parameter.working));
+    operands_.parameter_gradients.push_back(view(parameter.gradient));
+  }
+  view_all(tensors.buffers, operands_.buffers);
+  view_all(tensors.saved, operands_.saved);
+  operands_.output = view(tensors.output);
+  operands_.output_gradient = view(tensors.output_gradient);
+  operands_.input_gradient = view(tensors.input_gradient);
+  operands_.data_key =
+      derive(input.seed, Stream::data, input.step / kStepsPerRound, input.shard, node);
+  return operands_;
+}
+
+void StepRunner::probe(const Stage& stage, StageMarker reached) {
+  tasks_.clear();
+  for (int index = stage.first_probe; index < stage.end_probe; ++index) {
+    const Probe& probe = plan_.probes[index];
+    tasks_.push_back(
+        {view(probe.tensor).data, plan_.tensors[probe.tensor].bytes(), probe.kind, result(index)});
+  }
+  device_.probe(tasks_, reached);
+}
+
+TensorView StepRunner::view(TensorId id) const {
+  if (id == kNoTensor) return {};
+  const Tensor& tensor = plan_.tensors[id];
+  return {base_ + tensor.offset, tensor.type, tensor.elements};
+}
+
+void StepRunner::view_all(const std::vector<TensorId>& ids, std::vector<TensorView>& views) const {
+  views.clear();
+  for (const TensorId id : ids) views.push_back(view(id));
+}
+
+std::uint64_t* StepRunner::result(std::size_t index) const {
+  return reinterpret_cast<std::uint64_t*>(results_.get()) + index;
+}
+
+std::vector<double> StepRunner::read(TensorId id) const {
+  const TensorView tensor = view(id);
+  return with_type<HostTypes>(tensor.type, [&]<class T>() { return read_as<T>(device_, tensor); });
+}
+
+std::string StepRunner::algorithms() const {
+  std::string all;
+  for (const auto& op : ops_) all += op->algorithm() + ";";
+  return all;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,238 @@
+#include "workloads/graph.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "proto/workload.pb.h"
+#include "workloads/errors.h"
+#include "workloads/layers.h"
+#include "workloads/resnet.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+constexpr std::int64_t kDefaultBatch = 8;
+constexpr std::size_t kLongestName = 200;
+
+std::string join_path(const std::string& parent, const std::string& child) {
+  return child.empty() ? parent : parent + "." + child;
+}
+
+void apply_settings(const pb::Train& train, Graph& graph) {
+  graph.batch = train.has_batch() ? train.batch() : kDefaultBatch;
+  if (graph.batch < 1 || graph.batch > kMaxDimension) {
+    throw SpecError("train.batch", fmt::format("must be from 1 to {}", kMaxDimension));
+  }
+  if (train.guard_pages()) {
+    throw SpecError("train.guard_pages", "this version cannot place tensors against guard pages");
+  }
+  switch (train.precision()) {
+    case pb::Train::FP64: graph.activation_type = graph.master_type = DType::f64; break;
+    case pb::Train::FP16: graph.activation_type = DType::f16; break;
+    case pb::Train::BF16: graph.activation_type = DType::bf16; break;
+    default: break;
+  }
+  graph.tf32 = train.precision() == pb::Train::TF32;
+  graph.channels_last = train.layout() == pb::Train::NHWC;
+  graph.use_cudnn = train.engine() == pb::Train::CUDNN;
+  graph.data_parallel = train.replication() == pb::Train::DATA_PARALLEL;
+  graph.optimizer = train.optimizer() == pb::Train::SGD ? Optimizer::sgd : Optimizer::adam;
+}
+
+// Adds a spec's layers to a graph, and resolves the names by which they read each other.
+class Builder {
+ public:
+  Builder(const pb::Train& train, Graph& graph) : train_(train), graph_(graph) {}
+
+  void add_layers() {
+    within("train.input", [&] {
+      append(input_node({train_.input().begin(), train_.input().end()}));
+    });
+    if (train_.layers().empty()) throw SpecError("train.layers", "needs at least one layer");
+    for (const pb::Layer& layer : train_.layers()) given_names_.insert(layer.name());
+    for (int i = 0; i < train_.layers_size(); ++i) {
+      within(fmt::format("train.layers[{}]", i), [&] { add(named(train_.layers(i), i)); });
+    }
+    if (!graph_.nodes.back().needs_gradient) {
+      throw SpecError("train.layers", "no layer has parameters, so there is nothing to train");
+    }
+    within("train.layers", [&] { append(loss_node(graph_)); });
+    reject_unread_layers();
+  }
+
+  // Listed layers and blocks first, then the others in execution order.
+  void order_declarations() {
+    std::set<int> placed;
+    const auto place = [&](int node) {
+      if (placed.insert(node).second) graph_.declaration_order.push_back(node);
+    };
+    for (int i = 0; i < train_.parameter_order_size(); ++i) {
+      const std::string& name = train_.parameter_order(i);
+      const std::string field = fmt::format("train.parameter_order[{}]", i);
+      const std::vector<int> members = nodes_under(name);
+      if (members.empty()) throw SpecError(field, unknown_name("layer", name, known_names()));
+      const std::size_t before = placed.size();
+      std::ranges::for_each(members, place);
+      if (placed.size() == before) throw SpecError(field, quote(name) + " is already listed");
+    }
+    for (int node = 0; node < std::ssize(graph_.nodes); ++node) place(node);
+  }
+
+ private:
+  // Runs `work`, whose errors name fields relative to `field`.
+  template <class Work>
+  void within(const std::string& field, Work work) {
+    try {
+      work();
+    } catch (const SpecError& error) {
+      throw SpecError(join_path(field, error.field()), error.what());
+    }
+    fields_.resize(graph_.nodes.size(), field);
+  }
+
+  pb::Layer named(pb::Layer layer, int position) const {
+    if (layer.name().empty()) {
+      std::string name = fmt::format("{}_{}", kind_name(layer), position);
+      while (given_names_.contains(name)) name += "_";
+      layer.set_name(name);
+    } else if (layer.name() == "input" || layer.name() == "loss") {
+      throw SpecError("name", quote(layer.name()) + " is reserved; choose another name");
+    } else if (layer.name().size() > kLongestName) {
+      throw SpecError("name", fmt::format("is longer than {} bytes", kLongestName));
+    }
+    return layer;
+  }
+
+  void add(const pb::Layer& layer) {
+    if (!layer.has_resnet()) return add_plain(layer);
+    for (const pb::Layer& part : expand_resnet(layer)) {
+      try {
+        add_plain(part);
+      } catch (const SpecError& error) {
+        const std::string field = error.field().starts_with("from") ? error.field() : "resnet";
+        throw SpecError(field, fmt::format("in {}: {}", printable(part.name()), error.what()));
+      }
+    }
+    claim(layer.name(), last_node());
+  }
+
+  void add_plain(const pb::Layer& layer) {
+    if (std::ssize(graph_.nodes) > kMaxLayers) {
+      throw SpecError("",
+                      fmt::format("a model has at most {} layers, blocks' included", kMaxLayers));
+    }
+    std::vector<int> inputs;
+    for (const std::string& name : layer.from()) {
+      const auto found = by_name_.find(name);
+      if (found == by_name_.end()) {
+        throw SpecError(fmt::format("from[{}]", inputs.size()),
+                        unknown_name("earlier layer", name, known_names()));
+      }
+      inputs.push_back(found->second);
+    }
+    if (inputs.empty()) inputs.push_back(last_node());
+    append(layer_node(layer, inputs, graph_));
+  }
+
+  void append(Node node) {
+    count_elements({graph_.batch, count_elements(node.shape)});
+    node.needs_gradient = !node.parameters.empty() || std::ranges::any_of(node.inputs, [&](int i) {
+      return graph_.nodes[i].needs_gradient;
+    });
+    claim(node.name, last_node() + 1);
+    graph_.nodes.push_back(std::move(node));
+  }
+
+  void claim(const std::string& name, int node) {
+    if (!by_name_.emplace(name, node).second) {
+      throw SpecError("name", "an earlier layer is already named " + quote(name));
+    }
+  }
+
+  void reject_unread_layers() const {
+    std::set<int> read;
+    for (const Node& node : graph_.nodes) read.insert(node.inputs.begin(), node.inputs.end());
+    for (int node = 0; node < last_node(); ++node) {
+      if (read.contains(node)) continue;
+      throw SpecError(fields_[node], "no later layer reads " + quote(graph_.nodes[node].name));
+    }
+  }
+
+  // The layer of that name and, as with PyTorch's modules, those named NAME.something.
+  std::vector<int> nodes_under(const std::string& name) const {
+    std::vector<int> members;
+    for (int node = 0; node <= last_node(); ++node) {
+      const std::string& other = graph_.nodes[node].name;
+      if (other == name || other.starts_with(name + ".")) members.push_back(node);
+    }
+    return members;
+  }
+
+  std::vector<std::string> known_names() const {
+    std::vector<std::string> names;
+    for (const auto& [name, node] : by_name_) {
+      if (name != "loss") names.push_back(name);
+    }
+    return names;
+  }
+
+  int last_node() const { return static_cast<int>(graph_.nodes.size()) - 1; }
+
+  const pb::Train& train_;
+  Graph& graph_;
+  std::set<std::string> given_names_;
+  std::map<std::string, int> by_name_;  // A block's name stands for its last layer.
+  std::vector<std::string> fields_;     // Where each node comes from.
+};
+
+}  // namespace
+
+std::int64_t count_elements(const Dims& dims) {
+  std::int64_t count = 1;
+  for (const std::int64_t size : dims) {
+    if (__builtin_mul_overflow(count, size, &count) || count > kMaxTensorElements) {
+      throw SpecError("", fmt::format("a tensor of {} is too large: the limit is 2^40 elements",
+                                      format_dims(dims)));
+    }
+  }
+  return count;
+}
+
+std::string format_dims(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
+
+std::int64_t Node::parameter_elements() const {
+  std::int64_t total = 0;
+  for (const Parameter& parameter : parameters) total += count_elements(parameter.dims);
+  return total;
+}
+
+std::int64_t Graph::parameter_elements() const {
+  std::int64_t total = 0;
+  for (const Node& node : nodes) total += node.parameter_elements();
+  return total;
+}
+
+double Graph::step_flops() const {
+  double total = 0;
+  for (const Node& node : nodes) {
+    if (node.forward_flops == 0) continue;
+    // The forward product, the weight's gradient, and the input's if anything needs it.
+    total += node.forward_flops * (nodes[node.inputs.front()].needs_gradient ? 3 : 2);
+  }
+  return total * static_cast<double>(batch);
+}
+
+Graph build_graph(const pb::Train& train) {
+  Graph graph;
+  apply_settings(train, graph);
+  Builder builder(train, graph);
+  builder.add_layers();
+  builder.order_declarations();
+  return graph;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,123 @@
+// A validated model: its layers with their shapes and parameters, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "proto/pb.h"
+#include "workloads/dtype.h"
+
+namespace shakedown {
+namespace v1 {
+class Train;
+}
+
+inline constexpr std::int64_t kMaxLayers = 4096;  // After blocks are expanded.
+inline constexpr std::int64_t kMaxTensorElements = std::int64_t{1} << 40;
+inline constexpr std::int64_t kMaxDimension = (std::int64_t{1} << 31) - 1;
+
+// Sizes in PyTorch's logical order, whatever the layout in memory.
+using Dims = std::vector<std::int64_t>;
+
+// The product of `dims`. Throws SpecError past kMaxTensorElements.
+std::int64_t count_elements(const Dims& dims);
+
+// "[64, 8, 8]".
+std::string format_dims(const Dims& dims);
+
+enum class LayerKind {
+  input,
+  conv2d,
+  batch_norm,
+  linear,
+  max_pool,
+  avg_pool,
+  global_avg_pool,
+  relu,
+  tanh,
+  add,
+  flatten,
+  loss,
+};
+
+struct Extent {
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+};
+
+struct Window {
+  Extent kernel;
+  Extent stride;
+  Extent padding;
+};
+
+// Values drawn evenly from centre - spread to centre + spread.
+struct Uniform {
+  double centre = 0;
+  double spread = 0;
+};
+
+struct Parameter {
+  std::string name;
+  Dims dims;
+  Uniform initial;
+  bool autocast = false;  // In fp16 and bf16 the layer reads a fresh copy in that precision.
+};
+
+// What a forward pass keeps for the backward pass, beside its input and output.
+struct Saved {
+  std::string name;
+  std::int64_t elements = 0;
+};
+
+struct Node {
+  std::string name;
+  LayerKind kind = LayerKind::input;
+  std::string kind_name;    // As workload files spell it.
+  std::vector<int> inputs;  // Earlier nodes.
+  Dims shape;               // Of one sample of the output.
+  Window window;            // For convolutions and pools.
+  std::int64_t groups = 1;
+  std::vector<Parameter> parameters;
+  std::vector<Parameter> buffers;  // State that no gradient trains.
+  std::vector<Saved> saved;
+  bool backward_reads_input = false;
+  bool backward_reads_output = false;
+  bool needs_gradient = false;  // It has a parameter, or a layer before it has one.
+  double forward_flops = 0;     // Of one sample, in matrix products.
+
+  std::int64_t parameter_elements() const;
+  bool has_bias() const { return forward_flops > 0 && parameters.size() == 2; }
+};
+
+enum class Optimizer { adam, sgd };
+
+struct Graph {
+  std::vector<Node> nodes;             // In execution order, from the input to the loss.
+  std::vector<int> declaration_order;  // The nodes, as a PyTorch module would list them.
+  std::int64_t batch = 0;
+  DType activation_type = DType::f32;
+  DType master_type = DType::f32;  // Of parameters, statistics and optimiser state.
+  bool tf32 = false;
+  bool channels_last = false;
+  bool use_cudnn = false;  // Where there is a GPU.
+  bool data_parallel = false;
+  Optimizer optimizer = Optimizer::adam;
+
+  const Dims& input_shape(const Node& node) const { return nodes[node.inputs.front()].shape; }
+  std::int64_t elements(const Node& node) const { return batch * count_elements(node.shape); }
+  std::int64_t parameter_elements() const;
+  double step_flops() const;
+
+  // Keeps fp16 gradients clear of underflow, as PyTorch's GradScaler does.
+  double loss_scale() const { return activation_type == DType::f16 ? 256 : 1; }
+
+  // PyTorch gives batch norm to cuDNN in every precision but bf16.
+  bool cudnn_runs_batch_norm() const { return use_cudnn && activation_type != DType::bf16; }
+};
+
+// Validates a spec and infers its shapes. Throws SpecError.
+Graph build_graph(const pb::Train& train);
+
+}  // namespace shakedown

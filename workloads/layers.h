@@ -1,0 +1,24 @@
+// The shape rule and the parameters of each kind of layer.
+// All of these throw SpecError, with a field relative to the layer.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "proto/workload.pb.h"
+#include "workloads/graph.h"
+
+namespace shakedown {
+
+// "conv2d", "relu", ...
+std::string kind_name(const pb::Layer& layer);
+
+Node input_node(const Dims& shape);
+
+// `layer` is not a block, and `inputs` are nodes of `graph`.
+Node layer_node(const pb::Layer& layer, const std::vector<int>& inputs, const Graph& graph);
+
+// The mean squared error of each sample of the graph's last node, against generated targets.
+Node loss_node(const Graph& graph);
+
+}  // namespace shakedown

@@ -1,0 +1,12 @@
+name: quick
+description: Every layer, precision, layout and optimiser, in under 30 s
+workloads:
+  - {workload: mlp}
+  - {workload: cnn}
+  - workload: cnn
+    name: cnn-fp64
+    set: [steps=6, train.precision=fp64, train.layout=nchw, train.optimizer=sgd]
+  - {workload: cnn, name: cnn-fp16, set: [steps=6, train.precision=fp16]}
+  - {workload: cnn, name: cnn-bf16, backend: cpu, set: [steps=6, train.precision=bf16]}
+  - {workload: cnn, name: cnn-tf32, backend: cuda, set: [steps=6, train.precision=tf32]}
+  - {workload: resnet34, backend: cuda, set: [steps=12]}

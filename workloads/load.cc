@@ -1,0 +1,174 @@
+#include "workloads/load.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <filesystem>
+
+#include "proto/file_descriptor.h"
+#include "proto/utf8.h"
+#include "workloads/graph.h"
+#include "workloads/library.h"
+#include "workloads/text.h"
+#include "workloads/yaml_reader.h"
+
+namespace shakedown {
+namespace {
+
+constexpr std::uint32_t kDefaultSteps = 30;
+constexpr int kMaxSuiteEntries = 1000;
+constexpr std::size_t kLongestName = 200;
+
+struct Assignment {
+  std::string text;
+  Source source;
+};
+
+// Stops one byte past the limit, so that /dev/zero ends, and gives a silent pipe a deadline.
+std::string read_file(const std::string& path) {
+  constexpr int kPatienceMs = 10'000;
+  const auto failure = [&](const std::string& why) {
+    return InputError(fmt::format("{}: cannot read it: {}", printable(path), why));
+  };
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!file) throw failure(error_text(errno));
+  std::string text(kMaxYamlBytes + 1, '\0');
+  std::size_t size = 0;
+  while (size < text.size()) {
+    pollfd waiting{file.get(), POLLIN, 0};
+    if (poll(&waiting, 1, kPatienceMs) == 0) throw failure("nothing came for 10 s");
+    const ssize_t count = read(file.get(), &text[size], text.size() - size);
+    if (count < 0) throw failure(error_text(errno));
+    if (count == 0) break;
+    size += count;
+  }
+  text.resize(size);
+  return text;
+}
+
+bool is_suite(const YamlNode& document) {
+  return std::ranges::count(document.entries, "workloads", &YamlNode::Entry::key) > 0;
+}
+
+std::vector<std::string> library_names() {
+  std::vector<std::string> names;
+  for (const auto& [name, text] : library()) names.push_back(name);
+  return names;
+}
+
+void validate(const pb::Workload& workload) {
+  if (workload.name().size() > kLongestName) {
+    throw SpecError("name", fmt::format("is longer than {} bytes", kLongestName));
+  }
+  if (workload.has_steps() && (workload.steps() < 1 || workload.steps() > kMaxSteps)) {
+    throw SpecError("steps", fmt::format("needs a value from 1 to {}", kMaxSteps));
+  }
+  if (!workload.has_train()) throw SpecError("train", "is missing; it describes the model");
+  build_graph(workload.train());
+}
+
+std::string default_name(const Source& source) {
+  return to_utf8(std::filesystem::path(source.name).stem().string().substr(0, kLongestName));
+}
+
+pb::Workload read_workload(const YamlNode& document, const Source& source,
+                           const std::vector<Assignment>& assignments) {
+  pb::Workload workload;
+  YamlReader reader(workload);
+  reader.read(document, source);
+  for (const Assignment& assignment : assignments) reader.set(assignment.text, assignment.source);
+  if (workload.name().empty()) workload.set_name(default_name(source));
+  if (workload.length_case() == pb::Workload::LENGTH_NOT_SET) workload.set_steps(kDefaultSteps);
+  try {
+    validate(workload);
+  } catch (const SpecError& error) {
+    throw reader.locate(error);
+  }
+  return workload;
+}
+
+// Throws SpecError with a field relative to the entry, or InputError for the user's assignments.
+LoadedWorkload read_entry(const pb::Suite::Entry& entry, const std::vector<Assignment>& from_user) {
+  const auto file = library().find(entry.workload());
+  if (file == library().end()) {
+    throw SpecError("workload", unknown_name("workload", entry.workload(), library_names()));
+  }
+  const Source source{file->first + ".yaml"};
+  const YamlNode::Pointer document = parse_yaml(file->second, source);
+  if (is_suite(*document)) throw SpecError("workload", "a suite cannot hold another suite");
+
+  std::vector<Assignment> assignments;
+  for (const std::string& text : entry.set()) assignments.push_back({text, {text, false}});
+  pb::Workload spec;
+  try {
+    spec = read_workload(*document, source, assignments);
+  } catch (const InputError& error) {
+    throw SpecError("set", error.what());
+  }
+  if (!from_user.empty()) {
+    assignments.insert(assignments.end(), from_user.begin(), from_user.end());
+    spec = read_workload(*document, source, assignments);
+  }
+  if (!entry.name().empty()) spec.set_name(entry.name());
+  return {spec, entry.backend()};
+}
+
+Loaded read_suite(const YamlNode& document, const Source& source,
+                  const std::vector<Assignment>& assignments) {
+  pb::Suite suite;
+  YamlReader reader(suite);
+  reader.read(document, source);
+  if (suite.name().empty()) suite.set_name(default_name(source));
+  if (suite.workloads().empty() || suite.workloads_size() > kMaxSuiteEntries) {
+    throw reader.locate({"workloads", fmt::format("needs 1 to {} entries", kMaxSuiteEntries)});
+  }
+  Loaded loaded;
+  for (pb::Suite::Entry& entry : *suite.mutable_workloads()) {
+    try {
+      loaded.workloads.push_back(read_entry(entry, assignments));
+    } catch (const SpecError& error) {
+      throw reader.locate(
+          {fmt::format("workloads[{}].{}", loaded.workloads.size(), error.field()), error.what()});
+    }
+    for (const Assignment& assignment : assignments) entry.add_set(assignment.text);
+  }
+  loaded.suite = suite;
+  return loaded;
+}
+
+}  // namespace
+
+Loaded load(const std::string& name_or_file, const std::vector<std::string>& assignments) {
+  if (const auto file = library().find(name_or_file); file != library().end()) {
+    return load_text(file->second, name_or_file + ".yaml", assignments);
+  }
+  std::error_code ignored;
+  if (name_or_file.find_first_of("/.") == std::string::npos &&
+      !std::filesystem::exists(name_or_file, ignored)) {
+    throw InputError(unknown_name("workload, suite or file", name_or_file, library_names()));
+  }
+  return load_text(read_file(name_or_file), name_or_file, assignments);
+}
+
+Loaded load_text(const std::string& text, const std::string& file_name,
+                 const std::vector<std::string>& assignments) {
+  if (text.size() > kMaxYamlBytes) {
+    throw InputError(fmt::format("{}: the file is larger than the limit of {}",
+                                 printable(file_name), format_bytes(kMaxYamlBytes)));
+  }
+  std::vector<Assignment> from_user;
+  from_user.reserve(assignments.size());
+  for (const std::string& assignment : assignments) {
+    from_user.push_back({assignment, {"--set " + assignment, false}});
+  }
+  const Source source{file_name};
+  const YamlNode::Pointer document = parse_yaml(text, source);
+  if (is_suite(*document)) return read_suite(*document, source, from_user);
+  return {std::nullopt, {{read_workload(*document, source, from_user)}}};
+}
+
+}  // namespace shakedown

@@ -1,0 +1,31 @@
+// From a name or a file, and --set, to validated workloads.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "proto/pb.h"
+#include "proto/workload.pb.h"
+
+namespace shakedown {
+
+inline constexpr std::uint32_t kMaxSteps = 1'000'000'000;
+
+struct LoadedWorkload {
+  pb::Workload spec;  // Valid, named, and with steps or a duration.
+  pb::Suite::Entry::Backend backend = pb::Suite::Entry::ANY;
+};
+
+struct Loaded {
+  std::optional<pb::Suite> suite;  // Absent for a single workload.
+  std::vector<LoadedWorkload> workloads;
+};
+
+// Both throw InputError. A name in the library wins over a file of that name.
+Loaded load(const std::string& name_or_file, const std::vector<std::string>& assignments = {});
+Loaded load_text(const std::string& text, const std::string& file_name,
+                 const std::vector<std::string>& assignments = {});
+
+}  // namespace shakedown

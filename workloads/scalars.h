@@ -1,0 +1,28 @@
+// Single values as people type them, in files and in flags alike. All parsers throw InputError,
+// with a message to which the caller adds the place.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shakedown {
+
+// "8", "+8", "8.0", "1e3" or "1_000".
+std::uint64_t parse_whole(std::string_view text, std::uint64_t least, std::uint64_t most);
+
+// true, yes, on or 1, and their opposites, in any case.
+bool parse_bool(std::string_view text);
+
+// "500ms", "90s", "1.5m", "1h30m", "2d", or a bare number of seconds; from 1 ms to a year.
+std::chrono::milliseconds parse_duration(std::string_view text);
+std::string format_duration(std::chrono::milliseconds duration);
+
+// The index of `text` among the lower-case `choices`. Case does not matter, and - is _.
+std::size_t parse_choice(std::string_view what, std::string_view text,
+                         const std::vector<std::string>& choices);
+
+}  // namespace shakedown

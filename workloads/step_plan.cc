@@ -1,0 +1,292 @@
+#include "workloads/step_plan.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <climits>
+#include <utility>
+
+#include "workloads/arena.h"
+#include "workloads/packing.h"
+
+namespace shakedown {
+namespace {
+
+// As in PyTorch's DistributedDataParallel: a small first bucket starts the all-reduce early.
+constexpr std::int64_t kFirstBucketBytes = 1 << 20;
+constexpr std::int64_t kBucketBytes = 25 << 20;
+
+using Tensors = std::vector<TensorId>;
+
+void append(Tensors& list, const Tensors& more) {
+  list.insert(list.end(), more.begin(), more.end());
+}
+
+class Planner {
+ public:
+  Planner(const Graph& graph, std::uint32_t replica) : graph_(graph) {
+    plan_.layers.resize(graph.nodes.size());
+    if (!is_packed(graph, replica)) return;
+    packing_ = pack(graph);
+    for (const std::int64_t bytes : packing_.buffer_bytes) flat_blocks_.push_back(block(bytes));
+  }
+
+  StepPlan plan() && {
+    const int nodes = static_cast<int>(graph_.nodes.size());
+    for (int node = 0; node < nodes; ++node) generate(node);
+    for (int node = 0; node < nodes; ++node) forward(node);
+    for (int node = nodes - 1; node >= 0; --node) backward(node);
+    send_bucket();
+    for (int node = 0; node < nodes; ++node) inspect_state(node);
+    plan_.end_local_probe = probe_count();
+    for (int bucket = 0; bucket < std::ssize(plan_.buckets); ++bucket) receive(bucket);
+    plan_.first_shared_probe = probe_count();
+    for (int node = 0; node < nodes; ++node) update(node);
+
+    plan_.arena_bytes = lay_out(blocks_);
+    for (std::size_t id = 0; id < plan_.tensors.size(); ++id) {
+      plan_.tensors[id].offset += blocks_[block_of_[id]].offset;
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  void generate(int node) {
+    const Node& layer = graph_.nodes[node];
+    if (layer.parameters.empty()) return;
+    LayerTensors& tensors = plan_.layers[node];
+    for (const Parameter& parameter : layer.parameters) {
+      const auto like = [&](const char* suffix, DType type) {
+        return lasting(tensor(parameter.name + suffix, type, count_elements(parameter.dims)));
+      };
+      const DType working_type = parameter.autocast ? graph_.activation_type : graph_.master_type;
+      ParameterTensors& made = tensors.parameters.emplace_back();
+      made.index = plan_.parameter_count++;
+      made.working = made.value = declared(parameter);
+      if (working_type != graph_.master_type) made.working = like(".autocast", working_type);
+      made.gradient = like(".grad", working_type);
+      made.momentum = like(".momentum", graph_.master_type);
+      if (graph_.optimizer == Optimizer::adam)
+        made.variance = like(".variance", graph_.master_type);
+    }
+    for (const Parameter& buffer : layer.buffers) tensors.buffers.push_back(declared(buffer));
+
+    Tensors writes = weights(node);
+    for (const ParameterTensors& parameter : tensors.parameters) {
+      append(writes, {parameter.momentum, parameter.variance});
+    }
+    stage({Action::generate, Pass::setup, node}, {}, writes);
+  }
+
+  void forward(int node) {
+    const Node& layer = graph_.nodes[node];
+    LayerTensors& tensors = plan_.layers[node];
+    const DType type = layer.kind == LayerKind::loss ? graph_.master_type : graph_.activation_type;
+    tensors.output = tensor(layer.name + ".output", type, graph_.elements(layer));
+    for (const Saved& saved : layer.saved) {
+      tensors.saved.push_back(tensor(saved.name, graph_.master_type, saved.elements));
+    }
+    Tensors writes = {tensors.output};
+    append(writes, tensors.saved);
+    append(writes, tensors.buffers);
+    stage({Action::forward, Pass::forward, node}, inputs(layer), writes);
+  }
+
+  void backward(int node) {
+    const Node& layer = graph_.nodes[node];
+    if (!layer.needs_gradient) return;
+    LayerTensors& tensors = plan_.layers[node];
+    sum_gradients(node);
+
+    const Node& source = graph_.nodes[layer.inputs.front()];
+    if (layer.kind == LayerKind::add) {
+      // The gradient passes through unchanged. It is probed again, but not copied.
+      tensors.input_gradient = tensors.output_gradient;
+    } else if (source.needs_gradient) {
+      tensors.input_gradient =
+          tensor(layer.name + ".input_grad", graph_.activation_type, graph_.elements(source));
+    }
+    for (const int input : layer.inputs) {
+      plan_.layers[input].gradient_terms.push_back(tensors.input_gradient);
+    }
+
+    Tensors reads = tensors.saved;
+    reads.push_back(tensors.output_gradient);
+    if (layer.backward_reads_input) append(reads, inputs(layer));
+    if (layer.backward_reads_output) reads.push_back(tensors.output);
+    Tensors writes = {tensors.input_gradient};
+    for (const ParameterTensors& parameter : tensors.parameters)
+      writes.push_back(parameter.gradient);
+    stage({Action::backward, Pass::backward, node}, reads, writes);
+    quantize(node);
+  }
+
+  void sum_gradients(int node) {
+    const Node& layer = graph_.nodes[node];
+    LayerTensors& tensors = plan_.layers[node];
+    if (tensors.gradient_terms.size() == 1) tensors.output_gradient = tensors.gradient_terms[0];
+    if (tensors.gradient_terms.size() <= 1) return;
+    tensors.output_gradient =
+        tensor(layer.name + ".output_grad", graph_.activation_type, graph_.elements(layer));
+    stage({Action::sum_gradients, Pass::backward, node}, tensors.gradient_terms,
+          {tensors.output_gradient});
+  }
+
+  void quantize(int node) {
+    if (plan_.layers[node].parameters.empty()) return;
+    if (!bucket_open_) {
+      const std::string name = fmt::format("bucket {}", plan_.buckets.size());
+      plan_.buckets.push_back({.input = lasting(tensor(name, DType::i32, 0)),
+                               .output = lasting(tensor(name + " summed", DType::i32, 0))});
+      bucket_open_ = true;
+    }
+    const Bucket& bucket = plan_.buckets.back();
+    Tensors writes;
+    for (ParameterTensors& parameter : plan_.layers[node].parameters) {
+      const Tensor value = plan_.tensors[parameter.value];
+      parameter.fixed = append_slice(bucket.input, value.name + ".fixed", value.elements);
+      parameter.summed = append_slice(bucket.output, value.name + ".summed", value.elements);
+      writes.push_back(parameter.fixed);
+    }
+    stage({Action::quantize, Pass::backward, node}, {}, writes);
+    const std::int64_t full = plan_.buckets.size() == 1 ? kFirstBucketBytes : kBucketBytes;
+    if (plan_.tensors[bucket.input].bytes() >= full) send_bucket();
+  }
+
+  void send_bucket() {
+    if (!std::exchange(bucket_open_, false)) return;
+    const int index = static_cast<int>(plan_.buckets.size()) - 1;
+    Bucket& bucket = plan_.buckets.back();
+    stage({Action::inspect, Pass::backward, -1, index}, {}, {});
+    bucket.input_checksum = probe(bucket.input, Probe::Kind::checksum);
+    stage({Action::send, Pass::all_reduce, -1, index}, {bucket.input, bucket.output}, {});
+  }
+
+  // Weights rest through both passes, so a bit that decays meanwhile shows only in a second look.
+  void inspect_state(int node) {
+    if (plan_.layers[node].parameters.empty()) return;
+    stage({Action::inspect, Pass::backward, node}, {}, weights(node));
+  }
+
+  void receive(int index) {
+    Bucket& bucket = plan_.buckets[index];
+    stage({Action::receive, Pass::all_reduce, -1, index}, {}, {});
+    bucket.output_digest = probe(bucket.output, Probe::Kind::digest);
+    bucket.output_checksum = probe(bucket.output, Probe::Kind::checksum);
+  }
+
+  void update(int node) {
+    Tensors writes;
+    for (const ParameterTensors& parameter : plan_.layers[node].parameters) {
+      append(writes, {parameter.value, parameter.momentum, parameter.variance});
+    }
+    if (!writes.empty()) stage({Action::update, Pass::optimizer, node}, {}, writes);
+  }
+
+  Tensors inputs(const Node& layer) const {
+    Tensors ids;
+    for (const int input : layer.inputs) ids.push_back(plan_.layers[input].output);
+    return ids;
+  }
+
+  Tensors weights(int node) const {
+    Tensors ids;
+    for (const ParameterTensors& parameter : plan_.layers[node].parameters) {
+      ids.push_back(parameter.value);
+      if (parameter.working != parameter.value) ids.push_back(parameter.working);
+    }
+    append(ids, plan_.layers[node].buffers);
+    return ids;
+  }
+
+  // Adds a stage that digests all it writes. Both lists may hold kNoTensor, and `reads` need not
+  // hold the tensors that last through the step.
+  void stage(Stage made, const Tensors& reads, const Tensors& writes) {
+    made.first_probe = made.end_probe = probe_count();
+    plan_.stages.push_back(made);
+    for (const TensorId id : reads) {
+      if (id != kNoTensor) use(id);
+    }
+    for (const TensorId id : writes) {
+      if (id != kNoTensor) probe(id, Probe::Kind::digest);
+    }
+  }
+
+  int probe(TensorId id, Probe::Kind kind) {
+    use(id);
+    plan_.probes.push_back({id, current_stage(), kind});
+    plan_.probed_bytes += plan_.tensors[id].bytes();
+    return plan_.stages.back().end_probe++;
+  }
+
+  void use(TensorId id) {
+    Block& used = blocks_[block_of_[id]];
+    used.first_use = std::min(used.first_use, current_stage());
+    used.last_use = std::max(used.last_use, current_stage());
+  }
+
+  int block(std::int64_t bytes) {
+    blocks_.push_back({.bytes = bytes, .first_use = INT_MAX});
+    return static_cast<int>(blocks_.size()) - 1;
+  }
+
+  TensorId view(Tensor made, int in_block) {
+    plan_.tensors.push_back(std::move(made));
+    block_of_.push_back(in_block);
+    return static_cast<TensorId>(plan_.tensors.size()) - 1;
+  }
+
+  TensorId tensor(std::string name, DType type, std::int64_t elements) {
+    return view({std::move(name), type, elements}, block(elements * size_of(type)));
+  }
+
+  // Keeps a tensor's memory from its first use to the end of the step.
+  TensorId lasting(TensorId id) {
+    blocks_[block_of_[id]].last_use = INT_MAX;
+    return id;
+  }
+
+  TensorId declared(const Parameter& parameter) {
+    const std::int64_t elements = count_elements(parameter.dims);
+    if (flat_blocks_.empty()) return lasting(tensor(parameter.name, graph_.master_type, elements));
+    const Packing::Place place = packing_.places.at(parameter.name);
+    return lasting(view({parameter.name, graph_.master_type, elements, place.offset},
+                        flat_blocks_[place.buffer]));
+  }
+
+  TensorId append_slice(TensorId whole, std::string name, std::int64_t elements) {
+    const std::int64_t offset = plan_.tensors[whole].bytes();
+    plan_.tensors[whole].elements += elements;
+    blocks_[block_of_[whole]].bytes = plan_.tensors[whole].bytes();
+    return view({std::move(name), DType::i32, elements, offset}, block_of_[whole]);
+  }
+
+  int current_stage() const { return static_cast<int>(plan_.stages.size()) - 1; }
+  int probe_count() const { return static_cast<int>(plan_.probes.size()); }
+
+  const Graph& graph_;
+  StepPlan plan_;
+  std::vector<Block> blocks_;
+  std::vector<int> block_of_;  // For each tensor.
+  Packing packing_;
+  std::vector<int> flat_blocks_;  // For each of the packing's buffers.
+  bool bucket_open_ = false;
+};
+
+}  // namespace
+
+StepPlan plan_step(const Graph& graph, std::uint32_t replica) {
+  return Planner(graph, replica).plan();
+}
+
+std::optional<int> find_stage(const Graph& graph, const StepPlan& plan, std::string_view layer,
+                              Pass pass) {
+  const Action action = pass == Pass::forward ? Action::forward : Action::backward;
+  for (int index = 0; index < std::ssize(plan.stages); ++index) {
+    const Stage& stage = plan.stages[index];
+    if (stage.action == action && graph.nodes[stage.node].name == layer) return index;
+  }
+  return std::nullopt;
+}
+
+}  // namespace shakedown

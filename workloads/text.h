@@ -1,0 +1,31 @@
+// Wording that messages share.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shakedown {
+
+std::string lower_case(std::string_view text);
+std::string_view trim(std::string_view text);
+
+// `text` with control characters written as escapes, so that it cannot steer a terminal.
+std::string printable(std::string_view text);
+
+// Printable, in double quotes, and cut if it is long.
+std::string quote(std::string_view text);
+
+// `unknown field "bacth"; did you mean "batch"? (valid: ...)`, where `what` is "field".
+std::string unknown_name(std::string_view what, std::string_view name,
+                         const std::vector<std::string>& valid);
+
+// "1 step", "1,200 steps".
+std::string counted(std::int64_t count, std::string_view noun);
+std::string with_commas(std::int64_t number);
+
+// "72 bytes", "1.5 GiB".
+std::string format_bytes(std::uint64_t bytes);
+
+}  // namespace shakedown
