@@ -167,7 +167,11 @@ std::string Source::at(int line) const {
 }
 
 YamlNode::Pointer parse_yaml(const std::string& text, const Source& source) {
-  std::istringstream stream(text);
+  // yaml-cpp knows LF and CRLF, but YAML lets a lone CR end a line too.
+  std::string lines = text;
+  if (lines.find_first_of(std::string_view("\n\0", 2)) == std::string::npos)
+    std::ranges::replace(lines, '\r', '\n');
+  std::istringstream stream(lines);
   TreeBuilder builder(source);
   try {
     YAML::Parser parser(stream);

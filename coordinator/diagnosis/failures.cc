@@ -28,6 +28,7 @@ constexpr std::array kRules = {
     Rule{"system", "ENOMEM", F::OUT_OF_MEMORY},
     Rule{"system", "", F::CONFIGURATION},
     Rule{"", "out of memory", F::OUT_OF_MEMORY},
+    Rule{"cuda", "cudaErrorMemoryAllocation", F::OUT_OF_MEMORY},
     Rule{"", "_ALLOC", F::OUT_OF_MEMORY},
     Rule{"cuda", "cudaErrorMisalignedAddress", F::MISALIGNED_ACCESS},
     Rule{"cuda", "cudaErrorIllegalAddress", F::ILLEGAL_ACCESS},

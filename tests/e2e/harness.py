@@ -12,7 +12,8 @@ from pathlib import Path
 
 import pytest
 
-needs_gpu = pytest.mark.skipif(not any(Path("/dev").glob("nvidia[0-9]*")), reason="needs a GPU")
+has_gpu = any(Path("/dev").glob("nvidia[0-9]*"))
+needs_gpu = pytest.mark.skipif(not has_gpu, reason="needs a GPU")
 
 
 def wait_until(condition, seconds=30):
@@ -70,7 +71,8 @@ class Shakedown:
             env=self.environment | (env or {}),
             text=True,
             errors="replace",
-            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams,
+            **{"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            | streams,
         )
 
     def finish(self, process, seconds=120):
@@ -108,8 +110,13 @@ class Shakedown:
 
     def start_endless_run(self, first, *words, **options):
         """Returns a run that has finished a first workload and is in the steps of its second."""
-        self.write("long.yaml", f"workloads: [{{workload: {first}, set: steps=3}}, {{workload: {first}, set: duration=5m}}]")
+        self.write(
+            "long.yaml",
+            f"workloads: [{{workload: {first}, set: steps=3}}, {{workload: {first}, set: duration=5m}}]",
+        )
         process = self.start("run", "long.yaml", "--json", *words, **options)
-        wait_until(lambda: (r := self.saved_report()) and r["workloads"][0]["verdict"] == "PASS", 60)
+        wait_until(
+            lambda: (r := self.saved_report()) and r["workloads"][0]["verdict"] == "PASS", 60
+        )
         time.sleep(1)
         return process, [replica["pid"] for replica in self.saved_report()["replicas"]]

@@ -45,7 +45,14 @@ def test_a_flip_is_named(shakedown, layer, direction):
 
 def test_packing_faults_in_cudnn_on_every_replica_but_the_first(shakedown):
     result = shakedown("run", "dataparallel-misaligned", "--json", under=mpirun(4))
-    assert result.only_finding(*PLACE, "bystanders") == ("MISALIGNED_ACCESS", [1, 2, 3], 0, "net.bn1", "FORWARD", [0])
+    assert result.only_finding(*PLACE, "bystanders") == (
+        "MISALIGNED_ACCESS",
+        [1, 2, 3],
+        0,
+        "net.bn1",
+        "FORWARD",
+        [0],
+    )
     first, *others = result.report["replicas"]
     assert first["errors"] == []
     assert [other["errors"][0]["status"] for other in others] == ["cudaErrorMisalignedAddress"] * 3
@@ -88,9 +95,21 @@ def test_a_hidden_gpu_is_a_finding_and_not_a_run_on_the_cpu(shakedown):
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-@pytest.mark.parametrize(("tool", "engine"), [("memcheck", "cudnn"), ("memcheck", "native"), ("racecheck", "native")])
+@pytest.mark.parametrize(
+    ("tool", "engine"), [("memcheck", "cudnn"), ("memcheck", "native"), ("racecheck", "native")]
+)
 def test_compute_sanitizer_is_clean(shakedown, tool, engine):
-    sanitizer = ["compute-sanitizer", "--tool", tool, "--target-processes", "all", "--error-exitcode", "9"]
-    result = shakedown("run", "cnn", "--steps", 3, "--set", f"train.engine={engine}", under=sanitizer, seconds=300)
+    sanitizer = [
+        "compute-sanitizer",
+        "--tool",
+        tool,
+        "--target-processes",
+        "all",
+        "--error-exitcode",
+        "9",
+    ]
+    result = shakedown(
+        "run", "cnn", "--steps", 3, "--set", f"train.engine={engine}", under=sanitizer, seconds=300
+    )
     assert result.code == 0, result.out
     assert "SUMMARY: 0 " in result.out

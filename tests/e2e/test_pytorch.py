@@ -13,7 +13,9 @@ BATCH = 8
 
 
 def read(directory, name, shape, layout):
-    values = torch.frombuffer(bytearray((directory / name).read_bytes()), dtype=torch.float64).cuda()
+    values = torch.frombuffer(
+        bytearray((directory / name).read_bytes()), dtype=torch.float64
+    ).cuda()
     if len(shape) == 4 and layout == "nhwc":
         n, c, h, w = shape
         return values.view(n, h, w, c).permute(0, 3, 1, 2)
@@ -38,7 +40,9 @@ def pytorch_step(directory, depth, layout, precision):
 
 
 def errors(gradients, exact):
-    return torch.stack([(gradients[name] - exact[name]).norm() / exact[name].norm() for name in exact])
+    return torch.stack(
+        [(gradients[name] - exact[name]).norm() / exact[name].norm() for name in exact]
+    )
 
 
 @pytest.mark.parametrize(
@@ -58,7 +62,10 @@ def test_resnet_agrees_with_pytorch(shakedown, tmp_path, depth, precision, layou
     subprocess.run([dump, tmp_path, f"resnet{depth}", *settings], check=True, timeout=120)
     exact_loss, exact = pytorch_step(tmp_path, depth, layout, "fp64")
     loss = read(tmp_path, "loss.output", (BATCH,), layout).mean().item()
-    ours = errors({name: read(tmp_path, f"net.{name}.grad", exact[name].shape, layout) for name in exact}, exact)
+    ours = errors(
+        {name: read(tmp_path, f"net.{name}.grad", exact[name].shape, layout) for name in exact},
+        exact,
+    )
     theirs = errors(pytorch_step(tmp_path, depth, layout, precision)[1], exact)
     print(
         f"resnet{depth} {precision} {layout}: loss off by {abs(loss / exact_loss - 1):.1e}; worst "

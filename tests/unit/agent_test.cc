@@ -1,0 +1,100 @@
+#include <gmock/gmock.h>
+
+#include <fstream>
+
+#include "worker/agent/addresses.h"
+#include "worker/agent/child.h"
+#include "worker/agent/inventory.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+
+TEST(Dealing, GivesEveryGpuToExactlyOneWorkerOrSharesThem) {
+  for (int workers = 1; workers <= 8; ++workers) {
+    std::vector<int> all;
+    for (int rank = 0; rank < workers; ++rank) {
+      const std::vector<int> share = deal_gpus(8, {.local_rank = rank, .local_size = workers});
+      EXPECT_FALSE(share.empty());
+      all.insert(all.end(), share.begin(), share.end());
+    }
+    EXPECT_THAT(all, ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
+  }
+  EXPECT_THAT(deal_gpus(2, {.local_rank = 3, .local_size = 4}), ElementsAre(1));
+}
+
+TEST(Dealing, SpreadsReplicasOverAWorkersGpusAndReportsTheIdleOnes) {
+  pb::DeviceList gpus;
+  for (const char* id : {"A", "B", "C", "D"}) gpus.add_devices()->set_device(id);
+  const auto slots = [&](std::optional<int> replicas) {
+    pb::Hello hello;
+    fill_slots({{.local_rank = 1, .local_size = 2}, "node", "cuda", replicas}, gpus, hello);
+    std::string text;
+    for (const pb::DeviceInfo& slot : hello.slots()) text += slot.device();
+    for (const pb::DeviceInfo& idle : hello.idle_devices()) text += " idle " + idle.device();
+    return text;
+  };
+  EXPECT_EQ(slots(std::nullopt), "CD");
+  EXPECT_EQ(slots(3), "CDC");
+  EXPECT_EQ(slots(1), "C idle D");
+}
+
+TEST(Inventory, SeesAGpuEvenWithoutADriverButNotOtherNvidiaParts) {
+  const std::filesystem::path root =
+      testing::TempDir() + "shakedown-root-" + std::to_string(getpid());
+  const auto write = [&](const std::string& name, const std::string& text) {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text << "\n";
+  };
+  write("dev/nvidiactl", "");
+  write("sys/bus/pci/devices/0/vendor", "0x10de");
+  write("sys/bus/pci/devices/0/class", "0x060400");
+  EXPECT_FALSE(has_nvidia_device(root));
+  write("sys/bus/pci/devices/0/class", "0x030200");
+  EXPECT_TRUE(has_nvidia_device(root));
+  std::filesystem::remove_all(root / "sys");
+  write("dev/nvidia3", "");
+  EXPECT_TRUE(has_nvidia_device(root));
+  std::filesystem::remove_all(root);
+}
+
+pb::Greeting greeting(const std::string& host, const std::vector<std::uint32_t>& addresses) {
+  pb::Greeting made;
+  made.set_host(host);
+  for (const std::uint32_t address : addresses) {
+    pb::Greeting::Interface& interface = *made.add_interfaces();
+    interface.set_address(address);
+    interface.set_netmask(0xffffff00);
+  }
+  return made;
+}
+
+TEST(Addresses, PreferLoopbackThenTheSharedSubnetAndNeverABridgeThatEveryHostHas) {
+  constexpr std::uint32_t kBridge = 0xac110001;
+  const pb::Greeting first = greeting("a", {kBridge, 0xc0a80101, 0x0a000001});
+  EXPECT_EQ(choose_coordinator_address({first, first}), "127.0.0.1");
+  EXPECT_EQ(choose_coordinator_address({first, greeting("b", {kBridge, 0x0a000002})}), "10.0.0.1");
+  EXPECT_THROW(choose_coordinator_address({greeting("a", {kBridge}), greeting("b", {kBridge})}),
+               std::runtime_error);
+}
+
+TEST(Child, ReportsItsStatusAndLastWords) {
+  Child child({"/bin/sh", "-c", "echo $WORD >&2; exit 7"}, {{"WORD", "goodbye"}});
+  ASSERT_TRUE(child.channel().readable(10'000));
+  EXPECT_EQ(child.read_output(), "goodbye\n");
+  const pb::ReplicaError ending = child.wait_for_exit(10s).value_or(pb::ReplicaError{});
+  EXPECT_EQ(ending.status(), "exit 7");
+  EXPECT_EQ(ending.message(), "goodbye");
+}
+
+TEST(Child, CanBeKilled) {
+  Child child({"/bin/sleep", "60"}, {});
+  EXPECT_FALSE(child.wait_for_exit(10ms));
+  child.kill();
+  EXPECT_EQ(child.wait_for_exit(10s).value_or(pb::ReplicaError{}).status(), "SIGKILL");
+}
+
+}  // namespace
+}  // namespace shakedown

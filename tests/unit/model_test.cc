@@ -1,0 +1,180 @@
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include <set>
+
+#include "tests/support/models.h"
+#include "workloads/arena.h"
+#include "workloads/errors.h"
+#include "workloads/faults.h"
+#include "workloads/load.h"
+#include "workloads/packing.h"
+#include "workloads/step_plan.h"
+
+namespace shakedown {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+const Node& node_named(const Graph& graph, const std::string& name) {
+  return graph.nodes.at(std::ranges::find(graph.nodes, name, &Node::name) - graph.nodes.begin());
+}
+
+TEST(Resnet, HasTorchvisionsParameterCounts) {
+  const std::map<int, std::int64_t> counts = {
+      {18, 11'689'512}, {34, 21'797'672}, {50, 25'557'032}, {101, 44'549'160}, {152, 60'192'808}};
+  for (const auto& [depth, count] : counts) {
+    EXPECT_EQ(build_graph(library_train("resnet34",
+                                        {"train.layers.net.resnet.depth=" + std::to_string(depth)}))
+                  .parameter_elements(),
+              count);
+  }
+}
+
+TEST(Resnet, HasTorchvisionsNamesAndShapes) {
+  const Graph graph = build_graph(library_train("resnet50"));
+  EXPECT_EQ(node_named(graph, "net.maxpool").shape, (Dims{64, 56, 56}));
+  EXPECT_EQ(node_named(graph, "net.layer2.0.conv1").shape, (Dims{128, 56, 56}));
+  EXPECT_EQ(node_named(graph, "net.layer2.0.downsample.1").shape, (Dims{512, 28, 28}));
+  EXPECT_EQ(node_named(graph, "net.layer4.2.bn3").shape, (Dims{2048, 7, 7}));
+}
+
+TEST(Packing, LeavesNoPaddingAndClosesABufferAfterTheTensorThatFillsIt) {
+  // a.weight is 10 MiB less 20 bytes; a.bias takes the buffer to exactly 10 MiB.
+  const Packing packing =
+      pack(build_graph(train_of("input: [524287], layers: [{name: a, linear: {out: 5}}, {name: b, "
+                                "linear: {out: 3}}, {name: bn, batch_norm: {}}]")));
+  EXPECT_THAT(packing.buffer_bytes, testing::ElementsAre(10'485'760, 96, 24));
+  const auto place = [&](const char* name) {
+    return std::pair(packing.places.at(name).buffer, packing.places.at(name).offset);
+  };
+  EXPECT_EQ(place("a.bias"), std::pair(0, 10'485'740L));
+  EXPECT_EQ(place("b.weight"), std::pair(1, 0L));
+  EXPECT_EQ(place("bn.bias"), std::pair(1, 84L));
+  EXPECT_EQ(place("bn.running_var"), std::pair(2, 12L));
+}
+
+TEST(Packing, FindsWhatWasMeasuredInPyTorch) {
+  const Misalignment found =
+      find_misalignment(build_graph(library_train("dataparallel-misaligned")))
+          .value_or(Misalignment{});
+  EXPECT_EQ(found.tensors, 38);
+  EXPECT_EQ(found.tensor, "net.bn1.weight");
+  EXPECT_EQ(found.remainder, 8);
+  EXPECT_EQ(found.shifted_by, "link");
+  EXPECT_EQ(found.shifted_by_bytes, 72);
+}
+
+TEST(Packing, FindsNothingWhereCudnnWouldNotSeeIt) {
+  EXPECT_FALSE(find_misalignment(build_graph(library_train("dataparallel-aligned"))));
+  for (const char* change : {"train.replication=ddp", "train.layout=nchw", "train.engine=native",
+                             "train.precision=bf16", "train.layers.link.conv2d.out=4"}) {
+    EXPECT_FALSE(find_misalignment(build_graph(library_train("dataparallel-misaligned", {change}))))
+        << change;
+  }
+}
+
+TEST(StepPlan, PacksEveryReplicaButTheFirstAndRealignsOnlyAutocastCopies) {
+  const Graph graph = build_graph(library_train("dataparallel-misaligned"));
+  const auto remainder = [&](std::uint32_t replica, const char* name) {
+    const StepPlan plan = plan_step(graph, replica);
+    return plan.tensors
+               .at(std::ranges::find(plan.tensors, name, &Tensor::name) - plan.tensors.begin())
+               .offset %
+           16;
+  };
+  EXPECT_EQ(remainder(0, "net.bn1.weight"), 0);
+  EXPECT_EQ(remainder(3, "net.bn1.weight"), 8);
+  EXPECT_EQ(remainder(3, "net.conv1.weight"), 8);
+  EXPECT_EQ(remainder(3, "net.conv1.weight.autocast"), 0);
+}
+
+TEST(StepPlan, DigestsEveryTensor) {
+  const StepPlan plan = plan_step(build_graph(library_train("resnet34")), 0);
+  std::multiset<TensorId> probed;
+  for (const Probe& probe : plan.probes) probed.insert(probe.tensor);
+  for (TensorId id = 0; id < std::ssize(plan.tensors); ++id) {
+    const std::string& name = plan.tensors[id].name;
+    if (name.ends_with(".summed")) continue;  // A slice of a bucket that is digested whole.
+    // A weight: when drawn, after the backward pass, and after the optimiser.
+    EXPECT_GE(probed.count(id), name.ends_with(".weight") ? 3 : 1) << name;
+  }
+}
+
+TEST(StepPlan, SendsBucketsWhileTheBackwardPassGoesOn) {
+  const StepPlan plan = plan_step(build_graph(library_train("resnet34")), 0);
+  std::string order;
+  for (const Stage& stage : plan.stages) {
+    const char letter = stage.action == Action::backward  ? 'b'
+                        : stage.action == Action::send    ? 's'
+                        : stage.action == Action::receive ? 'r'
+                                                          : '\0';
+    if (letter != '\0' && !order.ends_with(letter)) order += letter;
+  }
+  EXPECT_EQ(order, "bsbsbsbsbsr");
+}
+
+RC_GTEST_PROP(Arena, NeverOverlapsBlocksThatAreAliveTogether, ()) {
+  std::vector<Block> blocks(*rc::gen::inRange(1, 60));
+  for (Block& block : blocks) {
+    block = {*rc::gen::inRange(1, 3000), *rc::gen::inRange(0, 30)};
+    block.last_use = block.first_use + *rc::gen::inRange(0, 8);
+  }
+  const std::int64_t size = lay_out(blocks);
+  for (const Block& a : blocks) {
+    RC_ASSERT(a.offset % kArenaAlignment == 0 && a.offset + a.bytes <= size);
+    for (const Block& b : blocks) {
+      const bool together = &a != &b && a.first_use <= b.last_use && b.first_use <= a.last_use;
+      RC_ASSERT(!together || a.offset + a.bytes <= b.offset || b.offset + b.bytes <= a.offset);
+    }
+  }
+}
+
+TEST(Arena, ReusesTheMemoryOfDeadBlocks) {
+  std::vector<Block> blocks = {{256, 0, 0}, {256, 0, 1}, {512, 2, 2}};
+  EXPECT_EQ(lay_out(blocks), 512);
+}
+
+PlacedFault place(const std::string& text, std::uint64_t seed = 1) {
+  return place_faults({parse_fault(text)},
+                      {load("mlp").workloads[0].spec, load("cnn").workloads[0].spec}, 3, seed)
+      .at(0);
+}
+
+TEST(Faults, GoToTheFirstWorkloadThatHasTheLayer) {
+  const PlacedFault placed = place("flip:replica=2,step=29,layer=bn2,pass=BACKWARD,bit=31");
+  EXPECT_EQ(placed.workload, 1);
+  EXPECT_THAT(placed.fault.ShortDebugString(),
+              HasSubstr(R"(replica: 2 step: 29 layer: "bn2" pass: BACKWARD bit: 31)"));
+}
+
+TEST(Faults, DrawWhatIsLeftOutFromTheSeed) {
+  std::set<std::string> layers;
+  for (std::uint64_t seed = 0; seed < 60; ++seed)
+    layers.insert(place("flip:replica=1", seed).fault.layer());
+  EXPECT_EQ(layers.size(), 7);
+  EXPECT_EQ(place("flip", 5).fault.DebugString(), place("flip", 5).fault.DebugString());
+}
+
+TEST(Faults, AreRefusedIfTheyCouldNotAct) {
+  const std::map<std::string, std::string> cases = {
+      {"flop:replica=1", R"(did you mean "flip"?)"},
+      {"flip:replcia=1", R"(did you mean "replica"?)"},
+      {"flip:replica", "needs KEY=VALUE"},
+      {"flip:step=1,step=2", "duplicate key"},
+      {"flip:pass=sideways", "pass: unknown value"},
+      {"flip:replica=3", "replicas 0 to 2"},
+      {"flip:step=30", "steps 0 to 29"},
+      {"flip:bit=32", "bits 0 to 31"},
+      {"flip:layer=conv_1", R"(did you mean "conv1"?)"},
+      {"flip:layer=input,pass=backward", "has no backward pass"},
+  };
+  for (const auto& refused : cases) {
+    EXPECT_THAT([&] { place(refused.first); },
+                ThrowsMessage<InputError>(HasSubstr(refused.second)));
+  }
+}
+
+}  // namespace
+}  // namespace shakedown
