@@ -138,7 +138,7 @@ int dispatch(std::span<char*> words, const std::vector<Command>& commands) {
   }
   Parser parser(*command);
   if (std::ranges::any_of(words, asks_for_help)) {
-    fmt::print("{}", parser.help());
+    fmt::print("{}\n", trim(parser.help()));
     return kExitPass;
   }
   return command->run([&] { return parser.parse(words.subspan(1)); });

@@ -51,16 +51,18 @@ struct Coordinator {
     try_faults(options, launcher);
     for (const pb::Greeting& greeting : launcher.greetings())
       options.request.worker_hosts.push_back(greeting.host());
-    if (options.address && !is_local_address(*options.address)) {
-      throw InputError(
-          fmt::format("--address: {} is not an address of {}", *options.address, host_name()));
+    if (options.listen && !is_local_address(options.listen->address)) {
+      throw InputError(fmt::format("--listen: {} is not an address of {}", options.listen->address,
+                                   host_name()));
     }
     report = start_report(options.request);
     console.emplace(options, report, began);
-    invitation.set_address(options.address ? *options.address
-                                           : choose_coordinator_address(launcher.greetings()));
+    const Endpoint endpoint = options.listen
+                                  ? *options.listen
+                                  : Endpoint{choose_coordinator_address(launcher.greetings())};
+    invitation.set_address(endpoint.address);
     invitation.set_token(make_token());
-    hub.emplace(invitation.address(), invitation.token());
+    hub.emplace(endpoint.address, endpoint.port, invitation.token());
     invitation.set_port(hub->port());
   }
 

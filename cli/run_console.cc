@@ -24,7 +24,7 @@ void catch_signals() {
     sigaction(number, nullptr, &action);
     if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // Under nohup.
     action.sa_handler = [](int caught) { received_signal = caught; };
-    action.sa_flags = number == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART;
+    action.sa_flags = SA_RESTART | (number == SIGINT ? static_cast<int>(SA_RESETHAND) : 0);
     sigaction(number, &action, nullptr);
   }
 }

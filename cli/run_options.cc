@@ -36,10 +36,15 @@ std::chrono::milliseconds parse_timeout(const std::string& text) {
   return timeout;
 }
 
-std::string parse_address(const std::string& text) {
-  if (!is_ipv4_address(text))
+Endpoint parse_endpoint(const std::string& text) {
+  const std::size_t colon = text.find(':');
+  Endpoint endpoint{text.substr(0, colon)};
+  if (endpoint.address == "localhost") endpoint.address = kLoopback;
+  if (!is_ipv4_address(endpoint.address))
     throw InputError("needs an IPv4 address of rank 0's host, not " + quote(text));
-  return text;
+  if (colon != std::string::npos)
+    endpoint.port = static_cast<int>(parse_whole(text.substr(colon + 1), 0, 65535));
+  return endpoint;
 }
 
 std::vector<std::string> operands_or_default(const Arguments& arguments) {
@@ -85,7 +90,7 @@ std::vector<Flag> run_flags() {
       {"out", "DIR", "For report.json and the replicas' logs (out)"},
       {"json", "", "Print the report, and nothing else, on standard output"},
       {"node-name", "NAME", "This host's name in the report"},
-      {"address", "IP", "Rank 0's address on the network that the hosts should use"},
+      {"listen", "IP[:PORT]", "The coordinator's address, which also picks Gloo's network"},
   };
 }
 
@@ -104,7 +109,7 @@ RunOptions read_run_options(const Arguments& arguments) {
   options.replicas = arguments.one("replicas", whole(1, kMaxReplicas));
   options.node_name =
       arguments.one("node-name", [](const std::string& text) { return to_utf8(non_empty(text)); });
-  options.address = arguments.one("address", parse_address);
+  options.listen = arguments.one("listen", parse_endpoint);
   options.deadline = arguments.one("deadline", parse_duration);
   options.out = arguments.one("out", non_empty);
   options.json = arguments.is_on("json");

@@ -13,13 +13,18 @@ namespace shakedown {
 
 std::vector<Flag> run_flags();
 
+struct Endpoint {
+  std::string address;
+  int port = 0;  // Any free one.
+};
+
 // What every rank needs.
 struct RunOptions {
   std::string backend;     // cuda or cpu.
   bool fell_back = false;  // To the CPU, for want of a GPU.
   std::optional<int> replicas;
   std::optional<std::string> node_name;
-  std::optional<std::string> address;
+  std::optional<Endpoint> listen;
   std::optional<std::chrono::milliseconds> deadline;
   std::optional<std::string> out;
   bool json = false;

@@ -105,9 +105,9 @@ class Session : public Reactor {
 
 class Hub::Server : public pb::Coordinator::CallbackService {
  public:
-  Server(const std::string& address, const std::string& token) : secret_(kTokenPrefix + token) {
+  Server(const std::string& endpoint, const std::string& token) : secret_(kTokenPrefix + token) {
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address + ":0", grpc::InsecureServerCredentials(), &port);
+    builder.AddListeningPort(endpoint, grpc::InsecureServerCredentials(), &port);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveIntervalMs);
     builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
@@ -117,7 +117,7 @@ class Hub::Server : public pb::Coordinator::CallbackService {
     builder.RegisterService(this);
     server_ = builder.BuildAndStart();
     if (!server_ || port == 0)
-      throw std::runtime_error("the coordinator cannot listen on " + address);
+      throw std::runtime_error("the coordinator cannot listen on " + endpoint);
   }
   Server(const Server&) = delete;
   Server& operator=(const Server&) = delete;
@@ -156,8 +156,8 @@ std::string make_token() {
   return fmt::format("{:02x}", fmt::join(bytes, ""));
 }
 
-Hub::Hub(const std::string& address, const std::string& token)
-    : server_(std::make_unique<Server>(address, token)) {}
+Hub::Hub(const std::string& address, int port, const std::string& token)
+    : server_(std::make_unique<Server>(fmt::format("{}:{}", address, port), token)) {}
 
 Hub::~Hub() = default;
 

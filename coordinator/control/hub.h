@@ -21,9 +21,9 @@ class Hub {
     std::optional<pb::WorkerEvent> message;  // Absent when the stream has ended.
   };
 
-  // Listens on a free port of that IPv4 address, and refuses streams without the token.
+  // Listens on that IPv4 address (port 0 is any free one), and refuses streams without the token.
   // Throws std::runtime_error.
-  Hub(const std::string& address, const std::string& token);
+  Hub(const std::string& address, int port, const std::string& token);
   // Ends every stream, which tells the workers that the run is over.
   ~Hub();
 

@@ -88,12 +88,15 @@ void vote_on(Dispute& copies, int probe, Value value, Blames& blames) {
     keep_earliest(blames.ties, result.suspects,
                   {0, std::ranges::min(copies, {}, &Copy::step).step, probe});
   }
-  for (auto index = result.outvoted.rbegin(); index != result.outvoted.rend(); ++index) {
-    const auto copy = copies.begin() + static_cast<std::ptrdiff_t>(*index);
-    keep_earliest(blames.culprits, copy->replica, {copy->run, copy->step, probe});
-    copies.erase(copy);
+  Dispute trusted;
+  for (std::size_t i = 0; i < copies.size(); ++i) {
+    if (std::ranges::binary_search(result.outvoted, i)) {
+      keep_earliest(blames.culprits, copies[i].replica, {copies[i].run, copies[i].step, probe});
+    } else if (result.suspects.empty()) {
+      trusted.push_back(copies[i]);
+    }
   }
-  if (!result.suspects.empty()) copies.clear();
+  copies = std::move(trusted);
 }
 
 // Goes through the tensors in execution order, so that two faults in one shard are told apart.

@@ -33,6 +33,9 @@ bool is_log_name(const std::string& name) {
 OutputDirectory::OutputDirectory(std::filesystem::path path, const pb::Report& first)
     : path_(std::move(path)) {
   std::filesystem::create_directories(path_);
+  if (std::filesystem::is_regular_file(report_path())) {
+    std::filesystem::rename(report_path(), path_ / "report.previous.json");
+  }
   save(first);
   for (const auto& entry : std::filesystem::directory_iterator(path_)) {
     if (is_log_name(entry.path().filename())) std::filesystem::remove(entry.path());

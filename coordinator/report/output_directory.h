@@ -13,7 +13,8 @@ namespace shakedown {
 // The files of --out. Failures throw std::system_error.
 class OutputDirectory {
  public:
-  // Creates it if need be, writes the first report, and then removes an earlier run's logs.
+  // Creates it if need be, and writes the first report. An earlier run's report becomes
+  // report.previous.json, and its logs are removed.
   OutputDirectory(std::filesystem::path path, const pb::Report& first);
 
   // A reader of report.json sees the old report or the new one, never a part.

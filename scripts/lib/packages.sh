@@ -6,7 +6,6 @@ build_packages=(
   libprotobuf-dev protobuf-compiler libgrpc++-dev protobuf-compiler-grpc
   libopenmpi-dev openmpi-bin libgloo-dev libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
 )
-# Open MPI 4.1 does not start without an ssh client, even on one host.
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv openssh-client iproute2)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv iproute2)
 lint_packages=(clang-format clang-tidy shellcheck git)
 bundle_packages=(patchelf binutils)

@@ -110,10 +110,8 @@ class Shakedown:
 
     def start_endless_run(self, first, *words, **options):
         """Returns a run that has finished a first workload and is in the steps of its second."""
-        self.write(
-            "long.yaml",
-            f"workloads: [{{workload: {first}, set: steps=3}}, {{workload: {first}, set: duration=5m}}]",
-        )
+        entries = [{"workload": first, "set": length} for length in ("steps=3", "duration=5m")]
+        self.write("long.yaml", json.dumps({"workloads": entries}))
         process = self.start("run", "long.yaml", "--json", *words, **options)
         wait_until(
             lambda: (r := self.saved_report()) and r["workloads"][0]["verdict"] == "PASS", 60

@@ -49,7 +49,7 @@ def test_check_warns_about_unaligned_batch_norms_only(shakedown):
         ("run mlp --inject flip:layer=fc9", 'did you mean "fc1"?'),
         ("run mlp --backend cpu --inject flip:replica=3", "replicas 0 to 2"),
         ("run mlp --steps 3 --inject flip:step=3", "steps 0 to 2"),
-        ("run mlp --address somewhere", "--address: needs an IPv4 address"),
+        ("run mlp --listen somewhere:1", "--listen: needs an IPv4 address"),
         ("run mlp --out bad.yaml/below", "--out: cannot write"),
         ("run mlp bad.yaml", "bad.yaml:3: train.input: needs a value from 1"),
         ("run missing.yaml", "missing.yaml: cannot read it: No such file"),

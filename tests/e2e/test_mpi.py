@@ -101,7 +101,8 @@ def two_hosts(shakedown):
             ip(f"-n {prefix}{host} link set lo up")
         agent = shakedown.directory / "enter"
         agent.write_text(
-            f'#!/bin/sh\nh=$1; shift\nexec ip netns exec {prefix}$h unshare --uts sh -c "hostname $h; $*"\n'
+            "#!/bin/sh\nh=$1; shift\n"
+            f'exec ip netns exec {prefix}$h unshare --uts sh -c "hostname $h; $*"\n'
         )
         agent.chmod(0o755)
         network = ["--mca", "btl", "self,tcp", "--mca", "oob_tcp_if_include", "eth0"]

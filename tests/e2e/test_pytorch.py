@@ -69,7 +69,7 @@ def test_resnet_agrees_with_pytorch(shakedown, tmp_path, depth, precision, layou
     theirs = errors(pytorch_step(tmp_path, depth, layout, precision)[1], exact)
     print(
         f"resnet{depth} {precision} {layout}: loss off by {abs(loss / exact_loss - 1):.1e}; worst "
-        f"gradient off by {ours.max():.1e}, and PyTorch's own in this precision by {theirs.max():.1e}"
+        f"gradient off by {ours.max():.1e}, and PyTorch's own by {theirs.max():.1e}"
     )
 
     assert len(list(tmp_path.glob("*.grad"))) == len(exact)

@@ -62,6 +62,12 @@ def test_flags_come_from_the_environment_unless_they_are_given(shakedown):
     assert (report["workloads"][0]["name"], report["workloads"][0]["steps"]) == ("x", 3)
 
 
+def test_the_last_report_is_kept_beside_the_new_one(shakedown):
+    first = shakedown("run", "mlp", *CPU, "--steps", 3, "--json").out
+    assert shakedown("run", "mlp", *CPU, "--steps", 3, "--listen", "localhost:0").code == 0
+    assert (shakedown.directory / "out/report.previous.json").read_text() == first
+
+
 def test_a_timed_run_lasts_that_long(shakedown):
     report = shakedown("run", "mlp", *CPU, "--duration", "1s", "--json").report
     assert report["verdict"] == "PASS"
@@ -143,7 +149,8 @@ def test_a_run_goes_on_after_a_finding_unless_told_not_to(shakedown, flags, seco
 
 def test_gradients_that_overflow_are_inconclusive(shakedown):
     doublings = ", ".join(f"{{name: n{i + 1}, add: {{}}, from: [n{i}, n{i}]}}" for i in range(20))
-    spec = f"train: {{input: [4], precision: fp16, layers: [{{name: n0, linear: {{out: 4}}}}, {doublings}]}}"
+    layers = f"[{{name: n0, linear: {{out: 4}}}}, {doublings}]"
+    spec = f"train: {{input: [4], precision: fp16, layers: {layers}}}"
     result = shakedown("run", shakedown.write("overflow.yaml", spec), *CPU)
     assert result.code == 3
     assert "not finite" in shakedown.saved_report()["inconclusive"][0]

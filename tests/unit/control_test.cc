@@ -105,7 +105,7 @@ class ScriptedWorker {
 
 pb::Report run_with(const Script& script) {
   std::jthread worker;
-  Hub hub("127.0.0.1", "secret");
+  Hub hub("127.0.0.1", 0, "secret");
   worker = std::jthread([&script, port = hub.port()] {
     EXPECT_TRUE(ScriptedWorker(port, script).work("secret").ok());
   });
@@ -138,7 +138,7 @@ TEST(Control, IsInconclusiveWhenAgreementWouldProveNothing) {
 TEST(Hub, RefusesAWrongOrMissingToken) {
   const std::string token = make_token();
   EXPECT_EQ(token.size(), 64);
-  Hub hub("127.0.0.1", token);
+  Hub hub("127.0.0.1", 0, token);
   for (const auto& wrong : std::vector<std::optional<std::string>>{
            std::nullopt, "", token.substr(0, 63), token + "0", make_token()}) {
     EXPECT_EQ(ScriptedWorker(hub.port(), {}).work(wrong).error_code(),

@@ -114,6 +114,7 @@ bool CudnnPlan::adopt(Descriptor& configuration, bool allow_tensor_cores) {
   const cudnnStatus_t status = cudnnBackendFinalize(plan.handle());
   if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED ||
       CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_BAD_PARAM) {
+    take_cudnn_words();  // Or they could be quoted for a later error.
     return false;
   }
   check(status, "cudnnBackendFinalize");

@@ -29,15 +29,19 @@ DeviceError cuda_error(cudaError_t status, std::string_view call) {
           function_name(call)};
 }
 
+std::string take_cudnn_words() {
+  std::array<char, 1024> words{};
+  cudnnGetLastErrorString(words.data(), words.size());
+  return words.data();
+}
+
 void check(cudaError_t status, std::string_view call) {
   if (status != cudaSuccess) throw cuda_error(status, call);
 }
 
 void check(cudnnStatus_t status, std::string_view call) {
   if (status == CUDNN_STATUS_SUCCESS) return;
-  std::array<char, 1024> words{};
-  cudnnGetLastErrorString(words.data(), words.size());
-  throw DeviceError("cudnn", status, cudnnGetErrorString(status), words.data(),
+  throw DeviceError("cudnn", status, cudnnGetErrorString(status), take_cudnn_words(),
                     function_name(call));
 }
 

@@ -19,6 +19,9 @@ namespace shakedown {
 
 DeviceError cuda_error(cudaError_t status, std::string_view call);
 
+// What cuDNN has to say about its last error. Reading clears it.
+std::string take_cudnn_words();
+
 void check(cudaError_t status, std::string_view call);
 void check(cudnnStatus_t status, std::string_view call);
 void check(cublasStatus_t status, std::string_view call);
