@@ -50,7 +50,7 @@ std::string describe_workload(const pb::Workload& workload) {
   text += fmt::format("  Memory: {} a replica, and the libraries' workspace\n",
                       format_bytes(plan.arena_bytes));
   text +=
-      fmt::format("  A step: {:.3f} GFLOP, {} checked, {} all-reduced\n", graph.step_flops() / 1e9,
+      fmt::format("  A step: {:.4g} GFLOP, {} checked, {} all-reduced\n", graph.step_flops() / 1e9,
                   format_bytes(plan.probed_bytes), counted(std::ssize(plan.buckets), "bucket"));
   if (const std::optional<Misalignment> hazard = find_misalignment(graph)) {
     text += fmt::format(

@@ -68,14 +68,17 @@ std::string_view trim(std::string_view text) {
 }
 
 std::string printable(std::string_view text) {
+  const std::string valid = to_utf8(text);
   std::string result;
-  for (const char letter : to_utf8(text)) {
-    const auto code = static_cast<unsigned char>(letter);
-    if (code < 0x20 || code == 0x7f) {
-      result += fmt::format("\\x{:02x}", code);
-    } else {
-      result += letter;
-    }
+  for (std::string_view rest = valid; !rest.empty();) {
+    const std::string_view letter = rest.substr(0, utf8_length(rest));
+    rest.remove_prefix(letter.size());
+    // U+0080 to U+00BF are 0xc2 and then their own number.
+    const int code = letter.size() == 1 || letter[0] == '\xc2'
+                         ? static_cast<unsigned char>(letter.back())
+                         : 0x100;
+    const bool invisible = code < 0x20 || (code >= 0x7f && code <= 0xa0);
+    result += invisible ? fmt::format("\\x{:02x}", code) : letter;
   }
   return result;
 }

@@ -11,7 +11,7 @@ namespace shakedown {
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 
-// `text` with control characters written as escapes, so that it cannot steer a terminal.
+// `text` with control characters and no-break spaces as escapes: they show, and steer no terminal.
 std::string printable(std::string_view text);
 
 // Printable, in double quotes, and cut if it is long.

@@ -160,6 +160,22 @@ class TreeBuilder : public YAML::EventHandler {
   int document_start_ = -1;
 };
 
+// Names what is hard to see in a file that does not parse, on the line of the error or the one
+// before.
+std::string hint(const std::string& text, int error_line) {
+  std::istringstream lines(text);
+  std::string line;
+  for (int number = 1; number <= error_line && std::getline(lines, line); ++number) {
+    const char* trouble = nullptr;
+    if (line.find('\t') < line.find_first_not_of(" \t")) trouble = "is indented with a tab";
+    if (line.find("\xc2\xa0") != std::string::npos) trouble = "holds a no-break space";
+    if (line.starts_with("```")) trouble = "is a Markdown fence";
+    if (trouble != nullptr && number + 1 >= error_line)
+      return fmt::format(" (line {} {})", number, trouble);
+  }
+  return {};
+}
+
 }  // namespace
 
 std::string Source::at(int line) const {
@@ -178,8 +194,9 @@ YamlNode::Pointer parse_yaml(const std::string& text, const Source& source) {
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    throw InputError(fmt::format("{}: this is not valid YAML: {}", source.at(error.mark.line + 1),
-                                 printable(error.msg)));
+    const int line = error.mark.line + 1;
+    throw InputError(fmt::format("{}: this is not valid YAML: {}{}", source.at(line),
+                                 printable(error.msg), hint(lines, line)));
   }
   return builder.root();
 }

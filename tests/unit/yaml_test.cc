@@ -181,6 +181,13 @@ TEST(Yaml, ErrorsNameTheFileTheLineTheFieldAndTheNearestName) {
       {edited("gate", "caf\xe9"), "w.yaml:1: this is not text"},
       {std::string(kClean) + "---\nname: second\n", "w.yaml:21: a second YAML document"},
       {"train: {input: [4], layers: [relu]}", "w.yaml:1: train.layers: no layer has parameters"},
+      {edited("  batch", "\tbatch"), "(line 6 is indented with a tab)"},
+      {edited("name: gate", "name:\xc2\xa0gate"), "(line 1 holds a no-break space)"},
+      {edited("  batch",
+              "  \xc2\xa0"
+              "batch"),
+       R"(unknown field "\xa0batch")"},
+      {std::string("```yaml\n") + kClean + "```\n", "(line 1 is a Markdown fence)"},
       {"name: x", "w.yaml:1: train: is missing"},
       {"# nothing\n", "w.yaml:1: the file is empty"},
       {", a", "w.yaml:1: this is not valid YAML"},
