@@ -47,7 +47,7 @@ def test_nvidias_headers_stay_in_the_cuda_back_end(folder):
 
 def test_what_judges_cannot_read_what_was_injected():
     for name, text in sources("coordinator/diagnosis"):
-        assert not re.search(r"\bFault\b|faults\(|faults\.h|pb::Round\b", text), name
+        assert not re.search(r"\bFault\b|faults\(|injected|faults\.h|pb::Round\b", text), name
 
 
 def test_the_program_itself_needs_neither_cuda_nor_mpi(shakedown):

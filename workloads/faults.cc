@@ -85,6 +85,12 @@ PlacedFault place_fault(const FaultRequest& request, const std::vector<pb::Workl
 
 }  // namespace
 
+std::string format_fault(const pb::Fault& fault) {
+  return fmt::format("{}:replica={},step={},layer={},pass={},bit={}",
+                     lower_case(pb::Fault::Kind_Name(fault.kind())), fault.replica(), fault.step(),
+                     fault.layer(), lower_case(pb::Finding::Pass_Name(fault.pass())), fault.bit());
+}
+
 FaultRequest parse_fault(const std::string& text) {
   const std::vector<std::string> keys = {"replica", "step", "layer", "pass", "bit"};
   const std::size_t colon = std::min(text.find(':'), text.size());

@@ -27,7 +27,10 @@ struct PlacedFault {
   pb::Fault fault;
 };
 
-// These throw InputError.
+// In the form that parse_fault reads.
+std::string format_fault(const pb::Fault& fault);
+
+// The rest throw InputError.
 
 // "flip:replica=1,step=4,layer=net.conv1".
 FaultRequest parse_fault(const std::string& text);

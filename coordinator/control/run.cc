@@ -34,6 +34,7 @@ class Run {
     if (join()) {
       const std::vector<PlacedFault> faults = place_faults(request_.faults, request_.workloads,
                                                            fleet_.replicas().size(), request_.seed);
+      for (const PlacedFault& placed : faults) report_.add_injected(format_fault(placed.fault));
       observer_.on_joined(snapshot());
       while (next < report_.workloads_size() && may_go_on()) run_workload(next++, faults);
     }

@@ -35,8 +35,7 @@ std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos) {
                       name_replicas(sharers), device));
     }
   }
-  if (replicas == 1)
-    gaps.emplace_back("The all-reduce between replicas: there is only one replica");
+  if (replicas == 1) gaps.emplace_back("The all-reduce, and NCCL: there is only one replica");
   if (hosts.size() == 1) gaps.emplace_back("The network between hosts: there is only one host");
   gaps.emplace_back(
       "Errors that all replicas share: results are compared with each other, not with a reference");

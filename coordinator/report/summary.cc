@@ -55,9 +55,9 @@ std::string with_devices(const pb::Report& report, const ReplicaIds& replicas) {
   std::vector<std::string> places;
   for (const auto& [host, gpus] : by_host) {
     const std::string numbers = number_ranges({gpus.begin(), gpus.end()});
-    places.push_back(host + (on_cpu(report)     ? ", CPU"
-                             : gpus.size() == 1 ? ", GPU " + numbers
-                                                : ", GPUs " + numbers));
+    places.push_back(on_cpu(report)
+                         ? host + ", CPU"
+                         : fmt::format("{}, GPU{} {}", host, gpus.size() == 1 ? "" : "s", numbers));
   }
   return fmt::format("{} ({})", name_replicas(replicas), fmt::join(shortened(places), "; "));
 }
@@ -131,6 +131,8 @@ std::string summarise(const pb::Report& report, const std::string& title,
   text += "\n";
   for (const pb::WorkloadResult& result : report.workloads())
     text += "  " + describe_result(result) + "\n";
+  for (const std::string& fault : report.injected())
+    text += paragraph(fault, "  Injected on purpose: ");
   if (!report.not_covered().empty()) text += "\n  Not covered:\n";
   for (const std::string& gap :
        shortened({report.not_covered().begin(), report.not_covered().end()})) {

@@ -94,22 +94,42 @@ def test_a_hidden_gpu_is_a_finding_and_not_a_run_on_the_cpu(shakedown):
     assert "cudaErrorNoDevice" in error
 
 
-@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="needs compute-sanitizer")
-@pytest.mark.parametrize(
-    ("tool", "engine"), [("memcheck", "cudnn"), ("memcheck", "native"), ("racecheck", "native")]
-)
-def test_compute_sanitizer_is_clean(shakedown, tool, engine):
-    sanitizer = [
+def sanitize(shakedown, options, *words):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer")
+    tool = [
         "compute-sanitizer",
-        "--tool",
-        tool,
         "--target-processes",
         "all",
         "--error-exitcode",
         "9",
+        *options.split(),
     ]
-    result = shakedown(
-        "run", "cnn", "--steps", 3, "--set", f"train.engine={engine}", under=sanitizer, seconds=300
-    )
+    return shakedown("run", *words, "--steps", 3, "--timeout", "3m", under=tool, seconds=300)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--tool memcheck", ""),
+        ("--tool memcheck", "--set train.engine=native"),
+        ("--tool memcheck", "--set train.precision=bf16"),
+        ("--tool racecheck", "--set train.engine=native"),
+        ("--tool synccheck", "--set train.engine=native"),
+        ("--tool initcheck", "--set train.engine=native"),
+        # NCCL probes for kernels that the GPU may lack, and memcheck counts each refusal.
+        ("--tool memcheck --report-api-errors no", "--replicas 2"),
+    ],
+)
+def test_compute_sanitizer_is_clean(shakedown, options, words):
+    result = sanitize(shakedown, options, "cnn", *words.split())
     assert result.code == 0, result.out
     assert "SUMMARY: 0 " in result.out
+
+
+def test_compute_sanitizer_does_see_into_the_replicas(shakedown):
+    layers = "[{conv2d: {out: 3, kernel: 1}}, {conv2d: {out: 32, kernel: 1}}, batch_norm]"
+    fields = f"input: [64, 8, 8], layout: nhwc, replication: data_parallel, layers: {layers}"
+    spec = shakedown.write("packed.yaml", f"train: {{{fields}}}")
+    result = sanitize(shakedown, "--print-limit 1", spec, "--replicas", 2)
+    assert "is misaligned" in result.out

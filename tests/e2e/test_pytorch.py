@@ -68,13 +68,17 @@ def test_resnet_agrees_with_pytorch(shakedown, tmp_path, depth, precision, layou
     )
     theirs = errors(pytorch_step(tmp_path, depth, layout, precision)[1], exact)
     print(
-        f"resnet{depth} {precision} {layout}: loss off by {abs(loss / exact_loss - 1):.1e}; worst "
-        f"gradient off by {ours.max():.1e}, and PyTorch's own by {theirs.max():.1e}"
+        f"resnet{depth} {precision} {layout}: loss off by {abs(loss / exact_loss - 1):.1e}. "
+        f"Gradients, ours and PyTorch's: last layer {ours[-2]:.1e} {theirs[-2]:.1e}, "
+        f"median {ours.median():.1e} {theirs.median():.1e}, "
+        f"worst {ours.max():.1e} {theirs.max():.1e}"
     )
 
     assert len(list(tmp_path.glob("*.grad"))) == len(exact)
     assert loss == pytest.approx(exact_loss, rel=loss_tolerance)
     # Rounding flips ReLUs, which moves a deep model's gradients far more than it moves any value.
-    # So below fp64 the yardstick is how far PyTorch itself is from the exact gradients.
-    assert ours.max() < 2 * theirs.max() + 1e-10
-    assert ours.median() < 2 * theirs.median() + 1e-10
+    # So the yardstick is how far PyTorch itself is from the exact gradients. In fp32 few flip, and
+    # chance weighs more.
+    slack = 3 if precision == "fp32" else 1.2
+    for measure in (torch.max, torch.median, lambda each: each[-2]):
+        assert measure(ours) < slack * measure(theirs) + 1e-12

@@ -116,6 +116,18 @@ def test_one_low_bit_is_traced_to_its_place(
     )
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_a_flip_that_is_drawn_from_the_seed_is_traced_too(shakedown, seed):
+    result = shakedown(
+        "run", "cnn", *CPU, "--steps", 6, "--seed", seed, "--inject", "flip", "--json"
+    )
+    _, (replica,), step, layer, direction = result.only_finding(*PLACE)
+    (injected,) = result.report["injected"]
+    assert injected.startswith(
+        f"flip:replica={replica},step={step},layer={layer},pass={direction.lower()},"
+    )
+
+
 def test_a_flip_is_found_after_the_replicas_have_run_far_ahead(shakedown):
     fault = "flip:replica=0,step=400,layer=fc2,pass=forward"
     tiny = ("--replicas", 1, "--set", "train.batch=1", "--steps", 3000)

@@ -68,10 +68,28 @@ class NcclCollective : public Collective {
   std::uint64_t count_ = 0;
 };
 
+// The sum over one replica is a copy, which is not worth loading NCCL's kernels for.
+class LoneCollective : public Collective {
+ public:
+  explicit LoneCollective(Gpu& gpu) : gpu_(gpu) {}
+
+  void send(int /*bucket*/, TensorView input, TensorView output) override {
+    CHECKED(cudaMemcpyAsync(output.data, input.data, input.elements * size_of(input.type),
+                            cudaMemcpyDeviceToDevice, gpu_.stream()));
+  }
+  void receive(int /*bucket*/) override {}
+  void check() override {}
+  void close() override {}
+
+ private:
+  Gpu& gpu_;
+};
+
 }  // namespace
 
 std::unique_ptr<Collective> connect_nccl(Gpu& gpu, int rank, int size, Rendezvous& rendezvous,
                                          Markers* markers) {
+  if (size == 1) return std::make_unique<LoneCollective>(gpu);
   return std::make_unique<NcclCollective>(gpu, rank, size, rendezvous, markers);
 }
 

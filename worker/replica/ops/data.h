@@ -11,9 +11,9 @@ inline constexpr Uniform kUnitVariance{0, 1.7320508075688772};
 
 template <class T>
 struct Fill {
-  T* out;
+  T* out = nullptr;
   Uniform values;
-  std::uint64_t key;
+  std::uint64_t key = 0;
 
   SHAKEDOWN_KERNEL void operator()(Index i) const {
     using A = Wide<T>;

@@ -53,7 +53,7 @@ SHAKEDOWN_KERNEL Lanes<T, W> load(const T* from) {
 
 template <int W, class T>
 SHAKEDOWN_KERNEL void store(T* to, const Lanes<T, W>& lanes) {
-  Packed<T, W> packed;
+  Packed<T, W> packed{};
   for (int k = 0; k < W; ++k) packed.values[k] = static_cast<T>(lanes[k]);
   *reinterpret_cast<Packed<T, W>*>(to) = packed;
 }

@@ -20,8 +20,8 @@ inline constexpr Uniform kInitialVariance{1e-4, 5e-5};
 
 template <class T>
 struct Quantize {
-  const T* gradient;
-  std::int32_t* out;
+  const T* gradient = nullptr;
+  std::int32_t* out = nullptr;
   FixedPoint format;
 
   SHAKEDOWN_KERNEL std::array<std::uint64_t, kGradientCounters> operator()(Index i) const {

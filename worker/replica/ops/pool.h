@@ -32,7 +32,7 @@ struct PoolForward {
   const T* in;
   T* out;
   Sliding sliding;
-  bool maximum;
+  bool maximum = false;
 
   SHAKEDOWN_KERNEL void operator()(Index i) const {
     const Image::Point at = sliding.out.point(i);
@@ -57,7 +57,7 @@ struct PoolBackward {
   const T* out_gradient;
   T* in_gradient;
   Sliding sliding;
-  bool maximum;
+  bool maximum = false;
 
   SHAKEDOWN_KERNEL void operator()(Index i) const {
     const Image::Point at = sliding.in.point(i);
