@@ -58,6 +58,7 @@ __global__ void __launch_bounds__(kThreads)
   }
   for (; value < values; value += stride) accumulate<W>(sums, term(element(value), channel));
 
+  // NOLINTNEXTLINE(*-member-init): shared memory cannot have an initialiser.
   __shared__ std::array<Sums, kThreads> shared;
   const unsigned own = threadIdx.y * blockDim.x + threadIdx.x;
   for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
@@ -113,7 +114,7 @@ class CudaExecutor {
   void sum_channels(const Channels& channels, const Term& term, const Finish& finish) {
     const auto adjacent = static_cast<unsigned>(std::min<Index>(channels.adjacent() / W, 16));
     const dim3 block(std::bit_ceil(adjacent), kThreads / std::bit_ceil(adjacent));
-    const Index columns = divide_up(channels.count / W, block.x);
+    const Index columns = std::max<Index>(divide_up(channels.count / W, block.x), 1);
     const Index rows = std::min(divide_up(channels.per_channel(), Index{4} * block.y),
                                 std::max<Index>(blocks(4) / columns, 1));
     auto* partials =

@@ -45,6 +45,7 @@ __device__ Number sum_over_warp(Number value) {
 
 // Every thread of a block of kThreads calls it. Integer sums are the same in any order.
 __device__ inline void add_from_block(std::uint64_t* total, std::uint64_t value) {
+  // NOLINTNEXTLINE(*-member-init): shared memory cannot have an initialiser.
   __shared__ std::array<std::uint64_t, kThreads / kWarp> warps;
   value = sum_over_warp(value);
   if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = value;
