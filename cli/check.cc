@@ -33,6 +33,18 @@ std::string layer_table(const Graph& graph) {
   return table;
 }
 
+std::string warn_about(const Misalignment& hazard) {
+  const std::string headline =
+      hazard.faults
+          ? fmt::format("cuDNN's NHWC batch norm can fault with a misaligned address in {}.",
+                        hazard.layer)
+          : fmt::format(
+                "{} has unaligned tensors. cuDNN 9.14 tolerates them at this width and precision.",
+                hazard.layer);
+  return fmt::format("\nwarning: {}\n  {}\n  {}\n", printable(headline),
+                     printable(describe(hazard)), printable(advise(hazard)));
+}
+
 std::string describe_workload(const pb::Workload& workload) {
   const pb::Train& train = workload.train();
   const Graph graph = build_graph(train);
@@ -53,10 +65,7 @@ std::string describe_workload(const pb::Workload& workload) {
       fmt::format("  A step: {:.4g} GFLOP, {} checked, {} all-reduced\n", graph.step_flops() / 1e9,
                   format_bytes(plan.probed_bytes), counted(std::ssize(plan.buckets), "bucket"));
   if (const std::optional<Misalignment> hazard = find_misalignment(graph)) {
-    text += fmt::format(
-        "\nwarning: cuDNN's NHWC batch norm can fault with a misaligned address in {}.\n  {}\n  "
-        "{}\n",
-        printable(hazard->layer), printable(describe(*hazard)), printable(advise(*hazard)));
+    text += warn_about(*hazard);
   }
   return text;
 }

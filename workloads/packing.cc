@@ -2,18 +2,24 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+
 #include "workloads/text.h"
 
 namespace shakedown {
 namespace {
 
+using TensorList = std::vector<Parameter> Node::*;
+
+constexpr std::array<TensorList, 2> kTensorLists = {&Node::parameters, &Node::buffers};
 constexpr std::int64_t kBatchNormAlignment = 16;
 
 std::int64_t bytes_of(const Graph& graph, const Parameter& tensor) {
   return count_elements(tensor.dims) * size_of(graph.master_type);
 }
 
-void pack_list(const Graph& graph, std::vector<Parameter> Node::*list, Packing& packing) {
+void pack_list(const Graph& graph, TensorList list, Packing& packing) {
   bool open = false;
   for (const int node : graph.declaration_order) {
     for (const Parameter& tensor : graph.nodes[node].*list) {
@@ -26,13 +32,38 @@ void pack_list(const Graph& graph, std::vector<Parameter> Node::*list, Packing& 
   }
 }
 
-// The layer that holds the last aligned tensor declared before `name`.
-const Node& start_of_shift(const Graph& graph, const Packing& packing, const std::string& name) {
+// A batch norm's tensor, and the list that it is packed with.
+struct Unaligned {
+  const Node* node;
+  TensorList list;
+  const Parameter* tensor;
+};
+
+std::int64_t remainder_of(const Packing& packing, const Parameter& tensor) {
+  return packing.places.at(tensor.name).offset % kBatchNormAlignment;
+}
+
+// In execution order.
+std::vector<Unaligned> find_unaligned(const Graph& graph, const Packing& packing) {
+  std::vector<Unaligned> found;
+  for (const Node& node : graph.nodes) {
+    if (node.kind != LayerKind::batch_norm || node.shape.size() != 3) continue;
+    for (const TensorList list : kTensorLists) {
+      for (const Parameter& tensor : node.*list) {
+        if (remainder_of(packing, tensor) != 0) found.push_back({&node, list, &tensor});
+      }
+    }
+  }
+  return found;
+}
+
+// The layer that holds the last aligned tensor declared before this one.
+const Node& start_of_shift(const Graph& graph, const Packing& packing, const Unaligned& shifted) {
   int start = 0;
   for (const int node : graph.declaration_order) {
-    for (const Parameter& tensor : graph.nodes[node].parameters) {
-      if (tensor.name == name) return graph.nodes[start];
-      if (packing.places.at(tensor.name).offset % kBatchNormAlignment == 0) start = node;
+    for (const Parameter& tensor : graph.nodes[node].*shifted.list) {
+      if (&tensor == shifted.tensor) return graph.nodes[start];
+      if (remainder_of(packing, tensor) == 0) start = node;
     }
   }
   return graph.nodes[start];
@@ -42,8 +73,7 @@ const Node& start_of_shift(const Graph& graph, const Packing& packing, const std
 
 Packing pack(const Graph& graph) {
   Packing packing;
-  pack_list(graph, &Node::parameters, packing);
-  pack_list(graph, &Node::buffers, packing);
+  for (const TensorList list : kTensorLists) pack_list(graph, list, packing);
   return packing;
 }
 
@@ -52,21 +82,23 @@ std::optional<Misalignment> find_misalignment(const Graph& graph) {
     return std::nullopt;
   }
   const Packing packing = pack(graph);
-  Misalignment found;
-  for (const Node& node : graph.nodes) {
-    if (node.kind != LayerKind::batch_norm || node.shape.size() != 3) continue;
-    for (const Parameter& tensor : node.parameters) {
-      const std::int64_t remainder = packing.places.at(tensor.name).offset % kBatchNormAlignment;
-      if (remainder == 0 || found.tensors++ > 0) continue;
-      found.layer = node.name;
-      found.tensor = tensor.name;
-      found.remainder = remainder;
-    }
-  }
-  if (found.tensors == 0) return std::nullopt;
-  const Node& start = start_of_shift(graph, packing, found.tensor);
-  found.shifted_by = start.name;
-  found.shifted_by_bytes = start.parameter_elements() * size_of(graph.master_type);
+  const std::vector<Unaligned> unaligned = find_unaligned(graph, packing);
+  if (unaligned.empty()) return std::nullopt;
+  // Measured on cuDNN 9.14, which tolerates fp64 and every other number of channels.
+  const auto faults = [&](const Unaligned& one) {
+    return graph.master_type == DType::f32 && one.node->shape[0] % 4 == 0;
+  };
+  const auto faulting = std::ranges::find_if(unaligned, faults);
+  const Unaligned& first = faulting == unaligned.end() ? unaligned.front() : *faulting;
+  const Node& start = start_of_shift(graph, packing, first);
+  Misalignment found{.tensors = static_cast<int>(unaligned.size()),
+                     .faults = faults(first),
+                     .layer = first.node->name,
+                     .tensor = first.tensor->name,
+                     .remainder = remainder_of(packing, *first.tensor),
+                     .shifted_by = start.name};
+  for (const Parameter& tensor : start.*first.list)
+    found.shifted_by_bytes += bytes_of(graph, tensor);
   return found;
 }
 

@@ -27,18 +27,19 @@ struct Packing {
 // In declaration order and without padding; running statistics go in buffers of their own.
 Packing pack(const Graph& graph);
 
-// Batch norm parameters that packing leaves off the 16-byte boundary that cuDNN's NHWC kernels
-// assume.
+// Batch norm parameters and running statistics that packing leaves off the 16-byte boundary that
+// cuDNN's NHWC kernels assume.
 struct Misalignment {
-  int tensors = 0;    // How many there are.
-  std::string layer;  // The first to run.
+  int tensors = 0;      // How many there are.
+  bool faults = false;  // One is in a layer whose width and precision are known to fault.
+  std::string layer;    // The first such layer to run, or else the first with an unaligned tensor.
   std::string tensor;
   std::int64_t remainder = 0;
   std::string shifted_by;  // The layer whose odd size starts the shift.
   std::int64_t shifted_by_bytes = 0;
 };
 
-// Nothing unless the graph is packed and hands such parameters to those kernels.
+// Nothing unless the graph is packed and hands such tensors to those kernels.
 std::optional<Misalignment> find_misalignment(const Graph& graph);
 
 // What is wrong, and what to try. Each is one sentence.

@@ -72,8 +72,7 @@ struct Wording {
 Wording wording(F::Kind kind) {
   constexpr const char* kNarrowDown =
       "Run again on one replica, on another device, and with --set train.engine=native, to see "
-      "what the "
-      "failure follows.";
+      "what the failure follows.";
   switch (kind) {
     case F::MISALIGNED_ACCESS: return {"Misaligned address", F::RETEST, kNarrowDown};
     case F::ILLEGAL_ACCESS: return {"Illegal memory access", F::RETEST, kNarrowDown};
@@ -122,13 +121,11 @@ F start_finding(F::Kind kind, const pb::ReplicaError& error) {
   return finding;
 }
 
-// Packing explains a misaligned access in a batch norm that spared the one unpacked replica.
+// Packing explains a misaligned access in the layer that it predicts, if the one unpacked replica
+// was spared.
 void mention_packing(const Model& model, F& finding) {
   const std::optional<Misalignment> hazard = find_misalignment(model.graph);
-  const auto node = std::ranges::find(model.graph.nodes, finding.layer(), &Node::name);
-  if (!hazard || finding.replicas(0) == 0 || node == model.graph.nodes.end() ||
-      node->kind != LayerKind::batch_norm)
-    return;
+  if (!hazard || hazard->layer != finding.layer() || finding.replicas(0) == 0) return;
   finding.set_disposition(F::FIX_MODEL);
   finding.set_action(fmt::format("{} {}", describe(*hazard), advise(*hazard)));
 }

@@ -144,9 +144,8 @@ Findings judge_scope(const Model& model, const Schedule& schedule,
     finding.set_summary("Silent corruption" + place_of(finding));
     finding.set_action(
         "This replica's result differs from other computations of the same data. Keep its device "
-        "out of "
-        "service and run again with the same --seed: a fault that returns on that device is the "
-        "device's.");
+        "out of service and run again with the same --seed: a fault that returns on that device "
+        "is the device's.");
   }
   for (const auto& [suspects, blame] : blames.ties) {
     // A replica that is at fault elsewhere explains the tie too.

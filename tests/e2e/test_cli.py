@@ -32,6 +32,13 @@ def test_check_warns_about_unaligned_batch_norms_only(shakedown):
     assert "warning" not in shakedown("check", "dataparallel-aligned").out
 
 
+def test_check_says_when_cudnn_tolerates_the_misalignment(shakedown):
+    fields = "input: [4, 8, 8], layout: nhwc, replication: data_parallel"
+    layers = "[{conv2d: {out: 3, kernel: 1}}, {name: bn, batch_norm: {}}]"
+    spec = shakedown.write("narrow.yaml", f"train: {{{fields}, layers: {layers}}}")
+    assert "bn has unaligned tensors. cuDNN 9.14 tolerates" in shakedown("check", spec).out
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

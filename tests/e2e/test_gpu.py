@@ -1,5 +1,6 @@
 """What only a real GPU shows. These are skipped, with that reason, where there is none."""
 
+import json
 import os
 import shutil
 import signal
@@ -72,6 +73,34 @@ def test_packing_faults_in_cudnn_on_every_replica_but_the_first(shakedown):
 def test_without_one_of_its_causes_it_passes(shakedown, words):
     result = shakedown("run", *words.split())
     assert result.code == 0, result.out
+
+
+def conv(out, bias=True):
+    return {"conv2d": {"out": out, "kernel": 1, "bias": bias}}
+
+
+LAST = {"name": "last", "batch_norm": {}}
+
+
+@pytest.mark.parametrize(
+    ("precision", "layers", "faults"),
+    [
+        ("fp32", [conv(3), "batch_norm", conv(8), LAST], True),
+        ("fp64", [conv(3), "batch_norm", conv(8), LAST], False),
+        ("fp16", [conv(3), "batch_norm", conv(6), LAST], False),
+        # Only the running statistics of the last layer are unaligned.
+        ("fp16", [conv(1, bias=False), "batch_norm", conv(1), conv(8), LAST], True),
+    ],
+)
+def test_check_predicts_the_layer_that_faults(shakedown, precision, layers, faults):
+    train = {"input": [4, 8, 8], "layout": "nhwc", "replication": "data_parallel"}
+    train |= {"precision": precision, "layers": layers}
+    spec = shakedown.write("packed.json", json.dumps({"steps": 3, "train": train}))
+    assert ("misaligned address in last" in shakedown("check", spec).out) == faults
+    result = shakedown("run", spec, "--replicas", 2, "--json")
+    found = [(one["kind"], one["layer"], one["disposition"]) for one in result.report["findings"]]
+    assert found == ([("MISALIGNED_ACCESS", "last", "FIX_MODEL")] if faults else [])
+    assert result.code == int(faults)
 
 
 def test_a_killed_replica_is_named_while_its_peers_wait_in_nccl(shakedown):

@@ -35,20 +35,19 @@ TEST_P(OnGpu, EveryLayerAgreesWithTheFp64Reference) {
 
 TEST_P(OnGpu, LayersLargeEnoughForManyBlocksAgreeToo) {
   const std::string fields =
-      "input: [3, 48, 40], batch: 8, layers: [{conv2d: {out: 64, kernel: 7, stride: 2, padding: "
-      "3}}, batch_norm, "
-      "relu, {max_pool: {kernel: 3, stride: 2, padding: 1}}, {conv2d: {out: 272, kernel: 3, "
-      "padding: 1}}, "
+      "input: [3, 48, 40], batch: 8, layers: ["
+      "{conv2d: {out: 64, kernel: 7, stride: 2, padding: 3}}, batch_norm, relu, "
+      "{max_pool: {kernel: 3, stride: 2, padding: 1}}, "
+      "{conv2d: {out: 272, kernel: 3, padding: 1}}, "
       "batch_norm, global_avg_pool, flatten, {linear: {out: 1000}}]";
   expect_agreement_with_fp64(gpu(), train_of(fields, assignments(GetParam())));
 }
 
 TEST_P(OnGpu, PackedWeightsWorkWhereTheyLie) {
   const std::string fields =
-      "input: [3, 8, 8], replication: data_parallel, layers: [{conv2d: {out: 3, kernel: 1, bias: "
-      "false}}, "
-      "{conv2d: {out: 16, kernel: 3}}, {conv2d: {out: 16, kernel: 1}}, flatten, {linear: {out: "
-      "32}}]";
+      "input: [3, 8, 8], replication: data_parallel, layers: ["
+      "{conv2d: {out: 3, kernel: 1, bias: false}}, {conv2d: {out: 16, kernel: 3}}, "
+      "{conv2d: {out: 16, kernel: 1}}, flatten, {linear: {out: 32}}]";
   expect_agreement_with_fp64(gpu(), train_of(fields, assignments(GetParam())), 1);
 }
 

@@ -60,6 +60,10 @@ TEST_F(Failures, AreNotPutDownToPackingWhereItCannotBeTheCause) {
               Not(HasSubstr("link")));
   EXPECT_THAT(judge({{}, failed("cuda", "cudaErrorMisalignedAddress", "net.conv1")}).at(0).action(),
               Not(HasSubstr("link")));
+  // It would have struck in net.bn1 first.
+  EXPECT_THAT(
+      judge({{}, failed("cuda", "cudaErrorMisalignedAddress", "net.layer4.2.bn2")}).at(0).action(),
+      Not(HasSubstr("link")));
 }
 
 TEST_F(Failures, OfTheTransportOnlyEchoAPeersCrash) {
@@ -118,10 +122,10 @@ TEST(Workers, WithoutAUsableGpuAreFindings) {
 }
 
 constexpr const char* kTwoHosts =
-    "hosts {host: 'a'} hosts {host: 'b'} devices {device: 'A' index: 0} devices {device: 'B' "
-    "index: 5} "
-    "replicas {host: 'a' device: 'A' backend: 'cuda'} replicas {host: 'b' device: 'B' backend: "
-    "'cuda'} ";
+    "hosts {host: 'a'} hosts {host: 'b'} "
+    "devices {device: 'A' index: 0} devices {device: 'B' index: 5} "
+    "replicas {host: 'a' device: 'A' backend: 'cuda'} "
+    "replicas {host: 'b' device: 'B' backend: 'cuda'} ";
 
 std::vector<pb::Verdict> verdicts(const std::string& fields) {
   auto report = parse<pb::Report>(kTwoHosts + fields);

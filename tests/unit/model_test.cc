@@ -60,10 +60,47 @@ TEST(Packing, FindsWhatWasMeasuredInPyTorch) {
       find_misalignment(build_graph(library_train("dataparallel-misaligned")))
           .value_or(Misalignment{});
   EXPECT_EQ(found.tensors, 38);
+  EXPECT_TRUE(found.faults);
   EXPECT_EQ(found.tensor, "net.bn1.weight");
   EXPECT_EQ(found.remainder, 8);
   EXPECT_EQ(found.shifted_by, "link");
   EXPECT_EQ(found.shifted_by_bytes, 72);
+}
+
+Misalignment misalignment_of(const std::string& fields) {
+  const std::string packed = "input: [4, 8, 8], layout: nhwc, replication: data_parallel, ";
+  return find_misalignment(build_graph(train_of(packed + fields))).value_or(Misalignment{});
+}
+
+TEST(Packing, NamesTheLayerThatFaultsAndNotAnEarlierOneThatCudnnTolerates) {
+  const std::string narrow =
+      "{name: a, conv2d: {out: 3, kernel: 1}}, {name: narrow, batch_norm: {}}";
+  const std::string both = narrow + ", {conv2d: {out: 8, kernel: 1}}, {name: wide, batch_norm: {}}";
+
+  const Misalignment tolerated = misalignment_of("layers: [" + narrow + "]");
+  EXPECT_EQ(tolerated.layer, "narrow");
+  EXPECT_FALSE(tolerated.faults);
+
+  const Misalignment faulting = misalignment_of("layers: [" + both + "]");
+  EXPECT_EQ(faulting.tensor, "wide.weight");
+  EXPECT_TRUE(faulting.faults);
+
+  const Misalignment fp64 = misalignment_of("precision: fp64, layers: [" + both + "]");
+  EXPECT_GT(fp64.tensors, 0);
+  EXPECT_FALSE(fp64.faults);
+}
+
+TEST(Packing, FindsUnalignedRunningStatisticsBehindAlignedParameters) {
+  // The two parameters of `pad` make up for those of `one`, but nothing does for its statistics.
+  const Misalignment found = misalignment_of(
+      "layers: [{conv2d: {out: 1, kernel: 1, bias: false}}, {name: one, batch_norm: {}}, "
+      "{name: pad, conv2d: {out: 1, kernel: 1}}, {conv2d: {out: 8, kernel: 1}}, "
+      "{name: bn, batch_norm: {}}]");
+  EXPECT_TRUE(found.faults);
+  EXPECT_EQ(found.tensor, "bn.running_mean");
+  EXPECT_EQ(found.remainder, 8);
+  EXPECT_EQ(found.shifted_by, "one");
+  EXPECT_EQ(found.shifted_by_bytes, 8);
 }
 
 TEST(Packing, FindsNothingWhereCudnnWouldNotSeeIt) {
