@@ -13,14 +13,20 @@
 #include "proto/exit_code.h"
 #include "worker/agent/addresses.h"
 #include "worker/agent/worker.h"
+#include "workloads/scalars.h"
 
 namespace shakedown {
 namespace {
 
 constexpr std::chrono::milliseconds kStartUpPatience{120'000};
 
+std::string name_in_report(const RunOptions& options) {
+  return options.node_name.value_or(host_name());
+}
+
 Offer make_offer(const RunOptions& options, const Seat& seat) {
-  return {seat, options.node_name.value_or(host_name()), options.backend, options.replicas};
+  return {seat, name_in_report(options), options.backend, options.replicas,
+          options.request.timeout};
 }
 
 void throw_first_refusal(const std::vector<pb::Greeting>& greetings) {
@@ -33,37 +39,46 @@ void throw_first_refusal(const std::vector<pb::Greeting>& greetings) {
 }
 
 // Refuses a fault that cannot act before anything starts. Only the number of GPUs is not known yet.
-void try_faults(const RunOptions& options, const Launcher& launcher) {
+void try_faults(const RunOptions& options, const Launch& launch) {
+  const RunRequest& request = options.request;
   std::size_t replicas = std::numeric_limits<std::uint32_t>::max();
-  if (options.replicas || options.backend == "cpu") {
-    replicas = launcher.greetings().size() *
-               options.replicas.value_or(default_cpu_replicas(launcher.seat()));
-  }
-  place_faults(options.request.faults, options.request.workloads, replicas, options.request.seed);
+  if (launch.ranks && (options.replicas || options.backend == "cpu"))
+    replicas = *launch.ranks *
+               options.replicas.value_or(default_cpu_replicas({.launched = launch.launched}));
+  place_faults(request.faults, request.workloads, replicas, request.seed, request.timeout);
 }
 
-// What rank 0 sets up before it can invite the others.
+// What rank 0 sets up. It has its first report before MPI starts, which can hang or be cancelled.
 struct Coordinator {
-  Coordinator(const Arguments& arguments, RunOptions& options, const Launcher& launcher,
+  Coordinator(const Arguments& arguments, RunOptions& options, const Launch& launch,
               Clock::time_point began) {
-    throw_first_refusal(launcher.greetings());
     options.request.workloads = read_workloads(arguments, options.backend);
-    try_faults(options, launcher);
-    for (const pb::Greeting& greeting : launcher.greetings())
-      options.request.worker_hosts.push_back(greeting.host());
+    options.request.expected.hosts = read_expected_hosts(arguments);
+    try_faults(options, launch);
     if (options.listen && !is_local_address(options.listen->address)) {
       throw InputError(fmt::format("--listen: {} is not an address of {}", options.listen->address,
                                    host_name()));
     }
     report = start_report(options.request);
     console.emplace(options, report, began);
-    const Endpoint endpoint = options.listen
-                                  ? *options.listen
-                                  : Endpoint{choose_coordinator_address(launcher.greetings())};
+  }
+
+  void listen(RunOptions& options, const std::vector<pb::Greeting>& greetings) {
+    const Endpoint endpoint =
+        options.listen ? *options.listen : Endpoint{choose_coordinator_address(greetings)};
+    for (const pb::Greeting& greeting : greetings)
+      options.request.workers.push_back(
+          {greeting.node_name(), address_near(greeting, endpoint.address)});
     invitation.set_address(endpoint.address);
     invitation.set_token(make_token());
     hub.emplace(endpoint.address, endpoint.port, invitation.token());
     invitation.set_port(hub->port());
+  }
+
+  // From the launcher's watchdog, while the main thread is stuck in MPI.
+  [[noreturn]] void give_up(const std::string& why) {
+    report.set_inconclusive(0, why);
+    std::_Exit(console->close(report));
   }
 
   pb::Report report;
@@ -71,6 +86,20 @@ struct Coordinator {
   std::optional<Hub> hub;
   pb::Invitation invitation;
 };
+
+// Why MPI's start-up is to be given up now, if it is.
+std::optional<std::string> lateness(const RunOptions& options, Clock::time_point began,
+                                    std::chrono::milliseconds extra) {
+  const auto patience = std::min(options.deadline.value_or(kStartUpPatience), kStartUpPatience);
+  if (Clock::now() - began < patience + extra) return std::nullopt;
+  return fmt::format("on {}, MPI's start-up did not end within {}", host_name(),
+                     format_duration(patience));
+}
+
+[[noreturn]] void exit_inconclusive(const std::string& why) {
+  fmt::print(stderr, "INCONCLUSIVE  {}\n", why);
+  std::_Exit(kExitInconclusive);
+}
 
 void work(const Offer& offer, const pb::Invitation& invitation, const std::stop_token& stop) {
   try {
@@ -82,11 +111,24 @@ void work(const Offer& offer, const pb::Invitation& invitation, const std::stop_
   }
 }
 
-int lead(const Arguments& arguments, RunOptions& options, Launcher& launcher,
+int lead(const Arguments& arguments, RunOptions& options, std::string refusal, const Launch& launch,
          Clock::time_point began) {
   std::optional<Coordinator> coordinator;
   try {
-    coordinator.emplace(arguments, options, launcher, began);
+    if (refusal.empty()) coordinator.emplace(arguments, options, launch, began);
+  } catch (const InputError& error) {
+    refusal = error.what();
+  }
+  Launcher launcher(launch, [&] {
+    std::optional<std::string> why = lateness(options, began, {});
+    if (!why && coordinator) why = coordinator->console->interruption();
+    if (why) coordinator ? coordinator->give_up(*why) : exit_inconclusive(*why);
+  });
+  const std::vector<pb::Greeting>& greetings =
+      launcher.gather(make_greeting(name_in_report(options), refusal));
+  try {
+    throw_first_refusal(greetings);
+    coordinator->listen(options, greetings);
   } catch (const std::exception&) {
     launcher.invite({});
     throw;
@@ -100,13 +142,16 @@ int lead(const Arguments& arguments, RunOptions& options, Launcher& launcher,
 }
 
 // mpirun ends the job when any rank exits with an error, so only rank 0 may, with the verdict.
-int follow(const RunOptions& options, Launcher& launcher) {
-  const pb::Invitation invitation = launcher.invite({});
-  if (invitation.token().empty()) return kExitPass;
+int follow(const RunOptions& options, const std::string& refusal, const Launch& launch,
+           Clock::time_point began) {
   // mpirun passes Ctrl-C to all ranks at once. Staying a moment lets rank 0 see a cancelled run
   // rather than a lost worker.
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int /*caught*/) { alarm(1); });
-  work(make_offer(options, launcher.seat()), invitation, {});
+  Launcher launcher(launch, [&] {
+    if (const auto why = lateness(options, began, std::chrono::seconds(2))) exit_inconclusive(*why);
+  });
+  const pb::Invitation invitation = launcher.greet(make_greeting(name_in_report(options), refusal));
+  if (!invitation.token().empty()) work(make_offer(options, launcher.seat()), invitation, {});
   return kExitPass;
 }
 
@@ -122,10 +167,9 @@ int run_everywhere(const std::function<Arguments()>& read_arguments) {
   } catch (const InputError& error) {
     refusal = error.what();
   }
-  Launcher launcher(refusal,
-                    std::min(options.deadline.value_or(kStartUpPatience), kStartUpPatience));
-  return launcher.seat().rank == 0 ? lead(arguments, options, launcher, began)
-                                   : follow(options, launcher);
+  const Launch launch = detect_launch();
+  return launch.leads ? lead(arguments, options, refusal, launch, began)
+                      : follow(options, refusal, launch, began);
 }
 
 }  // namespace

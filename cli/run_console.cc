@@ -68,6 +68,22 @@ void RunConsole::on_joined(const pb::Report& report) {
   write([&] { directory_->save(report); });
   progress_.say(fmt::format("Run {}: {}, seed {}", report.run_id(), describe_replicas(report),
                             report.seed()));
+  announce(report);
+}
+
+void RunConsole::on_findings(const pb::Report& report) {
+  write([&] { directory_->save(report); });
+  announce(report);
+}
+
+// Once for each kind and culprit, although a finding's words change as more is learnt.
+void RunConsole::announce(const pb::Report& report) {
+  for (const pb::Finding& finding : report.findings()) {
+    const std::string key = fmt::format(
+        "{} {} {} {}", pb::Finding::Kind_Name(finding.kind()), fmt::join(finding.replicas(), ","),
+        fmt::join(finding.suspects(), ","), fmt::join(finding.hosts(), ","));
+    if (announced_.insert(key).second) progress_.say(describe_briefly(report, finding));
+  }
 }
 
 void RunConsole::on_workload(const pb::Report& report, const pb::WorkloadResult& result) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 
 #include "cli/run_options.h"
@@ -17,6 +18,8 @@ class RunConsole : public RunObserver {
 
   void on_progress(const Progress& progress) override { progress_.show(progress); }
   void on_joined(const pb::Report& report) override;
+  void on_findings(const pb::Report& report) override;
+  void on_note(const std::string& note) override { progress_.say(note); }
   void on_workload(const pb::Report& report, const pb::WorkloadResult& result) override;
   void on_output(std::uint32_t replica, std::string_view bytes) override;
   std::optional<std::string> interruption() override;
@@ -27,12 +30,14 @@ class RunConsole : public RunObserver {
  private:
   template <class Write>
   bool write(Write write_files);
+  void announce(const pb::Report& report);
 
   const RunOptions& options_;
   Clock::time_point began_;
   ProgressPrinter progress_;
   std::optional<OutputDirectory> directory_;
   std::string write_error_;
+  std::set<std::string> announced_;
 };
 
 }  // namespace shakedown

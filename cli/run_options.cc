@@ -10,6 +10,7 @@
 #include "proto/utf8.h"
 #include "worker/agent/addresses.h"
 #include "worker/agent/inventory.h"
+#include "workloads/hostfile.h"
 #include "workloads/load.h"
 #include "workloads/scalars.h"
 #include "workloads/text.h"
@@ -86,8 +87,10 @@ std::vector<Flag> run_flags() {
       set_flag(),
       {"inject", "FAULT", "As in flip:replica=1,step=4,layer=fc1,pass=forward,bit=3", true},
       {"no-diagnose", "", "Run no experiment to explain a finding"},
-      {"fail-fast", "", "Run no further workload after a finding"},
-      {"out", "DIR", "For report.json and the replicas' logs (out)"},
+      {"fail-fast", "", "Stop at the first error, and do not finish on the other replicas"},
+      {"expect-gpus", "N", "Fail unless the whole run has exactly this many"},
+      {"expect-hosts", "FILE", "Fail unless every host of this hostfile takes part"},
+      {"out", "DIR", "For report.json, the hostfiles and the replicas' logs (out)"},
       {"json", "", "Print the report, and nothing else, on standard output"},
       {"node-name", "NAME", "This host's name in the report"},
       {"listen", "IP[:PORT]", "The coordinator's address, which also picks Gloo's network"},
@@ -122,6 +125,9 @@ RunOptions read_run_options(const Arguments& arguments) {
   request.faults = arguments.all("inject", parse_fault);
   request.diagnose = !arguments.is_on("no-diagnose");
   request.fail_fast = arguments.is_on("fail-fast");
+  if (const auto gpus = arguments.one("expect-gpus", whole(1, 1'000'000)))
+    request.expected.gpus = *gpus;
+  request.expected.cpu_counts = !options.fell_back;
   return options;
 }
 
@@ -143,6 +149,12 @@ std::vector<pb::Workload> read_workloads(const Arguments& arguments, const std::
     }
   }
   return workloads;
+}
+
+std::optional<std::vector<std::string>> read_expected_hosts(const Arguments& arguments) {
+  return arguments.one("expect-hosts", [](const std::string& path) {
+    return parse_hostfile(read_file(non_empty(path)), path);
+  });
 }
 
 }  // namespace shakedown

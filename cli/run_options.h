@@ -36,5 +36,6 @@ RunOptions read_run_options(const Arguments& arguments);
 
 // Only rank 0 reads files, so that they need not be on the other hosts.
 std::vector<pb::Workload> read_workloads(const Arguments& arguments, const std::string& backend);
+std::optional<std::vector<std::string>> read_expected_hosts(const Arguments& arguments);
 
 }  // namespace shakedown

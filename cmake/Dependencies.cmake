@@ -1,4 +1,4 @@
-# Everything but NVIDIA's libraries. scripts/lib/packages.sh lists the Debian packages.
+# Everything but CUDA, cuDNN and NCCL. scripts/lib/packages.sh lists the Debian packages.
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -14,3 +14,8 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(Gloo REQUIRED)
 pkg_check_modules(YAML_CPP REQUIRED IMPORTED_TARGET yaml-cpp)
+
+# Only NVML's header: the library comes with the driver, and is loaded when a worker starts.
+file(GLOB from_pip "${PROJECT_SOURCE_DIR}/build/nvml/nvidia/*/include")
+find_path(NVML_INCLUDE_DIR nvml.h
+  HINTS ${from_pip} ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)

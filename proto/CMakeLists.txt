@@ -16,7 +16,7 @@ function(generate sources name generator suffix)
   set(${sources} ${${sources}} "${stem}.cc" PARENT_SCOPE)
 endfunction()
 
-foreach(name workload report fault replica control)
+foreach(name workload health report fault replica control)
   generate(messages ${name} cpp pb)
 endforeach()
 shakedown_library(messages SOURCES ${messages} LINKS protobuf::libprotobuf fmt::fmt)

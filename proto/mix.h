@@ -9,12 +9,19 @@ namespace shakedown {
 // An odd number with no pattern in its bits: 2^64 divided by the golden ratio.
 inline constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
 
+inline constexpr std::uint64_t kMixFactor = 0xd6e8feb86659fd93;
+
 // Scrambles a word. Every step can be undone, so different words give different results.
-constexpr std::uint64_t mix(std::uint64_t word) {
-  constexpr std::uint64_t kOdd = 0xd6e8feb86659fd93;
-  word = (word ^ (word >> 32)) * kOdd;
-  word = (word ^ (word >> 32)) * kOdd;
+constexpr std::uint64_t mix(std::uint64_t word, std::uint64_t factor = kMixFactor) {
+  word = (word ^ (word >> 32)) * factor;
+  word = (word ^ (word >> 32)) * factor;
   return word ^ (word >> 32);
+}
+
+constexpr std::uint64_t unmix(std::uint64_t word) {
+  constexpr std::uint64_t kInverse = 0xcfee444d8b59a89b;
+  static_assert(kMixFactor * kInverse == 1);
+  return mix(word, kInverse);
 }
 
 // The key for a part of whatever `key` stands for, as in derive(seed, round, shard).

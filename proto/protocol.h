@@ -13,8 +13,17 @@ constexpr std::uint32_t rounds_for(std::uint32_t steps) {
   return (steps + kStepsPerRound - 1) / kStepsPerRound;
 }
 
-// A replica can recall the digests of this many of its latest rounds.
+// A worker can recall the digests of this many of a replica's latest rounds.
 inline constexpr std::uint32_t kRememberedRounds = 64;
+
+// How long a worker waits for an answer to a Knock.
+inline constexpr int kKnockPatienceMs = 500;
+
+// The last words of a replica on the CPU that has touched memory which is not its own.
+inline constexpr const char* kIllegalAccessWords = "an illegal memory access on the CPU";
+
+// The status of the error that stands for a process which neither answers nor ends.
+inline constexpr const char* kStalledStatus = "STALLED";
 
 inline constexpr int kMaxMessageBytes = 64 << 20;
 

@@ -14,9 +14,12 @@ function(unit_tests name)
 endfunction()
 
 unit_tests(workloads_tests SOURCES unit/model_test.cc unit/yaml_test.cc LINKS workload_files)
-unit_tests(worker_tests SOURCES unit/agent_test.cc unit/layers_test.cc unit/step_test.cc LINKS agent)
+unit_tests(worker_tests
+  SOURCES unit/agent_test.cc unit/layers_test.cc unit/reference_test.cc unit/step_test.cc
+  LINKS agent)
 unit_tests(coordinator_tests
-  SOURCES unit/control_test.cc unit/failures_test.cc unit/round_test.cc
+  SOURCES unit/blame_test.cc unit/control_test.cc unit/failures_test.cc unit/hardware_test.cc
+          unit/regroup_test.cc unit/round_test.cc
   LINKS control report)
 
 if(SHAKEDOWN_HAS_CUDA)
@@ -29,4 +32,22 @@ if(SHAKEDOWN_HAS_CUDA)
     DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}"
     SOURCES gpu/dump_step.cc
     LINKS replica_cuda workload_files)
+endif()
+
+# What the end-to-end tests put in the place of a GPU, of NVML and of parts of the C library.
+set(stand_ins "${CMAKE_CURRENT_BINARY_DIR}/stand_ins")
+shakedown_program(stand-in-gpu-replica
+  DIRECTORY "${stand_ins}" SOURCES stand_ins/gpu_replica.cc LINKS replica_cpu)
+function(stand_in_library name source)
+  add_library(${name} SHARED ${source})
+  target_link_libraries(${name} PRIVATE shakedown_options)
+  # A sanitizer's runtime must be the first library, and these may be preloaded.
+  target_compile_options(${name} PRIVATE -fno-sanitize=all -fno-builtin)
+  target_link_options(${name} PRIVATE -fno-sanitize=all)
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${stand_ins}" ${ARGN})
+endfunction()
+stand_in_library(bad-library stand_ins/bad_library.cc)
+if(NVML_INCLUDE_DIR)
+  stand_in_library(nvidia-ml stand_ins/nvml.cc SOVERSION 1)
+  target_include_directories(nvidia-ml SYSTEM PRIVATE "${NVML_INCLUDE_DIR}")
 endif()

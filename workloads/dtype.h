@@ -1,6 +1,9 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstdint>
+#include <cstring>
 
 namespace shakedown {
 
@@ -15,6 +18,31 @@ constexpr std::int64_t size_of(DType type) {
     case DType::bf16: return 2;
   }
   return 0;
+}
+
+constexpr const char* name_of(DType type) {
+  constexpr std::array kNames = {"fp64", "fp32", "fp16", "bf16", "int32"};
+  return kNames.at(static_cast<std::size_t>(type));
+}
+
+// The value of an element with those bits.
+inline double decode(DType type, std::uint64_t bits) {
+  const auto low = static_cast<std::uint32_t>(bits);
+  if (type == DType::f64) return std::bit_cast<double>(bits);
+  if (type == DType::i32) return static_cast<std::int32_t>(low);
+  if (type != DType::f16) return std::bit_cast<float>(type == DType::bf16 ? low << 16 : low);
+  // In a float's fields, a finite fp16 number is too small by the difference of their biases.
+  const bool finite = (low & 0x7c00) != 0x7c00;
+  const std::uint32_t wide =
+      (low & 0x8000) << 16 | (low & 0x7fff) << 13 | (finite ? 0 : 0xffU << 23);
+  return std::bit_cast<float>(wide) * 0x1p112;
+}
+
+// The bits of an element of a tensor in host memory.
+inline std::uint64_t element_bits(const void* tensor, DType type, std::int64_t element) {
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, static_cast<const char*>(tensor) + element * size_of(type), size_of(type));
+  return bits;
 }
 
 }  // namespace shakedown

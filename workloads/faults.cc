@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <charconv>
+#include <map>
 #include <set>
 #include <sstream>
 
@@ -18,6 +21,49 @@ namespace {
 
 enum class Draw { replica, step, stage, bit, element };
 
+// What a fault strikes.
+enum class Target { result, weight, bucket, stage, device };
+
+struct KindRule {
+  const char* name;
+  Target target;
+  bool lasting;
+  const char* keys;  // Besides replica and step.
+};
+
+// In the order of pb::Fault::Kind.
+constexpr std::array kKinds = {
+    KindRule{"flip", Target::result, false, "layer pass bit"},
+    KindRule{"nan", Target::result, false, "layer pass"},
+    KindRule{"stuck", Target::result, true, "layer pass bit"},
+    KindRule{"flip-weight", Target::weight, false, "layer pass bit"},
+    KindRule{"corrupt-send", Target::bucket, true, "layer bit"},
+    KindRule{"corrupt-receive", Target::bucket, true, "layer bit"},
+    KindRule{"illegal-access", Target::stage, false, "layer pass"},
+    KindRule{"crash", Target::stage, false, "layer pass"},
+    KindRule{"hang", Target::stage, false, "layer pass seconds"},
+    KindRule{"slow", Target::device, true, "factor"},
+    KindRule{"oom", Target::device, true, ""},
+};
+static_assert(kKinds.size() == pb::Fault::Kind_ARRAYSIZE);
+
+constexpr std::chrono::seconds kHangMargin{10};
+
+std::vector<std::string> keys_of(pb::Fault::Kind kind) {
+  std::vector<std::string> keys = {"replica", "step"};
+  std::istringstream words(kKinds.at(kind).keys);
+  for (std::string word; words >> word;) keys.push_back(word);
+  return keys;
+}
+
+double parse_factor(std::string_view text) {
+  double factor = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), factor);
+  if (error != std::errc() || end != text.data() + text.size() || !(factor >= 1 && factor <= 1000))
+    throw InputError("needs a number from 1 to 1000, not " + quote(text));
+  return factor;
+}
+
 void read_key(const std::string& key, std::string_view value, FaultRequest& request) {
   const auto number = [&](std::uint32_t most) {
     return static_cast<std::uint32_t>(parse_whole(value, 0, most));
@@ -26,15 +72,22 @@ void read_key(const std::string& key, std::string_view value, FaultRequest& requ
   if (key == "step") request.step = number(kMaxSteps);
   if (key == "layer") request.layer = value;
   if (key == "bit") request.bit = number(63);
+  if (key == "factor") request.factor = parse_factor(value);
+  if (key == "seconds") request.seconds = parse_whole(value, 1, 3600);
   if (key == "pass") {
     const bool forward = parse_choice("value", value, {"forward", "backward"}) == 0;
     request.pass = forward ? Pass::forward : Pass::backward;
   }
 }
 
-std::uint32_t bits_of(const StepPlan& plan, const Stage& stage) {
-  return static_cast<std::uint32_t>(8 * size_of(plan.tensors[plan.result_of(stage)].type));
+const Tensor& struck_tensor(Target target, const StepPlan& plan, const Stage& stage) {
+  const std::vector<ParameterTensors>& parameters = plan.layers[stage.node].parameters;
+  return plan.tensors[target == Target::weight   ? parameters[0].value
+                      : target == Target::bucket ? parameters[0].fixed
+                                                 : plan.result_of(stage)];
 }
+
+std::uint32_t bits_of(const Tensor& tensor) { return 8 * size_of(tensor.type); }
 
 std::vector<std::string> layer_names(const Graph& graph) {
   std::vector<std::string> names;
@@ -56,9 +109,16 @@ std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& gra
   if (stages.empty()) {
     throw InputError(quote(*request.layer) + " has no backward pass: no parameter comes before it");
   }
-  const std::uint32_t bits = bits_of(plan, stages.front());
-  std::erase_if(
-      stages, [&](const Stage& stage) { return request.bit.value_or(0) >= bits_of(plan, stage); });
+  const Target target = kKinds.at(request.kind).target;
+  if (target == Target::weight || target == Target::bucket) {
+    std::erase_if(stages,
+                  [&](const Stage& stage) { return plan.layers[stage.node].parameters.empty(); });
+    if (stages.empty()) throw InputError(quote(request.layer.value_or("")) + " has no weight");
+  }
+  const std::uint32_t bits = bits_of(struck_tensor(target, plan, stages.front()));
+  std::erase_if(stages, [&](const Stage& stage) {
+    return request.bit.value_or(0) >= bits_of(struck_tensor(target, plan, stage));
+  });
   if (stages.empty())
     throw InputError(fmt::format("bit: these elements have bits 0 to {}", bits - 1));
   return stages;
@@ -86,17 +146,36 @@ PlacedFault place_fault(const FaultRequest& request, const std::vector<pb::Workl
 }  // namespace
 
 std::string format_fault(const pb::Fault& fault) {
-  return fmt::format("{}:replica={},step={},layer={},pass={},bit={}",
-                     lower_case(pb::Fault::Kind_Name(fault.kind())), fault.replica(), fault.step(),
-                     fault.layer(), lower_case(pb::Finding::Pass_Name(fault.pass())), fault.bit());
+  const std::map<std::string, std::string> values = {
+      {"replica", std::to_string(fault.replica())},
+      {"step", std::to_string(fault.step())},
+      {"layer", fault.layer()},
+      {"pass", lower_case(pb::Finding::Pass_Name(fault.pass()))},
+      {"bit", std::to_string(fault.bit())},
+      {"factor", fmt::format("{:g}", fault.factor())},
+      {"seconds", std::to_string(fault.seconds())}};
+  std::vector<std::string> pairs;
+  for (const std::string& key : keys_of(fault.kind())) pairs.push_back(key + "=" + values.at(key));
+  return fmt::format("{}:{}", kKinds.at(fault.kind()).name, fmt::join(pairs, ","));
+}
+
+std::vector<pb::Fault> faults_of(const std::vector<PlacedFault>& placed, std::size_t workload) {
+  std::vector<pb::Fault> faults;
+  for (const auto& [first, fault] : placed) {
+    if (first == workload) faults.push_back(fault);
+    if (first < workload && fault.lasting()) faults.emplace_back(fault).set_step(0);
+  }
+  return faults;
 }
 
 FaultRequest parse_fault(const std::string& text) {
-  const std::vector<std::string> keys = {"replica", "step", "layer", "pass", "bit"};
+  std::vector<std::string> kinds(kKinds.size());
+  std::ranges::transform(kKinds, kinds.begin(), &KindRule::name);
   const std::size_t colon = std::min(text.find(':'), text.size());
-  parse_choice("fault", text.substr(0, colon), {"flip"});
-
   FaultRequest request;
+  request.kind = static_cast<pb::Fault::Kind>(parse_choice("fault", text.substr(0, colon), kinds));
+
+  const std::vector<std::string> keys = keys_of(request.kind);
   std::set<std::string> seen;
   std::istringstream pairs(text.substr(std::min(colon + 1, text.size())));
   for (std::string pair; std::getline(pairs, pair, ',');) {
@@ -119,13 +198,19 @@ pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const Step
   const std::vector<Stage> stages = matching_stages(request, graph, plan);
   const Stage& stage = stages[draw(Draw::stage, stages.size())];
 
+  const KindRule& rule = kKinds.at(request.kind);
+  const Tensor& tensor = struck_tensor(rule.target, plan, stage);
+
   pb::Fault fault;
+  fault.set_kind(request.kind);
+  fault.set_lasting(rule.lasting);
   fault.set_replica(request.replica.value_or(draw(Draw::replica, replicas)));
-  fault.set_step(request.step.value_or(draw(Draw::step, steps)));
+  fault.set_step(request.step.value_or(rule.lasting ? 0 : draw(Draw::step, steps)));
   fault.set_layer(graph.nodes[stage.node].name);
   fault.set_pass(static_cast<pb::Finding::Pass>(stage.pass));
-  fault.set_bit(request.bit.value_or(draw(Draw::bit, bits_of(plan, stage))));
-  fault.set_element(draw(Draw::element, plan.tensors[plan.result_of(stage)].elements));
+  fault.set_bit(request.bit.value_or(draw(Draw::bit, bits_of(tensor))));
+  fault.set_element(draw(Draw::element, tensor.elements));
+  fault.set_factor(request.factor);
   if (fault.replica() >= replicas) {
     throw InputError(fmt::format("replica: this run has replicas 0 to {}", replicas - 1));
   }
@@ -137,10 +222,14 @@ pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const Step
 
 std::vector<PlacedFault> place_faults(const std::vector<FaultRequest>& requests,
                                       const std::vector<pb::Workload>& workloads,
-                                      std::uint32_t replicas, std::uint64_t seed) {
+                                      std::uint32_t replicas, std::uint64_t seed,
+                                      std::chrono::milliseconds timeout) {
   std::vector<PlacedFault> placed(requests.size());
-  for (std::size_t i = 0; i < placed.size(); ++i)
+  for (std::size_t i = 0; i < placed.size(); ++i) {
     placed[i] = place_fault(requests[i], workloads, replicas, derive(seed, i));
+    placed[i].fault.set_seconds(requests[i].seconds.value_or(
+        (std::chrono::ceil<std::chrono::seconds>(timeout) + kHangMargin).count()));
+  }
   return placed;
 }
 

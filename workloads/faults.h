@@ -1,6 +1,7 @@
-// From the text of --inject to one exact bit of one tensor.
+// From the text of --inject to one exact fault.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -15,11 +16,14 @@ namespace shakedown {
 
 // What is left out is drawn from a key.
 struct FaultRequest {
+  pb::Fault::Kind kind = pb::Fault::FLIP;
   std::optional<std::uint32_t> replica;
   std::optional<std::uint32_t> step;
   std::optional<std::string> layer;
   std::optional<Pass> pass;
   std::optional<std::uint32_t> bit;
+  double factor = 3;
+  std::optional<std::uint32_t> seconds;
 };
 
 struct PlacedFault {
@@ -30,6 +34,9 @@ struct PlacedFault {
 // In the form that parse_fault reads.
 std::string format_fault(const pb::Fault& fault);
 
+// The faults of a workload: its own, and the lasting ones of those before it.
+std::vector<pb::Fault> faults_of(const std::vector<PlacedFault>& placed, std::size_t workload);
+
 // The rest throw InputError.
 
 // "flip:replica=1,step=4,layer=net.conv1".
@@ -39,9 +46,11 @@ FaultRequest parse_fault(const std::string& text);
 pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const StepPlan& plan,
                      std::uint32_t replicas, std::uint32_t steps, std::uint64_t key);
 
-// Puts each in the first of the workloads that has such a step, layer, pass and bit.
+// Puts each in the first of the workloads that has such a step, layer, pass and bit. A hang without
+// a length of its own outlasts `timeout`.
 std::vector<PlacedFault> place_faults(const std::vector<FaultRequest>& requests,
                                       const std::vector<pb::Workload>& workloads,
-                                      std::uint32_t replicas, std::uint64_t seed);
+                                      std::uint32_t replicas, std::uint64_t seed,
+                                      std::chrono::milliseconds timeout);
 
 }  // namespace shakedown

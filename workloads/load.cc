@@ -28,28 +28,6 @@ struct Assignment {
   Source source;
 };
 
-// Stops one byte past the limit, so that /dev/zero ends, and gives a silent pipe a deadline.
-std::string read_file(const std::string& path) {
-  constexpr int kPatienceMs = 10'000;
-  const auto failure = [&](const std::string& why) {
-    return InputError(fmt::format("{}: cannot read it: {}", printable(path), why));
-  };
-  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-  if (!file) throw failure(error_text(errno));
-  std::string text(kMaxYamlBytes + 1, '\0');
-  std::size_t size = 0;
-  while (size < text.size()) {
-    pollfd waiting{file.get(), POLLIN, 0};
-    if (poll(&waiting, 1, kPatienceMs) == 0) throw failure("nothing came for 10 s");
-    const ssize_t count = read(file.get(), &text[size], text.size() - size);
-    if (count < 0) throw failure(error_text(errno));
-    if (count == 0) break;
-    size += count;
-  }
-  text.resize(size);
-  return text;
-}
-
 bool is_suite(const YamlNode& document) {
   return std::ranges::count(document.entries, "workloads", &YamlNode::Entry::key) > 0;
 }
@@ -141,6 +119,27 @@ Loaded read_suite(const YamlNode& document, const Source& source,
 }
 
 }  // namespace
+
+std::string read_file(const std::string& path) {
+  constexpr int kPatienceMs = 10'000;
+  const auto failure = [&](const std::string& why) {
+    return InputError(fmt::format("{}: cannot read it: {}", printable(path), why));
+  };
+  const FileDescriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!file) throw failure(error_text(errno));
+  std::string text(kMaxYamlBytes + 1, '\0');
+  std::size_t size = 0;
+  while (size < text.size()) {
+    pollfd waiting{file.get(), POLLIN, 0};
+    if (poll(&waiting, 1, kPatienceMs) == 0) throw failure("nothing came for 10 s");
+    const ssize_t count = read(file.get(), &text[size], text.size() - size);
+    if (count < 0) throw failure(error_text(errno));
+    if (count == 0) break;
+    size += count;
+  }
+  text.resize(size);
+  return text;
+}
 
 Loaded load(const std::string& name_or_file, const std::vector<std::string>& assignments) {
   if (const auto file = library().find(name_or_file); file != library().end()) {

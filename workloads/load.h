@@ -23,7 +23,12 @@ struct Loaded {
   std::vector<LoadedWorkload> workloads;
 };
 
-// Both throw InputError. A name in the library wins over a file of that name.
+// All throw InputError.
+
+// Stops one byte past kMaxYamlBytes, so that /dev/zero ends, and gives a silent pipe a deadline.
+std::string read_file(const std::string& path);
+
+// A name in the library wins over a file of that name.
 Loaded load(const std::string& name_or_file, const std::vector<std::string>& assignments = {});
 Loaded load_text(const std::string& text, const std::string& file_name,
                  const std::vector<std::string>& assignments = {});

@@ -100,9 +100,11 @@ std::string format_duration(std::chrono::milliseconds duration) {
 
 std::size_t parse_choice(std::string_view what, std::string_view text,
                          const std::vector<std::string>& choices) {
-  std::string word = lower_case(trim(text));
-  std::ranges::replace(word, '-', '_');
-  const auto found = std::ranges::find(choices, word);
+  const auto plain = [](std::string word) {
+    std::ranges::replace(word, '-', '_');
+    return word;
+  };
+  const auto found = std::ranges::find(choices, plain(lower_case(trim(text))), plain);
   if (found == choices.end()) throw InputError(unknown_name(what, text, choices));
   return found - choices.begin();
 }

@@ -172,6 +172,8 @@ class Planner {
     Bucket& bucket = plan_.buckets[index];
     stage({Action::receive, Pass::all_reduce, -1, index}, {}, {});
     bucket.output_digest = probe(bucket.output, Probe::Kind::digest);
+    // An input that decays while it waits would otherwise look like the network's fault.
+    bucket.input_checksum_after = probe(bucket.input, Probe::Kind::checksum);
     bucket.output_checksum = probe(bucket.output, Probe::Kind::checksum);
   }
 

@@ -51,6 +51,7 @@ struct Bucket {
   TensorId input = kNoTensor;
   TensorId output = kNoTensor;
   int input_checksum = 0;  // Indices into StepPlan::probes.
+  int input_checksum_after = 0;
   int output_checksum = 0;
   int output_digest = 0;
 };

@@ -1,8 +1,12 @@
 #include "coordinator/control/fleet.h"
 
-#include <algorithm>
+#include <fmt/format.h>
 
-#include "coordinator/diagnosis/failures.h"
+#include <algorithm>
+#include <set>
+
+#include "coordinator/diagnosis/errors.h"
+#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {
@@ -10,130 +14,275 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kTick = 50ms;
+constexpr auto kLongestGap = 1s;
+constexpr Fleet::Time kShortestArrival = 10s;
+constexpr Fleet::Time kLongestArrival = 30s;
+constexpr auto kHelloPatience = 120s;
 constexpr auto kExitPatience = 10s;
-constexpr auto kInterruptedExitPatience = 200ms;
+constexpr Fleet::Time kKnockAnswer{kKnockPatienceMs + 500};
+constexpr std::size_t kMostWitnesses = 4;
 
 }  // namespace
 
-std::vector<std::uint32_t> Fleet::join(std::uint32_t ranks, std::chrono::milliseconds patience) {
-  hellos_.assign(ranks, {});
-  std::map<std::uint32_t, int> streams;  // By rank.
-  std::vector<int> ended;
-  const auto deadline = Clock::now() + patience;
-  while (streams.size() < ranks && Clock::now() < deadline && !observer_.interruption()) {
-    observer_.on_progress({.phase = "waiting for the workers"});
-    const std::optional<Hub::Event> event = hub_.next(kTick);
-    if (!event) continue;
-    if (!event->message) {
-      ended.push_back(event->stream);
-    } else if (const pb::Hello& hello = event->message->hello();
-               event->message->has_hello() && hello.rank() < ranks) {
-      if (streams.emplace(hello.rank(), event->stream).second) hellos_[hello.rank()] = hello;
+bool Fleet::join(const std::vector<Invited>& invited, Time timeout) {
+  for (const Invited& worker : invited) {
+    hellos_.emplace_back().set_host(worker.host);
+    workers_.push_back({worker.host});
+    links_.push_back({.address = worker.address});
+  }
+  const auto give_up_on = [&](const auto& is_late, const std::string& why) {
+    for (std::uint32_t rank = 0; rank < links_.size() && !observer_.interruption(); ++rank) {
+      if (is_late(rank)) lose(rank, why);
     }
+  };
+  // The wait begins anew as long as workers keep coming.
+  for (std::size_t arrived = 0; arrived < invited.size();) {
+    await(std::clamp(timeout, kShortestArrival, kLongestArrival), [&] {
+      observer_.on_progress({.phase = "waiting for the workers"});
+      return rank_of_stream_.size() > arrived;
+    });
+    if (std::exchange(arrived, rank_of_stream_.size()) == arrived) break;
   }
-  std::vector<std::uint32_t> missing;
-  for (std::uint32_t rank = 0; rank < ranks; ++rank) {
-    if (!streams.contains(rank)) missing.push_back(rank);
-  }
-  if (!missing.empty()) return missing;
-
-  for (const auto& [rank, stream] : streams) {
-    for (const pb::DeviceInfo& device : hellos_[rank].slots()) {
-      const auto slot = static_cast<std::uint32_t>(by_stream_[stream].size());
-      by_stream_[stream].push_back(replicas_.size());
-      replicas_.push_back({stream, slot, device});
-    }
-  }
-  for (const int stream : ended) route({stream, std::nullopt});
-  return {};
+  give_up_on([&](std::uint32_t rank) { return !links_[rank].stream; },
+             "never reached the coordinator");
+  const auto is_mute = [&](std::uint32_t rank) {
+    return hellos_[rank].version().empty() && !workers_[rank].loss;
+  };
+  std::uint32_t heard = 0;
+  await(kHelloPatience, [&] {
+    observer_.on_progress({.phase = "looking at the devices"});
+    while (heard < hellos_.size() && !is_mute(heard)) ++heard;
+    return heard == hellos_.size() && !is_knocking();
+  });
+  give_up_on(is_mute, "did not say what devices it has");
+  if (observer_.interruption()) return false;
+  enrol();
+  return true;
 }
 
-bool Fleet::has_lost_a_worker() const { return std::ranges::any_of(replicas_, &Replica::lost); }
-
-void Fleet::start() {
+void Fleet::enrol() {
   std::map<std::string, int> on_device;
   std::map<std::string, int> on_host;
-  for (const Replica& replica : replicas_) {
-    ++on_device[replica.device.device()];
-    ++on_host[replica.device.host()];
+  const auto usual = std::ranges::max_element(hellos_, {}, &pb::Hello::slots_size);
+  for (std::uint32_t rank = 0; rank < hellos_.size(); ++rank) {
+    pb::Hello& hello = hellos_[rank];
+    const bool came = !hello.version().empty();
+    if (!came) hello.set_backend(usual->backend());
+    if (hello.backend() == "cuda") on_cpu_ = false;
+    hardware_.add_worker(hello);
+    for (int slot = 0; slot < (came ? hello : *usual).slots_size(); ++slot) {
+      const Member member{static_cast<std::uint32_t>(members_.size()), hello.host(),
+                          came ? hello.slots(slot).device() : ""};
+      members_.push_back(member);
+      workers_[rank].members.push_back(member);
+      replicas_.push_back({rank, static_cast<std::uint32_t>(slot)});
+      ++on_device[member.device];
+      ++on_host[member.host];
+    }
   }
-  for (std::uint32_t id = 0; id < replicas_.size(); ++id) {
-    Replica& replica = replicas_[id];
-    if (replica.lost) lose(id);
-    if (replica.lost || std::exchange(replica.running, true)) continue;
-    pb::WorkerCommand command;
-    command.set_slot(replica.slot);
-    pb::Start& start = *command.mutable_start();
-    start.set_replica(id);
-    start.set_shares_gpu(on_device[replica.device.device()] > 1);
-    start.set_replicas_on_host(on_host[replica.device.host()]);
-    hub_.send(replica.stream, std::move(command));
+  for (const Member& member : members_) {
+    replicas_[member.id].beside_on_host = on_host[member.host];
+    replicas_[member.id].beside_on_device = on_device[member.device];
   }
 }
 
-void Fleet::send(std::uint32_t replica, const pb::ReplicaCommand& command) {
-  pb::WorkerCommand wrapped;
-  wrapped.set_slot(replicas_[replica].slot);
-  *wrapped.mutable_replica() = command;
-  hub_.send(replicas_[replica].stream, std::move(wrapped));
+std::vector<Fleet::Event> Fleet::poll() {
+  std::deque<Hub::Event> events = hub_.take(pending_.empty() ? kTick : 0ms);
+  const auto time = Clock::now();
+  awake_ += std::min<Clock::duration>(time - std::exchange(last_poll_, time), kLongestGap);
+  for (Hub::Event& event : events) route(std::move(event));
+  return std::exchange(pending_, {});
 }
 
-std::optional<Fleet::Event> Fleet::next() {
-  if (pending_.empty()) {
-    if (std::optional<Hub::Event> event = hub_.next(kTick)) route(std::move(*event));
-  }
-  if (pending_.empty()) return std::nullopt;
-  Event event = std::move(pending_.front());
-  pending_.pop_front();
-  return event;
+void Fleet::await(Time most, const std::function<bool()>& done, Time if_interrupted) {
+  const Time began = now();
+  while (!done() && now() - began < (observer_.interruption() ? if_interrupted : most)) poll();
 }
 
 void Fleet::route(Hub::Event event) {
-  const std::vector<std::uint32_t>& ids = by_stream_[event.stream];
-  if (!event.message) {
-    for (const std::uint32_t id : ids) lose(id);
+  if (event.message && event.message->has_arrival()) {
+    const std::uint32_t rank = event.message->arrival().rank();
+    if (rank >= links_.size() || links_[rank].stream || workers_[rank].loss)
+      return hub_.cancel(event.stream);
+    links_[rank].stream = event.stream;
+    rank_of_stream_[event.stream] = rank;
     return;
   }
+  const auto known = rank_of_stream_.find(event.stream);
+  if (known == rank_of_stream_.end() || workers_[known->second].loss) return;
+  const std::uint32_t rank = known->second;
+  if (!event.message) return lose(rank, "closed its connection");
   pb::WorkerEvent& message = *event.message;
-  if (message.has_hello() || message.slot() >= ids.size()) return;
-  const std::uint32_t id = ids[message.slot()];
+  Link& link = links_[rank];
+  if (message.has_hello()) {
+    if (members_.empty()) hellos_[rank] = message.hello();
+  } else if (message.has_readings()) {
+    // Those that come before all have joined are part of the first.
+    if (members_.empty()) return hellos_[rank].mutable_readings()->MergeFrom(message.readings());
+    hardware_.add_readings(rank, workers_[rank].host, message.readings());
+    link.checkup = std::max(link.checkup, message.readings().checkup());
+  } else if (message.has_knocked() && !link.knocks.empty()) {
+    workers_[link.knocks.front()].answered[workers_[rank].host] =
+        !message.knocked().addresses().empty();
+    link.knocks.pop_front();
+    ++news_;
+  } else if (message.slot() < workers_[rank].members.size()) {
+    const std::uint32_t id = workers_[rank].members[message.slot()].id;
+    route_to_replica(id, std::move(message));
+  }
+}
+
+void Fleet::route_to_replica(std::uint32_t id, pb::WorkerEvent message) {
+  Replica& replica = replicas_[id];
   if (message.event_case() == pb::WorkerEvent::kLog) return observer_.on_output(id, message.log());
-  if (message.has_started()) replicas_[id].pid = message.started().pid();
-  if (message.has_exited()) replicas_[id].running = false;
-  pending_.push_back({id, std::move(message)});
+  if (message.life() != replica.life) return;
+  if (message.has_started()) replica.pid = message.started().pid();
+  if (message.has_exited()) {
+    replica.alive = false;
+    replica.ending = message.exited();
+  }
+  if (!replica.stopped) pending_.push_back({id, std::move(message)});
 }
 
-void Fleet::lose(std::uint32_t replica) {
-  replicas_[replica].lost = true;
-  replicas_[replica].running = false;
-  pb::ReplicaError& status =
-      *pending_.emplace_back(Event{replica}).message.mutable_exited()->mutable_status();
-  status.set_library(kWorkerLibrary);
-  status.set_status("LOST");
-  status.set_message("the connection to the worker on " + replicas_[replica].device.host() +
-                     " ended");
+void Fleet::lose(std::uint32_t rank, const std::string& why) {
+  WorkerState& worker = workers_[rank];
+  if (worker.loss) return;
+  worker.loss = fmt::format("the worker of rank {} on {} {}", rank, worker.host, why);
+  ++news_;
+  if (const std::optional<int> stream = links_[rank].stream) hub_.cancel(*stream);
+  links_[rank].knocks.clear();
+  for (const Member& member : worker.members) {
+    Replica& replica = replicas_[member.id];
+    replica.alive = false;
+    replica.stopped.reset();
+    pb::ReplicaError& status = *replica.ending.emplace().mutable_status();
+    status.set_library(kWorkerLibrary);
+    status.set_status("LOST");
+    status.set_message(*worker.loss);
+    report_ending(member.id);
+  }
+  if (!links_[rank].address.empty()) knock_at(rank);
 }
 
-void Fleet::stop(std::chrono::milliseconds grace) {
-  std::size_t running = 0;
-  for (const Replica& replica : replicas_) {
-    if (!replica.running) continue;
-    ++running;
-    pb::WorkerCommand command;
-    command.set_slot(replica.slot);
-    command.mutable_stop()->set_grace_ms(grace.count());
-    hub_.send(replica.stream, std::move(command));
+void Fleet::report_ending(std::uint32_t id) {
+  *pending_.emplace_back(Event{id}).message.mutable_exited() =
+      replicas_[id].ending.value_or(pb::Exited());
+}
+
+// From the coordinator's host, which is the first, and from a few others.
+void Fleet::knock_at(std::uint32_t rank) {
+  pb::WorkerCommand knock;
+  knock.mutable_knock()->add_addresses(links_[rank].address);
+  knock.mutable_knock()->set_port(hub_.port());
+  const std::string& host = workers_[rank].host;
+  // Once is enough for workers that are lost together.
+  for (const Link& link : links_) {
+    if (std::ranges::any_of(link.knocks,
+                            [&](std::uint32_t other) { return workers_[other].host == host; }))
+      return;
   }
-  const auto began = Clock::now();
-  while (running > 0 && Clock::now() - began < (observer_.interruption() ? kInterruptedExitPatience
-                                                                         : grace + kExitPatience)) {
-    const std::optional<Event> event = next();
-    if (event && event->message.has_exited())
-      running = std::ranges::count_if(replicas_, &Replica::running);
+  std::set<std::string> witnesses;
+  for (std::uint32_t other = 0; other < workers_.size() && witnesses.size() < kMostWitnesses;
+       ++other) {
+    const WorkerState& witness = workers_[other];
+    if (!links_[other].stream || witness.loss || witness.host == host ||
+        !witnesses.insert(witness.host).second)
+      continue;
+    links_[other].knocks.push_back(rank);
+    command(other, 0, knock);
+    last_knock_ = now();
   }
-  // A process that outlasts SIGKILL is given up; the worker replaces it when it is next started.
-  for (Replica& replica : replicas_) replica.running = false;
-  pending_.clear();
+}
+
+bool Fleet::is_knocking() const {
+  return std::ranges::any_of(links_, [&](const Link& link) {
+    return !link.knocks.empty() && now() - last_knock_ < kKnockAnswer * std::ssize(link.knocks);
+  });
+}
+
+bool Fleet::is_vacant(const Members& members) const {
+  const auto is_leaving = [&](const Member& member) {
+    const Replica& replica = replicas_[member.id];
+    return replica.alive && replica.stopped && now() - *replica.stopped < kExitPatience;
+  };
+  std::set<std::string> shared;
+  for (const Member& member : members) {
+    if (is_leaving(member)) return false;
+    if (shares_gpu(member.id)) shared.insert(member.device);
+  }
+  // Its memory is free only when it has gone.
+  return shared.empty() || std::ranges::none_of(members_, [&](const Member& other) {
+           return is_leaving(other) && shared.contains(other.device);
+         });
+}
+
+void Fleet::start(std::uint32_t id) {
+  Replica& replica = replicas_[id];
+  if (replica.ending && !replica.stopped) return report_ending(id);
+  if (replica.alive && !replica.stopped) return;
+  replica.alive = true;
+  replica.stopped.reset();
+  replica.ending.reset();
+  pb::WorkerCommand start;
+  start.mutable_start()->set_replica(id);
+  start.mutable_start()->set_life(++replica.life);
+  start.mutable_start()->set_shares_gpu(shares_gpu(id));
+  start.mutable_start()->set_replicas_on_host(replica.beside_on_host);
+  command(replica.rank, replica.slot, std::move(start));
+}
+
+void Fleet::send(std::uint32_t id, const pb::ReplicaCommand& inner) {
+  pb::WorkerCommand wrapped;
+  *wrapped.mutable_replica() = inner;
+  command(replicas_[id].rank, replicas_[id].slot, std::move(wrapped));
+}
+
+void Fleet::call_roll(std::uint32_t id) {
+  pb::WorkerCommand call;
+  call.mutable_roll_call();
+  command(replicas_[id].rank, replicas_[id].slot, std::move(call));
+}
+
+void Fleet::stop(std::uint32_t id, Time grace) {
+  Replica& replica = replicas_[id];
+  if (workers_[replica.rank].loss) return;
+  replica.stopped = now();
+  std::erase_if(pending_, [&](const Event& event) { return event.replica == id; });
+  pb::WorkerCommand stop;
+  stop.mutable_stop()->set_grace_ms(grace.count());
+  command(replica.rank, replica.slot, std::move(stop));
+}
+
+void Fleet::check_up(Time patience) {
+  if (on_cpu_) return;
+  pb::WorkerCommand checkup;
+  checkup.set_checkup(++checkups_);
+  const auto is_late = [&](std::uint32_t rank) {
+    return hellos_[rank].backend() == "cuda" && !workers_[rank].loss &&
+           links_[rank].checkup < checkups_;
+  };
+  for (std::uint32_t rank = 0; rank < links_.size(); ++rank) {
+    if (is_late(rank)) command(rank, 0, checkup);
+  }
+  std::uint32_t heard = 0;
+  await(
+      patience,
+      [&] {
+        while (heard < links_.size() && !is_late(heard)) ++heard;
+        return heard == links_.size();
+      },
+      100ms);
+  for (; heard < links_.size(); ++heard) {
+    if (is_late(heard))
+      hardware_.add_unread(workers_[heard].host, "Error counters after a workload",
+                           "they did not come in time");
+  }
+  ++news_;
+}
+
+void Fleet::command(std::uint32_t rank, std::uint32_t slot, pb::WorkerCommand command) {
+  command.set_slot(slot);
+  if (const std::optional<int> stream = links_[rank].stream) hub_.send(*stream, std::move(command));
 }
 
 }  // namespace shakedown

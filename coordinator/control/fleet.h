@@ -2,26 +2,39 @@
 
 #include <chrono>
 #include <cstdint>
-#include <deque>
+#include <functional>
 #include <map>
 #include <optional>
 #include <vector>
 
 #include "coordinator/control/hub.h"
 #include "coordinator/control/observer.h"
+#include "coordinator/diagnosis/hardware.h"
+#include "coordinator/diagnosis/losses.h"
 
 namespace shakedown {
 
-// The workers of a run, addressed by replica. Replicas are numbered by rank, then by slot.
+// The workers of a run, and their replicas' processes. Replicas are numbered by rank, then by slot.
 class Fleet {
  public:
+  // Leaves out the time for which this process was suspended, which is nobody's silence.
+  using Time = std::chrono::milliseconds;
+
+  struct Invited {
+    std::string host;
+    std::string address;  // Empty if all are on one host.
+  };
+
   struct Replica {
-    int stream = 0;
+    std::uint32_t rank = 0;
     std::uint32_t slot = 0;
-    pb::DeviceInfo device;
+    std::uint32_t life = 0;  // Counts its processes.
     std::uint32_t pid = 0;
-    bool running = false;
-    bool lost = false;  // With its worker.
+    bool alive = false;
+    std::optional<Time> stopped;       // When its latest process was told to end.
+    std::optional<pb::Exited> ending;  // How that did end.
+    int beside_on_host = 0;            // Both count itself too.
+    int beside_on_device = 0;
   };
 
   // A replica's own event, its flight recorder, or its exit, which a lost worker counts as.
@@ -32,32 +45,76 @@ class Fleet {
 
   Fleet(Hub& hub, RunObserver& observer) : hub_(hub), observer_(observer) {}
 
-  // Waits for the workers of that many ranks, and returns those that did not come in that time or
-  // before an interruption. Only if all came are there replicas.
-  std::vector<std::uint32_t> join(std::uint32_t ranks, std::chrono::milliseconds patience);
+  // Waits for the workers. One that does not come is lost, and is taken to have as many replicas as
+  // the others. Returns false, with no replicas, if the run is interrupted.
+  bool join(const std::vector<Invited>& invited, Time timeout);
 
   const std::vector<pb::Hello>& hellos() const { return hellos_; }
-  const std::vector<Replica>& replicas() const { return replicas_; }
-  bool has_lost_a_worker() const;
+  const std::vector<WorkerState>& workers() const { return workers_; }
+  const Members& members() const { return members_; }
+  const Replica& replica(std::uint32_t id) const { return replicas_[id]; }
+  const Hardware& hardware() const { return hardware_; }
+  bool on_cpu() const { return on_cpu_; }
+  bool shares_gpu(std::uint32_t id) const { return !on_cpu_ && replicas_[id].beside_on_device > 1; }
 
-  // Starts a process for each replica that has none.
-  void start();
-  void send(std::uint32_t replica, const pb::ReplicaCommand& command);
-  // Waits up to 50 ms.
-  std::optional<Event> next();
-  // Ends all processes, and waits a bounded time for that. Their last events are dropped.
-  void stop(std::chrono::milliseconds grace);
+  Time now() const { return std::chrono::duration_cast<Time>(awake_); }
+  // It rises whenever something has happened to a worker or the hardware that could be a finding.
+  std::uint64_t news() const { return news_ + hardware_.news(); }
+
+  // Waits up to 50 ms. It holds no event of a process that has been told to end.
+  std::vector<Event> poll();
+  // For when no trial runs. Returns at an interruption too, after `if_interrupted`.
+  void await(Time most, const std::function<bool()>& done, Time if_interrupted = {});
+
+  // Whether the processes that were told to end, of these or on their GPUs, have gone or been given
+  // long enough.
+  bool is_vacant(const Members& members) const;
+  // Starts a process unless there is one. One that has died unnoticed is reported instead.
+  void start(std::uint32_t id);
+  void send(std::uint32_t id, const pb::ReplicaCommand& command);
+  void call_roll(std::uint32_t id);
+  void stop(std::uint32_t id, Time grace);
+
+  // Takes a replica's worker for lost.
+  void give_up(std::uint32_t id, const std::string& why) { lose(replicas_[id].rank, why); }
+  // Whether it is still being asked who can reach the host of a lost worker.
+  bool is_knocking() const;
+
+  // Has the hardware's counters read, and waits for them.
+  void check_up(Time patience);
 
  private:
+  struct Link {
+    std::optional<int> stream;
+    std::string address;
+    std::uint32_t checkup = 0;         // The latest that it has answered.
+    std::deque<std::uint32_t> knocks;  // The ranks at whose hosts it is knocking.
+  };
+
+  void enrol();
   void route(Hub::Event event);
-  void lose(std::uint32_t replica);
+  void route_to_replica(std::uint32_t id, pb::WorkerEvent message);
+  void lose(std::uint32_t rank, const std::string& why);
+  void report_ending(std::uint32_t id);
+  void knock_at(std::uint32_t rank);
+  void command(std::uint32_t rank, std::uint32_t slot, pb::WorkerCommand command);
 
   Hub& hub_;
   RunObserver& observer_;
-  std::vector<pb::Hello> hellos_;
+  std::vector<pb::Hello> hellos_;  // These three are by rank.
+  std::vector<WorkerState> workers_;
+  std::vector<Link> links_;
+  std::map<int, std::uint32_t> rank_of_stream_;
+  Members members_;
   std::vector<Replica> replicas_;
-  std::map<int, std::vector<std::uint32_t>> by_stream_;
-  std::deque<Event> pending_;
+  Hardware hardware_;
+  std::vector<Event> pending_;
+  bool on_cpu_ = true;
+  std::uint64_t news_ = 0;
+  std::uint32_t checkups_ = 0;
+  Time last_knock_{};
+  Clock::duration awake_{};
+  Clock::time_point last_poll_ = Clock::now();
 };
 
 }  // namespace shakedown

@@ -53,7 +53,8 @@ struct Shared {
 // except of the On... methods.
 class Session : public Reactor {
  public:
-  explicit Session(Shared& shared) : shared_(shared), stream_(shared.streams++) {
+  Session(Shared& shared, grpc::CallbackServerContext& context)
+      : shared_(shared), context_(context), stream_(shared.streams++) {
     shared_.sessions[stream_] = this;
     StartRead(&incoming_);
   }
@@ -68,6 +69,8 @@ class Session : public Reactor {
   void end() {
     if (!std::exchange(ending_, true) && outgoing_.empty()) Finish(grpc::Status::OK);
   }
+
+  void cancel() { context_.TryCancel(); }
 
   void OnReadDone(bool ok) override {
     const std::lock_guard lock(shared_.mutex);
@@ -95,6 +98,7 @@ class Session : public Reactor {
 
  private:
   Shared& shared_;
+  grpc::CallbackServerContext& context_;
   int stream_;
   pb::WorkerEvent incoming_;
   std::deque<pb::WorkerCommand> outgoing_;  // The first is being written.
@@ -139,7 +143,7 @@ class Hub::Server : public pb::Coordinator::CallbackService {
     }
     const std::lock_guard lock(shared.mutex);
     if (shared.closed) return new Refusal(grpc::Status::OK);
-    return new Session(shared);
+    return new Session(shared, *context);
   }
 
   Shared shared;
@@ -171,14 +175,18 @@ void Hub::send(int stream, pb::WorkerCommand command) {
   }
 }
 
-std::optional<Hub::Event> Hub::next(std::chrono::milliseconds most) {
+void Hub::cancel(int stream) {
+  Shared& shared = server_->shared;
+  const std::lock_guard lock(shared.mutex);
+  if (const auto found = shared.sessions.find(stream); found != shared.sessions.end())
+    found->second->cancel();
+}
+
+std::deque<Hub::Event> Hub::take(std::chrono::milliseconds most) {
   Shared& shared = server_->shared;
   std::unique_lock lock(shared.mutex);
-  if (!shared.arrived.wait_for(lock, most, [&] { return !shared.events.empty(); }))
-    return std::nullopt;
-  Event event = std::move(shared.events.front());
-  shared.events.pop_front();
-  return event;
+  shared.arrived.wait_for(lock, most, [&] { return !shared.events.empty(); });
+  return std::exchange(shared.events, {});
 }
 
 }  // namespace shakedown

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <memory>
 #include <optional>
 #include <string>
@@ -31,7 +32,11 @@ class Hub {
 
   // It never blocks. A command for a stream that has ended is dropped.
   void send(int stream, pb::WorkerCommand command);
-  std::optional<Event> next(std::chrono::milliseconds most);
+  // Breaks a stream off, without waiting for the other end.
+  void cancel(int stream);
+
+  // All that has arrived; it waits up to `most` for the first.
+  std::deque<Event> take(std::chrono::milliseconds most);
 
  private:
   class Server;

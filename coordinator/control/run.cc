@@ -5,145 +5,152 @@
 
 #include <algorithm>
 #include <random>
-#include <set>
 
-#include "coordinator/control/trial.h"
+#include "coordinator/control/workload_run.h"
 #include "coordinator/diagnosis/coverage.h"
-#include "coordinator/diagnosis/failures.h"
-#include "coordinator/diagnosis/verdict.h"
+#include "coordinator/diagnosis/errors.h"
+#include "proto/protocol.h"
 #include "proto/version.h"
 
 namespace shakedown {
 namespace {
 
 using namespace std::chrono_literals;
+using Time = Fleet::Time;
 
-constexpr auto kJoinPatience = 120s;
-constexpr auto kLeavingGrace = 2s;
-constexpr const char* kUnfinished = "the run has not finished";
+constexpr Time kCheckupPatience = 10s;
+constexpr Time kGpuExitPatience = 10s;  // The driver takes its time to free much memory.
+constexpr Time kKillPatience = 800ms;
+constexpr Time kHurriedKillPatience = 150ms;
 
 class Run {
  public:
   Run(Hub& hub, const RunRequest& request, pb::Report report, RunObserver& observer)
-      : request_(request), report_(std::move(report)), observer_(observer), fleet_(hub, observer) {
-    report_.clear_inconclusive();
-  }
+      : request_(request),
+        observer_(observer),
+        fleet_(hub, observer),
+        ledger_(fleet_, observer, std::move(report)),
+        report_(ledger_.report()) {}
 
   pb::Report finish() && {
     int next = 0;
-    if (join()) {
-      const std::vector<PlacedFault> faults = place_faults(request_.faults, request_.workloads,
-                                                           fleet_.replicas().size(), request_.seed);
-      for (const PlacedFault& placed : faults) report_.add_injected(format_fault(placed.fault));
-      observer_.on_joined(snapshot());
-      while (next < report_.workloads_size() && may_go_on()) run_workload(next++, faults);
+    if (fleet_.join(request_.workers, request_.timeout)) {
+      const std::vector<PlacedFault> faults = begin();
+      for (; next < report_.workloads_size() && may_go_on(); ++next)
+        run(next, faults_of(faults, next));
+      dismiss_replicas();
     }
-    const bool complete = next == report_.workloads_size() &&
-                          std::ranges::count(report_.workloads(), pb::INCONCLUSIVE,
-                                             &pb::WorkloadResult::verdict) == 0;
-    if (const std::optional<std::string> why = observer_.interruption(); why && !complete)
+    bool all_complete = !report_.replicas().empty();
+    for (pb::ReplicaResult& replica : *report_.mutable_replicas()) {
+      const bool complete = completed_[replica.replica()] == report_.workloads_size();
+      replica.set_verdict(complete ? pb::PASS : pb::INCONCLUSIVE);
+      all_complete = all_complete && complete;
+    }
+    if (const std::optional<std::string> why = observer_.interruption(); why && !all_complete)
       report_.add_inconclusive(*why);
     for (; next < report_.workloads_size(); ++next)
-      note_gap(report_.workloads(next).name() + ": not run");
-    fleet_.stop(kLeavingGrace);
-    update(report_);
-    return std::move(report_);
+      ledger_.note_gap(report_.workloads(next).name() + ": not run");
+    return ledger_.close();
   }
 
  private:
-  bool join() {
-    const std::vector<std::uint32_t> missing =
-        fleet_.join(request_.worker_hosts.size(), kJoinPatience);
-    if (!missing.empty()) {
-      std::set<std::string> hosts;
-      for (const std::uint32_t rank : missing) hosts.insert(request_.worker_hosts[rank]);
-      report_.add_inconclusive(fmt::format("no worker joined for rank {} on {}",
-                                           number_ranges(missing), fmt::join(hosts, ", ")));
-      return false;
-    }
-    describe_workers();
-    for (const pb::Finding& finding : judge_workers(fleet_.hellos()))
-      *report_.add_findings() = finding;
-    if (!report_.findings().empty()) return false;
-    for (const std::string& gap : gaps_of_workers(fleet_.hellos())) note_gap(gap);
-    return true;
-  }
-
-  void describe_workers() {
-    std::set<std::string> hosts;
-    std::set<std::string> devices;
-    for (const pb::Hello& hello : fleet_.hellos()) {
-      if (hosts.insert(hello.host()).second) report_.add_hosts()->set_host(hello.host());
-      for (const pb::DeviceInfo& device : hello.slots()) {
-        if (devices.insert(device.device()).second) *report_.add_devices() = device;
-        pb::ReplicaResult& replica = *report_.add_replicas();
-        replica.set_replica(report_.replicas_size() - 1);
-        replica.set_host(hello.host());
-        replica.set_backend(hello.backend());
-        replica.set_device(device.device());
-      }
-    }
+  std::vector<PlacedFault> begin() {
+    completed_.resize(fleet_.members().size());
+    ledger_.open(
+        judge_preflight(fleet_.hellos(), fleet_.hardware(), fleet_.members(), request_.expected),
+        request_.expected.hosts.value_or(std::vector<std::string>()));
+    if (fleet_.members().empty()) return {};
+    std::vector<PlacedFault> faults =
+        place_faults(request_.faults, request_.workloads, fleet_.members().size(), request_.seed,
+                     request_.timeout);
+    for (const PlacedFault& placed : faults) report_.add_injected(format_fault(placed.fault));
+    for (const std::string& gap : gaps_of_workers(fleet_.hellos(), fleet_.members()))
+      ledger_.note_gap(gap);
+    observer_.on_joined(ledger_.snapshot());
+    return faults;
   }
 
   bool may_go_on() {
-    const bool failed = !report_.findings().empty();
-    return !observer_.interruption() &&
-           !(failed && (request_.fail_fast || fleet_.has_lost_a_worker()));
+    return !observer_.interruption() && !(request_.fail_fast && ledger_.has_error()) &&
+           !ledger_.fit(fleet_.members()).empty();
   }
 
-  void run_workload(int index, const std::vector<PlacedFault>& faults) {
-    const pb::Workload& workload = request_.workloads[index];
-    TrialOptions options{request_.seed, request_.timeout, request_.diagnose};
-    for (const PlacedFault& placed : faults) {
-      if (placed.workload == static_cast<std::size_t>(index))
-        options.faults.push_back(placed.fault);
+  void run(int index, const std::vector<pb::Fault>& faults) {
+    const Members started = ledger_.fit(fleet_.members());
+    const std::set<std::uint32_t> finished =
+        run_workload(fleet_, observer_, ledger_, request_, index, faults);
+    for (const std::uint32_t replica : finished) ++completed_[replica];
+    fleet_.check_up(std::min(request_.timeout, kCheckupPatience));
+    fleet_.await(request_.timeout, [&] { return !fleet_.is_knocking(); });
+    ledger_.refresh();
+
+    pb::WorkloadResult& result = *report_.mutable_workloads(index);
+    const bool failed =
+        ledger_.fit(started).size() < started.size() ||
+        std::ranges::count(result.trials(), pb::FAIL, &pb::TrialSummary::verdict) > 0;
+    result.set_verdict(failed                              ? pb::FAIL
+                       : finished.size() == started.size() ? pb::PASS
+                                                           : pb::INCONCLUSIVE);
+    observer_.on_workload(ledger_.snapshot(), result);
+  }
+
+  // A process that has died while idle, or that dies or hangs as it leaves, is a finding too.
+  void dismiss_replicas() {
+    Members leaving = ledger_.fit(fleet_.members());
+    std::erase_if(leaving, [&](const Member& member) {
+      const Fleet::Replica& replica = fleet_.replica(member.id);
+      return replica.life == 0 || replica.stopped || observer_.interruption();
+    });
+    const Time patience =
+        fleet_.on_cpu() ? request_.timeout : std::max(request_.timeout, kGpuExitPatience);
+    for (const Member& member : leaving) fleet_.stop(member.id, 2 * patience);
+    fleet_.await(patience, [&] { return have_ended(leaving); });
+    ledger_.refresh();
+    Findings findings;
+    for (const Member& member : observer_.interruption() ? Members() : ledger_.fit(leaving)) {
+      const std::optional<pb::Exited>& ending = fleet_.replica(member.id).ending;
+      if (ending && ending->status().code() == 0) continue;
+      pb::Finding& finding =
+          findings.emplace_back(ending ? start_finding(pb::Finding::CRASH, ending->status())
+                                       : start_finding(pb::Finding::HANG));
+      finding.set_summary(finding.summary() + " in teardown");
+      accuse(finding, {member});
     }
-    const Model model(workload.train());
-    const TrialResult trial = run_trial(fleet_, observer_, workload, model, options);
+    ledger_.add(findings);
+    kill_the_rest();
+  }
 
-    *report_.mutable_workloads(index) = trial.workload;
-    report_.mutable_findings()->Add(trial.findings.begin(), trial.findings.end());
-    for (const std::string& why : trial.inconclusive)
-      report_.add_inconclusive(workload.name() + ": " + why);
-    for (pb::ReplicaResult& total : *report_.mutable_replicas()) {
-      const pb::ReplicaResult& own = trial.replicas[total.replica()];
-      total.set_pid(fleet_.replicas()[total.replica()].pid);
-      total.set_steps(total.steps() + own.steps());
-      total.set_checked_bytes(total.checked_bytes() + own.checked_bytes());
-      total.mutable_errors()->MergeFrom(own.errors());
+  // A process that is stuck in the driver outlasts SIGKILL. The report does not wait for it.
+  void kill_the_rest() {
+    for (const Member& member : fleet_.members()) {
+      if (fleet_.replica(member.id).alive) fleet_.stop(member.id, 0ms);
     }
-    for (const std::string& gap : gaps_of_trial(workload, model.graph, trial.schedule, report_))
-      note_gap(gap);
-    for (const pb::Fault& fault : options.faults) {
-      if (fault.step() < trial.workload.steps()) continue;
-      note_gap(fmt::format("The fault injected at step {}: {} ended before it", fault.step(),
-                           workload.name()));
+    fleet_.await(
+        kKillPatience, [&] { return have_ended(fleet_.members()); }, kHurriedKillPatience);
+    ledger_.refresh();
+    for (const Member& member : fleet_.members()) {
+      if (!fleet_.replica(member.id).alive || !ledger_.fit({member}).empty() ||
+          observer_.interruption())
+        continue;
+      pb::ReplicaError& error =
+          *report_.mutable_replicas(static_cast<int>(member.id))->add_errors();
+      error.set_library("process");
+      error.set_status(kStalledStatus);
+      error.set_message("SIGKILL had not ended it when the run did");
     }
-    observer_.on_workload(snapshot(), trial.workload);
   }
 
-  void note_gap(const std::string& gap) {
-    if (gaps_.insert(gap).second) report_.add_not_covered(gap);
-  }
-
-  void update(pb::Report& report) const {
-    report.set_seconds(std::chrono::duration<double>(Clock::now() - began_).count());
-    decide_verdicts(report);
-  }
-
-  pb::Report snapshot() const {
-    pb::Report report = report_;
-    report.add_inconclusive(kUnfinished);
-    update(report);
-    return report;
+  bool have_ended(const Members& members) const {
+    return std::ranges::none_of(
+        members, [&](const Member& member) { return fleet_.replica(member.id).alive; });
   }
 
   const RunRequest& request_;
-  pb::Report report_;
   RunObserver& observer_;
   Fleet fleet_;
-  Clock::time_point began_ = Clock::now();
-  std::set<std::string> gaps_;
+  Ledger ledger_;
+  pb::Report& report_;
+  std::vector<int> completed_;  // How many workloads, for each replica.
 };
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/control/hub.h"
-#include "coordinator/control/observer.h"
+#include "coordinator/control/fleet.h"
+#include "coordinator/diagnosis/preflight.h"
 #include "workloads/faults.h"
 
 namespace shakedown {
@@ -14,7 +14,8 @@ namespace shakedown {
 struct RunRequest {
   std::vector<pb::Workload> workloads;  // Valid, and at least one.
   std::vector<FaultRequest> faults;
-  std::vector<std::string> worker_hosts;  // By rank, to name a worker that never joins.
+  std::vector<Fleet::Invited> workers;  // By rank.
+  Expectations expected;
   std::uint64_t seed = 0;
   std::chrono::milliseconds timeout{60'000};
   bool diagnose = true;

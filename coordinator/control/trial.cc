@@ -1,33 +1,38 @@
 #include "coordinator/control/trial.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 
-#include "coordinator/control/trial_state.h"
+#include "coordinator/diagnosis/coverage.h"
+#include "coordinator/diagnosis/errors.h"
 #include "coordinator/diagnosis/gradients.h"
+#include "coordinator/diagnosis/merge.h"
+#include "coordinator/diagnosis/replays.h"
 #include "proto/mix.h"
 #include "proto/protocol.h"
 #include "workloads/faults.h"
-#include "workloads/load.h"
 
 namespace shakedown {
 namespace {
 
 using namespace std::chrono_literals;
-using Seconds = std::chrono::duration<double>;
-
-// Loading libraries and connecting show no progress, and on a cold machine take long.
-constexpr std::chrono::milliseconds kStartUpTimeout = 120s;
 
 // Replicas are given this much work in advance, so that they never wait for the coordinator, but
-// never more rounds than they could still recall if the first of them turned out bad.
+// never more rounds than could still be recalled if the first of them turned out bad.
 constexpr Seconds kWorkAhead = 250ms;
 constexpr double kFewestRoundsAhead = 3;
 constexpr double kMostRoundsAhead = kRememberedRounds / 2.0;
+
+// After a failure the others get this long to report the same fault or its echoes. In the warm-up
+// they run by themselves, so each will answer, and some are slower to start.
+constexpr Fleet::Time kHearing = 700ms;
+constexpr Fleet::Time kWarmUpHearing = 20s;
+constexpr Fleet::Time kEchoHearing = 1500ms;  // An echo alone: its cause may still be on the way.
+
+// Whoever has stood this long when the hearing ends may have a fault of its own.
+constexpr Patience kDoubtful{450ms, 1ms};
 
 bool names_exactly(const pb::Finding& finding, const pb::Fault& fault) {
   return finding.kind() == pb::Finding::SILENT_CORRUPTION && finding.replicas_size() == 1 &&
@@ -35,276 +40,357 @@ bool names_exactly(const pb::Finding& finding, const pb::Fault& fault) {
          finding.layer() == fault.layer() && finding.pass() == fault.pass();
 }
 
-// Each phase returns whether the trial goes on.
-class Trial {
- public:
-  Trial(Fleet& fleet, RunObserver& observer, const pb::Workload& workload, const Model& model,
-        const TrialOptions& options)
-      : fleet_(fleet),
-        workload_(workload),
-        model_(model),
-        options_(options),
-        state_(fleet, observer, model.plan) {
-    result_.workload.set_name(workload.name());
-    result_.replicas.resize(state_.size());
-    state_.progress.workload = workload.name();
-    if (workload.has_steps())
-      state_.progress.total_steps = rounds_for(workload.steps()) * kStepsPerRound;
-  }
-
-  TrialResult run() && {
-    const bool completed = prepare() && connect() && test_the_checks() && run_rounds() && finish();
-    if (!completed) wind_up();
-    if (doubt_ && result_.findings.empty()) result_.inconclusive.push_back(*doubt_);
-    const bool passed = completed && result_.inconclusive.empty();
-    result_.workload.set_verdict(!result_.findings.empty() ? pb::FAIL
-                                 : passed                  ? pb::PASS
-                                                           : pb::INCONCLUSIVE);
-    for (pb::Finding& finding : result_.findings) finding.set_workload(workload_.name());
-    return std::move(result_);
-  }
-
- private:
-  bool prepare() {
-    state_.progress.phase = "warming up";
-    fleet_.start();
-    pb::ReplicaCommand command;
-    pb::Prepare& request = *command.mutable_prepare();
-    *request.mutable_train() = workload_.train();
-    request.set_seed(options_.seed);
-    request.set_replicas(state_.size());
-    for (std::uint32_t replica = 0; replica < state_.size(); ++replica) {
-      request.set_replica(replica);
-      fleet_.send(replica, command);
-    }
-    return state_.await(start_up_timeout(), [&] { return state_.prepared == state_.size(); });
-  }
-
-  bool connect() {
-    state_.progress.phase = "connecting";
-    std::vector<Schedule::Member> members(state_.size());
-    for (std::size_t replica = 0; replica < members.size(); ++replica) {
-      members[replica] = {state_.warm_ups[replica].signature(),
-                          fleet_.replicas()[replica].device.host()};
-    }
-    result_.schedule = Schedule(members);
-    pb::ReplicaCommand command;
-    for (const double scale : agree_on_scales(state_.warm_ups))
-      command.mutable_connect()->add_gradient_scales(scale);
-    send_to_all(command);
-    return state_.await(start_up_timeout(), [&] { return state_.connected == state_.size(); });
-  }
-
-  // Plants a flip in a round that does not count, and has it judged like any other.
-  bool test_the_checks() {
-    state_.progress.phase = "testing the checks";
-    // In step 0 the vote is decisive however few replicas a class has.
-    const pb::Fault planted =
-        draw_fault({.step = 0}, model_.graph, model_.plan, state_.size(), kStepsPerRound,
-                   derive(options_.seed, hash_text(workload_.name())));
-    const auto began = Clock::now();
-    const std::uint32_t ticket = submit(0, 0, {planted});
-    if (!await_facts(ticket)) return false;
-    round_time_ = Clock::now() - began;
-    const Findings findings = judge({ticket});
-    state_.runs.erase(ticket);
-    if (findings.empty()) {
-      result_.inconclusive.push_back(
-          fmt::format("the checks missed a flip that was planted in {}", planted.layer()));
-      return false;
-    }
-    result_.workload.set_self_test_passed(findings.size() == 1 &&
-                                          names_exactly(findings[0], planted));
-    if (!result_.workload.self_test_passed()) {
-      // A real fault may have struck too. Then the rounds that count will show it by itself.
-      doubt_ = fmt::format(
-          "with one flip planted in {} on replica {}, the checks found something else: {}",
-          planted.layer(), planted.replica(), findings.back().summary());
-    }
-    return true;
-  }
-
-  bool run_rounds() {
-    state_.progress.phase = "running";
-    const auto began = Clock::now();
-    std::deque<std::uint32_t> tickets;
-    std::uint32_t submitted = 0;
-    for (std::uint32_t checked = 1;; ++checked) {
-      const double ahead =
-          std::clamp(std::ceil(kWorkAhead / round_time_), kFewestRoundsAhead, kMostRoundsAhead);
-      while (static_cast<double>(tickets.size()) < ahead &&
-             wants_round(submitted, Clock::now() - began + round_time_ * tickets.size())) {
-        tickets.push_back(submit(submitted++, 0, options_.faults));
-      }
-      if (tickets.empty()) return true;
-      if (!await_facts(tickets.front())) return false;
-      round_time_ = (Clock::now() - began) / checked;
-      if (!check_round(tickets.front())) return false;
-      state_.runs.erase(tickets.front());
-      tickets.pop_front();
-    }
-  }
-
-  bool wants_round(std::uint32_t round, Seconds would_start_after) const {
-    if (workload_.has_steps()) return round < rounds_for(workload_.steps());
-    const std::chrono::milliseconds duration(
-        google::protobuf::util::TimeUtil::DurationToMilliseconds(workload_.duration()));
-    return round == 0 || (would_start_after < duration && round < rounds_for(kMaxSteps));
-  }
-
-  bool check_round(std::uint32_t ticket) {
-    const RoundRecord& record = state_.runs.at(ticket).record;
-    count(record);
-    result_.findings = judge({ticket});
-    const bool tied = std::ranges::any_of(result_.findings,
-                                          [](const auto& one) { return !one.suspects().empty(); });
-    if (tied && options_.diagnose) break_tie(ticket);
-    if (!result_.findings.empty()) return false;
-    const std::optional<std::string> vacuous = find_vacuous_step(record);
-    if (vacuous) result_.inconclusive.push_back(*vacuous);
-    return !vacuous;
-  }
-
-  // Of two replicas, one computes a shard only once. Run again one turn on, it can contradict
-  // itself.
-  void break_tie(std::uint32_t ticket) {
-    const std::uint32_t replay = submit(state_.runs.at(ticket).record.round, 1, {});
-    if (!await_facts(replay)) return;
-    result_.findings = judge({ticket, replay});
-    for (pb::Finding& finding : result_.findings) {
-      pb::Finding::Experiment& experiment = *finding.add_experiments();
-      experiment.set_change("replay the round with the shards moved on");
-      experiment.set_outcome(finding.suspects().empty() ? "one replica was outvoted"
-                                                        : "the disagreement repeated");
-    }
-  }
-
-  bool finish() {
-    state_.progress.phase = "finishing";
-    pb::ReplicaCommand command;
-    command.mutable_finish();
-    send_to_all(command);
-    return state_.await(options_.timeout, [&] { return state_.finished == state_.size(); });
-  }
-
-  void wind_up() {
-    if (state_.has_failure()) {
-      state_.hear_the_rest();
-      const Judgement judgement = judge_failures(model_, state_.outcomes);
-      result_.findings.insert(result_.findings.end(), judgement.findings.begin(),
-                              judgement.findings.end());
-      result_.inconclusive.insert(result_.inconclusive.end(), judgement.inconclusive.begin(),
-                                  judgement.inconclusive.end());
-    } else if (state_.silence) {
-      result_.findings.push_back(judge_hang(model_, state_.outcomes, *state_.silence));
-    }
-    for (std::size_t replica = 0; replica < state_.size(); ++replica) {
-      if (!state_.outcomes[replica].failure) continue;
-      for (pb::ReplicaError error : state_.outcomes[replica].failure->errors()) {
-        error.set_workload(workload_.name());
-        *result_.replicas[replica].add_errors() = error;
-      }
-    }
-    fleet_.stop(0ms);
-  }
-
-  std::uint32_t submit(std::uint32_t round, std::uint32_t first_turn,
-                       const std::vector<pb::Fault>& faults) {
-    const std::uint32_t ticket = tickets_++;
-    state_.runs[ticket].record = {round, first_turn, std::vector<pb::RoundFacts>(state_.size())};
-    for (std::uint32_t replica = 0; replica < state_.size(); ++replica) {
-      pb::ReplicaCommand command;
-      pb::Round& request = *command.mutable_round();
-      request.set_ticket(ticket);
-      request.set_round(round);
-      for (std::uint32_t phase = 0; phase < kStepsPerRound; ++phase) {
-        request.add_shards(result_.schedule.shard(replica, first_turn + phase));
-      }
-      for (const pb::Fault& fault : faults) {
-        if (fault.replica() == replica && fault.step() / kStepsPerRound == round)
-          *request.add_faults() = fault;
-      }
-      fleet_.send(replica, command);
-    }
-    return ticket;
-  }
-
-  bool await_facts(std::uint32_t ticket) {
-    const TrialState::Run& run = state_.runs.at(ticket);
-    return state_.await(options_.timeout, [&] { return run.reported == state_.size(); });
-  }
-
-  // `tickets` are runs of one round. If the digests cannot be had, it judges without them.
-  Findings judge(const std::vector<std::uint32_t>& tickets) {
-    const auto records = [&] {
-      std::vector<RoundRecord> all(tickets.size());
-      for (std::size_t i = 0; i < all.size(); ++i) all[i] = state_.runs.at(tickets[i]).record;
-      return all;
-    };
-    const std::vector<RoundRecord> summaries = records();
-    const ReplicaIds asked = disputants(result_.schedule, summaries);
-    if (asked.empty()) return judge_round(model_, result_.schedule, summaries);
-    for (const std::uint32_t ticket : tickets) recall(ticket, asked);
-    return judge_round(model_, result_.schedule, records());
-  }
-
-  void recall(std::uint32_t ticket, const ReplicaIds& replicas) {
-    const auto& digests = state_.runs.at(ticket).record.digests;
-    std::size_t expected = digests.size();
-    pb::ReplicaCommand command;
-    command.mutable_recall()->set_ticket(ticket);
-    for (const std::uint32_t replica : replicas) {
-      if (digests.contains(replica)) continue;
-      fleet_.send(replica, command);
-      ++expected;
-    }
-    state_.await(options_.timeout, [&] { return digests.size() == expected; });
-  }
-
-  void count(const RoundRecord& record) {
-    pb::WorkloadResult& total = result_.workload;
-    for (std::size_t replica = 0; replica < state_.size(); ++replica) {
-      pb::ReplicaResult& own = result_.replicas[replica];
-      for (const pb::StepFacts& step : record.facts[replica].steps()) {
-        own.set_steps(own.steps() + 1);
-        own.set_checked_bytes(own.checked_bytes() + step.checked_bytes());
-        total.set_checked_bytes(total.checked_bytes() + step.checked_bytes());
-        total.set_clamped_gradients(total.clamped_gradients() + step.clamped_gradients());
-        total.set_non_finite_gradients(total.non_finite_gradients() + step.non_finite_gradients());
-      }
-    }
-    const double step_seconds = round_time_.count() / kStepsPerRound;
-    total.set_steps(total.steps() + kStepsPerRound);
-    total.set_step_ms(1e3 * step_seconds);
-    total.set_tflops(1e-12 * model_.graph.step_flops() / step_seconds);
-    state_.progress.steps = total.steps();
-  }
-
-  void send_to_all(const pb::ReplicaCommand& command) {
-    for (std::uint32_t replica = 0; replica < state_.size(); ++replica)
-      fleet_.send(replica, command);
-  }
-
-  std::chrono::milliseconds start_up_timeout() const {
-    return std::max(options_.timeout, kStartUpTimeout);
-  }
-
-  Fleet& fleet_;
-  const pb::Workload& workload_;
-  const Model& model_;
-  const TrialOptions& options_;
-  TrialState state_;
-  TrialResult result_;
-  std::uint32_t tickets_ = 0;
-  Seconds round_time_{};              // By the coordinator's clock, so it includes every wait.
-  std::optional<std::string> doubt_;  // About the checks themselves.
-};
+bool names_someone(const pb::Finding& finding) {
+  return !finding.replicas().empty() || finding.kind() == pb::Finding::SILENT_CORRUPTION;
+}
 
 }  // namespace
 
-TrialResult run_trial(Fleet& fleet, RunObserver& observer, const pb::Workload& workload,
-                      const Model& model, const TrialOptions& options) {
-  return Trial(fleet, observer, workload, model, options).run();
+Trial::Trial(Fleet& fleet, TrialSpec spec)
+    : fleet_(fleet),
+      spec_(std::move(spec)),
+      model_(*spec_.model),
+      state_(fleet, spec_, [this] { wind_up(); }),
+      next_round_(spec_.first_round),
+      forward_times_(spec_.members.size()) {
+  result_.replicas.resize(state_.size());
+  progress_ = {spec_.workload->name(), spec_.experiment ? "an experiment" : "warming up"};
+  if (spec_.workload->has_steps() && !spec_.experiment)
+    progress_.total_steps = spec_.end_round * kStepsPerRound;
+  state_.pause(
+      24h, [this] { return fleet_.is_vacant(spec_.members); }, [this] { prepare(); });
+}
+
+void Trial::take(std::uint32_t replica, const pb::WorkerEvent& message) {
+  if (!started_) return;
+  state_.take(
+      std::ranges::lower_bound(spec_.members, replica, {}, &Member::id) - spec_.members.begin(),
+      message);
+}
+
+void Trial::prepare() {
+  started_ = true;
+  for (const Member& member : spec_.members) fleet_.start(member.id);
+  send_prepare(false);
+  await_answers(spec_.start_up_timeout, [this] {
+    send_prepare(true);
+    await_answers(spec_.start_up_timeout, [this] { connect(); });
+  });
+}
+
+// A replica that is to take all memory goes last, or on a shared GPU it would take the others' too.
+void Trial::send_prepare(bool hogs) {
+  const std::vector<pb::Fault> lasting = state_.faults(false);
+  for (std::uint32_t rank = 0; rank < state_.size(); ++rank) {
+    pb::ReplicaCommand command;
+    pb::Prepare& request = *command.mutable_prepare();
+    for (const pb::Fault& fault : lasting) {
+      if (fault.replica() == spec_.members[rank].id) *request.add_faults() = fault;
+    }
+    if (hogs != (std::ranges::count(request.faults(), pb::Fault::OOM, &pb::Fault::kind) > 0))
+      continue;
+    *request.mutable_train() = spec_.workload->train();
+    request.set_seed(spec_.seed);
+    request.set_replica(rank);
+    request.set_replicas(state_.size());
+    request.set_reference(!spec_.experiment);
+    state_.send(rank, command);
+  }
+}
+
+void Trial::connect() {
+  phase_ = Phase::connect;
+  began_ = Clock::now();
+  if (!spec_.experiment) progress_.phase = "connecting";
+  std::vector<Schedule::Member> seats(state_.size());
+  for (std::size_t rank = 0; rank < seats.size(); ++rank) {
+    const pb::Prepared& warm_up = state_.warm_ups[rank];
+    seats[rank] = {warm_up.signature(), spec_.members[rank].host};
+    pb::WorkloadResult& totals = result_.totals;
+    totals.set_reference_elements(totals.reference_elements() + warm_up.reference().elements());
+    totals.set_reference_error(std::max(totals.reference_error(), warm_up.reference().error()));
+  }
+  state_.schedule = Schedule(seats);
+  result_.without_a_peer = without_a_peer(state_.schedule, spec_.members);
+  pb::ReplicaCommand command;
+  for (const double scale : agree_on_scales(state_.warm_ups))
+    command.mutable_connect()->add_gradient_scales(scale);
+  state_.send_to_all(command);
+  await_answers(spec_.connect_timeout, [this] {
+    phase_ = Phase::steps;
+    spec_.experiment ? begin_rounds() : test_the_checks();
+  });
+}
+
+// Plants a flip in a round that does not count, and has it judged like any other.
+void Trial::test_the_checks() {
+  progress_.phase = "testing the checks";
+  // In step 0 the vote is decisive however few replicas a class has.
+  const pb::Fault planted =
+      draw_fault({.step = 0}, model_.graph, model_.plan, state_.size(), kStepsPerRound,
+                 derive(spec_.seed, hash_text(spec_.workload->name())));
+  std::vector<pb::Fault> faults = state_.faults(false);
+  faults.emplace_back(planted).set_replica(spec_.members[planted.replica()].id);
+  const auto submitted = Clock::now();
+  const std::uint32_t ticket = state_.submit({0, 0, faults});
+  await_answers(spec_.connect_timeout, [this, ticket, planted, submitted] {
+    round_time_ = Clock::now() - submitted;
+    result_.connecting = Clock::now() - began_;
+    state_.recall({ticket}, [this, ticket, planted] { judge_self_test(ticket, planted); });
+  });
+}
+
+void Trial::judge_self_test(std::uint32_t ticket, const pb::Fault& planted) {
+  const Findings findings = judge_round(model_, state_.schedule, state_.records({ticket}));
+  state_.runs.erase(ticket);
+  if (findings.empty()) {
+    result_.inconclusive.push_back(
+        fmt::format("the checks missed a flip that was planted in {}", planted.layer()));
+    return end();
+  }
+  result_.totals.set_self_test_passed(findings.size() == 1 && names_exactly(findings[0], planted));
+  if (!result_.totals.self_test_passed()) {
+    // A real fault may have struck too. Then the rounds that count will show it by itself.
+    doubt_ = fmt::format(
+        "with one flip planted in {} on replica {}, the checks found something else: {}",
+        planted.layer(), spec_.members[planted.replica()].id, findings.back().summary());
+  }
+  progress_.phase = "running";
+  begin_rounds();
+}
+
+void Trial::begin_rounds() {
+  began_ = Clock::now();
+  power_before_ = power_so_far();
+  run_rounds();
+}
+
+void Trial::run_rounds() {
+  const bool untried = round_time_.count() == 0;
+  const double ahead = untried ? 1
+                               : std::clamp(std::ceil(kWorkAhead / round_time_), kFewestRoundsAhead,
+                                            kMostRoundsAhead);
+  const auto wants_round = [&] {
+    const Seconds would_start = Clock::now() - began_ + round_time_ * tickets_.size();
+    return next_round_ == spec_.first_round ||
+           (next_round_ < spec_.end_round && would_start < spec_.duration);
+  };
+  while (static_cast<double>(tickets_.size()) < ahead && wants_round())
+    tickets_.push_back(state_.submit({next_round_++, 0, state_.faults(!spec_.experiment)}));
+  if (tickets_.empty()) return finish();
+  state_.await(
+      untried ? spec_.connect_timeout : spec_.timeout,
+      [this] { return state_.is_complete(tickets_.front()); },
+      [this] { state_.recall({tickets_.front()}, [this] { check_round(); }); });
+}
+
+// After a bad round, those that are under way are judged too: they may hold a second fault.
+void Trial::check_round() {
+  judge_oldest_round();
+  if (!result_.inconclusive.empty()) return end();
+  if (bad_rounds_.empty()) return run_rounds();
+  progress_.phase = "looking into a finding";
+  await_answers(spec_.timeout, [this] { judge_rounds([this] { inquire(bad_rounds_.begin()); }); });
+}
+
+void Trial::judge_rounds(const TrialState::Then& then) {
+  if (tickets_.empty() || !state_.is_complete(tickets_.front())) return then();
+  state_.recall({tickets_.front()}, [this, then] {
+    judge_oldest_round();
+    judge_rounds(then);
+  });
+}
+
+void Trial::judge_oldest_round() {
+  const std::uint32_t ticket = tickets_.front();
+  tickets_.pop_front();
+  const RoundRecord& record = state_.runs.at(ticket).record;
+  Findings found = judge_round(model_, state_.schedule, {&record, 1});
+  if (bad_rounds_.empty()) {
+    // The votes come first: they can tell one bad device from what all devices share.
+    if (found.empty() && result_.judged_rounds == 0)
+      found = judge_warm_ups(model_, state_.schedule, spec_.members, state_.warm_ups);
+    count(record);
+    const std::optional<std::string> vacuous =
+        found.empty() ? find_vacuous_step(record) : std::nullopt;
+    if (vacuous && result_.inconclusive.empty()) result_.inconclusive.push_back(*vacuous);
+    if (found.empty()) ++result_.good_rounds;
+  }
+  // Later rounds show the same faults again, and what those spoil.
+  std::erase_if(found, [&](const pb::Finding& fresh) {
+    return std::ranges::any_of(bad_rounds_, [&](const BadRound& round) {
+      return std::ranges::any_of(round.findings, [&](const pb::Finding& known) {
+        const auto is_named = [&](std::uint32_t rank) {
+          return contains(known.replicas(), rank) || contains(known.suspects(), rank);
+        };
+        return std::ranges::any_of(fresh.replicas().empty() ? fresh.suspects() : fresh.replicas(),
+                                   is_named) &&
+               (names_someone(known) || !names_someone(fresh));
+      });
+    });
+  });
+  if (found.empty()) {
+    state_.runs.erase(ticket);
+  } else {
+    bad_rounds_.push_back({ticket, std::move(found)});
+    news_ = true;
+  }
+}
+
+void Trial::count(const RoundRecord& record) {
+  pb::WorkloadResult& total = result_.totals;
+  for (std::size_t rank = 0; rank < state_.size(); ++rank) {
+    pb::ReplicaResult& own = result_.replicas[rank];
+    for (const pb::StepFacts& step : record.facts[rank].steps()) {
+      forward_times_[rank].add(step.forward_ns());
+      own.set_checked_bytes(own.checked_bytes() + step.checked_bytes());
+      total.set_checked_bytes(total.checked_bytes() + step.checked_bytes());
+      total.set_clamped_gradients(total.clamped_gradients() + step.clamped_gradients());
+      total.set_non_finite_gradients(total.non_finite_gradients() + step.non_finite_gradients());
+    }
+  }
+  progress_.steps = (record.round + 1) * kStepsPerRound;
+  ++result_.judged_rounds;
+  // After a failure, the rounds that were complete are judged late.
+  result_.running =
+      state_.has_failure() ? round_time_ * result_.judged_rounds : Clock::now() - began_;
+  round_time_ = result_.running / result_.judged_rounds;
+}
+
+// A wrong sum that names nobody is left to regrouping, and the reference has its evidence already.
+void Trial::inquire(std::list<BadRound>::iterator round) {
+  round = std::find_if(round, bad_rounds_.end(), [](const BadRound& one) {
+    return names_someone(one.findings[0]) && !one.findings[0].has_evidence();
+  });
+  if (round == bad_rounds_.end() || !spec_.diagnose) return end();
+  inquiry_.emplace(state_, spec_, round->ticket, round->findings);
+  inquiry_->start([this, round] {
+    news_ = true;
+    state_.pause(
+        0ms, [] { return true; }, [this, round] { inquire(std::next(round)); });
+  });
+}
+
+void Trial::finish() {
+  phase_ = Phase::finish;
+  const auto [watts, samples] = power_so_far();
+  if (samples > power_before_.second)
+    result_.watts = (watts - power_before_.first) / (samples - power_before_.second);
+  pb::ReplicaCommand command;
+  command.mutable_finish();
+  state_.send_to_all(command);
+  await_answers(std::max(spec_.timeout, spec_.connect_timeout), [this] {
+    result_.completed = !doubt_;
+    end();
+  });
+}
+
+void Trial::wind_up() {
+  if (!state_.has_failure()) {
+    note_hangs();
+    if (hangs_.empty())
+      hangs_ = {collective_timeout(spec_.members, state_.outcomes(), phase_, state_.patience())};
+    return await_the_stuck();
+  }
+  const auto all_heard = [this] {
+    return std::ranges::all_of(state_.outcomes(), [&](const ReplicaOutcome& outcome) {
+      return outcome.failure || (phase_ == Phase::warm_up && outcome.unanswered == 0);
+    });
+  };
+  const auto has_kind = [this](auto is_such) {
+    return std::ranges::any_of(state_.outcomes(), [&](const ReplicaOutcome& outcome) {
+      return outcome.failure && is_such(classify(outcome.failure->errors(0)));
+    });
+  };
+  const auto is_death = [](pb::Finding::Kind kind) {
+    return kind == pb::Finding::CRASH || kind == pb::Finding::WORKER_LOST;
+  };
+  const auto has_cause = [has_kind] {
+    return has_kind([](pb::Finding::Kind kind) { return kind != pb::Finding::NETWORK; });
+  };
+  // A replica's death may be the first news of its host's, so that is heard to the end.
+  const bool death = has_kind(is_death);
+  state_.pause(kEchoHearing, has_cause, [this, all_heard, death] {
+    state_.pause(
+        phase_ == Phase::warm_up && !death ? kWarmUpHearing : kHearing,
+        [this, all_heard] { return phase_ == Phase::warm_up && all_heard(); },
+        [this] { await_the_stuck(); });
+  });
+}
+
+// A second fault must not be taken for a bystander. So whoever stands still gets its time-out.
+void Trial::await_the_stuck() {
+  news_ = true;
+  const auto decided = [this] {
+    const Patience full{state_.patience(), spec_.timeout};
+    return find_stuck(state_.outcomes(), phase_, kDoubtful) ==
+           find_stuck(state_.outcomes(), phase_, full);
+  };
+  state_.pause(state_.patience(), decided, [this] {
+    note_hangs();
+    judge_rounds([this] { end(); });
+  });
+}
+
+void Trial::note_hangs() {
+  const Findings hangs = judge_hangs(model_, spec_.members, state_.outcomes(), phase_,
+                                     {state_.patience(), spec_.timeout / 2});
+  if (!hangs.empty()) hangs_ = hangs;
+}
+
+Findings Trial::findings() {
+  Findings all;
+  for (const BadRound& round : bad_rounds_) {
+    for (const pb::Finding& finding : round.findings)
+      all.push_back(place_in_run(finding, spec_.members));
+  }
+  for (const pb::Finding& finding :
+       judge_failures(model_, spec_.members, state_.outcomes()).findings)
+    all.push_back(finding);
+  all.insert(all.end(), hangs_.begin(), hangs_.end());
+  for (pb::Finding& finding : all) finding.set_workload(spec_.workload->name());
+  Findings distinct;
+  add_findings(distinct, all);
+  return distinct;
+}
+
+void Trial::cancel() {
+  while (!tickets_.empty() && state_.is_complete(tickets_.front())) judge_oldest_round();
+  excuse_cancellation(state_.outcomes());
+  end();
+}
+
+void Trial::end() {
+  over_ = true;
+  state_.stop_waiting();
+  result_.findings = findings();
+  for (const std::string& why :
+       judge_failures(model_, spec_.members, state_.outcomes()).inconclusive)
+    result_.inconclusive.push_back(why);
+  if (doubt_ && result_.findings.empty()) result_.inconclusive.push_back(*doubt_);
+  result_.completed = result_.completed && result_.findings.empty();
+  for (std::size_t rank = 0; const ReplicaOutcome& outcome : state_.outcomes()) {
+    const Member& member = spec_.members[rank];
+    result_.timings.push_back(
+        {member, state_.warm_ups[rank].signature(), forward_times_[rank].milliseconds()});
+    if (outcome.failure) *result_.replicas[rank].mutable_errors() = outcome.failure->errors();
+    if (!result_.completed && started_) fleet_.stop(member.id, 0ms);
+    ++rank;
+  }
+}
+
+void Trial::await_answers(Fleet::Time patience, TrialState::Then then) {
+  state_.await(
+      patience, [this] { return state_.all_answered() && !state_.has_failure(); }, std::move(then));
+}
+
+std::pair<double, std::uint32_t> Trial::power_so_far() const {
+  std::pair<double, std::uint32_t> total;
+  for (const Member& member : spec_.members) {
+    const Hardware::Gpu& gpu = fleet_.hardware().devices().at(member.device);
+    total = {total.first + gpu.watts, total.second + gpu.power_samples};
+  }
+  return total;
 }
 
 }  // namespace shakedown

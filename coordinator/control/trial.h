@@ -1,34 +1,85 @@
 #pragma once
 
-#include <chrono>
-#include <cstdint>
-#include <string>
-#include <vector>
+#include <deque>
+#include <list>
+#include <optional>
 
-#include "coordinator/control/fleet.h"
-#include "coordinator/diagnosis/findings.h"
-#include "coordinator/diagnosis/schedule.h"
+#include "coordinator/control/inquiry.h"
+#include "coordinator/control/trial_state.h"
 
 namespace shakedown {
 
-struct TrialOptions {
-  std::uint64_t seed = 0;
-  std::chrono::milliseconds timeout{60'000};
-  bool diagnose = true;
-  std::vector<pb::Fault> faults;  // Passed on to the replicas, and read by nothing else.
-};
+// One workload on one set of replicas. Each phase sends its commands and names the next. After a
+// pass the replicas are ready for another trial; after anything else they have been told to end.
+class Trial {
+ public:
+  Trial(Fleet& fleet, TrialSpec spec);
+  Trial(const Trial&) = delete;
+  Trial& operator=(const Trial&) = delete;
 
-struct TrialResult {
-  pb::WorkloadResult workload;
-  Findings findings;
-  std::vector<std::string> inconclusive;
-  std::vector<pb::ReplicaResult> replicas;  // With their steps, bytes and errors only.
-  Schedule schedule;                        // Empty if the replicas never got that far.
-};
+  void take(std::uint32_t replica, const pb::WorkerEvent& message);
+  void tick() { state_.tick(); }
+  // Ends it at once, with what has been found.
+  void cancel();
 
-// Runs one workload on all replicas. After a pass they are ready for the next trial; after anything
-// else their processes are gone.
-TrialResult run_trial(Fleet& fleet, RunObserver& observer, const pb::Workload& workload,
-                      const Model& model, const TrialOptions& options);
+  const TrialSpec& spec() const { return spec_; }
+  const Progress& progress() const { return progress_; }
+  // Once after each change of findings(), which are what a cancellation would leave.
+  bool has_news() { return std::exchange(news_, false); }
+  Findings findings();
+
+  bool is_over() const { return over_; }
+  const TrialResult& result() const { return result_; }
+
+ private:
+  struct BadRound {
+    std::uint32_t ticket = 0;
+    Findings findings;  // By rank.
+  };
+
+  void prepare();
+  void send_prepare(bool hogs);
+  void connect();
+  void test_the_checks();
+  void judge_self_test(std::uint32_t ticket, const pb::Fault& planted);
+  void begin_rounds();
+  void run_rounds();
+  void check_round();
+  void count(const RoundRecord& record);
+  void judge_rounds(const TrialState::Then& then);
+  void judge_oldest_round();
+  void inquire(std::list<BadRound>::iterator round);
+  void finish();
+  void wind_up();
+  void await_the_stuck();
+  void note_hangs();
+  void end();
+
+  void await_answers(Fleet::Time patience, TrialState::Then then);
+  std::pair<double, std::uint32_t> power_so_far() const;
+
+  Fleet& fleet_;
+  TrialSpec spec_;
+  const Model& model_;
+  TrialState state_;
+  TrialResult result_;
+  Progress progress_;
+  Phase phase_ = Phase::warm_up;
+  bool started_ = false;
+  bool news_ = false;
+  bool over_ = false;
+
+  std::deque<std::uint32_t> tickets_;  // Of the rounds that count and are not judged yet.
+  std::uint32_t next_round_ = 0;
+  Clock::time_point began_;
+  Seconds round_time_{};  // By the coordinator's clock, so it includes every wait.
+  std::pair<double, std::uint32_t> power_before_;
+  std::vector<ForwardTimes> forward_times_;
+
+  std::list<BadRound> bad_rounds_;
+  std::optional<Inquiry> inquiry_;
+  Findings hangs_;
+  std::optional<std::string> doubt_;  // About the checks themselves.
+};
 
 }  // namespace shakedown

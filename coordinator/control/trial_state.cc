@@ -1,7 +1,10 @@
 #include "coordinator/control/trial_state.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
+#include "coordinator/diagnosis/errors.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
@@ -9,116 +12,229 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// In the warm-up replicas run by themselves, so each will answer, and some are slower to start.
-// Later the healthy ones wait in the all-reduce and never will.
-constexpr auto kWarmUpHearing = 20s;
-constexpr auto kStepHearing = 700ms;
+constexpr auto kLookInterval = 40ms;
+constexpr auto kRecallPatience = 5s;
+// The roll is called half-way through a silence, and a worker has this long after its end.
+constexpr auto kRollCallGrace = 600ms;
 
 }  // namespace
 
-TrialState::TrialState(Fleet& fleet, RunObserver& observer, const StepPlan& plan)
-    : outcomes(fleet.replicas().size()),
-      warm_ups(fleet.replicas().size()),
+TrialState::TrialState(Fleet& fleet, const TrialSpec& spec, Then on_trouble)
+    : warm_ups(spec.members.size()),
       fleet_(fleet),
-      observer_(observer),
-      plan_(plan) {}
+      spec_(spec),
+      on_trouble_(std::move(on_trouble)),
+      outcomes_(spec.members.size()),
+      contacts_(spec.members.size()) {}
 
-bool TrialState::await(std::chrono::milliseconds timeout, const std::function<bool()>& done) {
-  auto last_progress = Clock::now();
-  auto last_look = last_progress;
-  while (!done()) {
-    if (!interruption) interruption = observer_.interruption();
-    if (interruption || has_failure() || silence) return false;
-    const bool progressed = pump();
-    const auto now = Clock::now();
-    // Time for which this process itself was suspended (Ctrl-Z) is not the replicas' silence.
-    if (progressed || now - last_look > 2s) last_progress = now;
-    last_look = now;
-    if (now - last_progress > timeout) silence = timeout;
+void TrialState::await(Time patience, Condition done, Then then) {
+  done_ = std::move(done);
+  then_ = std::move(then);
+  pause_until_.reset();
+  patience_ = patience;
+  began_waiting_ = last_progress_ = fleet_.now();
+}
+
+void TrialState::pause(Time most, Condition done, Then then) {
+  done_ = std::move(done);
+  then_ = std::move(then);
+  pause_until_ = fleet_.now() + most;
+}
+
+void TrialState::tick() {
+  const bool stalled = has_stalled();
+  for (bool first = true; then_; first = false) {
+    if (done_() || (pause_until_ && fleet_.now() >= *pause_until_)) {
+      std::exchange(then_, nullptr)();
+    } else if (!pause_until_ && (failed_ || (first && stalled))) {
+      then_ = nullptr;
+      on_trouble_();
+    } else {
+      return;
+    }
   }
-  return true;
 }
 
-void TrialState::hear_the_rest() {
-  const bool warming_up = prepared < size();
-  const auto deadline = Clock::now() + (warming_up ? kWarmUpHearing : kStepHearing);
-  const auto answered = [&] { return failures_ + (warming_up ? prepared : 0); };
-  while (answered() < size() && Clock::now() < deadline && !observer_.interruption()) pump();
-}
-
-bool TrialState::pump() {
-  observer_.on_progress(progress);
-  const std::optional<Fleet::Event> event = fleet_.next();
-  if (!event) return false;
-  const pb::WorkerEvent& message = event->message;
-  if (message.has_replica()) take(event->replica, message.replica());
-  if (message.has_recorder()) outcomes[event->replica].recorder = message.recorder();
-  if (message.has_exited()) {
-    pb::Failure failure;
-    *failure.add_errors() = message.exited().status();
-    const pb::Recorder& recorder = message.exited().recorder();
-    if (recorder.has_position()) *failure.mutable_position() = recorder.position();
-    fail(event->replica, failure);
+// A recorder counts only if its worker is known to be there, or it might be an old reading.
+bool TrialState::has_stalled() {
+  const Time now = fleet_.now();
+  if (now - last_look_ < kLookInterval || unanswered_ == 0) return false;
+  last_look_ = now;
+  const Time quiet = now - last_progress_;
+  const bool call = now - std::max(last_progress_, last_roll_call_) >= spec_.timeout / 2 &&
+                    (quiet < patience_ || last_roll_call_ < last_progress_);
+  if (call) last_roll_call_ = now;
+  bool all_present = true;
+  bool frozen = false;
+  for (std::uint32_t rank = 0; rank < size(); ++rank) {
+    if (outcomes_[rank].failure) continue;
+    std::optional<Time>& called = contacts_[rank].called;
+    if (call && !called) {
+      called = now;
+      fleet_.call_roll(spec_.members[rank].id);
+    }
+    if (called && now - *called > spec_.timeout / 2 + kRollCallGrace)
+      fleet_.give_up(spec_.members[rank].id, "stopped answering");
+    all_present = all_present && !called;
+    frozen = frozen || Time(outcomes_[rank].recorder.frozen_ms()) >= spec_.timeout;
   }
-  return true;
+  return frozen || (all_present && quiet >= patience_);
 }
 
-void TrialState::take(std::uint32_t replica, const pb::ReplicaEvent& event) {
+void TrialState::send(std::uint32_t rank, const pb::ReplicaCommand& command) {
+  if (!command.has_rendezvous() && !command.has_recall()) {
+    ++outcomes_[rank].unanswered;
+    ++unanswered_;
+  }
+  fleet_.send(spec_.members[rank].id, command);
+}
+
+void TrialState::send_to_all(const pb::ReplicaCommand& command) {
+  for (std::uint32_t rank = 0; rank < size(); ++rank) send(rank, command);
+}
+
+std::uint32_t TrialState::submit(const RoundRequest& request) {
+  const std::uint32_t ticket = tickets_++;
+  runs[ticket].record = {request.round, request.first_turn, std::vector<pb::RoundFacts>(size())};
+  for (std::uint32_t rank = 0; rank < size(); ++rank) {
+    pb::ReplicaCommand command;
+    pb::Round& round = *command.mutable_round();
+    round.set_ticket(ticket);
+    round.set_round(request.round);
+    for (std::uint32_t phase = 0; phase < kStepsPerRound; ++phase)
+      round.add_shards(schedule.shard(rank, request.first_turn + phase));
+    for (const pb::Fault& fault : request.faults) {
+      if (fault.replica() == spec_.members[rank].id) *round.add_faults() = fault;
+    }
+    if (request.holds.contains(rank)) *round.mutable_hold() = request.holds.at(rank);
+    send(rank, command);
+  }
+  return ticket;
+}
+
+void TrialState::recall(const std::vector<std::uint32_t>& tickets, Then then) {
+  ReplicaIds ranks = disputants(schedule, records(tickets));
+  for (const std::uint32_t ticket : tickets) {
+    pb::ReplicaCommand command;
+    command.mutable_recall()->set_ticket(ticket);
+    for (const std::uint32_t rank : ranks) {
+      if (!runs.at(ticket).record.digests.contains(rank)) send(rank, command);
+    }
+  }
+  const auto all_came = [this, tickets, ranks = std::move(ranks)] {
+    return std::ranges::all_of(ranks, [&](std::uint32_t rank) {
+      return fleet_.workers()[fleet_.replica(spec_.members[rank].id).rank].loss ||
+             std::ranges::all_of(tickets, [&](std::uint32_t ticket) {
+               return runs.at(ticket).record.digests.contains(rank);
+             });
+    });
+  };
+  pause(kRecallPatience, all_came, std::move(then));
+}
+
+std::vector<RoundRecord> TrialState::records(const std::vector<std::uint32_t>& tickets) const {
+  std::vector<RoundRecord> all(tickets.size());
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = runs.at(tickets[i]).record;
+  return all;
+}
+
+std::vector<pb::Fault> TrialState::faults(bool with_one_time) const {
+  std::vector<pb::Fault> chosen = spec_.faults;
+  std::erase_if(chosen, [&](const pb::Fault& fault) { return !with_one_time && !fault.lasting(); });
+  return chosen;
+}
+
+std::vector<ReplicaOutcome>& TrialState::outcomes() {
+  for (std::size_t rank = 0; rank < size(); ++rank)
+    outcomes_[rank].quiet = fleet_.now() - std::max(contacts_[rank].moved, began_waiting_);
+  return outcomes_;
+}
+
+void TrialState::take(std::uint32_t rank, const pb::WorkerEvent& message) {
+  contacts_[rank].called.reset();
+  if (message.has_recorder()) return take_recorder(rank, message.recorder());
+  if (!message.replica().has_digests()) contacts_[rank].moved = last_progress_ = fleet_.now();
+  if (message.has_replica()) take_answer(rank, message.replica());
+  if (!message.has_exited()) return;
+  if (message.exited().has_recorder()) outcomes_[rank].recorder = message.exited().recorder();
+  pb::Failure failure;
+  *failure.add_errors() = message.exited().status();
+  const pb::Recorder& recorder = outcomes_[rank].recorder;
+  if (recorder.has_position()) *failure.mutable_position() = recorder.position();
+  fail(rank, failure);
+}
+
+void TrialState::take_recorder(std::uint32_t rank, const pb::Recorder& recorder) {
+  const auto markers = [](const pb::Recorder& of) {
+    return std::tuple{of.position().step(), of.position().stage(), of.collectives_begun(),
+                      of.collectives_finished()};
+  };
+  if (markers(recorder) != markers(outcomes_[rank].recorder))
+    contacts_[rank].moved = last_progress_ = fleet_.now();
+  outcomes_[rank].recorder = recorder;
+}
+
+void TrialState::take_answer(std::uint32_t rank, const pb::ReplicaEvent& event) {
   if (!fits_plan(event)) {
     pb::Failure failure;
     failure.add_errors()->set_library("shakedown");
     failure.mutable_errors(0)->set_message(
         "its answer does not fit the step plan; is it another build?");
-    return fail(replica, failure);
+    return fail(rank, failure);
   }
   switch (event.event_case()) {
-    case pb::ReplicaEvent::kPrepared:
-      warm_ups[replica] = event.prepared();
-      ++prepared;
-      break;
+    case pb::ReplicaEvent::kFailure: return fail(rank, event.failure());
     case pb::ReplicaEvent::kRendezvous: {
       pb::ReplicaCommand command;
       *command.mutable_rendezvous() = event.rendezvous();
       for (std::uint32_t other = 0; other < size(); ++other) {
-        if (other != replica) fleet_.send(other, command);
+        if (other != rank) send(other, command);
       }
-      break;
+      return;
     }
-    case pb::ReplicaEvent::kConnected: ++connected; break;
+    case pb::ReplicaEvent::kDigests:
+      if (const auto run = runs.find(event.digests().ticket()); run != runs.end())
+        run->second.record.digests[rank] = event.digests();
+      return;
+    case pb::ReplicaEvent::kPrepared: warm_ups[rank] = event.prepared(); break;
+    case pb::ReplicaEvent::kInspection: inspections[rank] = event.inspection(); break;
     case pb::ReplicaEvent::kRound:
       if (const auto run = runs.find(event.round().ticket()); run != runs.end()) {
-        pb::RoundFacts& facts = run->second.record.facts[replica];
+        pb::RoundFacts& facts = run->second.record.facts[rank];
         if (facts.steps().empty()) ++run->second.reported;
         facts = event.round();
       }
       break;
-    case pb::ReplicaEvent::kDigests:
-      if (const auto run = runs.find(event.digests().ticket()); run != runs.end()) {
-        run->second.record.digests[replica] = event.digests();
-      }
-      break;
-    case pb::ReplicaEvent::kFinished: ++finished; break;
-    case pb::ReplicaEvent::kFailure: fail(replica, event.failure()); break;
     default: break;
   }
+  --outcomes_[rank].unanswered;
+  --unanswered_;
 }
 
-// Only a replica's first failure counts: whatever follows is its consequence.
-void TrialState::fail(std::uint32_t replica, const pb::Failure& failure) {
-  if (outcomes[replica].failure) return;
-  outcomes[replica].failure = failure;
-  ++failures_;
+// Whatever follows a replica's first failure is its consequence. But a process dies when its worker
+// does, and a transport's error may only have been quicker than the news of either.
+void TrialState::fail(std::uint32_t rank, const pb::Failure& failure) {
+  std::optional<pb::Failure>& known = outcomes_[rank].failure;
+  const bool outweighs =
+      known &&
+      (classify(known->errors(0)) == pb::Finding::NETWORK ||
+       (known->errors(0).library() == "process" && failure.errors(0).library() == kWorkerLibrary));
+  if (!known || outweighs) known = failure;
+  failed_ = true;
 }
 
 // The rules index into these without looking.
 bool TrialState::fits_plan(const pb::ReplicaEvent& event) const {
+  const StepPlan& plan = spec_.model->plan;
   if (event.has_failure()) return !event.failure().errors().empty();
-  if (event.has_prepared())
-    return event.prepared().largest_gradients_size() == plan_.parameter_count;
+  if (event.has_prepared()) {
+    return event.prepared().largest_gradients_size() == plan.parameter_count &&
+           event.prepared().reference().probe() < plan.probes.size();
+  }
   if (!event.has_round()) return true;
   return event.round().steps_size() == kStepsPerRound &&
          std::ranges::all_of(event.round().steps(), [&](const pb::StepFacts& step) {
-           return step.buckets_size() == std::ssize(plan_.buckets);
+           return step.buckets_size() == std::ssize(plan.buckets);
          });
 }
 

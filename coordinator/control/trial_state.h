@@ -1,59 +1,102 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "coordinator/control/fleet.h"
-#include "coordinator/diagnosis/failures.h"
+#include "coordinator/control/trial_spec.h"
+#include "coordinator/diagnosis/hangs.h"
 #include "coordinator/diagnosis/round.h"
 
 namespace shakedown {
 
-// All that the replicas have said in one trial, and the one way to wait for more.
+// The talk with one trial's replicas, who are numbered by rank: all that they have said, and the
+// one way to wait for more. Nothing here blocks, so that trials can run side by side on one thread.
 class TrialState {
  public:
+  using Time = Fleet::Time;
+  using Condition = std::function<bool()>;
+  using Then = std::function<void()>;
+
   struct Run {
     RoundRecord record;
     std::size_t reported = 0;  // How many replicas' facts are in the record.
   };
 
-  TrialState(Fleet& fleet, RunObserver& observer, const StepPlan& plan);
+  struct RoundRequest {
+    std::uint32_t round = 0;
+    std::uint32_t first_turn = 0;
+    std::vector<pb::Fault> faults;  // With the run's numbers.
+    std::map<std::uint32_t, pb::Hold> holds;
+  };
 
-  // Takes in events until `done`. Returns false instead if a replica has failed, the run is
-  // interrupted, or no replica has made progress for `timeout`.
-  bool await(std::chrono::milliseconds timeout, const std::function<bool()>& done);
+  // `on_trouble` takes the place of the continuation of a wait that has failed.
+  TrialState(Fleet& fleet, const TrialSpec& spec, Then on_trouble);
 
-  // After a failure, gives the other replicas a moment to report the same fault or its echoes.
-  void hear_the_rest();
+  void take(std::uint32_t rank, const pb::WorkerEvent& message);
+  // Calls the continuation of the wait, if its time has come.
+  void tick();
 
-  std::size_t size() const { return outcomes.size(); }
-  bool has_failure() const { return failures_ > 0; }
+  // Fails if a replica has failed or is frozen, or none makes progress for `patience`.
+  void await(Time patience, Condition done, Then then);
+  // Cannot fail: it goes on after `most` in any case.
+  void pause(Time most, Condition done, Then then);
+  void stop_waiting() { then_ = nullptr; }
 
-  Progress progress;
-  std::vector<ReplicaOutcome> outcomes;  // By replica, as is `warm_ups`.
+  void send(std::uint32_t rank, const pb::ReplicaCommand& command);
+  void send_to_all(const pb::ReplicaCommand& command);
+  std::uint32_t submit(const RoundRequest& request);  // Returns the run's ticket.
+  // Gets the digests that would show where these runs disagree, as far as they can be had.
+  void recall(const std::vector<std::uint32_t>& tickets, Then then);
+
+  bool is_complete(std::uint32_t ticket) const { return runs.at(ticket).reported == size(); }
+  std::vector<RoundRecord> records(const std::vector<std::uint32_t>& tickets) const;
+  // The lasting ones, or all.
+  std::vector<pb::Fault> faults(bool with_one_time) const;
+
+  std::size_t size() const { return outcomes_.size(); }
+  bool all_answered() const { return unanswered_ == 0; }
+  bool has_failure() const { return failed_; }
+  Time patience() const { return patience_; }  // Of the latest wait that could fail.
+  std::vector<ReplicaOutcome>& outcomes();
+
+  Schedule schedule;
   std::vector<pb::Prepared> warm_ups;
-  std::size_t prepared = 0;
-  std::size_t connected = 0;
-  std::size_t finished = 0;
-  std::map<std::uint32_t, Run> runs;  // By ticket; the trial adds and removes them.
-  std::optional<std::string> interruption;
-  std::optional<std::chrono::milliseconds> silence;  // The timeout that ran out.
+  std::map<std::uint32_t, Run> runs;  // By ticket; whoever submits one removes it.
+  std::map<std::uint32_t, pb::Inspection> inspections;
 
  private:
-  bool pump();
-  void take(std::uint32_t replica, const pb::ReplicaEvent& event);
-  void fail(std::uint32_t replica, const pb::Failure& failure);
+  struct Contact {
+    Time moved{};
+    std::optional<Time> called;  // A roll call that has not been answered.
+  };
+
+  void take_answer(std::uint32_t rank, const pb::ReplicaEvent& event);
+  void take_recorder(std::uint32_t rank, const pb::Recorder& recorder);
+  void fail(std::uint32_t rank, const pb::Failure& failure);
   bool fits_plan(const pb::ReplicaEvent& event) const;
+  bool has_stalled();
 
   Fleet& fleet_;
-  RunObserver& observer_;
-  const StepPlan& plan_;
-  std::size_t failures_ = 0;
+  const TrialSpec& spec_;
+  Then on_trouble_;
+  std::vector<ReplicaOutcome> outcomes_;
+  std::vector<Contact> contacts_;
+  std::uint32_t tickets_ = 0;
+  int unanswered_ = 0;
+  bool failed_ = false;
+
+  Condition done_;
+  Then then_;
+  std::optional<Time> pause_until_;
+  Time patience_{};
+  Time began_waiting_{};
+  Time last_progress_{};
+  Time last_roll_call_{};
+  Time last_look_{};
 };
 
 }  // namespace shakedown

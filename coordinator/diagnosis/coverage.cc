@@ -10,24 +10,25 @@
 
 namespace shakedown {
 
-std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos) {
+std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos,
+                                         const Members& members) {
   std::vector<std::string> gaps;
   std::set<std::string> hosts;
   std::map<std::string, ReplicaIds> by_device;
-  std::uint32_t replicas = 0;
+  for (const Member& member : members) {
+    if (!member.device.empty()) by_device[member.device].push_back(member.id);
+  }
   for (const pb::Hello& hello : hellos) {
     hosts.insert(hello.host());
-    for (const pb::DeviceInfo& slot : hello.slots()) by_device[slot.device()].push_back(replicas++);
     for (const pb::DeviceInfo& idle : hello.idle_devices()) {
       gaps.push_back(fmt::format("{} on {}: --replicas left it without a replica", idle.device(),
                                  idle.host()));
     }
   }
-  if (hellos.front().backend() == "cpu") {
+  if (std::ranges::count(hellos, "cuda", &pb::Hello::backend) == 0) {
     gaps.emplace_back(
         "GPUs, cuDNN, cuBLASLt and NCCL: the run used the CPU, and no GPU was tested");
   } else {
-    gaps.emplace_back("Temperature, power, ECC counters and Xid events: not read");
     for (const auto& [device, sharers] : by_device) {
       if (sharers.size() == 1) continue;
       gaps.push_back(
@@ -35,35 +36,42 @@ std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos) {
                       name_replicas(sharers), device));
     }
   }
-  if (replicas == 1) gaps.emplace_back("The all-reduce, and NCCL: there is only one replica");
+  if (members.size() == 1) gaps.emplace_back("The all-reduce, and NCCL: there is only one replica");
   if (hosts.size() == 1) gaps.emplace_back("The network between hosts: there is only one host");
-  gaps.emplace_back(
-      "Errors that all replicas share: results are compared with each other, not with a reference");
   return gaps;
 }
 
-std::vector<std::string> gaps_of_trial(const pb::Workload& workload, const Graph& graph,
-                                       const Schedule& schedule, const pb::Report& report) {
-  const auto device_of = [&](std::uint32_t replica) {
-    return report.replicas(static_cast<int>(replica)).device();
-  };
+ReplicaIds without_a_peer(const Schedule& schedule, const Members& members) {
   ReplicaIds alone;
-  for (const ReplicaIds& members : schedule.classes()) {
-    if (std::ranges::all_of(
-            members, [&](std::uint32_t id) { return device_of(id) == device_of(members[0]); })) {
-      alone.insert(alone.end(), members.begin(), members.end());
-    }
+  for (const ReplicaIds& ranks : schedule.classes()) {
+    const auto same_device = [&](std::uint32_t rank) {
+      return members[rank].device == members[ranks[0]].device;
+    };
+    if (!std::ranges::all_of(ranks, same_device)) continue;
+    for (const std::uint32_t rank : ranks) alone.push_back(members[rank].id);
   }
-  std::ranges::sort(alone);
+  return alone;
+}
 
+std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Graph& graph,
+                                          const Coverage& coverage) {
   std::vector<std::string> gaps;
-  if (!alone.empty()) {
-    const bool all = std::ssize(alone) == report.replicas_size();
-    gaps.push_back(fmt::format(
-        "Faults that repeat on one device: {} had no other like device to be compared with{}",
-        name_replicas(alone), all ? "" : " in " + workload.name()));
-  }
-  if (report.replicas(0).backend() != "cpu") return gaps;
+  const auto note = [&](const std::set<std::uint32_t>& replicas, const char* gap, const char* why) {
+    if (replicas.empty()) return;
+    // What holds for every replica is worded alike for all workloads, and so is said once.
+    gaps.push_back(
+        fmt::format("{}: {} {}{}", gap, name_replicas({replicas.begin(), replicas.end()}), why,
+                    replicas.size() == coverage.replicas ? "" : " in " + workload.name()));
+  };
+  note(coverage.without_a_peer, "Small faults that repeat on one device",
+       "had no other like device to be compared with");
+  note(coverage.untimed, "Stragglers", "had too few steps, a shared GPU or no like device");
+  note(coverage.unfinished, "Steps", "did not reach the end");
+  if (coverage.replicas > 1) note(coverage.lone, "The all-reduce", "ran alone");
+  if (workload.groups() != pb::Workload::ALL)
+    gaps.push_back(
+        fmt::format("Links between the groups of {}: each ran by itself", workload.name()));
+  if (!coverage.on_cpu) return gaps;
   if (graph.tf32)
     gaps.push_back(fmt::format("TF32 in {}: the CPU computes it as fp32", workload.name()));
   if (const std::optional<Misalignment> hazard = find_misalignment(graph)) {

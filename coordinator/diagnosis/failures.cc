@@ -3,233 +3,152 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <map>
-#include <set>
 
+#include "coordinator/diagnosis/errors.h"
 #include "workloads/packing.h"
 
 namespace shakedown {
 namespace {
 
 using F = pb::Finding;
+using Ranks = std::vector<std::uint32_t>;
 
-// The first row whose library is the error's, and whose text its status or words hold, decides.
-struct Rule {
-  std::string_view library;  // Empty for any.
-  std::string_view text;
-  F::Kind kind;
-};
+class Judge {
+ public:
+  Judge(const Model& model, const Members& members, std::span<const ReplicaOutcome> outcomes)
+      : model_(model), members_(members), outcomes_(outcomes) {}
 
-constexpr std::array kRules = {
-    Rule{kWorkerLibrary, "", F::WORKER_LOST},
-    Rule{"process", "error while loading shared libraries", F::CONFIGURATION},
-    Rule{"process", "", F::CRASH},
-    Rule{"system", "ENOMEM", F::OUT_OF_MEMORY},
-    Rule{"system", "", F::CONFIGURATION},
-    Rule{"", "out of memory", F::OUT_OF_MEMORY},
-    Rule{"cuda", "cudaErrorMemoryAllocation", F::OUT_OF_MEMORY},
-    Rule{"", "_ALLOC", F::OUT_OF_MEMORY},
-    Rule{"cuda", "cudaErrorMisalignedAddress", F::MISALIGNED_ACCESS},
-    Rule{"cuda", "cudaErrorIllegalAddress", F::ILLEGAL_ACCESS},
-    Rule{"cuda", "cudaErrorInvalidAddressSpace", F::ILLEGAL_ACCESS},
-    Rule{"cuda", "cudaErrorAssert", F::DEVICE_ASSERT},
-    Rule{"cuda", "cudaErrorLaunchTimeout", F::LAUNCH_TIMEOUT},
-    Rule{"cuda", "cudaErrorECCUncorrectable", F::ECC},
-    Rule{"cuda", "cudaErrorNvlinkUncorrectable", F::NVLINK},
-    Rule{"cuda", "cudaErrorInsufficientDriver", F::VERSION_MISMATCH},
-    Rule{"cuda", "cudaErrorSystemDriverMismatch", F::VERSION_MISMATCH},
-    Rule{"cuda", "cudaErrorCompatNotSupportedOnDevice", F::VERSION_MISMATCH},
-    Rule{"cuda", "cudaErrorNoKernelImageForDevice", F::VERSION_MISMATCH},
-    Rule{"cuda", "cudaErrorUnsupportedPtxVersion", F::VERSION_MISMATCH},
-    Rule{"cuda", "cudaErrorNoDevice", F::CONFIGURATION},
-    Rule{"cuda", "cudaErrorDevicesUnavailable", F::CONFIGURATION},
-    Rule{"cuda", "cudaErrorSystemNotReady", F::CONFIGURATION},
-    Rule{"cudnn", "CUDNN_STATUS_SUBLIBRARY", F::VERSION_MISMATCH},
-    Rule{"", "ARCH_MISMATCH", F::VERSION_MISMATCH},
-    Rule{"", "_STATUS_NOT_SUPPORTED", F::UNSUPPORTED_SHAPE},
-    Rule{"nccl", "ncclInvalidUsage", F::CONFIGURATION},
-    Rule{"nccl", "", F::NETWORK},
-    Rule{"gloo", "", F::NETWORK},
-    Rule{"shakedown", "", F::UNCLASSIFIED},
-};
-
-F::Kind classify(const pb::ReplicaError& error) {
-  const std::string text = error.status() + " " + error.message();
-  const auto* rule = std::ranges::find_if(kRules, [&](const Rule& row) {
-    return (row.library.empty() || row.library == error.library()) &&
-           text.find(row.text) != std::string::npos;
-  });
-  return rule == kRules.end() ? F::LIBRARY_EXECUTION : rule->kind;
-}
-
-struct Wording {
-  const char* headline;
-  F::Disposition disposition;
-  const char* action;
-};
-
-Wording wording(F::Kind kind) {
-  constexpr const char* kNarrowDown =
-      "Run again on one replica, on another device, and with --set train.engine=native, to see "
-      "what the failure follows.";
-  switch (kind) {
-    case F::MISALIGNED_ACCESS: return {"Misaligned address", F::RETEST, kNarrowDown};
-    case F::ILLEGAL_ACCESS: return {"Illegal memory access", F::RETEST, kNarrowDown};
-    case F::DEVICE_ASSERT: return {"A failed assertion on the device", F::RETEST, kNarrowDown};
-    case F::LAUNCH_TIMEOUT:
-      return {"A kernel timed out", F::FIX_CONFIG, "Use a GPU that drives no display."};
-    case F::ECC: return {"An uncorrectable memory error", F::RESET, "Reset the GPU and run again."};
-    case F::NVLINK:
-      return {"An uncorrectable NVLink error", F::RESET, "Reset the GPUs and run again."};
-    case F::OUT_OF_MEMORY:
-      return {"Out of memory", F::FIX_CONFIG,
-              "Free the device, or lower train.batch with --set; `shakedown check` prints what a "
-              "workload needs."};
-    case F::UNSUPPORTED_SHAPE:
-      return {
-          "Shapes that the library does not support", F::FIX_MODEL,
-          "Try a smaller train.batch, another layout or precision, or --set train.engine=native."};
-    case F::VERSION_MISMATCH:
-      return {"Versions that do not fit together", F::FIX_CONFIG,
-              "Install an NVIDIA driver, CUDA, cuDNN and NCCL that suit each other and the GPU."};
-    case F::CONFIGURATION:
-      return {"A device or library that cannot be used", F::FIX_CONFIG,
-              "Correct what the error names. To test the CPU alone, give --backend cpu."};
-    case F::CRASH:
-      return {"A replica's process ended", F::RETEST,
-              "Read its log and the kernel's (dmesg), and run again."};
-    case F::WORKER_LOST:
-      return {"A worker was lost", F::RETEST,
-              "Check that the host is up and reachable, and read its kernel log."};
-    case F::NETWORK:
-      return {"The replicas' connection failed", F::RETEST,
-              "Check the network between the hosts; for NCCL, run again with NCCL_DEBUG=INFO and "
-              "read the logs."};
-    default: return {"A library call failed", F::RETEST, kNarrowDown};
+  Judgement judge() && {
+    std::map<F::Kind, Ranks> groups;
+    ReplicaIds bystanders;
+    for (std::uint32_t rank = 0; rank < outcomes_.size(); ++rank) {
+      const F::Kind kind = outcomes_[rank].failure ? classify(error_of(rank)) : F::NETWORK;
+      if (outcomes_[rank].failure) groups[kind].push_back(rank);
+      if (kind == F::NETWORK) bystanders.push_back(members_[rank].id);
+    }
+    if (groups.size() > 1) groups.erase(F::NETWORK);
+    for (const auto& [kind, group] : groups) judge_kind(kind, group);
+    for (F& finding : judgement_.findings) {
+      // A transport's error comes from whoever noticed, who need not be at either end of the fault.
+      (finding.kind() == F::NETWORK ? finding.mutable_suspects() : finding.mutable_bystanders())
+          ->Add(bystanders.begin(), bystanders.end());
+    }
+    return std::move(judgement_);
   }
-}
 
-F start_finding(F::Kind kind, const pb::ReplicaError& error) {
-  const Wording words = wording(kind);
-  F finding;
-  finding.set_kind(kind);
-  finding.set_disposition(words.disposition);
-  finding.set_summary(words.headline);
-  finding.set_action(words.action);
-  finding.set_error(quote_error(error));
-  return finding;
-}
+ private:
+  void judge_kind(F::Kind kind, const Ranks& group) {
+    if (kind == F::UNCLASSIFIED) {
+      judgement_.inconclusive.push_back(fmt::format("an internal error on {}: {}",
+                                                    name_replicas(ids_of(members_of(group))),
+                                                    error_of(group[0]).message()));
+    } else if (kind == F::NETWORK) {
+      add_finding(kind, group);
+    } else if (kind == F::WORKER_LOST) {
+      accuse(add_finding(kind, group), members_of(group));
+    } else if (is_common(kind, group)) {
+      F& finding = add_finding(kind, group);
+      for (const std::uint32_t rank : group) finding.add_replicas(members_[rank].id);
+      if (kind == F::MISALIGNED_ACCESS && group[0] != 0) mention_packing(finding);
+    } else {
+      for (const Ranks& part : split(group)) {
+        F& finding = add_finding(kind, part);
+        accuse(finding, members_of(part));
+        // The same model fits on the others, so something else has this one's memory.
+        if (kind == F::OUT_OF_MEMORY) finding.set_cause(F::ENVIRONMENT);
+      }
+    }
+  }
 
-// Packing explains a misaligned access in the layer that it predicts, if the one unpacked replica
-// was spared.
-void mention_packing(const Model& model, F& finding) {
-  const std::optional<Misalignment> hazard = find_misalignment(model.graph);
-  if (!hazard || hazard->layer != finding.layer() || finding.replicas(0) == 0) return;
-  finding.set_disposition(F::FIX_MODEL);
-  finding.set_action(fmt::format("{} {}", describe(*hazard), advise(*hazard)));
-}
+  // Whether it looks like the software's: it struck all replicas in a role, or most of many.
+  bool is_common(F::Kind kind, const Ranks& group) const {
+    if (kind == F::ECC || kind == F::NVLINK) return false;
+    if (kind == F::UNSUPPORTED_SHAPE) return true;
+    if (kind == F::CRASH &&
+        (group.size() == 1 || !std::ranges::all_of(group, [&](std::uint32_t rank) {
+           return error_of(rank).status() == error_of(group[0]).status() &&
+                  error_of(rank).status() != "SIGKILL" &&
+                  failure_of(rank).position().stage() == failure_of(group[0]).position().stage();
+         }))) {
+      return false;
+    }
+    const bool roles = model_.graph.data_parallel;
+    const std::size_t alike = !roles              ? members_.size()
+                              : group[0] != 0     ? members_.size() - 1
+                              : group.size() == 1 ? 1
+                                                  : members_.size();
+    return group.size() == alike || (group.size() >= 3 && 2 * group.size() > alike);
+  }
 
-F group_finding(const Model& model, std::span<const ReplicaOutcome> outcomes, F::Kind kind,
-                const ReplicaIds& group) {
-  const pb::Failure& first =
-      *outcomes[std::ranges::min(group, {}, [&](std::uint32_t replica) {
-         const pb::Failure& failure = *outcomes[replica].failure;
-         return std::tuple{!failure.has_position(), failure.position().step(),
-                           failure.position().stage()};
-       })].failure;
-  F finding = start_finding(kind, first.errors(0));
-  if (first.has_position()) locate(finding, model, first.position());
-  finding.set_summary(finding.summary() + place_of(finding));
-  // A transport's error comes from whoever noticed, who need not be at either end of the fault.
-  if (kind != F::NETWORK) finding.mutable_replicas()->Add(group.begin(), group.end());
-  if (kind == F::MISALIGNED_ACCESS) mention_packing(model, finding);
-  return finding;
-}
+  // By host where it struck all of a host's replicas, and else by replica.
+  std::vector<Ranks> split(const Ranks& group) const {
+    std::map<std::string, std::size_t> present;
+    std::map<std::string, Ranks> struck;
+    for (const Member& member : members_) ++present[member.host];
+    for (const std::uint32_t rank : group) struck[members_[rank].host].push_back(rank);
+    std::vector<Ranks> parts;
+    for (const auto& [host, ranks] : struck) {
+      if (ranks.size() == present[host] && present.size() > 1) {
+        parts.push_back(ranks);
+      } else {
+        for (const std::uint32_t rank : ranks) parts.push_back({rank});
+      }
+    }
+    return parts;
+  }
+
+  // At the earliest of the group's places.
+  F& add_finding(F::Kind kind, const Ranks& group) {
+    const pb::Failure& first = failure_of(std::ranges::min(group, {}, [&](std::uint32_t rank) {
+      const pb::Failure& failure = failure_of(rank);
+      return std::tuple{!failure.has_position(), failure.position().step(),
+                        failure.position().stage()};
+    }));
+    F& finding = judgement_.findings.emplace_back(start_finding(kind, first.errors(0)));
+    if (first.has_position()) locate(finding, model_, first.position());
+    finding.set_summary(finding.summary() + place_of(finding));
+    return finding;
+  }
+
+  // Packing explains a misaligned access in the layer that it predicts.
+  void mention_packing(F& finding) const {
+    const std::optional<Misalignment> hazard = find_misalignment(model_.graph);
+    if (!hazard || hazard->layer != finding.layer()) return;
+    finding.set_disposition(F::FIX_MODEL);
+    finding.set_action(fmt::format("{} {}", describe(*hazard), advise(*hazard)));
+  }
+
+  Members members_of(const Ranks& ranks) const {
+    Members found;
+    for (const std::uint32_t rank : ranks) found.push_back(members_[rank]);
+    return found;
+  }
+  const pb::Failure& failure_of(std::uint32_t rank) const { return *outcomes_[rank].failure; }
+  const pb::ReplicaError& error_of(std::uint32_t rank) const { return failure_of(rank).errors(0); }
+
+  const Model& model_;
+  const Members& members_;
+  std::span<const ReplicaOutcome> outcomes_;
+  Judgement judgement_;
+};
 
 }  // namespace
 
-Judgement judge_failures(const Model& model, std::span<const ReplicaOutcome> outcomes) {
-  std::map<F::Kind, ReplicaIds> groups;
-  for (std::uint32_t replica = 0; replica < outcomes.size(); ++replica) {
-    if (outcomes[replica].failure)
-      groups[classify(outcomes[replica].failure->errors(0))].push_back(replica);
-  }
-  if (groups.size() > 1) groups.erase(F::NETWORK);
-
-  std::set<std::uint32_t> failed;
-  for (const auto& [kind, group] : groups) {
-    if (kind != F::NETWORK) failed.insert(group.begin(), group.end());
-  }
-  Judgement judgement;
-  for (const auto& [kind, group] : groups) {
-    if (kind == F::UNCLASSIFIED) {
-      judgement.inconclusive.push_back(
-          fmt::format("an internal error on {}: {}", name_replicas(group),
-                      outcomes[group[0]].failure->errors(0).message()));
-      continue;
-    }
-    F& finding = judgement.findings.emplace_back(group_finding(model, outcomes, kind, group));
-    for (std::uint32_t replica = 0; replica < outcomes.size() && kind != F::NETWORK; ++replica) {
-      if (!failed.contains(replica)) finding.add_bystanders(replica);
-    }
-  }
-  return judgement;
+Judgement judge_failures(const Model& model, const Members& members,
+                         std::span<const ReplicaOutcome> outcomes) {
+  return Judge(model, members, outcomes).judge();
 }
 
-pb::Finding judge_hang(const Model& model, std::span<const ReplicaOutcome> outcomes,
-                       std::chrono::milliseconds silence) {
-  constexpr std::size_t kMostPlaces = 8;
-  std::map<std::string, ReplicaIds> by_place;
-  for (std::uint32_t replica = 0; replica < outcomes.size(); ++replica) {
-    const pb::Recorder& recorder = outcomes[replica].recorder;
-    F place;
-    if (recorder.has_position()) locate(place, model, recorder.position());
-    by_place[!place.has_step()  ? " outside a step"
-             : place.has_pass() ? place_of(place)
-                                : fmt::format(" after step {}", place.step())]
-        .push_back(replica);
+void excuse_cancellation(std::span<ReplicaOutcome> outcomes) {
+  for (ReplicaOutcome& outcome : outcomes) {
+    if (!outcome.failure) continue;
+    const pb::ReplicaError& error = outcome.failure->errors(0);
+    const std::string& status = error.status();
+    if (status == "SIGTERM" || status == "SIGINT" || status == "SIGHUP" ||
+        classify(error) == F::NETWORK)
+      outcome.failure.reset();
   }
-  std::vector<std::string> places;
-  for (const auto& [place, replicas] : by_place) {
-    if (places.size() < kMostPlaces) places.push_back(name_replicas(replicas) + place);
-  }
-  F finding;
-  finding.set_kind(F::HANG);
-  finding.set_disposition(F::RETEST);
-  finding.set_summary(
-      fmt::format("No progress for {:g} s", std::chrono::duration<double>(silence).count()));
-  finding.set_action(fmt::format(
-      "Look at the replica that is behind the others, or raise --timeout if the steps are "
-      "only slow. They stood as follows: {}.",
-      fmt::join(places, "; ")));
-  return finding;
-}
-
-Findings judge_workers(std::span<const pb::Hello> hellos) {
-  const bool any_gpu = std::ranges::count(hellos, "cuda", &pb::Hello::backend) > 0;
-  std::map<std::string, F> by_error;  // Hosts with the same trouble share a finding.
-  for (const pb::Hello& hello : hellos) {
-    pb::ReplicaError error;
-    F::Kind kind = F::CONFIGURATION;
-    if (hello.version() != hellos[0].version()) {
-      kind = F::VERSION_MISMATCH;
-      error.set_status(
-          fmt::format("shakedown {} here, but {} on rank 0", hello.version(), hellos[0].version()));
-    } else if (!hello.device_errors().empty()) {
-      error = hello.device_errors(0);
-      if (classify(error) == F::VERSION_MISMATCH) kind = F::VERSION_MISMATCH;
-    } else if (any_gpu && hello.backend() != "cuda") {
-      error.set_status("no NVIDIA device here, although other hosts have one");
-    } else {
-      continue;
-    }
-    F& finding = by_error.try_emplace(quote_error(error), start_finding(kind, error)).first->second;
-    if (std::ranges::count(finding.hosts(), hello.host()) == 0) finding.add_hosts(hello.host());
-  }
-  Findings findings;
-  for (const auto& [error, finding] : by_error) findings.push_back(finding);
-  return findings;
 }
 
 }  // namespace shakedown

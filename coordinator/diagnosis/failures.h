@@ -1,4 +1,4 @@
-// From errors, exits and silence to findings.
+// From the errors and exits of a trial's replicas to findings.
 #pragma once
 
 #include <chrono>
@@ -12,12 +12,12 @@
 
 namespace shakedown {
 
-// The library of the error that stands for a worker's broken stream.
-inline constexpr const char* kWorkerLibrary = "worker";
-
+// Where a replica stands.
 struct ReplicaOutcome {
   std::optional<pb::Failure> failure;  // With at least one error.
   pb::Recorder recorder;
+  int unanswered = 0;                 // Commands; with none, it only waits for the coordinator.
+  std::chrono::milliseconds quiet{};  // Since its last progress.
 };
 
 struct Judgement {
@@ -25,15 +25,14 @@ struct Judgement {
   std::vector<std::string> inconclusive;  // Failures of this program itself.
 };
 
-// One finding for each kind of root error. The replicas that had none are bystanders, and so are
-// those whose all-reduce failed only because a peer did. `outcomes` is by replica.
-Judgement judge_failures(const Model& model, std::span<const ReplicaOutcome> outcomes);
+// An error that like replicas were spared is a finding against that replica, or its host if it
+// struck all there. One that most share is one finding, against no host. The replicas that had none
+// are bystanders, and so are those whose all-reduce failed only because a peer did. `outcomes` is
+// by rank.
+Judgement judge_failures(const Model& model, const Members& members,
+                         std::span<const ReplicaOutcome> outcomes);
 
-// Names no culprit, but says where each replica's device stood.
-pb::Finding judge_hang(const Model& model, std::span<const ReplicaOutcome> outcomes,
-                       std::chrono::milliseconds silence);
-
-// Workers that have no usable device, or do not match rank 0. `hellos` is by rank.
-Findings judge_workers(std::span<const pb::Hello> hellos);
+// Some schedulers cancel a job by signalling all its processes. Removes what that explains.
+void excuse_cancellation(std::span<ReplicaOutcome> outcomes);
 
 }  // namespace shakedown

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <map>
+
 #include "workloads/text.h"
 
 namespace shakedown {
@@ -9,12 +11,66 @@ namespace shakedown {
 static_assert(static_cast<int>(Pass::forward) == pb::Finding::FORWARD &&
               static_cast<int>(Pass::optimizer) == pb::Finding::OPTIMIZER);
 
+ReplicaIds ids_of(const Members& members) {
+  ReplicaIds ids(members.size());
+  std::ranges::transform(members, ids.begin(), &Member::id);
+  return ids;
+}
+
+std::vector<Members> by_host(const Members& members) {
+  std::map<std::string, std::size_t> places;
+  std::vector<Members> hosts;
+  for (const Member& member : members) {
+    const auto [place, fresh] = places.emplace(member.host, hosts.size());
+    if (fresh) hosts.emplace_back();
+    hosts[place->second].push_back(member);
+  }
+  return hosts;
+}
+
+void accuse(pb::Finding& finding, const Members& culprits) {
+  for (const Member& culprit : culprits) {
+    finding.add_replicas(culprit.id);
+    add_host(finding, culprit.host);
+  }
+  std::ranges::sort(*finding.mutable_replicas());
+}
+
+void add_host(pb::Finding& finding, const std::string& host) {
+  if (!contains(finding.hosts(), host)) finding.add_hosts(host);
+}
+
+pb::Finding place_in_run(pb::Finding finding, const Members& members) {
+  const bool hardware =
+      finding.kind() != pb::Finding::WRONG_RESULT && finding.cause() != pb::Finding::LIBRARY;
+  for (std::uint32_t& rank : *finding.mutable_replicas()) {
+    if (hardware) add_host(finding, members[rank].host);
+    rank = members[rank].id;
+  }
+  for (std::uint32_t& rank : *finding.mutable_suspects()) rank = members[rank].id;
+  return finding;
+}
+
+void add_experiment(pb::Finding& finding, const std::string& change, const std::string& outcome) {
+  pb::Finding::Experiment& experiment = *finding.add_experiments();
+  experiment.set_change(change);
+  experiment.set_outcome(outcome);
+}
+
 void locate(pb::Finding& finding, const Model& model, const pb::Position& position) {
   finding.set_step(position.step());
   if (position.stage() >= model.plan.stages.size()) return;
   const Stage& stage = model.plan.stages[position.stage()];
   finding.set_pass(static_cast<pb::Finding::Pass>(stage.pass));
   if (stage.node >= 0) finding.set_layer(model.graph.nodes[stage.node].name);
+}
+
+void locate_tensor(pb::Finding& finding, const Model& model, std::uint32_t step, int probe) {
+  pb::Position position;
+  position.set_step(step);
+  position.set_stage(model.plan.probes[probe].stage);
+  locate(finding, model, position);
+  finding.set_tensor(model.plan.tensors[model.plan.probes[probe].tensor].name);
 }
 
 std::string place_of(const pb::Finding& finding) {

@@ -1,6 +1,7 @@
 // What every rule needs to word a finding.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -14,6 +15,19 @@ namespace shakedown {
 using ReplicaIds = std::vector<std::uint32_t>;
 using Findings = std::vector<pb::Finding>;
 
+// A replica of the run. In a trial its rank is its place among the members.
+struct Member {
+  std::uint32_t id = 0;
+  std::string host;
+  std::string device;
+};
+using Members = std::vector<Member>;
+
+ReplicaIds ids_of(const Members& members);
+
+// One list for each host, in the order in which the hosts first appear.
+std::vector<Members> by_host(const Members& members);
+
 struct Model {
   explicit Model(const pb::Train& train) : graph(build_graph(train)), plan(plan_step(graph, 0)) {}
 
@@ -21,8 +35,26 @@ struct Model {
   StepPlan plan;
 };
 
+// Names them as culprits, and their hosts as at fault.
+void accuse(pb::Finding& finding, const Members& culprits);
+void add_host(pb::Finding& finding, const std::string& host);
+
+// From ranks in a trial to the run's numbers, with the culprits accused unless software is the
+// cause.
+pb::Finding place_in_run(pb::Finding finding, const Members& members);
+
+void add_experiment(pb::Finding& finding, const std::string& change, const std::string& outcome);
+
+template <class Range, class Value>
+bool contains(const Range& range, const Value& value) {
+  return std::find(range.begin(), range.end(), value) != range.end();
+}
+
 // Sets the finding's step, and its layer and pass if that is a stage of the plan.
 void locate(pb::Finding& finding, const Model& model, const pb::Position& position);
+
+// The same, and the tensor, for what a probe reads.
+void locate_tensor(pb::Finding& finding, const Model& model, std::uint32_t step, int probe);
 
 // " in net.bn1, forward, step 0", or as much of it as the finding knows.
 std::string place_of(const pb::Finding& finding);

@@ -99,14 +99,21 @@ void vote_on(Dispute& copies, int probe, Value value, Blames& blames) {
   copies = std::move(trusted);
 }
 
+bool is_detailed(const Copy& copy, const StepPlan& plan) {
+  return copy.digests != nullptr && copy.digests->probes_size() == std::ssize(plan.probes);
+}
+
+std::pair<int, int> probes_of(const StepPlan& plan, Scope scope) {
+  if (scope == Scope::local) return {0, plan.end_local_probe};
+  return {plan.first_shared_probe, static_cast<int>(plan.probes.size())};
+}
+
 // Goes through the tensors in execution order, so that two faults in one shard are told apart.
 void settle(Dispute copies, const StepPlan& plan, Scope scope, Blames& blames) {
   const int probes = static_cast<int>(plan.probes.size());
-  const bool detailed = std::ranges::all_of(copies, [&](const Copy& copy) {
-    return copy.digests != nullptr && copy.digests->probes_size() == probes;
-  });
-  const int first = scope == Scope::local ? 0 : plan.first_shared_probe;
-  const int end = scope == Scope::local ? plan.end_local_probe : probes;
+  const bool detailed =
+      std::ranges::all_of(copies, [&](const Copy& copy) { return is_detailed(copy, plan); });
+  const auto [first, end] = probes_of(plan, scope);
   for (int probe = first; detailed && probe < end; ++probe) {
     vote_on(
         copies, probe, [&](const Copy& copy) { return copy.digests->probes(probe); }, blames);
@@ -120,14 +127,8 @@ pb::Finding corruption(const Model& model, const Blame& blame) {
   finding.set_kind(pb::Finding::SILENT_CORRUPTION);
   finding.set_disposition(pb::Finding::RETEST);
   finding.set_step(blame.step);
-  if (blame.probe < std::ssize(model.plan.probes)) {
-    const Probe& probe = model.plan.probes[blame.probe];
-    pb::Position position;
-    position.set_step(blame.step);
-    position.set_stage(probe.stage);
-    locate(finding, model, position);
-    finding.set_tensor(model.plan.tensors[probe.tensor].name);
-  }
+  if (blame.probe < std::ssize(model.plan.probes))
+    locate_tensor(finding, model, blame.step, blame.probe);
   return finding;
 }
 
@@ -164,7 +165,65 @@ Findings judge_scope(const Model& model, const Schedule& schedule,
   return findings;
 }
 
+std::optional<Lead> compare(const StepPlan& plan, Scope scope, const Copy& wrong,
+                            const Copy& right) {
+  if (!is_detailed(wrong, plan) || !is_detailed(right, plan)) return std::nullopt;
+  const auto [first, end] = probes_of(plan, scope);
+  for (int probe = first; probe < end; ++probe) {
+    const auto side = [&](const Copy& copy) {
+      return Lead::Side{copy.replica, copy.step % kStepsPerRound, copy.digests->probes(probe)};
+    };
+    if (side(wrong).digest != side(right).digest) return Lead{probe, side(wrong), side(right)};
+  }
+  return std::nullopt;
+}
+
+std::optional<Lead> lead_in_dispute(const StepPlan& plan, Scope scope, const Dispute& copies,
+                                    const pb::Finding& finding) {
+  const auto& named = finding.replicas().empty() ? finding.suspects() : finding.replicas();
+  std::optional<Lead> found;
+  for (const Copy& wrong : copies) {
+    if (wrong.replica != named[0] || (finding.has_step() && wrong.step != finding.step())) continue;
+    for (const Copy& right : copies) {
+      const std::optional<Lead> lead = compare(plan, scope, wrong, right);
+      if (!lead || plan.tensors[plan.probes[lead->probe].tensor].name != finding.tensor()) continue;
+      if (right.replica != wrong.replica) return lead;
+      found = lead;  // The culprit's own other copy will do if there is no better.
+    }
+  }
+  return found;
+}
+
+std::optional<Lead> lead_in_sums(const StepPlan& plan, const RoundRecord& record,
+                                 const pb::Finding& finding) {
+  if (finding.replicas().empty()) return std::nullopt;
+  const std::uint32_t phase = finding.step() % kStepsPerRound;
+  for (int bucket = 0; bucket < std::ssize(plan.buckets); ++bucket) {
+    if (plan.tensors[plan.buckets[bucket].input].name != finding.tensor()) continue;
+    const auto side = [&](std::uint32_t replica) {
+      return Lead::Side{
+          replica, phase,
+          record.facts[replica].steps(static_cast<int>(phase)).buckets(bucket).output_digest()};
+    };
+    if (const std::optional<std::uint32_t> right =
+            find_right_sum(record, static_cast<int>(phase), bucket))
+      return Lead{plan.buckets[bucket].output_digest, side(finding.replicas(0)), side(*right)};
+  }
+  return std::nullopt;
+}
+
 }  // namespace
+
+std::optional<Lead> find_lead(const Model& model, const Schedule& schedule,
+                              const RoundRecord& record, const pb::Finding& finding) {
+  if (finding.kind() == pb::Finding::COLLECTIVE_CORRUPTION)
+    return lead_in_sums(model.plan, record, finding);
+  const Scope scope = finding.pass() == pb::Finding::OPTIMIZER ? Scope::shared : Scope::local;
+  for (const Dispute& dispute : find_disputes(schedule, {&record, 1}, scope)) {
+    if (auto lead = lead_in_dispute(model.plan, scope, dispute, finding)) return lead;
+  }
+  return std::nullopt;
+}
 
 ReplicaIds disputants(const Schedule& schedule, std::span<const RoundRecord> runs) {
   std::vector<Dispute> disputes = find_disputes(schedule, runs, Scope::local);

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -27,5 +28,22 @@ ReplicaIds disputants(const Schedule& schedule, std::span<const RoundRecord> run
 // Empty if all agrees. Without a disputant's digests, a finding has no layer.
 Findings judge_round(const Model& model, const Schedule& schedule,
                      std::span<const RoundRecord> runs);
+
+// Two computations of a tensor in one run of a round, and the digests that they gave.
+struct Lead {
+  struct Side {
+    std::uint32_t replica = 0;
+    std::uint32_t phase = 0;
+    std::uint64_t digest = 0;
+  };
+
+  int probe = 0;
+  Side wrong;  // Of a tie, either.
+  Side right;
+};
+
+// Where to look for the wrong element of one of that run's findings.
+std::optional<Lead> find_lead(const Model& model, const Schedule& schedule,
+                              const RoundRecord& record, const pb::Finding& finding);
 
 }  // namespace shakedown

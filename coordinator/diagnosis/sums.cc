@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "coordinator/diagnosis/vote.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
@@ -44,15 +43,16 @@ class Outputs {
     return found;
   }
 
-  // When every output is wrong, only a receiver that also differs from the rest is named.
+  // A wrong value that several hold was passed on by one of them, or by someone before them.
   ReplicaIds culprits(int phase) const {
+    std::map<std::uint64_t, int> holders;
     ReplicaIds found = wrong(phase);
-    if (found.size() < replicas() || replicas() == 1) return found;
-    std::vector<Ballot> ballots;
-    for (const std::uint32_t replica : found)
-      ballots.push_back({replica, at(replica, phase).output_digest()});
-    found.clear();
-    for (const std::size_t index : vote(ballots).outvoted) found.push_back(ballots[index].replica);
+    for (const std::uint32_t replica : found) ++holders[at(replica, phase).output_digest()];
+    // With no two outputs alike and none right, nothing shows what the receivers were sent.
+    if (holders.size() == replicas() && replicas() > 1) return {};
+    std::erase_if(found, [&](std::uint32_t replica) {
+      return holders[at(replica, phase).output_digest()] > 1;
+    });
     return found;
   }
 
@@ -71,22 +71,49 @@ class Outputs {
   std::optional<std::uint64_t> right_digest_;
 };
 
-pb::Finding wrong_sum(std::uint32_t step, int bucket, const ReplicaIds& culprits) {
+pb::Finding about_bucket(pb::Finding::Kind kind, std::uint32_t step, int bucket) {
   pb::Finding finding;
-  finding.set_kind(pb::Finding::COLLECTIVE_CORRUPTION);
+  finding.set_kind(kind);
   finding.set_disposition(pb::Finding::RETEST);
-  finding.mutable_replicas()->Add(culprits.begin(), culprits.end());
   finding.set_step(step);
   finding.set_pass(pb::Finding::ALL_REDUCE);
   finding.set_tensor(fmt::format("bucket {}", bucket));
-  finding.set_summary("A wrong sum" + place_of(finding));
-  finding.set_action(
-      culprits.empty()
-          ? "Every input was right and every replica got a wrong sum, so a link or a sender "
-            "changed data on the way. Run again on each half of the hosts to find which."
-          : "Every input was right, so the data changed on its way to this receiver. Check its "
-            "links, and run again.");
   return finding;
+}
+
+Findings wrong_sums(const RoundRecord& record, int phase, int bucket, const ReplicaIds& culprits) {
+  pb::Finding finding = about_bucket(pb::Finding::COLLECTIVE_CORRUPTION,
+                                     record.round * kStepsPerRound + phase, bucket);
+  finding.set_summary("A wrong sum" + place_of(finding));
+  if (culprits.empty()) {
+    for (std::uint32_t replica = 0; replica < record.facts.size(); ++replica)
+      finding.add_suspects(replica);
+    finding.set_action(
+        "Every input was right, so a link or a sender changed data on the way. Run again with "
+        "smaller groups (--set groups=pairs) to find which.");
+    return {finding};
+  }
+  finding.set_action(
+      "Every input was right, so the data changed on its way to this receiver. Check its links, "
+      "and run again.");
+  Findings findings;
+  for (const std::uint32_t culprit : culprits) findings.emplace_back(finding).add_replicas(culprit);
+  return findings;
+}
+
+Findings changed_inputs(const RoundRecord& record, int phase, int bucket) {
+  Findings findings;
+  for (std::uint32_t replica = 0; replica < record.facts.size(); ++replica) {
+    if (!record.facts[replica].steps(phase).buckets(bucket).input_changed()) continue;
+    pb::Finding& finding = findings.emplace_back(about_bucket(
+        pb::Finding::SILENT_CORRUPTION, record.round * kStepsPerRound + phase, bucket));
+    finding.add_replicas(replica);
+    finding.set_summary("Silent corruption" + place_of(finding));
+    finding.set_action(
+        "The gradients changed in this replica's memory while they were being summed. Keep its "
+        "device out of service, and run again.");
+  }
+  return findings;
 }
 
 }  // namespace
@@ -98,12 +125,21 @@ Findings judge_sums(const RoundRecord& record) {
   for (int bucket = 0; bucket < count; ++bucket) buckets.emplace_back(record, bucket);
   for (int phase = 0; phase < kPhases; ++phase) {
     for (int bucket = 0; bucket < count; ++bucket) {
-      if (buckets[bucket].wrong(phase).empty()) continue;
-      return {wrong_sum(record.round * kStepsPerRound + phase, bucket,
-                        buckets[bucket].culprits(phase))};
+      if (Findings changed = changed_inputs(record, phase, bucket); !changed.empty())
+        return changed;
+      if (!buckets[bucket].wrong(phase).empty())
+        return wrong_sums(record, phase, bucket, buckets[bucket].culprits(phase));
     }
   }
   return {};
+}
+
+std::optional<std::uint32_t> find_right_sum(const RoundRecord& record, int phase, int bucket) {
+  const ReplicaIds wrong = Outputs(record, bucket).wrong(phase);
+  for (std::uint32_t replica = 0; replica < record.facts.size(); ++replica) {
+    if (!std::ranges::binary_search(wrong, replica)) return replica;
+  }
+  return std::nullopt;
 }
 
 }  // namespace shakedown

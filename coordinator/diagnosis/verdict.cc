@@ -8,41 +8,55 @@
 namespace shakedown {
 namespace {
 
-bool points_at_host(pb::Finding::Kind kind) {
-  switch (kind) {
-    case pb::Finding::SILENT_CORRUPTION:
-    case pb::Finding::COLLECTIVE_CORRUPTION:
-    case pb::Finding::CRASH:
-    case pb::Finding::WORKER_LOST:
-    case pb::Finding::ECC:
-    case pb::Finding::NVLINK: return true;
-    default: return false;
+// What the errors of a report say about hosts and replicas.
+struct Marks {
+  bool any = false;
+  bool everyone = false;  // An error that says nothing of where it is clears nobody.
+  std::set<std::string> bad_hosts;
+  std::set<std::string> doubtful_hosts;
+  std::set<std::uint32_t> bad_replicas;
+  std::set<std::uint32_t> doubtful_replicas;
+
+  void add(const pb::Finding& finding) {
+    const bool hardware = !finding.hosts().empty() && finding.cause() != pb::Finding::ENVIRONMENT;
+    any = true;
+    everyone = everyone || (finding.hosts().empty() && finding.replicas().empty() &&
+                            finding.suspects().empty());
+    (hardware ? bad_hosts : doubtful_hosts).insert(finding.hosts().begin(), finding.hosts().end());
+    (hardware ? bad_replicas : doubtful_replicas)
+        .insert(finding.replicas().begin(), finding.replicas().end());
+    doubtful_replicas.insert(finding.suspects().begin(), finding.suspects().end());
   }
-}
+};
 
 }  // namespace
 
 void decide_verdicts(pb::Report& report) {
-  bool failed = false;
-  std::set<std::string> at_fault;
+  Marks marks;
   for (const pb::Finding& finding : report.findings()) {
-    if (finding.severity() != pb::Finding::ERROR) continue;
-    failed = true;
-    at_fault.insert(finding.hosts().begin(), finding.hosts().end());
-    if (!points_at_host(finding.kind())) continue;
-    for (const std::uint32_t replica : finding.replicas())
-      at_fault.insert(report.replicas(static_cast<int>(replica)).host());
+    if (finding.severity() == pb::Finding::ERROR) marks.add(finding);
   }
-  const bool complete = report.inconclusive().empty() && !report.workloads().empty() &&
-                        std::ranges::all_of(report.workloads(), [](const auto& one) {
-                          return one.verdict() == pb::PASS;
-                        });
-  report.set_verdict(failed ? pb::FAIL : complete ? pb::PASS : pb::INCONCLUSIVE);
+  const bool sound = report.inconclusive().empty() && !marks.everyone;
+  std::set<std::string> tested_hosts;
+  for (pb::ReplicaResult& replica : *report.mutable_replicas()) {
+    if (!sound || marks.doubtful_replicas.contains(replica.replica()))
+      replica.set_verdict(pb::INCONCLUSIVE);
+    if (marks.bad_replicas.contains(replica.replica())) replica.set_verdict(pb::FAIL);
+    (replica.verdict() == pb::PASS ? tested_hosts : marks.doubtful_hosts).insert(replica.host());
+  }
   for (pb::HostResult& host : *report.mutable_hosts()) {
-    host.set_verdict(at_fault.contains(host.host()) ? pb::FAIL
-                     : report.verdict() == pb::PASS ? pb::PASS
-                                                    : pb::INCONCLUSIVE);
+    const bool good =
+        tested_hosts.contains(host.host()) && !marks.doubtful_hosts.contains(host.host());
+    host.set_verdict(marks.bad_hosts.contains(host.host()) ? pb::FAIL
+                     : good                                ? pb::PASS
+                                                           : pb::INCONCLUSIVE);
   }
+  const auto all_passed = [](const auto& results) {
+    return !results.empty() &&
+           std::ranges::all_of(results, [](const auto& one) { return one.verdict() == pb::PASS; });
+  };
+  const bool complete = all_passed(report.workloads()) && all_passed(report.hosts());
+  report.set_verdict(marks.any ? pb::FAIL : complete ? pb::PASS : pb::INCONCLUSIVE);
 }
 
 int exit_code(pb::Verdict verdict) {

@@ -5,9 +5,9 @@
 
 namespace shakedown {
 
-// Sets the verdicts of the run and of its hosts from the rest of the report. A pass needs every
-// workload to have passed; a host fails only for a finding that can be its hardware's or its
-// set-up's.
+// Sets the verdicts of the run, its hosts and its replicas from the rest of the report, in which
+// the replicas that have completed everything are marked as passed. A host fails only for an error
+// that can be its hardware's.
 void decide_verdicts(pb::Report& report);
 
 int exit_code(pb::Verdict verdict);

@@ -7,6 +7,7 @@
 
 #include "coordinator/report/json.h"
 #include "proto/file_descriptor.h"
+#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
@@ -19,6 +20,19 @@ FileDescriptor write_file(const std::filesystem::path& path, int flags, std::str
   while (!bytes.empty())
     bytes.remove_prefix(check_system(write(file.get(), bytes.data(), bytes.size()), path.c_str()));
   return file;
+}
+
+void replace(const std::filesystem::path& draft, const std::filesystem::path& path,
+             std::string_view bytes, bool durably) {
+  try {
+    const FileDescriptor file = write_file(draft, O_TRUNC, bytes);
+    if (durably) check_system(fsync(file.get()), draft.c_str());
+    std::filesystem::rename(draft, path);
+  } catch (const std::system_error&) {
+    std::error_code ignored;
+    std::filesystem::remove(draft, ignored);
+    throw;
+  }
 }
 
 std::string log_name(std::uint32_t replica) { return fmt::format("replica-{}.log", replica); }
@@ -36,21 +50,26 @@ OutputDirectory::OutputDirectory(std::filesystem::path path, const pb::Report& f
   if (std::filesystem::is_regular_file(report_path())) {
     std::filesystem::rename(report_path(), path_ / "report.previous.json");
   }
+  // Should the disk be full, an earlier run's list must not pass for this one's.
+  std::filesystem::remove(path_ / "good-hosts.txt");
   save(first);
   for (const auto& entry : std::filesystem::directory_iterator(path_)) {
     if (is_log_name(entry.path().filename())) std::filesystem::remove(entry.path());
   }
 }
 
+// The hostfiles follow the report, so that the list of good hosts is never ahead of it.
 void OutputDirectory::save(const pb::Report& report) const {
-  const std::filesystem::path draft = path_ / fmt::format(".report-{}.json", report.run_id());
-  try {
-    check_system(fsync(write_file(draft, O_TRUNC, to_json(report)).get()), draft.c_str());
-    std::filesystem::rename(draft, report_path());
-  } catch (const std::system_error&) {
-    std::error_code ignored;
-    std::filesystem::remove(draft, ignored);
-    throw;
+  const std::string draft = fmt::format(".report-{}.json", report.run_id());
+  replace(path_ / draft, report_path(), to_json(report), true);
+  for (const auto& [name, verdict] : {std::pair{"bad-hosts.txt", pb::FAIL},
+                                      {"untested-hosts.txt", pb::INCONCLUSIVE},
+                                      {"good-hosts.txt", pb::PASS}}) {
+    std::string lines;
+    for (const pb::HostResult& host : report.hosts()) {
+      if (host.verdict() == verdict) lines += printable(host.host()) + "\n";
+    }
+    replace(path_ / draft, path_ / name, lines, false);
   }
 }
 

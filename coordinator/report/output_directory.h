@@ -17,7 +17,8 @@ class OutputDirectory {
   // report.previous.json, and its logs are removed.
   OutputDirectory(std::filesystem::path path, const pb::Report& first);
 
-  // A reader of report.json sees the old report or the new one, never a part.
+  // Writes report.json and the three hostfiles. A reader sees an old file or a new one, never a
+  // part.
   void save(const pb::Report& report) const;
 
   // A log is made when a replica first prints, and stops growing at a limit.

@@ -40,7 +40,8 @@ std::vector<std::string> shortened(std::vector<std::string> items) {
 }
 
 bool on_cpu(const pb::Report& report) {
-  return !report.replicas().empty() && report.replicas(0).backend() == "cpu";
+  return !report.replicas().empty() &&
+         std::ranges::count(report.replicas(), "cuda", &pb::ReplicaResult::backend) == 0;
 }
 
 // "replicas 1, 2, 3 (node1, GPUs 1, 2, 3)".
@@ -50,12 +51,14 @@ std::string with_devices(const pb::Report& report, const ReplicaIds& replicas) {
   std::map<std::string, std::set<std::uint32_t>> by_host;
   for (const std::uint32_t id : replicas) {
     const pb::ReplicaResult& replica = report.replicas(static_cast<int>(id));
-    by_host[replica.host()].insert(indices[replica.device()]);
+    std::set<std::uint32_t>& gpus = by_host[replica.host()];
+    if (indices.contains(replica.device())) gpus.insert(indices[replica.device()]);
   }
   std::vector<std::string> places;
   for (const auto& [host, gpus] : by_host) {
     const std::string numbers = number_ranges({gpus.begin(), gpus.end()});
-    places.push_back(on_cpu(report)
+    places.push_back(gpus.empty() ? host
+                     : on_cpu(report)
                          ? host + ", CPU"
                          : fmt::format("{}, GPU{} {}", host, gpus.size() == 1 ? "" : "s", numbers));
   }
@@ -68,7 +71,7 @@ std::string who(const pb::Report& report, const pb::Finding& finding) {
     text =
         "on " + with_devices(report, {finding.replicas().begin(), finding.replicas().end()}) + ".";
   } else if (!finding.suspects().empty()) {
-    text = "on one of " +
+    text = "somewhere among " +
            with_devices(report, {finding.suspects().begin(), finding.suspects().end()}) + ".";
   } else if (!finding.hosts().empty()) {
     text = fmt::format(
@@ -82,15 +85,57 @@ std::string who(const pb::Report& report, const pb::Finding& finding) {
   return fmt::format("{} R{} only waited.", text, bystanders.substr(1));
 }
 
-std::string describe_finding(const pb::Report& report, const pb::Finding& finding) {
+std::string headline(const pb::Report& report, const pb::Finding& finding) {
   const bool say_workload = report.workloads_size() > 1 && !finding.workload().empty();
-  std::string text = paragraph((say_workload ? finding.workload() + ": " : "") + finding.summary());
+  return (finding.severity() == pb::Finding::WARNING ? "Warning: " : "") +
+         (say_workload ? finding.workload() + ": " : "") + finding.summary();
+}
+
+std::string describe_evidence(const pb::Evidence& evidence) {
+  const auto show = [&](double value, const std::string& bits) {
+    const std::string number =
+        evidence.type() == "fp64" ? fmt::format("{}", value) : fmt::format("{:.10g}", value);
+    return bits.empty() ? number : fmt::format("{} ({})", number, bits);
+  };
+  const ReplicaIds bits(evidence.differing_bits().begin(), evidence.differing_bits().end());
+  return fmt::format(
+      ", element {} ({}) is {}, not {}{}",
+      with_commas(static_cast<std::int64_t>(evidence.element())), evidence.type(),
+      show(evidence.actual(), evidence.actual_bits()),
+      show(evidence.expected(), evidence.expected_bits()),
+      bits.empty() ? ""
+                   : fmt::format(": bit{} {}", bits.size() == 1 ? "" : "s", number_ranges(bits)));
+}
+
+std::string describe_hosts(const pb::Report& report) {
+  std::string text;
+  for (const auto& [lead, verdict] : {std::pair{"  Good hosts: ", pb::PASS},
+                                      {"  Bad hosts: ", pb::FAIL},
+                                      {"  Untested hosts: ", pb::INCONCLUSIVE}}) {
+    std::vector<std::string> names;
+    for (const pb::HostResult& host : report.hosts()) {
+      if (host.verdict() == verdict) names.push_back(host.host());
+    }
+    if (!names.empty())
+      text += paragraph(fmt::format("{}", fmt::join(shortened(names), ", ")), lead);
+  }
+  return text;
+}
+
+std::string describe_finding(const pb::Report& report, const pb::Finding& finding) {
+  std::string text = paragraph(headline(report, finding));
   text += paragraph(who(report, finding)) + "\n";
   if (!finding.error().empty()) text += paragraph(finding.error(), "  Error: ");
-  if (!finding.tensor().empty()) text += paragraph(finding.tensor(), "  First wrong tensor: ");
+  if (!finding.tensor().empty()) {
+    text += paragraph(
+        finding.tensor() + (finding.has_evidence() ? describe_evidence(finding.evidence()) : ""),
+        "  First wrong tensor: ");
+  }
   for (const pb::Finding::Experiment& experiment : finding.experiments()) {
     text += paragraph(experiment.change() + ": " + experiment.outcome(), "  Tried: ");
   }
+  if (finding.cause() != pb::Finding::UNKNOWN)
+    text += paragraph(lower_case(pb::Finding::Cause_Name(finding.cause())), "  Cause: ");
   return text + paragraph(finding.action(), "  Next: ");
 }
 
@@ -108,12 +153,19 @@ std::string describe_replicas(const pb::Report& report) {
                      counted(report.devices_size(), "GPU"), fmt::join(models, ", "), hosts);
 }
 
+std::string describe_briefly(const pb::Report& report, const pb::Finding& finding) {
+  pb::Finding alone = finding;
+  alone.clear_bystanders();
+  return fmt::format("{}, {}", headline(report, finding), who(report, alone));
+}
+
 std::string describe_result(const pb::WorkloadResult& result) {
   std::string line = fmt::format("{}  {}: {}", pb::Verdict_Name(result.verdict()),
                                  printable(result.name()), counted(result.steps(), "step"));
   if (!result.has_step_ms()) return line;
   line += fmt::format(", {:.1f} ms a step", result.step_ms());
   if (result.tflops() >= 0.1) line += fmt::format(", {:.1f} TFLOP/s a replica", result.tflops());
+  if (result.has_watts()) line += fmt::format(", {:.0f} W", result.watts());
   return line + fmt::format(", {} checked", format_bytes(result.checked_bytes()));
 }
 
@@ -131,6 +183,7 @@ std::string summarise(const pb::Report& report, const std::string& title,
   text += "\n";
   for (const pb::WorkloadResult& result : report.workloads())
     text += "  " + describe_result(result) + "\n";
+  if (report.hosts_size() > 1) text += describe_hosts(report);
   for (const std::string& fault : report.injected())
     text += paragraph(fault, "  Injected on purpose: ");
   if (!report.not_covered().empty()) text += "\n  Not covered:\n";

@@ -48,6 +48,16 @@ install_python_tools() {
   PATH=$tools/bin:$PATH
 }
 
+# Puts NVIDIA's nvml.h in build/nvml, unless the CUDA Toolkit has it.
+install_nvml_header() {
+  local target=$root/build/nvml
+  [[ -f ${CUDA_HOME:-/usr/local/cuda}/include/nvml.h || -d $target/nvidia ]] && return
+  install_packages "${python_packages[@]}" &&
+    python3 -m venv --clear "$target/venv" &&
+    "$target/venv/bin/python" -m pip install --quiet --no-deps --target "$target" \
+      nvidia-nvml-dev==13.0.87 >&2
+}
+
 # configure PRESET [CMAKE_OPTION]...: quiet unless it fails or leaves the GPU out.
 configure() {
   local output

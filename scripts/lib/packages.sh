@@ -6,6 +6,7 @@ build_packages=(
   libprotobuf-dev protobuf-compiler libgrpc++-dev protobuf-compiler-grpc
   libopenmpi-dev openmpi-bin libgloo-dev libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
 )
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev python3 python3-venv iproute2)
+python_packages=(python3 python3-venv)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev "${python_packages[@]}" iproute2)
 lint_packages=(clang-format clang-tidy shellcheck git)
 bundle_packages=(patchelf binutils)

@@ -3,8 +3,10 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
 import uuid
 from dataclasses import dataclass
@@ -22,6 +24,13 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return value
+
+
+def shared_memory():
+    names = {path.name for path in Path("/dev/shm").iterdir()}
+    with contextlib.suppress(OSError):
+        names |= {line.split()[1] for line in Path("/proc/sysvipc/shm").read_text().splitlines()}
+    return names
 
 
 def mpirun(ranks):
@@ -43,6 +52,12 @@ class Result:
         (finding,) = self.report["findings"]
         return tuple(finding.get(field) for field in fields)
 
+    def findings(self, *fields):
+        return sorted(tuple(one.get(field) for field in fields) for one in self.report["findings"])
+
+    def verdicts(self, of):
+        return [one["verdict"] for one in self.report[of]]
+
 
 class Shakedown:
     """Runs in a directory of its own. A mark in the environment tells its processes from others."""
@@ -54,14 +69,18 @@ class Shakedown:
         mark = uuid.uuid4().hex
         self.mark = f"TEST_MARK={mark}".encode()
         inherited = {k: v for k, v in os.environ.items() if not k.startswith("SHAKEDOWN_")}
+        # Open MPI's sockets have long paths, so this one is short.
+        self.temporary = Path(tempfile.mkdtemp(prefix="sd"))
+        self.shared_before = shared_memory()
         self.environment = inherited | {
+            "TMPDIR": str(self.temporary),
             "TEST_MARK": mark,
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             "OMPI_MCA_btl": "self,vader",
             "OMPI_MCA_oob_tcp_if_include": "lo",
             # Open MPI leaks by design. The unit tests run with the leak check on.
-            "ASAN_OPTIONS": "detect_leaks=0",
+            "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",
         }
 
     def start(self, *words, under=(), env=None, **streams):
@@ -103,18 +122,42 @@ class Shakedown:
                     found[int(path.parent.name)] = variables
         return found
 
-    def end_stragglers(self):
-        for pid in self.processes():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
+    def pid_of_rank(self, rank):
+        variable = f"OMPI_COMM_WORLD_RANK={rank}".encode()
+        (pid,) = (pid for pid, variables in self.processes().items() if variable in variables)
+        return pid
 
-    def start_endless_run(self, first, *words, **options):
+    def hostfiles(self):
+        kinds = ("good", "bad", "untested")
+        return [(self.directory / f"out/{kind}-hosts.txt").read_text().split() for kind in kinds]
+
+    def check_that_nothing_is_left(self):
+        try:
+            wait_until(lambda: not self.processes(), 5)
+            places = (self.directory, self.temporary)
+            assert [path for place in places for path in place.rglob("*") if path.is_socket()] == []
+            # A test beside this one may be in MPI's start-up.
+            now = shared_memory() - self.shared_before
+            wait_until(lambda: not now & shared_memory())
+        finally:
+            for pid in self.processes():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+            shutil.rmtree(self.temporary)
+
+    def await_findings(self, count=1, seconds=30):
+        """Returns the seconds until report.json has that many."""
+        began = time.monotonic()
+        wait_until(lambda: len(self.saved_report()["findings"]) >= count, seconds)
+        return time.monotonic() - began
+
+    def start_long_run(self, first, *words, length="5m", **options):
         """Returns a run that has finished a first workload and is in the steps of its second."""
-        entries = [{"workload": first, "set": length} for length in ("steps=3", "duration=5m")]
+        entries = [{"workload": first, "set": one} for one in ("steps=3", f"duration={length}")]
         self.write("long.yaml", json.dumps({"workloads": entries}))
         process = self.start("run", "long.yaml", "--json", *words, **options)
         wait_until(
             lambda: (r := self.saved_report()) and r["workloads"][0]["verdict"] == "PASS", 60
         )
-        time.sleep(1)
+        time.sleep(1.5 if has_gpu else 0.7)
         return process, [replica["pid"] for replica in self.saved_report()["replicas"]]

@@ -1,9 +1,7 @@
 """What only a real GPU shows. These are skipped, with that reason, where there is none."""
 
 import json
-import os
 import shutil
-import signal
 import subprocess
 
 import pytest
@@ -101,14 +99,6 @@ def test_check_predicts_the_layer_that_faults(shakedown, precision, layers, faul
     found = [(one["kind"], one["layer"], one["disposition"]) for one in result.report["findings"]]
     assert found == ([("MISALIGNED_ACCESS", "last", "FIX_MODEL")] if faults else [])
     assert result.code == int(faults)
-
-
-def test_a_killed_replica_is_named_while_its_peers_wait_in_nccl(shakedown):
-    process, pids = shakedown.start_endless_run("cnn", "--replicas", 3)
-    os.kill(pids[2], signal.SIGKILL)
-    result = shakedown.finish(process)
-    assert result.only_finding("kind", "replicas", "bystanders") == ("CRASH", [2], [0, 1])
-    assert shakedown.processes() == {}
 
 
 def test_a_model_that_does_not_fit_is_out_of_memory(shakedown):

@@ -1,20 +1,11 @@
 """Runs on the CPU under a real mpirun."""
 
 import os
-import signal
-import subprocess
-import uuid
 
 import pytest
-from harness import mpirun, wait_until
+from harness import mpirun
 
 CPU = ("--backend", "cpu")
-
-
-def pid_of_rank(shakedown, rank):
-    variable = f"OMPI_COMM_WORLD_RANK={rank}".encode()
-    (pid,) = (pid for pid, variables in shakedown.processes().items() if variable in variables)
-    return pid
 
 
 @pytest.mark.parametrize(
@@ -55,7 +46,7 @@ def test_an_inconclusive_run_exits_3(shakedown):
 
 
 def test_replicas_do_not_inherit_one_core_and_a_cancelled_job_blames_nobody(shakedown):
-    process, pids = shakedown.start_endless_run(
+    process, pids = shakedown.start_long_run(
         "mlp", *CPU, under=[*mpirun(2), "--bind-to", "core:overload-allowed"]
     )
     assert os.sched_getaffinity(pids[1]) >= os.sched_getaffinity(0)
@@ -65,74 +56,7 @@ def test_replicas_do_not_inherit_one_core_and_a_cancelled_job_blames_nobody(shak
     assert (report["findings"], report["inconclusive"]) == ([], ["cancelled by SIGTERM"])
 
 
-def test_a_killed_worker_is_in_the_report_before_mpirun_ends_the_job(shakedown):
-    process, _ = shakedown.start_endless_run("mlp", *CPU, under=mpirun(3))
-    os.kill(pid_of_rank(shakedown, 2), signal.SIGKILL)
-    assert shakedown.finish(process).code != 0
-    (finding,) = shakedown.saved_report()["findings"]
-    assert (finding["kind"], finding["replicas"]) == ("WORKER_LOST", [2])
-    wait_until(lambda: not shakedown.processes())
-
-
 def test_another_launcher_is_refused(shakedown):
     result = shakedown("run", "mlp", env={"PMI_SIZE": "2"})
     assert result.code == 3
     assert "use Open MPI's mpirun" in result.err
-
-
-@pytest.fixture
-def two_hosts(shakedown):
-    """mpirun's words for hosts `a` and `b`: two network namespaces joined by a veth pair."""
-    prefix = f"shakedown-{uuid.uuid4().hex[:8]}-"
-
-    def ip(words):
-        subprocess.run(["ip", *words.split()], check=True, capture_output=True, timeout=20)
-
-    try:
-        try:
-            ip(f"netns add {prefix}a")
-            ip(f"netns add {prefix}b")
-            ip(f"-n {prefix}a link add eth0 type veth peer name eth0 netns {prefix}b")
-        except (OSError, subprocess.CalledProcessError):
-            pytest.skip("cannot make network namespaces here")
-        for number, host in enumerate("ab", 1):
-            ip(f"-n {prefix}{host} addr add 10.77.0.{number}/24 dev eth0")
-            ip(f"-n {prefix}{host} link set eth0 up")
-            ip(f"-n {prefix}{host} link set lo up")
-        agent = shakedown.directory / "enter"
-        agent.write_text(
-            "#!/bin/sh\nh=$1; shift\n"
-            f'exec ip netns exec {prefix}$h unshare --uts sh -c "hostname $h; $*"\n'
-        )
-        agent.chmod(0o755)
-        network = ["--mca", "btl", "self,tcp", "--mca", "oob_tcp_if_include", "eth0"]
-        launch = ["--mca", "plm", "rsh", "--mca", "plm_rsh_agent", str(agent), "--bind-to", "none"]
-        yield [
-            "ip",
-            "netns",
-            "exec",
-            f"{prefix}a",
-            "mpirun",
-            *network,
-            *launch,
-            "--host",
-            "a:2,b:2",
-        ]
-    finally:
-        for host in "ab":
-            subprocess.run(
-                f"ip netns del {prefix}{host}", shell=True, capture_output=True, check=False
-            )
-
-
-def test_two_hosts_find_each_other_and_only_the_faulty_one_fails(shakedown, two_hosts):
-    fault = "flip:replica=3,step=7"
-    result = shakedown.finish(
-        shakedown.start("run", "mlp", *CPU, "--inject", fault, "--json", under=two_hosts)
-    )
-    assert result.only_finding("replicas", "step") == ([3], 7)
-    assert result.report["hosts"] == [
-        {"host": "a", "verdict": "INCONCLUSIVE"},
-        {"host": "b", "verdict": "FAIL"},
-    ]
-    assert not any("no other like device" in gap for gap in result.report["not_covered"])

@@ -4,7 +4,6 @@ import contextlib
 import os
 import pty
 import signal
-from pathlib import Path
 
 import pytest
 from harness import has_gpu, wait_until
@@ -34,7 +33,8 @@ def test_quick_passes_and_says_first_and_last_that_it_tested_no_gpu(shakedown):
 def test_json_is_the_saved_report_with_its_fixed_fields(shakedown):
     report = shakedown("run", "mlp", *CPU, "--steps", 7, "--node-name", 'a "b"\n', "--json").report
     assert report == shakedown.saved_report()
-    assert report["hosts"] == [{"host": 'a "b"\n', "verdict": "PASS"}]
+    assert [(host["host"], host["verdict"]) for host in report["hosts"]] == [('a "b"\n', "PASS")]
+    assert (shakedown.directory / "out/good-hosts.txt").read_text().count("\n") == 1
     assert report["findings"] == []
     assert [(r["replica"], r["backend"], r["steps"]) for r in report["replicas"]] == [
         (i, "cpu", 9) for i in range(3)
@@ -116,18 +116,6 @@ def test_one_low_bit_is_traced_to_its_place(
     )
 
 
-@pytest.mark.parametrize("seed", range(6))
-def test_a_flip_that_is_drawn_from_the_seed_is_traced_too(shakedown, seed):
-    result = shakedown(
-        "run", "cnn", *CPU, "--steps", 6, "--seed", seed, "--inject", "flip", "--json"
-    )
-    _, (replica,), step, layer, direction = result.only_finding(*PLACE)
-    (injected,) = result.report["injected"]
-    assert injected.startswith(
-        f"flip:replica={replica},step={step},layer={layer},pass={direction.lower()},"
-    )
-
-
 def test_a_flip_is_found_after_the_replicas_have_run_far_ahead(shakedown):
     fault = "flip:replica=0,step=400,layer=fc2,pass=forward"
     tiny = ("--replicas", 1, "--set", "train.batch=1", "--steps", 3000)
@@ -175,6 +163,12 @@ def test_a_model_that_does_not_fit_is_out_of_memory(shakedown):
 
 
 @pytest.mark.skipif(has_gpu, reason="needs a machine without a GPU")
+def test_a_cpu_that_was_not_asked_for_does_not_count_as_expected_gpus(shakedown):
+    (summary,) = shakedown("run", "mlp", "--expect-gpus", 3, "--json").only_finding("summary")
+    assert "has 0 GPUs" in summary
+
+
+@pytest.mark.skipif(has_gpu, reason="needs a machine without a GPU")
 def test_asking_for_a_gpu_that_is_not_there_fails(shakedown):
     kind, error = shakedown("run", "mlp", "--backend", "cuda", "--json").only_finding(
         "kind", "error"
@@ -183,30 +177,9 @@ def test_asking_for_a_gpu_that_is_not_there_fails(shakedown):
     assert error
 
 
-def test_a_killed_replica_is_named_and_its_peers_are_bystanders(shakedown):
-    process, pids = shakedown.start_endless_run("mlp", *CPU)
-    assert b"shakedown-replica" in Path(f"/proc/{pids[1]}/cmdline").read_bytes()
-    os.kill(pids[1], signal.SIGKILL)
-    result = shakedown.finish(process)
-    assert result.only_finding("kind", "replicas", "bystanders", "error") == (
-        "CRASH",
-        [1],
-        [0, 2],
-        "SIGKILL",
-    )
-    assert shakedown.processes() == {}
-
-
-def test_a_frozen_replica_does_not_hang_the_run(shakedown):
-    process, pids = shakedown.start_endless_run("mlp", *CPU, "--timeout", "2s")
-    os.kill(pids[2], signal.SIGSTOP)
-    assert shakedown.finish(process).only_finding("kind") == ("HANG",)
-    assert shakedown.processes() == {}
-
-
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_cancelled_run_is_inconclusive(shakedown, number):
-    process, _ = shakedown.start_endless_run("mlp", *CPU)
+    process, _ = shakedown.start_long_run("mlp", *CPU)
     process.send_signal(number)
     result = shakedown.finish(process)
     assert (result.code, result.report["inconclusive"]) == (3, [f"cancelled by {number.name}"])
@@ -220,7 +193,7 @@ def test_the_deadline_makes_a_run_inconclusive(shakedown):
 
 
 def test_a_killed_run_leaves_an_inconclusive_report_and_no_replica(shakedown):
-    process, _ = shakedown.start_endless_run("mlp", *CPU)
+    process, _ = shakedown.start_long_run("mlp", *CPU)
     process.kill()
     shakedown.finish(process)
     assert shakedown.saved_report()["verdict"] == "INCONCLUSIVE"

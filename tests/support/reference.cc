@@ -6,6 +6,8 @@
 #include <cmath>
 #include <map>
 
+#include "worker/replica/reference/comparison.h"
+
 namespace shakedown {
 namespace {
 
@@ -41,7 +43,7 @@ std::vector<TensorId> written_by(const StepPlan& plan, const Stage& stage) {
 }  // namespace
 
 std::vector<std::uint64_t> TestDevice::results(const StepRunner& runner) const {
-  std::vector<std::uint64_t> words(runner.result_words());
+  std::vector<std::uint64_t> words(runner.result_words() - kStepTimes);
   device->copy(words.data(), runner.results(), 8 * std::ssize(words));
   return words;
 }
@@ -54,11 +56,16 @@ void expect_agreement_with_fp64(TestDevice& subject, const pb::Train& train,
                                 std::uint32_t replica) {
   std::map<std::pair<Action, std::string>, Values> seen;
   StepRunner tested(*subject.device, build_graph(train), replica, subject.attempt);
+  Reference sampled(tested, kStep.seed);
   tested.run(kStep, {}, [&](const Stage& stage) {
+    sampled.compare(stage);
     for (const TensorId id : written_by(tested.plan(), stage)) {
       seen[{stage.action, tested.plan().tensors[id].name}] = tested.read(id);
     }
   });
+
+  EXPECT_GT(sampled.result().elements(), 0);
+  EXPECT_LT(sampled.result().error(), 0.5) << sampled.result().ShortDebugString();
 
   pb::Train wide = train;
   wide.set_precision(pb::Train::FP64);

@@ -30,7 +30,8 @@ struct TestDevice {
 void write_tensor(const StepRunner& runner, TensorId id, const std::vector<double>& values);
 
 // Runs a step on `subject`, and again in fp64 on the CPU with each layer given the very inputs that
-// it had on the subject. Every tensor of both passes must agree to within its precision.
+// it had on the subject. Every tensor of both passes must agree to within its precision, and
+// the sample that a run takes must be well within what that allows.
 void expect_agreement_with_fp64(TestDevice& subject, const pb::Train& train,
                                 std::uint32_t replica = 0);
 

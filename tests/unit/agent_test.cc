@@ -1,9 +1,11 @@
 #include <gmock/gmock.h>
 
 #include <fstream>
+#include <thread>
 
 #include "worker/agent/addresses.h"
 #include "worker/agent/child.h"
+#include "worker/agent/infiniband.h"
 #include "worker/agent/inventory.h"
 
 namespace shakedown {
@@ -41,13 +43,35 @@ TEST(Dealing, SpreadsReplicasOverAWorkersGpusAndReportsTheIdleOnes) {
   EXPECT_EQ(slots(1), "C idle D");
 }
 
-TEST(Inventory, SeesAGpuEvenWithoutADriverButNotOtherNvidiaParts) {
-  const std::filesystem::path root =
-      testing::TempDir() + "shakedown-root-" + std::to_string(getpid());
-  const auto write = [&](const std::string& name, const std::string& text) {
+// A tree of files in the place of /dev and /sys.
+class Files : public testing::Test {
+ protected:
+  void TearDown() override { std::filesystem::remove_all(root); }
+
+  void write(const std::string& name, const std::string& text) const {
     std::filesystem::create_directories((root / name).parent_path());
     std::ofstream(root / name) << text << "\n";
-  };
+  }
+
+  const std::filesystem::path root =
+      testing::TempDir() + "shakedown-root-" + std::to_string(getpid());
+};
+
+TEST_F(Files, GiveThePortsCountersAndSayWhichAreMissing) {
+  pb::Readings none;
+  read_infiniband(none, root);
+  EXPECT_EQ(none.unread(0).why(), "there is no adapter");
+  write("mlx5_0/ports/1/state", "4: ACTIVE");
+  write("mlx5_0/ports/1/counters/link_downed", "2");
+  write("mlx5_0/ports/1/counters/symbol_error", "N/A (no PMA)");
+  pb::Readings readings;
+  read_infiniband(readings, root);
+  EXPECT_EQ(readings.ports(0).ShortDebugString(),
+            R"(port: "mlx5_0:1" state: "ACTIVE" counters { key: "link_downed" value: 2 })");
+  EXPECT_EQ(readings.unread_size(), 4);
+}
+
+TEST_F(Files, ShowAGpuEvenWithoutADriverButNotOtherNvidiaParts) {
   write("dev/nvidiactl", "");
   write("sys/bus/pci/devices/0/vendor", "0x10de");
   write("sys/bus/pci/devices/0/class", "0x060400");
@@ -57,7 +81,6 @@ TEST(Inventory, SeesAGpuEvenWithoutADriverButNotOtherNvidiaParts) {
   std::filesystem::remove_all(root / "sys");
   write("dev/nvidia3", "");
   EXPECT_TRUE(has_nvidia_device(root));
-  std::filesystem::remove_all(root);
 }
 
 pb::Greeting greeting(const std::string& host, const std::vector<std::uint32_t>& addresses) {
@@ -82,11 +105,37 @@ TEST(Addresses, PreferLoopbackThenTheSharedSubnetAndNeverABridgeThatEveryHostHas
 
 TEST(Child, ReportsItsStatusAndLastWords) {
   Child child({"/bin/sh", "-c", "echo $WORD >&2; exit 7"}, {{"WORD", "goodbye"}});
-  ASSERT_TRUE(child.channel().readable(10'000));
+  ASSERT_TRUE(child.wait_for_exit(10s));
   EXPECT_EQ(child.read_output(), "goodbye\n");
   const pb::ReplicaError ending = child.wait_for_exit(10s).value_or(pb::ReplicaError{});
   EXPECT_EQ(ending.status(), "exit 7");
   EXPECT_EQ(ending.message(), "goodbye");
+}
+
+TEST(WorkerChannel, WaitsNeitherForAReplicaThatDoesNotReadNorForHalfAMessage) {
+  WorkerChannel worker;
+  FileDescriptor other_end = worker.take_replica_end();
+  const int socket = other_end.get();
+  const Channel replica(std::move(other_end));
+  pb::Rendezvous large;
+  large.set_value(std::string(4 << 20, 'x'));
+  worker.send(large);
+  EXPECT_FALSE(worker.flush());
+  {
+    const std::jthread flusher([&] {
+      while (!worker.flush()) std::this_thread::yield();
+    });
+    pb::Rendezvous received;
+    ASSERT_TRUE(replica.receive(received));
+    EXPECT_EQ(received.value(), large.value());
+  }
+  pb::Rendezvous message;
+  ASSERT_EQ(write(socket, "\3\0\0\0\n", 5), 5);
+  EXPECT_FALSE(worker.receive(message));
+  ASSERT_EQ(write(socket, "\1k", 2), 2);
+  EXPECT_TRUE(worker.receive(message));
+  EXPECT_EQ(message.key(), "k");
+  EXPECT_FALSE(worker.ended());
 }
 
 TEST(Child, CanBeKilled) {

@@ -23,6 +23,10 @@ class Silent : public RunObserver {
   void on_joined(const pb::Report& report) override {
     EXPECT_EQ(report.verdict(), pb::INCONCLUSIVE);
   }
+  void on_findings(const pb::Report& report) override {
+    ADD_FAILURE() << report.findings(0).summary();
+  }
+  void on_note(const std::string& /*note*/) override {}
   void on_workload(const pb::Report& report, const pb::WorkloadResult& /*result*/) override {
     EXPECT_NE(report.verdict(), pb::PASS);
   }
@@ -52,12 +56,16 @@ class ScriptedWorker {
     if (token) context.AddMetadata(kTokenKey, kTokenPrefix + *token);
     const auto stream = stub_->Work(&context);
     pb::WorkerEvent event;
-    event.mutable_hello()->add_slots();
+    event.mutable_arrival();
+    stream->Write(event);
+    event.mutable_hello()->add_slots()->set_device("cpu");
+    event.mutable_hello()->set_version("1");
     stream->Write(event);
     for (pb::WorkerCommand command; stream->Read(&command);) {
       if (command.has_replica()) *event.mutable_replica() = answer(command.replica());
       if (command.has_stop()) event.mutable_exited();
-      if (!command.has_start()) stream->Write(event);
+      if (command.has_start()) event.set_life(command.start().life());
+      if (command.has_replica() || command.has_stop()) stream->Write(event);
     }
     return stream->Finish();
   }
@@ -109,7 +117,7 @@ pb::Report run_with(const Script& script) {
   worker = std::jthread([&script, port = hub.port()] {
     EXPECT_TRUE(ScriptedWorker(port, script).work("secret").ok());
   });
-  const RunRequest request{.workloads = {load("mlp").workloads[0].spec}, .worker_hosts = {"a"}};
+  const RunRequest request{.workloads = {load("mlp").workloads[0].spec}, .workers = {{"a"}}};
   Silent observer;
   return run(hub, request, start_report(request), observer);
 }
@@ -144,7 +152,7 @@ TEST(Hub, RefusesAWrongOrMissingToken) {
     EXPECT_EQ(ScriptedWorker(hub.port(), {}).work(wrong).error_code(),
               grpc::StatusCode::UNAUTHENTICATED);
   }
-  EXPECT_FALSE(hub.next(0ms));
+  EXPECT_TRUE(hub.take(0ms).empty());
 }
 
 }  // namespace

@@ -1,11 +1,11 @@
 #include "coordinator/diagnosis/failures.h"
 
 #include <gmock/gmock.h>
-#include <google/protobuf/text_format.h>
 
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/verdict.h"
 #include "coordinator/report/summary.h"
+#include "tests/support/messages.h"
 #include "tests/support/models.h"
 
 namespace shakedown {
@@ -17,13 +17,6 @@ using testing::HasSubstr;
 using testing::IsEmpty;
 using testing::Not;
 using F = pb::Finding;
-
-template <class Message>
-Message parse(const std::string& text) {
-  Message message;
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &message)) << text;
-  return message;
-}
 
 class Failures : public testing::Test {
  protected:
@@ -37,7 +30,7 @@ class Failures : public testing::Test {
   }
 
   Findings judge(const std::vector<ReplicaOutcome>& outcomes) const {
-    return judge_failures(model, outcomes).findings;
+    return judge_failures(model, members_on(std::string(outcomes.size(), 'a')), outcomes).findings;
   }
 
   Model model{library_train("dataparallel-misaligned")};
@@ -100,32 +93,37 @@ TEST_F(Failures, GetTheKindOfTheirStatus) {
 }
 
 TEST_F(Failures, OfOurOwnBlameNoDevice) {
-  const Judgement judgement = judge_failures(model, std::vector{failed("shakedown", "INTERNAL")});
+  const Judgement judgement =
+      judge_failures(model, members_on("a"), std::vector{failed("shakedown", "INTERNAL")});
   EXPECT_THAT(judgement.findings, IsEmpty());
   EXPECT_THAT(judgement.inconclusive, ElementsAre(HasSubstr("its words")));
 }
 
-TEST(Workers, WithoutAUsableGpuAreFindings) {
-  const auto judge_beside_a_healthy_one = [](const std::string& fields) {
-    return judge_workers(std::vector{parse<pb::Hello>("host: 'a' backend: 'cuda'"),
-                                     parse<pb::Hello>("host: 'b' " + fields)});
+TEST_F(Failures, AreHeldAgainstAHostOnlyIfLikeReplicasWereSpared) {
+  const Model ddp(library_train("resnet34"));
+  const auto of = [&](const std::string& status, const std::string& hosts,
+                      const ReplicaIds& struck) {
+    std::vector<ReplicaOutcome> outcomes(hosts.size());
+    for (const std::uint32_t rank : struck)
+      outcomes[rank] = failed(status.starts_with("SIG") ? "process" : "cuda", status);
+    return in_short(judge_failures(ddp, members_on(hosts), outcomes).findings);
   };
-  EXPECT_THAT(judge_beside_a_healthy_one("backend: 'cuda'"), IsEmpty());
-  EXPECT_THAT(judge_beside_a_healthy_one("backend: 'cpu'").at(0).hosts(), ElementsAre("b"));
-  EXPECT_EQ(judge_beside_a_healthy_one("backend: 'cuda' version: '9'").at(0).kind(),
-            F::VERSION_MISMATCH);
-  EXPECT_EQ(judge_beside_a_healthy_one(
-                "backend: 'cuda' device_errors {library: 'cuda' status: 'cudaErrorNoDevice'}")
-                .at(0)
-                .kind(),
-            F::CONFIGURATION);
+  const std::string illegal = "cudaErrorIllegalAddress";
+  EXPECT_THAT(of(illegal, "aabb", {1, 2}),
+              ElementsAre("ILLEGAL_ACCESS 1 on a", "ILLEGAL_ACCESS 2 on b"));
+  EXPECT_THAT(of(illegal, "aabb", {2, 3}), ElementsAre("ILLEGAL_ACCESS 2,3 on b"));
+  EXPECT_THAT(of(illegal, "aabb", {0, 2, 3}), ElementsAre("ILLEGAL_ACCESS 0,2,3"));
+  EXPECT_THAT(of(illegal, "a", {0}), ElementsAre("ILLEGAL_ACCESS 0"));
+  EXPECT_THAT(of("cudaErrorECCUncorrectable", "a", {0}), ElementsAre("ECC 0 on a"));
+  EXPECT_THAT(of("SIGABRT", "ab", {0, 1}), ElementsAre("CRASH 0,1"));
+  EXPECT_THAT(of("SIGKILL", "ab", {0, 1}), ElementsAre("CRASH 0 on a", "CRASH 1 on b"));
 }
 
 constexpr const char* kTwoHosts =
     "hosts {host: 'a'} hosts {host: 'b'} "
     "devices {device: 'A' index: 0} devices {device: 'B' index: 5} "
-    "replicas {host: 'a' device: 'A' backend: 'cuda'} "
-    "replicas {host: 'b' device: 'B' backend: 'cuda'} ";
+    "replicas {host: 'a' device: 'A' backend: 'cuda' verdict: PASS} "
+    "replicas {replica: 1 host: 'b' device: 'B' backend: 'cuda' verdict: PASS} ";
 
 std::vector<pb::Verdict> verdicts(const std::string& fields) {
   auto report = parse<pb::Report>(kTwoHosts + fields);
@@ -136,28 +134,31 @@ std::vector<pb::Verdict> verdicts(const std::string& fields) {
 TEST(Verdicts, PassOnlyWhatRanAndFailOnlyAHostThatCanBeAtFault) {
   using pb::FAIL, pb::INCONCLUSIVE, pb::PASS;
   EXPECT_THAT(verdicts("workloads {verdict: PASS}"), ElementsAre(PASS, PASS, PASS));
-  for (const char* unfinished : {"", "workloads {verdict: PASS} workloads {}",
-                                 "workloads {verdict: PASS} inconclusive: 'x'"}) {
-    EXPECT_THAT(verdicts(unfinished), ElementsAre(INCONCLUSIVE, INCONCLUSIVE, INCONCLUSIVE));
-  }
-  EXPECT_THAT(verdicts("findings {kind: SILENT_CORRUPTION replicas: 1}"),
-              ElementsAre(FAIL, INCONCLUSIVE, FAIL));
-  EXPECT_THAT(verdicts("findings {kind: MISALIGNED_ACCESS replicas: 1}"),
-              ElementsAre(FAIL, INCONCLUSIVE, INCONCLUSIVE));
+  EXPECT_THAT(verdicts("workloads {verdict: PASS} workloads {}").front(), INCONCLUSIVE);
+  EXPECT_THAT(verdicts("workloads {verdict: PASS} replicas {replica: 2 host: 'b'}"),
+              ElementsAre(INCONCLUSIVE, PASS, INCONCLUSIVE));
+  EXPECT_THAT(verdicts("workloads {verdict: PASS} inconclusive: 'x'"),
+              ElementsAre(INCONCLUSIVE, INCONCLUSIVE, INCONCLUSIVE));
+  EXPECT_THAT(verdicts("workloads {verdict: PASS} findings {severity: WARNING hosts: 'b'}"),
+              ElementsAre(PASS, PASS, PASS));
+  EXPECT_THAT(verdicts("findings {replicas: 1 hosts: 'b'}"), ElementsAre(FAIL, PASS, FAIL));
+  for (const std::string unproven : {"replicas: 1", "suspects: 1", "hosts: 'b' cause: ENVIRONMENT"})
+    EXPECT_THAT(verdicts("findings {" + unproven + "}"), ElementsAre(FAIL, PASS, INCONCLUSIVE));
+  EXPECT_THAT(verdicts("findings {}"), ElementsAre(FAIL, INCONCLUSIVE, INCONCLUSIVE));
 }
 
 TEST(Coverage, NamesSharedGpusIdleGpusAndReplicasWithoutAPeer) {
-  const auto gaps = gaps_of_workers(std::vector{parse<pb::Hello>(
-      "backend: 'cuda' slots {device: 'A'} slots {device: 'A'} idle_devices {device: 'B'}")});
+  const Members sharing = {{0, "a", "A"}, {1, "a", "A"}};
+  const auto gaps = gaps_of_workers(
+      std::vector{parse<pb::Hello>("backend: 'cuda' idle_devices {device: 'B'}")}, sharing);
   EXPECT_THAT(gaps, Contains(HasSubstr("replicas 0, 1 share A")));
   EXPECT_THAT(gaps, Contains(HasSubstr("--replicas left it without a replica")));
 
-  const auto of_classes = [](const std::vector<Schedule::Member>& members) {
-    return gaps_of_trial({}, Graph{}, Schedule(members), parse<pb::Report>(kTwoHosts));
-  };
-  EXPECT_THAT(of_classes({{"x", "a"}, {"x", "b"}}), IsEmpty());
-  EXPECT_THAT(of_classes({{"x", "a"}, {"y", "b"}}),
-              ElementsAre(HasSubstr("replicas 0, 1 had no other like device")));
+  const Schedule alike({{"x", "a"}, {"x", "b"}});
+  EXPECT_THAT(without_a_peer(alike, members_on("ab")), IsEmpty());
+  EXPECT_THAT(without_a_peer(alike, sharing), ElementsAre(0, 1));
+  EXPECT_THAT(without_a_peer(Schedule({{"x", "a"}, {"y", "b"}, {"y", "c"}}), members_on("abc")),
+              ElementsAre(0));
 }
 
 TEST(Summary, NamesCulpritsAndBystandersAndKeepsTextFromSteeringTheTerminal) {

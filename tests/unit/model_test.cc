@@ -175,7 +175,8 @@ TEST(Arena, ReusesTheMemoryOfDeadBlocks) {
 
 PlacedFault place(const std::string& text, std::uint64_t seed = 1) {
   return place_faults({parse_fault(text)},
-                      {load("mlp").workloads[0].spec, load("cnn").workloads[0].spec}, 3, seed)
+                      {load("mlp").workloads[0].spec, load("cnn").workloads[0].spec}, 3, seed,
+                      std::chrono::seconds(60))
       .at(0);
 }
 
@@ -194,6 +195,21 @@ TEST(Faults, DrawWhatIsLeftOutFromTheSeed) {
   EXPECT_EQ(place("flip", 5).fault.DebugString(), place("flip", 5).fault.DebugString());
 }
 
+TEST(Faults, ArePrintedAsTheyAreReadAndOnlyLastingOnesReachLaterWorkloads) {
+  for (const std::string kind :
+       {"flip", "nan", "stuck", "flip-weight", "corrupt-send", "corrupt-receive", "illegal-access",
+        "crash", "hang", "slow", "oom"}) {
+    const PlacedFault placed = place(kind);
+    const std::string text = format_fault(placed.fault);
+    EXPECT_THAT(text, testing::StartsWith(kind + ":replica="));
+    EXPECT_EQ(format_fault(place(text, 2).fault), text);
+    const bool lasting =
+        kind == "stuck" || kind.starts_with("corrupt") || kind == "slow" || kind == "oom";
+    EXPECT_EQ(faults_of({placed}, 1).size(), lasting ? 1 : 0) << kind;
+  }
+  EXPECT_EQ(place("hang").fault.seconds(), 70);
+}
+
 TEST(Faults, AreRefusedIfTheyCouldNotAct) {
   const std::map<std::string, std::string> cases = {
       {"flop:replica=1", R"(did you mean "flip"?)"},
@@ -206,6 +222,11 @@ TEST(Faults, AreRefusedIfTheyCouldNotAct) {
       {"flip:bit=32", "bits 0 to 31"},
       {"flip:layer=conv_1", R"(did you mean "conv1"?)"},
       {"flip:layer=input,pass=backward", "has no backward pass"},
+      {"flip-weight:layer=relu", "has no weight"},
+      {"corrupt-send:bit=32", "bits 0 to 31"},
+      {"crash:bit=1", "unknown key"},
+      {"slow:factor=nan", "factor: needs a number from 1"},
+      {"hang:seconds=0", "seconds: needs a whole number from 1"},
   };
   for (const auto& refused : cases) {
     EXPECT_THAT([&] { place(refused.first); },

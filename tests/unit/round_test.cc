@@ -174,7 +174,10 @@ TEST(Sums, NameAReceiverWhoseOutputDiffers) {
   EXPECT_THAT(round.judge({record}),
               ElementsAre("COLLECTIVE_CORRUPTION [2] in the all-reduce, step 4"));
   record = round.record();
-  for (const int phase : {0, 1, 2}) bucket_of(record, 3, phase).set_output_checksum(1);
+  for (const int phase : {0, 1, 2}) {
+    bucket_of(record, 3, phase).set_output_checksum(1);
+    bucket_of(record, 3, phase).set_output_digest(43);
+  }
   EXPECT_THAT(round.judge({record}),
               ElementsAre("COLLECTIVE_CORRUPTION [3] in the all-reduce, step 3"));
 }
@@ -186,7 +189,20 @@ TEST(Sums, ThatAreEqualButWrongNameNobody) {
     for (const int phase : {0, 1, 2}) bucket_of(record, replica, phase).set_output_checksum(1);
   }
   EXPECT_THAT(round.judge({record}),
-              ElementsAre("COLLECTIVE_CORRUPTION [] in the all-reduce, step 3"));
+              ElementsAre("COLLECTIVE_CORRUPTION maybe [0, 1, 2] in the all-reduce, step 3"));
+  bucket_of(record, 1, 0).set_input_changed(true);
+  EXPECT_THAT(round.judge({record}),
+              ElementsAre("SILENT_CORRUPTION [1] in the all-reduce, step 3"));
+}
+
+TEST(Sums, DoNotNameAReceiverWhoWasPassedAWrongValue) {
+  const FakeRound round(4);
+  RoundRecord record = round.record();
+  for (const int replica : {1, 2}) {
+    bucket_of(record, replica, 0).set_output_checksum(1);
+    bucket_of(record, replica, 0).set_output_digest(43);
+  }
+  EXPECT_THAT(round.judge({record}), ElementsAre(HasSubstr("maybe [0-3]")));
 }
 
 TEST(Sums, AreNotBlamedForABadInput) {

@@ -1,6 +1,13 @@
 shakedown_library(agent
-  SOURCES addresses.cc child.cc inventory.cc launcher.cc supervisor.cc worker.cc
+  SOURCES addresses.cc child.cc infiniband.cc inventory.cc launcher.cc monitor.cc supervisor.cc
+          worker.cc
   LINKS ipc service Threads::Threads ${CMAKE_DL_LIBS})
+if(NVML_INCLUDE_DIR)
+  target_sources(agent PRIVATE nvml.cc)
+  set_source_files_properties(nvml.cc PROPERTIES COMPILE_OPTIONS "-isystem;${NVML_INCLUDE_DIR}")
+else()
+  target_sources(agent PRIVATE no_nvml.cc)
+endif()
 
 # Loaded only under a launcher, so that `shakedown` runs where there is no MPI.
 add_library(shakedown-mpi MODULE mpi_plugin.cc)

@@ -4,11 +4,14 @@
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <poll.h>
 
 #include <algorithm>
+#include <chrono>
 #include <memory>
 
 #include "proto/file_descriptor.h"
+#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {
@@ -22,6 +25,14 @@ std::uint32_t number_of(const void* address) {
 std::string dotted(std::uint32_t address) {
   return fmt::format("{}.{}.{}.{}", address >> 24, address >> 16 & 255, address >> 8 & 255,
                      address & 255);
+}
+
+sockaddr_in socket_address(const std::string& address, std::uint16_t port) {
+  sockaddr_in made{};
+  made.sin_family = AF_INET;
+  made.sin_port = htons(port);
+  inet_pton(AF_INET, address.c_str(), &made.sin_addr);
+  return made;
 }
 
 // How many ranks are on its subnet, or -1 if the address does not belong to rank 0's host alone.
@@ -73,10 +84,7 @@ std::string choose_coordinator_address(const std::vector<pb::Greeting>& greeting
 }
 
 std::string own_address_towards(const std::string& remote) {
-  sockaddr_in address{};
-  address.sin_family = AF_INET;
-  address.sin_port = htons(1);
-  inet_pton(AF_INET, remote.c_str(), &address.sin_addr);
+  sockaddr_in address = socket_address(remote, 1);
   socklen_t size = sizeof address;
   const FileDescriptor probe(check_system(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
   check_system(connect(probe.get(), reinterpret_cast<sockaddr*>(&address), size),
@@ -84,6 +92,39 @@ std::string own_address_towards(const std::string& remote) {
   check_system(getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size),
                "getsockname");
   return dotted(number_of(&address));
+}
+
+std::string address_near(const pb::Greeting& rank, const std::string& coordinator) {
+  if (coordinator == kLoopback || rank.interfaces().empty()) return {};
+  const sockaddr_in target = socket_address(coordinator, 0);
+  const auto near = std::ranges::find_if(rank.interfaces(), [&](const Interface& own) {
+    return ((own.address() ^ number_of(&target)) & own.netmask()) == 0;
+  });
+  return dotted((near == rank.interfaces().end() ? rank.interfaces(0) : *near).address());
+}
+
+pb::Knock knock(const pb::Knock& request) {
+  using Clock = std::chrono::steady_clock;
+  const auto deadline = Clock::now() + std::chrono::milliseconds(kKnockPatienceMs);
+  std::vector<std::pair<FileDescriptor, int>> attempts;
+  for (const std::string& text : request.addresses()) {
+    FileDescriptor door(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+    const sockaddr_in address = socket_address(text, request.port());
+    const bool open =
+        connect(door.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+    attempts.emplace_back(std::move(door), open ? 0 : errno);
+  }
+  pb::Knock answered;
+  for (int i = 0; i < request.addresses_size(); ++i) {
+    auto& [door, error] = attempts[i];
+    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
+    pollfd waiting{door.get(), POLLOUT, 0};
+    socklen_t size = sizeof error;
+    if (error == EINPROGRESS && poll(&waiting, 1, std::max(0, static_cast<int>(left.count()))) > 0)
+      getsockopt(door.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+    if (error == 0 || error == ECONNREFUSED) answered.add_addresses(request.addresses(i));
+  }
+  return answered;
 }
 
 bool is_ipv4_address(const std::string& text) {

@@ -21,6 +21,12 @@ std::string choose_coordinator_address(const std::vector<pb::Greeting>& greeting
 // The address that this host's packets to `remote` come from. It sends none.
 std::string own_address_towards(const std::string& remote);
 
+// A rank's address on the coordinator's network, or else its first; empty if it has none.
+std::string address_near(const pb::Greeting& rank, const std::string& coordinator);
+
+// Returns the request with only the addresses that answered. It sends no data.
+pb::Knock knock(const pb::Knock& request);
+
 bool is_ipv4_address(const std::string& text);
 bool is_local_address(const std::string& address);
 

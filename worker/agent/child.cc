@@ -4,12 +4,12 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <spawn.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <array>
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "proto/utf8.h"
@@ -62,6 +62,14 @@ pid_t spawn(std::vector<std::string> command, const Environment& environment,
   return pid;
 }
 
+bool is_stopped(pid_t pid) {
+  std::ifstream status(fmt::format("/proc/{}/status", pid));
+  std::string word;
+  while (status >> word && word != "State:") {
+  }
+  return status >> word && (word == "T" || word == "t");
+}
+
 }  // namespace
 
 Environment replica_environment() {
@@ -78,12 +86,8 @@ Environment replica_environment() {
   return environment;
 }
 
-Child::Child(const std::vector<std::string>& command, const Environment& environment)
-    : Child(command, environment, Channel::open_pair()) {}
-
-Child::Child(const std::vector<std::string>& command, const Environment& environment,
-             Channel::Pair pair)
-    : channel_(std::move(pair.worker)) {
+Child::Child(const std::vector<std::string>& command, const Environment& environment) {
+  const FileDescriptor channel = channel_.take_replica_end();
   std::array<int, 2> ends{};
   check_system(pipe2(ends.data(), O_CLOEXEC), "pipe");
   output_ = FileDescriptor(ends[0]);
@@ -91,21 +95,20 @@ Child::Child(const std::vector<std::string>& command, const Environment& environ
   check_system(fcntl(output_.get(), F_SETFL, O_NONBLOCK), "fcntl");
   const FileDescriptor input(check_system(open("/dev/null", O_RDONLY | O_CLOEXEC), "/dev/null"));
   static_assert(kChannelDescriptor == 3 && kRecorderDescriptor == 4);
-  pid_ =
-      spawn(command, environment,
-            {input.get(), output.get(), output.get(), pair.replica.get(), recorder_.descriptor()});
+  pid_ = spawn(command, environment,
+               {input.get(), output.get(), output.get(), channel.get(), recorder_.descriptor()});
 }
 
 // A process that is stuck in the driver outlasts SIGKILL, and must not hold the worker too.
 Child::~Child() {
   kill();
-  const auto deadline = std::chrono::steady_clock::now() + 1s;
-  while (!reap() && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(2ms);
+  while (!reap() && Clock::now() - killed_ < 1s) std::this_thread::sleep_for(2ms);
 }
 
-void Child::wait_for_activity(std::chrono::milliseconds most) const {
+void Child::wait_for_activity(std::chrono::milliseconds most) {
+  const short events = channel_.flush() ? POLLIN : POLLIN | POLLOUT;
   std::array<pollfd, 2> sources = {
-      {{channel_.descriptor(), POLLIN, 0}, {output_.get(), POLLIN, 0}}};
+      {{channel_.descriptor(), events, 0}, {output_.get(), POLLIN, 0}}};
   poll(sources.data(), sources.size(), static_cast<int>(most.count()));
 }
 
@@ -120,6 +123,19 @@ std::string Child::read_output() {
   return text;
 }
 
+std::chrono::milliseconds Child::watch_pulse() {
+  const auto now = Clock::now();
+  // A longer gap means that this process did not run either, as when the whole job is suspended.
+  frozen_ += std::min<Clock::duration>(now - std::exchange(pulse_watched_, now), 200ms);
+  const Markers markers = recorder_.read();
+  const Markers before = std::exchange(markers_, markers);
+  // There is no pulse before main(), and loading the libraries can take long. A debugger can stop
+  // the main thread alone.
+  const bool beats = markers.pulse == 0 || markers.pulse != before.pulse;
+  if (beats && (markers.stage != before.stage || !is_stopped(pid_))) frozen_ = {};
+  return std::chrono::duration_cast<std::chrono::milliseconds>(frozen_);
+}
+
 bool Child::reap() {
   const std::lock_guard lock(mutex_);
   if (int status = 0; !status_ && waitpid(pid_, &status, WNOHANG) != 0) status_ = status;
@@ -127,9 +143,9 @@ bool Child::reap() {
 }
 
 std::optional<pb::ReplicaError> Child::wait_for_exit(std::chrono::milliseconds most) {
-  const auto deadline = std::chrono::steady_clock::now() + most;
+  const auto deadline = Clock::now() + most;
   while (!reap()) {
-    if (std::chrono::steady_clock::now() >= deadline) return std::nullopt;
+    if (Clock::now() >= deadline) return std::nullopt;
     std::this_thread::sleep_for(2ms);
   }
   const int status = *status_;
@@ -148,11 +164,10 @@ std::optional<pb::ReplicaError> Child::wait_for_exit(std::chrono::milliseconds m
   return ending;
 }
 
-void Child::close_channel() const { shutdown(channel_.descriptor(), SHUT_WR); }
-
 void Child::kill() {
   const std::lock_guard lock(mutex_);
   if (!status_) ::kill(pid_, SIGKILL);
+  killed_ = std::min(killed_, Clock::now());
 }
 
 pb::ReplicaError describe_spawn_error(const std::system_error& error) {

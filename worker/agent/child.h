@@ -32,33 +32,38 @@ class Child {
   ~Child();
 
   pid_t pid() const { return pid_; }
-  const Channel& channel() const { return channel_; }
+  WorkerChannel& channel() { return channel_; }
   const FlightRecorder& recorder() const { return recorder_; }
 
   // Waits until the channel or the output has something, or that time is over.
-  void wait_for_activity(std::chrono::milliseconds most) const;
+  void wait_for_activity(std::chrono::milliseconds most);
 
-  // What it has printed since the last call. One thread calls these two.
+  // What it has printed since the last call. One thread calls these three.
   std::string read_output();
+  // For how long it has been stopped or frozen, as far as frequent calls of this have seen.
+  std::chrono::milliseconds watch_pulse();
   // How it ended and its last words, or nothing if it still runs after that time.
   std::optional<pb::ReplicaError> wait_for_exit(std::chrono::milliseconds most);
 
-  // Any thread may call these. A replica leaves by itself once its channel is closed.
-  void close_channel() const;
+  // Any thread may call it.
   void kill();
 
  private:
-  Child(const std::vector<std::string>& command, const Environment& environment,
-        Channel::Pair pair);
+  using Clock = std::chrono::steady_clock;
+
   bool reap();
 
-  Channel channel_;
+  WorkerChannel channel_;
   FlightRecorder recorder_;
   FileDescriptor output_;
   std::string last_words_;
   pid_t pid_ = 0;
-  std::mutex mutex_;
-  std::optional<int> status_;  // Guarded by mutex_, so that a reused pid is never signalled.
+  Markers markers_;
+  Clock::time_point pulse_watched_ = Clock::now();
+  Clock::duration frozen_{};
+  std::mutex mutex_;  // Guards the rest, so that a reused pid is never signalled.
+  std::optional<int> status_;
+  Clock::time_point killed_ = Clock::time_point::max();
 };
 
 // For a child that could not be started.

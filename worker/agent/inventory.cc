@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "proto/protocol.h"
 #include "proto/version.h"
 #include "worker/agent/child.h"
 #include "worker/agent/private_files.h"
@@ -34,7 +35,8 @@ pb::ReplicaEvent failure(const std::string& status, const std::string& message) 
   return failure(error);
 }
 
-pb::ReplicaEvent list_devices(const std::string& backend, const std::stop_token& stop) {
+pb::ReplicaEvent list_devices(const Offer& offer, const std::stop_token& stop) {
+  const std::string& backend = offer.backend;
   if (backend == "cuda" && !std::filesystem::exists(replica_program(backend))) {
     return failure(
         "ENOENT",
@@ -43,18 +45,18 @@ pb::ReplicaEvent list_devices(const std::string& backend, const std::stop_token&
   try {
     Child child({replica_program(backend), kListDevicesFlag}, replica_environment());
     const auto deadline = std::chrono::steady_clock::now() + kListingPatience;
-    while (!child.channel().readable()) {
-      if (stop.stop_requested() || std::chrono::steady_clock::now() > deadline) {
-        return failure("ETIMEDOUT", "the driver did not list its devices within 90 s");
-      }
+    pb::ReplicaEvent event;
+    while (!child.channel().receive(event) && !child.channel().ended()) {
+      if (child.watch_pulse() > offer.timeout)
+        return failure(kStalledStatus, "the process that lists the devices is frozen");
+      if (stop.stop_requested() || std::chrono::steady_clock::now() > deadline)
+        return failure(kStalledStatus, "the driver did not list its devices within 90 s");
       child.wait_for_activity(50ms);
       child.read_output();
     }
-    pb::ReplicaEvent event;
-    const bool answered = child.channel().receive(event);
+    if (!child.channel().ended()) return event;
     child.read_output();
     const std::optional<pb::ReplicaError> ending = child.wait_for_exit(2s);
-    if (answered) return event;
     return ending ? failure(*ending) : failure("EPIPE", "the replica program did not answer");
   } catch (const std::system_error& error) {
     return failure(describe_spawn_error(error));
@@ -106,7 +108,10 @@ pb::Hello make_hello(const Offer& offer, const std::stop_token& stop) {
   hello.set_host(offer.host);
   hello.set_version(kVersion);
   hello.set_backend(offer.backend);
-  pb::ReplicaEvent answer = list_devices(offer.backend, stop);
+  std::error_code unreadable;
+  const std::uintmax_t free_shm = std::filesystem::space("/dev/shm", unreadable).available;
+  if (!unreadable) hello.set_free_shm_bytes(free_shm);
+  pb::ReplicaEvent answer = list_devices(offer, stop);
   if (!answer.has_failure() && answer.devices().devices().empty())
     answer = failure("ENODEV", "no GPU is visible");
   if (answer.has_failure()) {

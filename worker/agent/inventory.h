@@ -26,6 +26,7 @@ struct Offer {
   std::string host;
   std::string backend;
   std::optional<int> replicas;
+  std::chrono::milliseconds timeout{60'000};
 };
 
 // Asks the replica program for the devices, since the worker itself must not load CUDA.

@@ -8,8 +8,8 @@
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 
-#include "proto/exit_code.h"
 #include "proto/utf8.h"
 #include "worker/agent/addresses.h"
 #include "worker/agent/private_files.h"
@@ -20,13 +20,10 @@ namespace {
 class Alone : public World {
  public:
   int rank() const override { return 0; }
-  std::vector<std::string> all_gather(const std::string& bytes) override { return {bytes}; }
-  std::string broadcast(std::string bytes) override { return bytes; }
+  std::vector<std::string> gather(const std::string& own) override { return {own}; }
+  void answer(const std::vector<std::string>& /*answers*/) override {}
+  std::string ask(const std::string& /*question*/) override { return {}; }
 };
-
-bool started_by_mpi() {
-  return std::getenv("OMPI_COMM_WORLD_SIZE") != nullptr || std::getenv("PMIX_RANK") != nullptr;
-}
 
 // Each of its processes would run alone, and pass without ever having met the others.
 void reject_other_launchers() {
@@ -55,57 +52,89 @@ void widen_affinity() {
   sched_setaffinity(0, sizeof all, &all);
 }
 
-// MPI's calls have no deadline and cannot be interrupted.
-void exit_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds patience) {
+void keep_watch(const std::stop_token& stop, const std::function<void()>& watch) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
-  if (std::condition_variable_any().wait_for(lock, stop, patience,
-                                             [&] { return stop.stop_requested(); }))
-    return;
-  fmt::print(stderr, "INCONCLUSIVE  on {}, MPI's start-up did not end within {} s\n", host_name(),
-             std::chrono::duration<double>(patience).count());
-  std::_Exit(kExitInconclusive);
+  std::condition_variable_any stopped;
+  while (!stopped.wait_for(lock, stop, std::chrono::milliseconds(50),
+                           [&] { return stop.stop_requested(); })) {
+    watch();
+  }
 }
 
 }  // namespace
 
-Launcher::Launcher(const std::string& refusal, std::chrono::milliseconds patience) {
-  seat_.launched = started_by_mpi();
-  if (seat_.launched) {
-    watchdog_ = std::jthread(exit_unless_stopped, patience);
+Launch detect_launch() {
+  const char* rank = std::getenv("OMPI_COMM_WORLD_RANK");
+  if (rank == nullptr) rank = std::getenv("PMIX_RANK");
+  if (rank == nullptr) {
+    reject_other_launchers();
+    return {};
+  }
+  const char* size = std::getenv("OMPI_COMM_WORLD_SIZE");
+  return {true, std::strcmp(rank, "0") == 0,
+          size == nullptr ? std::nullopt : std::optional(std::atoi(size))};
+}
+
+Launcher::Launcher(const Launch& launch, const std::function<void()>& watch) {
+  seat_.launched = launch.launched;
+  if (launch.launched) {
+    watchdog_ = std::jthread(keep_watch, watch);
     world_ = open_mpi();
     widen_affinity();
   } else {
-    reject_other_launchers();
     world_ = std::make_unique<Alone>();
   }
-
-  pb::Greeting own;
-  own.set_host(host_name());
-  own.set_refusal(to_utf8(refusal));
-  for (const pb::Greeting::Interface& interface : local_interfaces())
-    *own.add_interfaces() = interface;
-
   seat_.rank = world_->rank();
-  seat_.local_size = 0;
-  for (const std::string& bytes : world_->all_gather(own.SerializeAsString())) {
-    pb::Greeting greeting;
-    if (!greeting.ParseFromString(bytes))
-      throw std::runtime_error("another rank is not this program");
-    if (std::ssize(greetings_) == seat_.rank) seat_.local_rank = seat_.local_size;
-    if (greeting.host() == own.host()) ++seat_.local_size;
-    greetings_.push_back(greeting);
-  }
+  if ((seat_.rank == 0) != launch.leads)
+    throw std::runtime_error("MPI and the launcher disagree about the ranks; are both Open MPI's?");
 }
 
-pb::Invitation Launcher::invite(const pb::Invitation& invitation) {
-  pb::Invitation received;
-  const bool understood =
-      received.ParseFromString(world_->broadcast(invitation.SerializeAsString()));
+const std::vector<pb::Greeting>& Launcher::gather(const pb::Greeting& own) {
+  for (const std::string& bytes : world_->gather(own.SerializeAsString())) {
+    pb::Greeting& greeting = greetings_.emplace_back();
+    if (!greeting.ParseFromString(bytes)) greeting.set_refusal("this is another program");
+  }
+  return greetings_;
+}
+
+void Launcher::invite(const pb::Invitation& invitation) {
+  std::map<std::string, std::uint32_t> on_host;
+  std::vector<pb::Invitation> invitations;
+  for (const pb::Greeting& greeting : greetings_)
+    invitations.emplace_back(invitation).set_local_rank(on_host[greeting.host()]++);
+  std::vector<std::string> answers(invitations.size());
+  for (std::size_t rank = 0; rank < answers.size(); ++rank) {
+    invitations[rank].set_local_size(on_host[greetings_[rank].host()]);
+    answers[rank] = invitations[rank].SerializeAsString();
+  }
+  world_->answer(answers);
+  take_seat(invitations.front());
+}
+
+pb::Invitation Launcher::greet(const pb::Greeting& own) {
+  pb::Invitation invitation;
+  const bool understood = invitation.ParseFromString(world_->ask(own.SerializeAsString()));
+  take_seat(invitation);
+  if (!understood) throw std::runtime_error("rank 0 is not this program");
+  return invitation;
+}
+
+void Launcher::take_seat(const pb::Invitation& invitation) {
+  seat_.local_rank = static_cast<int>(invitation.local_rank());
+  seat_.local_size = static_cast<int>(invitation.local_size());
   world_.reset();
   watchdog_ = {};
-  if (!understood) throw std::runtime_error("rank 0 is not this program");
-  return received;
+}
+
+pb::Greeting make_greeting(const std::string& node_name, const std::string& refusal) {
+  pb::Greeting greeting;
+  greeting.set_host(host_name());
+  greeting.set_node_name(node_name);
+  greeting.set_refusal(to_utf8(refusal));
+  for (const pb::Greeting::Interface& interface : local_interfaces())
+    *greeting.add_interfaces() = interface;
+  return greeting;
 }
 
 std::string host_name() {

@@ -1,8 +1,9 @@
 // Start-up: the ranks meet, learn where the coordinator is, and are done with MPI.
 #pragma once
 
-#include <chrono>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <thread>
 #include <vector>
@@ -21,25 +22,43 @@ struct Seat {
   bool launched = false;
 };
 
+// What a launcher's variables say before MPI is started.
+struct Launch {
+  bool launched = false;
+  bool leads = true;  // This is rank 0.
+  std::optional<int> ranks = 1;
+};
+
+// Throws std::runtime_error under a launcher whose ranks cannot meet.
+Launch detect_launch();
+
 class Launcher {
  public:
-  // Greets the other ranks through MPI if a launcher started this process; `refusal` is this rank's
-  // complaint about its input, if it has one. Ends the process as inconclusive if start-up is not
-  // over within `patience`. Throws std::runtime_error if MPI cannot be used.
-  Launcher(const std::string& refusal, std::chrono::milliseconds patience);
+  // MPI's calls have no deadline and cannot be interrupted. So until it is finalised, another
+  // thread calls `watch` every 50 ms, which may end the process. Throws std::runtime_error.
+  Launcher(const Launch& launch, const std::function<void()>& watch);
 
+  // Rank 0 hears everyone's greeting, by rank, and then sends the invitation, or an empty one.
+  const std::vector<pb::Greeting>& gather(const pb::Greeting& own);
+  void invite(const pb::Invitation& invitation);
+
+  // Any other rank greets, and gets the invitation.
+  pb::Invitation greet(const pb::Greeting& own);
+
+  // Known once the invitation has been sent or received.
   const Seat& seat() const { return seat_; }
-  const std::vector<pb::Greeting>& greetings() const { return greetings_; }  // By rank.
-
-  // Returns rank 0's invitation, and finalises MPI. Every rank calls it once.
-  pb::Invitation invite(const pb::Invitation& invitation);
 
  private:
+  void take_seat(const pb::Invitation& invitation);
+
   std::jthread watchdog_;
   std::unique_ptr<World> world_;
   Seat seat_;
   std::vector<pb::Greeting> greetings_;
 };
+
+// `refusal` is this rank's complaint about its input, if it has one.
+pb::Greeting make_greeting(const std::string& node_name, const std::string& refusal);
 
 std::string host_name();
 

@@ -1,6 +1,9 @@
 #include "worker/agent/supervisor.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {
@@ -8,7 +11,9 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kTick = 20ms;
-constexpr auto kRecorderInterval = 200ms;
+constexpr auto kRecorderInterval = 100ms;
+constexpr auto kShortestFreeze = 300ms;  // The pulse comes every 50 ms.
+constexpr auto kLongestDying = 1s;
 
 }  // namespace
 
@@ -18,8 +23,20 @@ Supervisor::Supervisor(const std::vector<std::string>& command, const Environmen
       report_(std::move(report)),
       thread_([this](const std::stop_token& abandon) { watch(abandon); }) {}
 
+void Supervisor::send(const pb::ReplicaCommand& command) {
+  const std::lock_guard lock(mutex_);
+  if (command.has_prepare()) remembered_.clear();
+  if (!command.has_recall()) return child_.channel().send(command);
+  pb::WorkerEvent event;
+  pb::RoundDigests& digests = *event.mutable_replica()->mutable_digests();
+  digests.set_ticket(command.recall().ticket());
+  const auto found = std::ranges::find(remembered_, digests.ticket(), &pb::RoundDigests::ticket);
+  if (found != remembered_.end()) digests = *found;
+  report_(std::move(event));
+}
+
 void Supervisor::stop(std::chrono::milliseconds grace) {
-  child_.close_channel();
+  child_.channel().close_for_sending();
   kill_at_ = Clock::now() + grace;
   if (grace == 0ms) child_.kill();
 }
@@ -28,47 +45,65 @@ void Supervisor::watch(const std::stop_token& abandon) {
   pb::WorkerEvent event;
   event.mutable_started()->set_pid(child_.pid());
   report_(event);
+  while (!abandon.stop_requested() && !child_.channel().ended()) {
+    child_.wait_for_activity(kTick);
+    relay_events();
+    look();
+  }
+  await_exit(abandon);
+}
 
-  bool connected = true;
+void Supervisor::await_exit(const std::stop_token& abandon) {
+  auto give_notice_at = Clock::now() + kLongestDying;
   while (!abandon.stop_requested()) {
-    if (Clock::now() >= kill_at_.load()) child_.kill();
-    if (connected) {
-      child_.wait_for_activity(kTick);
-      connected = relay_event();
-    }
-    relay_output();
-    relay_recorder();
-    if (connected) continue;
+    look();
+    pb::WorkerEvent event;
     if (const std::optional<pb::ReplicaError> ending = child_.wait_for_exit(kTick)) {
       *event.mutable_exited()->mutable_status() = *ending;
       *event.mutable_exited()->mutable_recorder() = read_recorder();
-      report_(event);
-      return;
+      return report_(event);
     }
+    if (Clock::now() < give_notice_at) continue;
+    // The driver can hold a dying process for long, and its peers' errors must not get the blame.
+    give_notice_at = Clock::time_point::max();
+    pb::ReplicaError& error = *event.mutable_replica()->mutable_failure()->add_errors();
+    error.set_library("process");
+    error.set_status("EPIPE");
+    error.set_message("the process has closed its files, but has not ended yet");
+    report_(event);
   }
 }
 
-bool Supervisor::relay_event() {
-  if (!child_.channel().readable()) return true;
-  pb::WorkerEvent event;
-  if (!child_.channel().receive(*event.mutable_replica())) return false;
-  report_(std::move(event));
-  return true;
-}
-
-void Supervisor::relay_output() {
+void Supervisor::look() {
+  if (Clock::now() >= kill_at_.load()) child_.kill();
   pb::WorkerEvent event;
   event.set_log(child_.read_output());
   if (!event.log().empty()) report_(std::move(event));
-}
-
-void Supervisor::relay_recorder() {
   if (Clock::now() < next_reading_) return;
   next_reading_ = Clock::now() + kRecorderInterval;
+  frozen_ = child_.watch_pulse();
+  report_recorder(false);
+}
+
+void Supervisor::relay_events() {
+  pb::WorkerEvent event;
+  while (child_.channel().receive(*event.mutable_replica())) {
+    if (!event.replica().has_digests()) {
+      report_(event);
+      continue;
+    }
+    const std::lock_guard lock(mutex_);
+    remembered_.push_back(event.replica().digests());
+    if (remembered_.size() > kRememberedRounds) remembered_.pop_front();
+  }
+}
+
+void Supervisor::report_recorder(bool even_if_unchanged) {
+  const std::lock_guard lock(mutex_);
   pb::WorkerEvent event;
   *event.mutable_recorder() = read_recorder();
   std::string reading = event.recorder().SerializeAsString();
-  if (reading == last_reading_) return;
+  if (reading == last_reading_ && !even_if_unchanged) return;
   last_reading_ = std::move(reading);
   report_(std::move(event));
 }
@@ -82,6 +117,8 @@ pb::Recorder Supervisor::read_recorder() const {
   }
   recorder.set_collectives_begun(markers.collectives_begun);
   recorder.set_collectives_finished(markers.collectives_finished);
+  if (const auto frozen = frozen_.load(); frozen >= kShortestFreeze)
+    recorder.set_frozen_ms(frozen.count());
   return recorder;
 }
 

@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <chrono>
+#include <deque>
 #include <functional>
+#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
@@ -13,7 +15,8 @@
 namespace shakedown {
 
 // Watches one replica process from a thread of its own. It reports the start, then the replica's
-// events, output and flight recorder as they come, and last the exit.
+// events, output and flight recorder as they come, and last the exit. No call waits for the
+// replica.
 class Supervisor {
  public:
   using Report = std::function<void(pb::WorkerEvent)>;
@@ -22,26 +25,31 @@ class Supervisor {
   Supervisor(const std::vector<std::string>& command, const Environment& environment,
              Report report);
 
-  // A replica that does not take the command is frozen or gone, which is found in other ways.
-  void send(const pb::ReplicaCommand& command) const { child_.channel().send(command); }
+  // It answers a Recall itself, also for a replica that is frozen or gone.
+  void send(const pb::ReplicaCommand& command);
 
-  // Asks it to leave, and kills it after `grace`. It does not wait.
+  void report_recorder(bool even_if_unchanged);
+
+  // Asks it to leave, and kills it after `grace`.
   void stop(std::chrono::milliseconds grace);
 
  private:
   using Clock = std::chrono::steady_clock;
 
   void watch(const std::stop_token& abandon);
-  bool relay_event();
-  void relay_output();
-  void relay_recorder();
+  void await_exit(const std::stop_token& abandon);
+  void look();
+  void relay_events();
   pb::Recorder read_recorder() const;
 
   Child child_;
   Report report_;
   std::atomic<Clock::time_point> kill_at_ = Clock::time_point::max();
+  std::atomic<std::chrono::milliseconds> frozen_{};
   Clock::time_point next_reading_;
+  std::mutex mutex_;  // Guards the next two.
   std::string last_reading_;
+  std::deque<pb::RoundDigests> remembered_;
   std::jthread thread_;
 };
 

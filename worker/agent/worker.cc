@@ -7,10 +7,12 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "proto/control.grpc.pb.h"
 #include "proto/protocol.h"
 #include "worker/agent/addresses.h"
+#include "worker/agent/monitor.h"
 #include "worker/agent/private_files.h"
 #include "worker/agent/supervisor.h"
 
@@ -53,26 +55,56 @@ Environment environment_for(const pb::Start& start, const std::string& address) 
   return environment;
 }
 
-// The replicas behind one stream.
-class Replicas {
+// All that is behind one stream.
+class Worker {
  public:
-  Replicas(Stream& stream, pb::Hello hello, std::string address)
-      : stream_(stream), hello_(std::move(hello)), address_(std::move(address)) {
+  Worker(Stream& stream, const Offer& offer, std::string address, const std::stop_token& stop)
+      : stream_(stream), address_(std::move(address)) {
     pb::WorkerEvent event;
+    event.mutable_arrival()->set_rank(offer.seat.rank);
+    report(event);
+    hello_ = make_hello(offer, stop);
+    if (offer.backend == "cuda") watch_hardware(offer, stop);
     *event.mutable_hello() = hello_;
-    report(0, std::move(event));
+    report(event);
+    if (monitor_) {
+      monitor_->report_to([this](pb::Readings readings) {
+        pb::WorkerEvent news;
+        *news.mutable_readings() = std::move(readings);
+        report(news);
+      });
+    }
   }
 
   void obey(const pb::WorkerCommand& command) {
     if (command.has_start()) return start(command.slot(), command.start());
+    if (command.has_checkup() && monitor_) return monitor_->check_up(command.checkup());
+    if (command.has_knock()) {
+      pb::WorkerEvent event;
+      *event.mutable_knocked() = knock(command.knock());
+      return report(event);
+    }
     const auto running = by_slot_.find(command.slot());
     if (running == by_slot_.end()) return;
     if (command.has_replica()) running->second.send(command.replica());
+    if (command.has_roll_call()) running->second.report_recorder(true);
     if (command.has_stop())
       running->second.stop(std::chrono::milliseconds(command.stop().grace_ms()));
   }
 
+  // All at once, so that the waits for them overlap.
+  void kill_all() {
+    for (auto& [slot, supervisor] : by_slot_) supervisor.stop(0ms);
+  }
+
  private:
+  void watch_hardware(const Offer& offer, const std::stop_token& stop) {
+    std::set<std::string> gpus;
+    for (const pb::DeviceInfo& slot : hello_.slots()) gpus.insert(slot.device());
+    monitor_.emplace(std::vector(gpus.begin(), gpus.end()), offer.seat.local_rank == 0);
+    *hello_.mutable_readings() = monitor_->first_readings(stop);
+  }
+
   void start(std::uint32_t slot, const pb::Start& request) {
     if (slot >= static_cast<std::uint32_t>(hello_.slots_size()))
       throw std::runtime_error("no such slot");
@@ -80,19 +112,22 @@ class Replicas {
     const std::vector<std::string> command = {replica_program(hello_.backend()),
                                               hello_.slots(static_cast<int>(slot)).device(),
                                               address_, std::to_string(request.replicas_on_host())};
+    const auto report_own = [this, slot, life = request.life()](pb::WorkerEvent event) {
+      event.set_slot(slot);
+      event.set_life(life);
+      report(event);
+    };
     try {
-      by_slot_.try_emplace(slot, command, environment_for(request, address_),
-                           [this, slot](pb::WorkerEvent event) { report(slot, std::move(event)); });
+      by_slot_.try_emplace(slot, command, environment_for(request, address_), report_own);
     } catch (const std::system_error& error) {
       pb::WorkerEvent event;
       *event.mutable_exited()->mutable_status() = describe_spawn_error(error);
-      report(slot, std::move(event));
+      report_own(std::move(event));
     }
   }
 
   // A write that fails means that the stream is over, which the reader learns too.
-  void report(std::uint32_t slot, pb::WorkerEvent event) {
-    event.set_slot(slot);
+  void report(const pb::WorkerEvent& event) {
     const std::lock_guard lock(writing_);
     stream_.Write(event);
   }
@@ -101,21 +136,22 @@ class Replicas {
   std::mutex writing_;
   pb::Hello hello_;
   std::string address_;
+  std::optional<Monitor> monitor_;
   std::map<std::uint32_t, Supervisor> by_slot_;
 };
 
 }  // namespace
 
 void run_worker(const Offer& offer, const pb::Invitation& invitation, const std::stop_token& stop) {
-  pb::Hello hello = make_hello(offer, stop);
   const auto stub = pb::Coordinator::NewStub(connect(invitation, stop));
   grpc::ClientContext context;
   context.AddMetadata(kTokenKey, kTokenPrefix + invitation.token());
   const std::unique_ptr<Stream> stream = stub->Work(&context);
   const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
   {
-    Replicas replicas(*stream, std::move(hello), own_address_towards(invitation.address()));
-    for (pb::WorkerCommand command; stream->Read(&command);) replicas.obey(command);
+    Worker worker(*stream, offer, own_address_towards(invitation.address()), stop);
+    for (pb::WorkerCommand command; stream->Read(&command);) worker.obey(command);
+    worker.kill_all();
   }
   const grpc::Status status = stream->Finish();
   if (!status.ok()) throw std::runtime_error("lost the coordinator: " + status.error_message());

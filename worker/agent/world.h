@@ -5,16 +5,19 @@
 
 namespace shakedown {
 
-// The processes that were launched together. Every one of them makes the same calls in the same
-// order. Destroying it finalises MPI.
+// The processes that were launched together. Each puts one question to rank 0, and gets one answer.
+// Destroying it finalises MPI.
 class World {
  public:
   virtual ~World() = default;
   virtual int rank() const = 0;
-  // Everyone's bytes, by rank.
-  virtual std::vector<std::string> all_gather(const std::string& bytes) = 0;
-  // Rank 0's bytes.
-  virtual std::string broadcast(std::string bytes) = 0;
+
+  // Rank 0 calls these two, whose vectors are by rank.
+  virtual std::vector<std::string> gather(const std::string& own) = 0;
+  virtual void answer(const std::vector<std::string>& answers) = 0;
+
+  // Every other rank calls this.
+  virtual std::string ask(const std::string& question) = 0;
 };
 
 // The MPI plug-in's entry point initialises MPI; the caller owns the result.

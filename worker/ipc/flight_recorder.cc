@@ -33,7 +33,8 @@ FlightRecorder::~FlightRecorder() { munmap(markers_, kBytes); }
 Markers FlightRecorder::read() const {
   return {std::atomic_ref(markers_->stage).load(),
           std::atomic_ref(markers_->collectives_begun).load(),
-          std::atomic_ref(markers_->collectives_finished).load()};
+          std::atomic_ref(markers_->collectives_finished).load(),
+          std::atomic_ref(markers_->pulse).load()};
 }
 
 void store_marker(std::uint64_t& marker, std::uint64_t value) {

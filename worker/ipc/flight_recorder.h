@@ -14,6 +14,7 @@ struct Markers {
   std::uint64_t stage = 0;  // A StageMarker, encoded; 0 outside a step.
   std::uint64_t collectives_begun = 0;
   std::uint64_t collectives_finished = 0;
+  std::uint64_t pulse = 0;  // But this one a thread of the process, which counts while it can run.
 };
 
 // All earlier stages of that step have finished.
@@ -52,7 +53,7 @@ class FlightRecorder {
   Markers* markers_;
 };
 
-// For a device that is the CPU.
+// For whatever runs on the CPU.
 void store_marker(std::uint64_t& marker, std::uint64_t value);
 
 }  // namespace shakedown

@@ -1,10 +1,12 @@
 shakedown_library(replica_step
-  SOURCES step/program.cc step/session.cc step/step_runner.cc step/trainer.cc
-  LINKS ipc workload_model Eigen3::Eigen)
+  SOURCES reference/comparison.cc reference/formulas.cc reference/sampled_tensors.cc
+          step/held_tensor.cc step/program.cc step/saboteur.cc step/session.cc step/step_runner.cc
+          step/trainer.cc
+  LINKS ipc workload_model Threads::Threads)
 
 shakedown_library(replica_cpu
   SOURCES cpu/cpu_device.cc cpu/cpu_engine.cc cpu/eigen_gemm.cc cpu/gloo_collective.cc
-  LINKS replica_step gloo Threads::Threads)
+  LINKS replica_step gloo Eigen3::Eigen)
 shakedown_program(shakedown-replica-cpu
   DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}" SOURCES cpu/main.cc LINKS replica_cpu)
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <ctime>
 #include <fstream>
 #include <new>
 
@@ -52,15 +53,11 @@ class HostDownload : public Download {
   std::vector<std::uint64_t> words_;
 };
 
-std::uint64_t take_probe(const ProbeTask& task) {
-  const Index whole = task.bytes / 8;
-  std::uint64_t sum = whole < task.words() ? task.term(whole, task.word(whole)) : 0;
-  for (Index index = 0; index < whole; ++index) {
-    std::uint64_t word = 0;
-    std::memcpy(&word, static_cast<const std::byte*>(task.data) + 8 * index, 8);
-    sum += task.term(index, word);
-  }
-  return sum;
+// Unlike the wall clock, it does not count the time for which other processes had the core.
+std::uint64_t thread_time() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return now.tv_sec * std::uint64_t{1'000'000'000} + now.tv_nsec;
 }
 
 class CpuDevice : public Device {
@@ -73,17 +70,19 @@ class CpuDevice : public Device {
 
   // Linux grants more than it has and later kills some process, so this refuses at once instead.
   Memory allocate(std::int64_t bytes) override {
-    const std::int64_t share = memory_limit() / 10 * 8 / request_.replicas_on_host;
-    if (bytes > share) {
+    if (bytes > share_) {
       throw DeviceError(
           "system", ENOMEM, "ENOMEM",
           fmt::format("needs {}, but this host has {} for each of {}", format_bytes(bytes),
-                      format_bytes(share), counted(request_.replicas_on_host, "replica")),
+                      format_bytes(share_), counted(request_.replicas_on_host, "replica")),
           "allocate");
     }
     return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
             [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
   }
+
+  // Only this replica's share: the host's own memory belongs to other programs too.
+  void exhaust_memory() override { share_ = 0; }
 
   void clear(void* memory, std::int64_t bytes) override { std::memset(memory, 0, bytes); }
   void copy(void* to, const void* from, std::int64_t bytes) override {
@@ -95,8 +94,14 @@ class CpuDevice : public Device {
   }
 
   void probe(std::span<const ProbeTask> tasks, StageMarker reached) override {
-    for (const ProbeTask& task : tasks) *task.result += take_probe(task);
+    for (const ProbeTask& task : tasks) *task.result += task.sum_on_host();
     store_marker(markers_.stage, reached.encode());
+  }
+
+  void read_clock(std::uint64_t* time, Delay delay) override {
+    const std::uint64_t now = thread_time();
+    const std::uint64_t end = delay.end(*time, now);
+    for (*time = now; *time < end;) *time = thread_time();
   }
 
   std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) override {
@@ -105,6 +110,7 @@ class CpuDevice : public Device {
 
  private:
   DeviceRequest request_;
+  std::int64_t share_ = memory_limit() / 10 * 8 / request_.replicas_on_host;
   Markers& markers_;
   std::unique_ptr<Engine> engine_;
 };

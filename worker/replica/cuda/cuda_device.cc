@@ -21,6 +21,14 @@ std::string format_uuid(const cudaUUID_t& uuid) {
   return text;
 }
 
+std::string two_parts(std::size_t version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+std::string three_parts(std::size_t version) {
+  return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
+}
+
 std::map<std::string, std::string> library_versions() {
   int driver = 0;
   int runtime = 0;
@@ -28,17 +36,30 @@ std::map<std::string, std::string> library_versions() {
   CHECKED(cudaDriverGetVersion(&driver));
   CHECKED(cudaRuntimeGetVersion(&runtime));
   CHECKED(ncclGetVersion(&nccl));
-  const auto two_parts = [](int version) {
-    return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
-  };
-  const auto three_parts = [](std::size_t version) {
-    return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
-  };
   return {{"cuda_driver", two_parts(driver)},
           {"cuda", two_parts(runtime)},
           {"cudnn", three_parts(cudnnGetVersion())},
           {"cublas", three_parts(cublasLtGetVersion())},
           {"nccl", three_parts(nccl)}};
+}
+
+DeviceIdentity identify(int index) {
+  cudaDeviceProp gpu{};
+  int watchdog = 0;
+  CHECKED(cudaGetDeviceProperties(&gpu, index));
+  CHECKED(cudaDeviceGetAttribute(&watchdog, cudaDevAttrKernelExecTimeout, index));
+  const std::size_t newest = cudnnGetMaxDeviceVersion();
+  return {
+      .id = format_uuid(gpu.uuid),
+      .model = gpu.name,
+      .pci = fmt::format("{:04x}:{:02x}:{:02x}.0", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID),
+      .index = index,
+      .libraries = library_versions(),
+      .multiprocessors = gpu.multiProcessorCount,
+      .architecture = fmt::format("{}.{}", gpu.major, gpu.minor),
+      .display_watchdog = watchdog != 0,
+      .made_for = {{"cudnn_cuda", two_parts(cudnnGetCudartVersion())},
+                   {"cudnn_architecture", fmt::format("{}.{}", newest / 100, newest % 100 / 10)}}};
 }
 
 class PinnedDownload : public Download {
@@ -104,6 +125,14 @@ class CudaDevice : public Device {
     return {static_cast<std::byte*>(memory), [](std::byte* owned) { cudaFree(owned); }};
   }
 
+  void exhaust_memory() override {
+    void* taken = nullptr;
+    for (std::size_t bytes = std::size_t{1} << 36; bytes >= 256;) {
+      if (cudaMalloc(&taken, bytes) != cudaSuccess) bytes /= 2;
+    }
+    cudaGetLastError();  // Or a library would take the last refusal for its own.
+  }
+
   void clear(void* memory, std::int64_t bytes) override {
     CHECKED(cudaMemsetAsync(memory, 0, bytes, gpu_.stream()));
   }
@@ -120,6 +149,10 @@ class CudaDevice : public Device {
   void probe(std::span<const ProbeTask> tasks, StageMarker reached) override {
     launch_probes(tasks, {&markers_->stage, reached.encode()}, gpu_.multiprocessors(),
                   gpu_.stream());
+  }
+
+  void read_clock(std::uint64_t* time, Delay delay) override {
+    launch_clock(time, delay, gpu_.stream());
   }
 
   std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) override {
@@ -145,16 +178,8 @@ class CudaDevice : public Device {
 std::vector<DeviceIdentity> list_gpus() {
   int count = 0;
   CHECKED(cudaGetDeviceCount(&count));
-  std::vector<DeviceIdentity> gpus;
-  for (int index = 0; index < count; ++index) {
-    cudaDeviceProp gpu{};
-    CHECKED(cudaGetDeviceProperties(&gpu, index));
-    gpus.push_back(
-        {format_uuid(gpu.uuid), gpu.name,
-         fmt::format("{:04x}:{:02x}:{:02x}.0", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID),
-         index, library_versions()});
-    gpus.back().multiprocessors = gpu.multiProcessorCount;
-  }
+  std::vector<DeviceIdentity> gpus(count);
+  for (int index = 0; index < count; ++index) gpus[index] = identify(index);
   return gpus;
 }
 

@@ -46,8 +46,7 @@ __global__ void __launch_bounds__(kThreads)
   const Index stride = Index{gridDim.y} * blockDim.y;
   const auto element = [&](Index value) {
     if (W > 1 || channels.inner == 1) return value * channels.count + channel;
-    return (value / channels.inner * channels.count + channel) * channels.inner +
-           value % channels.inner;
+    return channels.element_of(channel, value);
   };
 
   Sums sums{};

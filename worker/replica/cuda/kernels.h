@@ -21,4 +21,7 @@ struct MarkerWrite {
 void launch_probes(std::span<const ProbeTask> tasks, MarkerWrite write, int multiprocessors,
                    cudaStream_t stream);
 
+// See Device::read_clock.
+void launch_clock(std::uint64_t* time, Delay delay, cudaStream_t stream);
+
 }  // namespace shakedown

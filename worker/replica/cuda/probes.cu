@@ -50,7 +50,26 @@ __global__ void probe_kernel(const __grid_constant__ Batch batch, MarkerWrite wr
 
 __global__ void marker_kernel(MarkerWrite write) { *write.marker = write.value; }
 
+// Nanoseconds, on a clock that all multiprocessors share and that throttling does not slow.
+__device__ std::uint64_t global_time() {
+  std::uint64_t time = 0;
+#ifdef __CUDA_ARCH__
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time));
+#endif
+  return time;
+}
+
+__global__ void clock_kernel(std::uint64_t* time, Delay delay) {
+  std::uint64_t now = global_time();
+  for (const std::uint64_t end = delay.end(*time, now); now < end;) now = global_time();
+  *time = now;
+}
+
 }  // namespace
+
+void launch_clock(std::uint64_t* time, Delay delay, cudaStream_t stream) {
+  launch(clock_kernel, 1, 1, stream, time, delay);
+}
 
 void launch_probes(std::span<const ProbeTask> tasks, MarkerWrite write, int multiprocessors,
                    cudaStream_t stream) {

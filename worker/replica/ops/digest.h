@@ -40,6 +40,20 @@ struct ProbeTask {
                               (odd + 2) * static_cast<std::uint32_t>(value >> 32);
     return sum;
   }
+
+  // The word that has this term in a digest.
+  static std::uint64_t word_with(Index index, std::uint64_t digest_term) {
+    return unmix(digest_term) - (static_cast<std::uint64_t>(index) + 1) * kGoldenRatio;
+  }
+
+  // Of a tensor in host memory.
+  std::uint64_t sum_on_host() const {
+    const Index whole = bytes / 8;
+    std::uint64_t sum = whole < words() ? term(whole, word(whole)) : 0;
+    for (Index index = 0; index < whole; ++index)
+      sum += term(index, element_bits(data, DType::f64, index));
+    return sum;
+  }
 };
 
 }  // namespace shakedown

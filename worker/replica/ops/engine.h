@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "worker/replica/ops/executor.h"
 #include "workloads/dtype.h"
 #include "workloads/graph.h"
 
@@ -88,7 +89,12 @@ class Engine {
   virtual void quantize(TensorView gradient, TensorView fixed, FixedPoint format,
                         std::uint64_t* counters) = 0;
   virtual void update(const Update& update) = 0;
-  virtual void flip(TensorView tensor, std::int64_t element, int bit) = 0;
+  // Sets some bits of one element, and then flips some.
+  virtual void alter(TensorView tensor, std::int64_t element, std::uint64_t set,
+                     std::uint64_t flip) = 0;
+  // Fills `values` from one channel of a tensor, beginning with that channel's value `first`.
+  virtual void gather(TensorView tensor, const Channels& channels, std::int64_t channel,
+                      std::int64_t first, TensorView values) = 0;
 };
 
 }  // namespace shakedown

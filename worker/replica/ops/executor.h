@@ -86,6 +86,10 @@ struct Channels {
   SHAKEDOWN_KERNEL Index channel_of(Index element) const {
     return (inner == 1 ? element : element / inner) % count;
   }
+  // Where one of a channel's values lies.
+  SHAKEDOWN_KERNEL Index element_of(Index channel, Index value) const {
+    return (value / inner * count + channel) * inner + value % inner;
+  }
   // How many channels lie side by side, for with_lanes.
   Index adjacent() const { return inner == 1 ? count : 1; }
 };

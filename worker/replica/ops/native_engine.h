@@ -24,11 +24,29 @@ struct Narrow {
   SHAKEDOWN_KERNEL void operator()(Index i) const { out[i] = static_cast<T>(in[i]); }
 };
 
-struct FlipBit {
-  unsigned char* byte;
-  int bit;
+struct AlterByte {
+  unsigned char* bytes;
+  std::uint64_t set;
+  std::uint64_t flip;
 
-  SHAKEDOWN_KERNEL void operator()(Index /*unused*/) const { *byte ^= 1U << bit; }
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    bytes[i] = static_cast<unsigned char>((bytes[i] | set >> 8 * i) ^ flip >> 8 * i);
+  }
+};
+
+// Copies elements of any type, as so many 16-bit parts.
+struct GatherChannel {
+  const std::uint16_t* in = nullptr;
+  std::uint16_t* out = nullptr;
+  Channels channels;
+  Index channel = 0;
+  Index first = 0;
+  Index parts = 0;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    const Index element = channels.element_of(channel, first + i);
+    for (Index k = 0; k < parts; ++k) out[i * parts + k] = in[element * parts + k];
+  }
 };
 
 template <class Exec>
@@ -82,9 +100,17 @@ class NativeEngine : public Engine {
     });
   }
 
-  void flip(TensorView tensor, std::int64_t element, int bit) override {
-    exec_.for_each(
-        1, FlipBit{tensor.as<unsigned char>() + element * size_of(tensor.type) + bit / 8, bit % 8});
+  void alter(TensorView tensor, std::int64_t element, std::uint64_t set,
+             std::uint64_t flip) override {
+    const Index size = size_of(tensor.type);
+    exec_.for_each(size, AlterByte{tensor.as<unsigned char>() + element * size, set, flip});
+  }
+
+  void gather(TensorView tensor, const Channels& channels, std::int64_t channel, std::int64_t first,
+              TensorView values) override {
+    exec_.for_each(values.elements,
+                   GatherChannel{tensor.as<std::uint16_t>(), values.as<std::uint16_t>(), channels,
+                                 channel, first, size_of(tensor.type) / 2});
   }
 
  private:

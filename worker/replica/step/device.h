@@ -27,6 +27,19 @@ struct DeviceIdentity {
   std::optional<std::uint32_t> index;
   std::map<std::string, std::string> libraries;
   int multiprocessors = 0;  // Reductions are split by it, so it decides the rounding.
+  std::string architecture;
+  std::optional<bool> display_watchdog;
+  std::map<std::string, std::string> made_for;
+};
+
+// How long a device is to spin: a fixed time, and a multiple of that since its clock was last read.
+struct Delay {
+  std::uint64_t nanoseconds = 0;
+  double share = 0;
+
+  SHAKEDOWN_KERNEL std::uint64_t end(std::uint64_t last, std::uint64_t now) const {
+    return now + nanoseconds + static_cast<std::uint64_t>(share * static_cast<double>(now - last));
+  }
 };
 
 // Values that the replicas of a trial leave for each other while they connect.
@@ -70,6 +83,8 @@ class Device {
   virtual std::unique_ptr<Op> make_op(const OpSpec& spec) { return engine().make_op(spec); }
 
   virtual Memory allocate(std::int64_t bytes) = 0;
+  // Takes all the memory that is left, for good.
+  virtual void exhaust_memory() = 0;
   virtual void clear(void* memory, std::int64_t bytes) = 0;
   // In either direction. It waits for all earlier work, so a step never calls it.
   virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;
@@ -77,6 +92,10 @@ class Device {
 
   // Takes the probes, and writes `reached` to the flight recorder once the earlier work is done.
   virtual void probe(std::span<const ProbeTask> tasks, StageMarker reached) = 0;
+
+  // Once the earlier work is done, spins for `delay` and writes the device's clock, in nanoseconds,
+  // to the device word `time`.
+  virtual void read_clock(std::uint64_t* time, Delay delay) = 0;
 
   virtual std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) = 0;
 

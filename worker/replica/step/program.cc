@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include "worker/ipc/handover.h"
 #include "worker/replica/step/session.h"
@@ -24,11 +25,21 @@ pb::ReplicaEvent list_devices(const Backend& backend) {
       if (!identity.pci.empty()) info.set_pci(identity.pci);
       if (identity.index) info.set_index(*identity.index);
       info.mutable_libraries()->insert(identity.libraries.begin(), identity.libraries.end());
+      info.mutable_made_for()->insert(identity.made_for.begin(), identity.made_for.end());
+      if (!identity.architecture.empty()) info.set_architecture(identity.architecture);
+      if (identity.display_watchdog) info.set_display_watchdog(*identity.display_watchdog);
     }
   } catch (const std::exception& error) {
     *event.mutable_failure()->add_errors() = describe_error(error);
   }
   return event;
+}
+
+[[noreturn]] void beat(Markers& markers) {
+  for (std::uint64_t count = 1;; ++count) {
+    store_marker(markers.pulse, count);
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
 }
 
 }  // namespace
@@ -45,11 +56,12 @@ void run_replica_program(std::span<char*> arguments, const Backend& backend) {
   std::signal(SIGPIPE, SIG_IGN);
 
   const Channel channel{FileDescriptor(kChannelDescriptor)};
+  const FlightRecorder recorder{FileDescriptor(kRecorderDescriptor)};
+  std::thread(beat, std::ref(recorder.markers())).detach();
   if (listing) {
     channel.send(list_devices(backend));
     std::_Exit(0);
   }
-  const FlightRecorder recorder{FileDescriptor(kRecorderDescriptor)};
   const DeviceRequest request{arguments[1], arguments[2], std::stoi(arguments[3])};
   Session session(channel, recorder, [&] { return backend.open(request, recorder.markers()); });
   session.serve();

@@ -58,7 +58,7 @@ void Session::obey(const pb::ReplicaCommand& command) {
     case pb::ReplicaCommand::kPrepare:
       if (!device_) device_ = open_device_();
       trainer_ = std::make_unique<Trainer>(*device_, command.prepare(), attempt_);
-      *reply.mutable_prepared() = trainer_->warm_up();
+      *reply.mutable_prepared() = trainer_->warm_up(command.prepare());
       break;
     case pb::ReplicaCommand::kConnect:
       trainer().connect(command.connect(), *this);
@@ -71,8 +71,8 @@ void Session::obey(const pb::ReplicaCommand& command) {
       drain_to(kMaxRoundsInFlight - 1);
       trainer().submit(command.round());
       return;
-    case pb::ReplicaCommand::kRecall:
-      *reply.mutable_digests() = trainer().recall(command.recall().ticket());
+    case pb::ReplicaCommand::kInspect:
+      *reply.mutable_inspection() = trainer().inspect(command.inspect());
       break;
     case pb::ReplicaCommand::kFinish:
       drain_to(0);
@@ -80,18 +80,22 @@ void Session::obey(const pb::ReplicaCommand& command) {
       trainer_.reset();
       published_.clear();
       store_marker(recorder_.markers().stage, 0);
+      store_marker(recorder_.markers().collectives_begun, 0);
+      store_marker(recorder_.markers().collectives_finished, 0);
       reply.mutable_finished();
       break;
-    case pb::ReplicaCommand::COMMAND_NOT_SET: throw std::invalid_argument("an unknown command");
+    default: throw std::invalid_argument("an unknown command");
   }
   channel_.send(reply);
 }
 
 bool Session::report_round() {
-  std::optional<pb::RoundFacts> facts = trainer_->poll();
-  if (!facts) return false;
+  std::optional<Trainer::Outcome> outcome = trainer_->poll();
+  if (!outcome) return false;
   pb::ReplicaEvent event;
-  *event.mutable_round() = std::move(*facts);
+  *event.mutable_digests() = std::move(outcome->digests);
+  channel_.send(event);
+  *event.mutable_round() = std::move(outcome->facts);
   channel_.send(event);
   return true;
 }

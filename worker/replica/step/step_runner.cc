@@ -6,7 +6,6 @@
 
 #include "proto/mix.h"
 #include "proto/protocol.h"
-#include "worker/replica/ops/host_types.h"
 #include "worker/replica/ops/optimizer.h"
 #include "workloads/arena.h"
 
@@ -22,16 +21,25 @@ constexpr std::int64_t kShiftRoom = (kStepsPerRound - 1) * kShiftBytes;
 enum class Stream { state, data, unwritten };
 enum class Part { value, momentum, variance, buffer };
 
-template <class T>
-std::vector<double> read_as(Device& device, TensorView tensor) {
-  std::vector<T> stored(tensor.elements);
-  device.copy(stored.data(), tensor.data, tensor.elements * size_of(tensor.type));
-  std::vector<double> values(stored.size());
-  for (std::size_t i = 0; i < stored.size(); ++i) values[i] = static_cast<Wide<T>>(stored[i]);
+}  // namespace
+
+std::vector<double> read_values(Device& device, TensorView tensor) {
+  std::vector<std::byte> stored(tensor.elements * size_of(tensor.type));
+  device.copy(stored.data(), tensor.data, std::ssize(stored));
+  std::vector<double> values(tensor.elements);
+  const auto widen = [&]<DType kType>() {
+    for (Index i = 0; i < tensor.elements; ++i)
+      values[i] = decode(kType, element_bits(stored.data(), kType, i));
+  };
+  switch (tensor.type) {
+    case DType::f64: widen.operator()<DType::f64>(); break;
+    case DType::f32: widen.operator()<DType::f32>(); break;
+    case DType::f16: widen.operator()<DType::f16>(); break;
+    case DType::bf16: widen.operator()<DType::bf16>(); break;
+    case DType::i32: widen.operator()<DType::i32>(); break;
+  }
   return values;
 }
-
-}  // namespace
 
 StepRunner::StepRunner(Device& device, Graph graph, std::uint32_t replica,
                        std::optional<StageMarker>& attempt)
@@ -63,16 +71,22 @@ void StepRunner::make_op(int node) {
                                       : std::move(op));
 }
 
-void StepRunner::run(const StepInput& input, const Reduction& reduction, const StageHook& hook) {
+void StepRunner::run(const StepInput& input, const Reduction& reduction, const StageHook& after,
+                     const StageHook& before) {
   base_ = arena_.get() + input.step % kStepsPerRound * kShiftBytes;
   device_.clear(results_.get(), static_cast<std::int64_t>(result_words()) * 8);
   device_.probe({}, {input.step, 0});
+  std::uint64_t* times = result(result_words() - kStepTimes);
+  device_.read_clock(times + kStepBegan, {});
   for (std::uint32_t index = 0; index < plan_.stages.size(); ++index) {
     const Stage& stage = plan_.stages[index];
     attempt_ = StageMarker{input.step, index};
+    if (before) before(stage);
     perform(stage, input, reduction);
-    if (hook) hook(stage);
+    if (after) after(stage);
     probe(stage, {input.step, index + 1});
+    if (stage.action == Action::forward && stage.node + 1 == std::ssize(graph_.nodes))
+      device_.read_clock(times + kForwardEnded, {});
   }
   attempt_.reset();
 }
@@ -187,10 +201,7 @@ std::uint64_t* StepRunner::result(std::size_t index) const {
   return reinterpret_cast<std::uint64_t*>(results_.get()) + index;
 }
 
-std::vector<double> StepRunner::read(TensorId id) const {
-  const TensorView tensor = view(id);
-  return with_type<HostTypes>(tensor.type, [&]<class T>() { return read_as<T>(device_, tensor); });
-}
+std::vector<double> StepRunner::read(TensorId id) const { return read_values(device_, view(id)); }
 
 std::string StepRunner::algorithms() const {
   std::string all;

@@ -25,10 +25,16 @@ struct Reduction {
   std::vector<double> scales;  // For each parameter; all 1 if empty.
 };
 
+// A tensor's values. It waits for the device.
+std::vector<double> read_values(Device& device, TensorView tensor);
+
+// The readings of the device's clock in a step's results.
+enum StepTime { kStepBegan, kForwardEnded, kStepTimes };
+
 // Runs a step plan on a device.
 class StepRunner {
  public:
-  // Called between a stage's work and its probes, which is where faults and tests act.
+  // Where faults, the reference and tests act.
   using StageHook = std::function<void(const Stage&)>;
 
   // `attempt` is kept up to date with the stage that is being built or enqueued, so that the caller
@@ -38,21 +44,24 @@ class StepRunner {
   StepRunner(const StepRunner&) = delete;
   StepRunner& operator=(const StepRunner&) = delete;
 
-  // Enqueues a whole step.
-  void run(const StepInput& input, const Reduction& reduction = {}, const StageHook& hook = {});
+  // Enqueues a whole step. It calls `before` ahead of each stage, and `after` between the stage's
+  // work and its probes.
+  void run(const StepInput& input, const Reduction& reduction = {}, const StageHook& after = {},
+           const StageHook& before = {});
 
-  // On the device: a word for each probe of the latest step, then its GradientCounters.
+  // On the device: a word for each probe of the latest step, its GradientCounters, its StepTimes.
   const std::uint64_t* results() const {
     return reinterpret_cast<const std::uint64_t*>(results_.get());
   }
-  std::size_t result_words() const { return plan_.probes.size() + kGradientCounters; }
+  std::size_t result_words() const { return plan_.probes.size() + kGradientCounters + kStepTimes; }
 
   // Where a tensor lies in the latest step.
   TensorView view(TensorId id) const;
 
-  // A floating-point tensor's values. It waits for the device.
+  // See read_values.
   std::vector<double> read(TensorId id) const;
 
+  Device& device() const { return device_; }
   const Graph& graph() const { return graph_; }
   const StepPlan& plan() const { return plan_; }
   std::string algorithms() const;

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "proto/replica.pb.h"
+#include "worker/replica/step/held_tensor.h"
+#include "worker/replica/step/saboteur.h"
 #include "worker/replica/step/step_runner.h"
 
 namespace shakedown {
@@ -15,20 +17,25 @@ namespace shakedown {
 // into facts. It judges nothing.
 class Trainer {
  public:
+  struct Outcome {
+    pb::RoundFacts facts;
+    pb::RoundDigests digests;
+  };
+
   // See StepRunner for `attempt`.
   Trainer(Device& device, const pb::Prepare& request, std::optional<StageMarker>& attempt);
 
   // Runs step 0 alone. That also loads every kernel before a collective can be waiting on the GPU.
-  pb::Prepared warm_up();
+  pb::Prepared warm_up(const pb::Prepare& request);
   void connect(const pb::Connect& request, Rendezvous& rendezvous);
 
   void submit(const pb::Round& round);
   std::size_t rounds_in_flight() const { return in_flight_.size(); }
-  // The facts of the oldest round in flight, if the device has finished it.
-  std::optional<pb::RoundFacts> poll();
+  // Of the oldest round in flight, if the device has finished it.
+  std::optional<Outcome> poll();
 
-  // Without steps, if the round is no longer remembered.
-  pb::RoundDigests recall(std::uint32_t ticket) const;
+  // Of the tensor that a round last held.
+  pb::Inspection inspect(const pb::Inspect& request) const;
 
   void finish();
 
@@ -38,18 +45,23 @@ class Trainer {
     std::vector<std::unique_ptr<Download>> steps;
   };
 
-  void inject(const pb::Round& round, std::uint32_t step, const Stage& stage);
+  void run_step(const StepInput& input, const Faults& faults, const StepRunner::StageHook& look);
+  pb::Comparison run_alone(const pb::Prepare& request);
+  void hold(const pb::Hold& request, const Stage& stage);
+  std::string signature() const;
   pb::StepFacts summarise(std::span<const std::uint64_t> results) const;
 
   Device& device_;
   std::uint64_t seed_;
   std::uint32_t replica_;
+  Saboteur saboteur_;  // Before the runner, whose memory it may take first.
   StepRunner runner_;
   std::unique_ptr<Collective> collective_;
   Reduction reduction_;
   std::deque<InFlight> in_flight_;
   std::vector<std::unique_ptr<Download>> spare_downloads_;
-  std::deque<pb::RoundDigests> remembered_;
+  std::optional<HeldTensor> held_;
+  pb::Comparison held_reference_;
 };
 
 // A trainer has room for this many rounds in flight: one on the device, and the next.

@@ -1,0 +1,135 @@
+#include "coordinator/control/ledger.h"
+
+#include <algorithm>
+
+#include "coordinator/diagnosis/health.h"
+#include "coordinator/diagnosis/merge.h"
+#include "coordinator/diagnosis/preflight.h"
+#include "coordinator/diagnosis/verdict.h"
+
+namespace shakedown {
+namespace {
+
+bool is_error(const pb::Finding& finding) { return finding.severity() == pb::Finding::ERROR; }
+
+bool equal(const pb::Finding& a, const pb::Finding& b) {
+  return a.SerializeAsString() == b.SerializeAsString();
+}
+
+}  // namespace
+
+Ledger::Ledger(Fleet& fleet, RunObserver& observer, pb::Report report)
+    : fleet_(fleet), observer_(observer), report_(std::move(report)) {
+  report_.clear_inconclusive();
+}
+
+void Ledger::open(Findings preflight, const std::vector<std::string>& expected_hosts) {
+  std::vector<std::string> present;
+  std::set<std::string> listed;
+  for (const pb::Hello& hello : fleet_.hellos()) {
+    if (listed.insert(hello.host()).second) present.push_back(hello.host());
+  }
+  for (const std::string& host : present) report_.add_hosts()->set_host(host);
+  for (const std::string& host : missing_hosts(expected_hosts, present))
+    report_.add_hosts()->set_host(host);
+  for (const Member& member : fleet_.members()) {
+    pb::ReplicaResult& replica = *report_.add_replicas();
+    replica.set_replica(member.id);
+    replica.set_host(member.host);
+    replica.set_backend(fleet_.hellos()[fleet_.replica(member.id).rank].backend());
+    replica.set_device(member.device);
+  }
+  preflight_ = std::move(preflight);
+  update();
+  opened_ = true;
+}
+
+void Ledger::note_gap(const std::string& gap) {
+  if (gaps_.insert(gap).second) report_.add_not_covered(gap);
+}
+
+void Ledger::add(const Findings& findings) {
+  if (findings.empty()) return;
+  add_findings(of_trials_, findings);
+  update();
+}
+
+void Ledger::replace(const pb::Finding& vague, const pb::Finding& better) {
+  std::erase_if(of_trials_, [&](const pb::Finding& known) { return equal(known, vague); });
+  add({better});
+}
+
+void Ledger::set_pending(Findings findings) {
+  if (findings.empty() && pending_.empty()) return;
+  pending_ = std::move(findings);
+  update();
+}
+
+void Ledger::refresh() {
+  if (news_seen_ != fleet_.news()) update();
+}
+
+void Ledger::update() {
+  news_seen_ = fleet_.news();
+  Findings of_trials = of_trials_;
+  add_findings(of_trials, pending_);
+  Findings conditions = judge_losses(fleet_.workers());
+  const bool stopped = !of_trials.empty() || !conditions.empty() || observer_.interruption();
+  for (const pb::Finding& finding : judge_health(fleet_.hardware(), fleet_.members(), stopped))
+    conditions.push_back(finding);
+  Findings all = preflight_;
+  for (const pb::Finding& finding : explain_by(conditions, of_trials)) all.push_back(finding);
+  std::ranges::stable_sort(all, {}, &pb::Finding::severity);
+
+  std::set<std::string> unfit_hosts;
+  unfit_.clear();
+  for (const pb::Finding& finding : all) {
+    if (!is_error(finding) || finding.hosts().empty()) continue;
+    unfit_.insert(finding.replicas().begin(), finding.replicas().end());
+    if (finding.replicas().empty())
+      unfit_hosts.insert(finding.hosts().begin(), finding.hosts().end());
+  }
+  for (const Member& member : fleet_.members()) {
+    if (unfit_hosts.contains(member.host) || fleet_.workers()[fleet_.replica(member.id).rank].loss)
+      unfit_.insert(member.id);
+  }
+  const bool changed = !std::ranges::equal(all, all_, equal);
+  all_ = std::move(all);
+  if (changed && opened_) observer_.on_findings(snapshot());
+}
+
+bool Ledger::has_error() const { return std::ranges::any_of(all_, is_error); }
+
+Members Ledger::fit(Members members) const {
+  std::erase_if(members, [&](const Member& member) { return unfit_.contains(member.id); });
+  return members;
+}
+
+pb::Report Ledger::snapshot() const {
+  pb::Report report = report_;
+  report.add_inconclusive(kUnfinished);
+  return fill_in(std::move(report));
+}
+
+pb::Report Ledger::close() const { return fill_in(report_); }
+
+pb::Report Ledger::fill_in(pb::Report report) const {
+  const Hardware& hardware = fleet_.hardware();
+  std::set<std::string> listed;
+  for (pb::ReplicaResult& replica : *report.mutable_replicas()) {
+    replica.set_pid(fleet_.replica(replica.replica()).pid);
+    const auto gpu = hardware.devices().find(replica.device());
+    if (gpu != hardware.devices().end() && listed.insert(gpu->first).second)
+      *report.add_devices() = gpu->second.info;
+  }
+  for (pb::HostResult& host : *report.mutable_hosts()) {
+    if (hardware.hosts().contains(host.host())) host.MergeFrom(hardware.hosts().at(host.host()));
+  }
+  for (const std::string& gap : hardware.gaps()) report.add_not_covered(gap);
+  report.mutable_findings()->Add(all_.begin(), all_.end());
+  report.set_seconds(std::chrono::duration<double>(Clock::now() - began_).count());
+  decide_verdicts(report);
+  return report;
+}
+
+}  // namespace shakedown

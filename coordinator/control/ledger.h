@@ -1,0 +1,58 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "coordinator/control/fleet.h"
+
+namespace shakedown {
+
+// A run's report in the making. It joins the trials' findings to those about workers and hardware,
+// and so knows which replicas are still fit to run.
+class Ledger {
+ public:
+  Ledger(Fleet& fleet, RunObserver& observer, pb::Report report);
+
+  // Enters the fleet's hosts and replicas. `preflight` are findings that no trial can add to.
+  void open(Findings preflight, const std::vector<std::string>& expected_hosts);
+
+  pb::Report& report() { return report_; }
+  void note_gap(const std::string& gap);
+
+  // The findings of one trial. `replace` takes the place of one of those, which it says more about.
+  void add(const Findings& findings);
+  void replace(const pb::Finding& vague, const pb::Finding& better);
+  // What the trials that still run have found so far.
+  void set_pending(Findings findings);
+  // Looks at the workers and the hardware again, if there is news of them.
+  void refresh();
+
+  const Findings& findings() const { return all_; }
+  bool has_error() const;
+  Members fit(Members members) const;
+
+  // As it would stand if the run were killed now, and as it stands.
+  pb::Report snapshot() const;
+  pb::Report close() const;
+
+ private:
+  void update();
+  pb::Report fill_in(pb::Report report) const;
+
+  Fleet& fleet_;
+  RunObserver& observer_;
+  pb::Report report_;
+  Clock::time_point began_ = Clock::now();
+  std::set<std::string> gaps_;
+  Findings preflight_;
+  Findings of_trials_;
+  Findings pending_;
+  Findings all_;
+  std::set<std::uint32_t> unfit_;
+  std::uint64_t news_seen_ = 0;
+  bool opened_ = false;
+};
+
+inline constexpr const char* kUnfinished = "the run has not finished";
+
+}  // namespace shakedown

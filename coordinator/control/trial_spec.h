@@ -1,0 +1,55 @@
+// What goes into a trial, and what comes out.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/diagnosis/findings.h"
+#include "coordinator/diagnosis/stragglers.h"
+#include "proto/fault.pb.h"
+
+namespace shakedown {
+
+using Seconds = std::chrono::duration<double>;
+
+struct TrialSpec {
+  const pb::Workload* workload = nullptr;  // Both outlive the trial.
+  const Model* model = nullptr;
+  Members members;  // By rising id.
+  std::uint64_t seed = 0;
+
+  // It ends at whichever limit comes first, but not before one round.
+  std::uint32_t first_round = 0;
+  std::uint32_t end_round = 0;
+  Seconds duration = Seconds::max();
+
+  std::chrono::milliseconds timeout{};
+  std::chrono::milliseconds start_up_timeout{};
+  std::chrono::milliseconds
+      connect_timeout{};  // Also of the first round, which makes the connections.
+
+  bool experiment = false;  // It has no self-test and no reference, and only lasting faults.
+  bool diagnose = true;
+  std::vector<pb::Fault> faults;  // Passed on to the replicas, and read by nothing else.
+};
+
+struct TrialResult {
+  bool completed = false;
+  Findings findings;  // With the run's numbers.
+  std::vector<std::string> inconclusive;
+
+  std::uint32_t good_rounds = 0;  // From the first, up to any that was bad or lost.
+  std::uint32_t judged_rounds = 0;
+  Seconds running{};     // The time of the judged rounds.
+  Seconds connecting{};  // With the first round; zero if that never ended.
+  std::optional<double> watts;
+  pb::WorkloadResult totals;  // Bytes, gradients, the self-test and the reference only.
+  std::vector<pb::ReplicaResult> replicas;  // By rank; bytes and errors only.
+  std::vector<Timing> timings;
+  ReplicaIds without_a_peer;
+};
+
+}  // namespace shakedown

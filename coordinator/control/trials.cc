@@ -1,0 +1,78 @@
+#include "coordinator/control/trials.h"
+
+#include <algorithm>
+#include <set>
+
+namespace shakedown {
+namespace {
+
+constexpr Fleet::Time kTick{40};
+
+}  // namespace
+
+void Trials::launch(TrialSpec spec) {
+  Trial& trial = running_.emplace_back(fleet_, std::move(spec));
+  for (const Member& member : trial.spec().members) by_replica_[member.id] = &trial;
+  if (!observer_.interruption()) trial.tick();
+}
+
+std::optional<Trials::Ended> Trials::next() {
+  while (!running_.empty()) {
+    if (observer_.interruption()) cancel_all();
+    const auto trial = any_over_ ? std::ranges::find_if(running_, &Trial::is_over) : running_.end();
+    any_over_ = trial != running_.end();
+    if (!any_over_) {
+      advance();
+      continue;
+    }
+    Ended ended{trial->spec(), trial->result()};
+    for (const Member& member : ended.spec.members) by_replica_[member.id] = nullptr;
+    running_.erase(trial);
+    if (!ended.spec.experiment) ledger_.add(ended.result.findings);
+    if (!ended.result.completed) post_pending();
+    return ended;
+  }
+  return std::nullopt;
+}
+
+void Trials::cancel_all() {
+  for (Trial& trial : running_) {
+    if (!trial.is_over()) trial.cancel();
+  }
+  any_over_ = true;
+}
+
+// Time-outs are looked at only when all that has arrived has been taken in.
+void Trials::advance() {
+  observer_.on_progress(running_.front().progress());
+  std::set<Trial*> due;
+  for (const Fleet::Event& event : fleet_.poll()) {
+    Trial* trial = by_replica_[event.replica];
+    if (trial == nullptr) continue;
+    trial->take(event.replica, event.message);
+    due.insert(trial);
+  }
+  if (fleet_.now() - last_tick_ >= kTick) {
+    last_tick_ = fleet_.now();
+    for (Trial& trial : running_) due.insert(&trial);
+  }
+  bool news = false;
+  for (Trial* trial : due) {
+    trial->tick();
+    news = trial->has_news() || news;
+    any_over_ = any_over_ || trial->is_over();
+  }
+  if (news) post_pending();
+  ledger_.refresh();
+}
+
+void Trials::post_pending() {
+  Findings pending;
+  for (Trial& trial : running_) {
+    if (trial.spec().experiment) continue;
+    for (const pb::Finding& finding : trial.findings()) pending.push_back(finding);
+  }
+  ledger_.set_pending(std::move(pending));
+}
+
+}  // namespace shakedown

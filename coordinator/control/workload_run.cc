@@ -1,0 +1,248 @@
+#include "coordinator/control/workload_run.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/util/time_util.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "coordinator/control/experiments.h"
+#include "coordinator/diagnosis/coverage.h"
+#include "coordinator/diagnosis/groups.h"
+#include "proto/protocol.h"
+#include "workloads/load.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+using Ended = Trials::Ended;
+
+// On a GPU, loading the libraries and connecting show no progress, and on a cold machine take long.
+constexpr std::chrono::milliseconds kGpuStartUp = 120s;
+
+class WorkloadRun {
+ public:
+  WorkloadRun(Fleet& fleet, RunObserver& observer, Ledger& ledger, const RunRequest& request,
+              int index)
+      : fleet_(fleet),
+        observer_(observer),
+        ledger_(ledger),
+        request_(request),
+        workload_(request.workloads[index]),
+        model_(workload_.train()),
+        result_(*ledger.report().mutable_workloads(index)),
+        trials_(fleet, observer, ledger),
+        experiments_(trials_, ledger, observer),
+        coverage_{.replicas = fleet.members().size(), .on_cpu = fleet.on_cpu()},
+        steps_(fleet.members().size()) {}
+
+  std::set<std::uint32_t> run(const std::vector<pb::Fault>& faults) && {
+    TrialSpec spec = first_spec(faults);
+    for (const Members& group : form_groups(workload_.groups(), ledger_.fit(fleet_.members()))) {
+      spec.members = group;
+      trials_.launch(spec);
+    }
+    do {
+      while (const std::optional<Ended> ended = trials_.next()) take(*ended);
+    } while (explain_the_rest());
+    compare_speeds();
+    sum_up(faults);
+    return finished_;
+  }
+
+ private:
+  TrialSpec first_spec(const std::vector<pb::Fault>& faults) const {
+    TrialSpec spec{.workload = &workload_, .model = &model_, .seed = request_.seed};
+    spec.end_round = rounds_for(workload_.has_steps() ? workload_.steps() : kMaxSteps);
+    if (workload_.has_duration())
+      spec.duration = std::chrono::milliseconds(
+          google::protobuf::util::TimeUtil::DurationToMilliseconds(workload_.duration()));
+    spec.timeout = request_.timeout;
+    spec.start_up_timeout = fleet_.on_cpu() ? spec.timeout : std::max(spec.timeout, kGpuStartUp);
+    spec.connect_timeout = spec.start_up_timeout;
+    spec.diagnose = request_.diagnose;
+    spec.faults = faults;
+    return spec;
+  }
+
+  void take(const Ended& trial) {
+    tally(trial);
+    if (trial.result.completed) {
+      completed_.push_back(trial);
+      for (const Member& member : trial.spec.members) finished_.insert(member.id);
+      return;
+    }
+    if (request_.fail_fast && ledger_.has_error()) trials_.cancel_all();
+    if (!go_on_without_the_culprits(trial) && request_.diagnose) unexplained_.push_back(trial);
+  }
+
+  // From the round that was bad or lost. Returns whether there are any culprits.
+  bool go_on_without_the_culprits(const Ended& trial) {
+    TrialSpec spec = trial.spec;
+    spec.members = ledger_.fit(spec.members);
+    if (spec.members.size() == trial.spec.members.size()) return false;
+    if (spec.members.empty() || request_.fail_fast || observer_.interruption()) return true;
+    spec.first_round = std::min(spec.first_round + trial.result.good_rounds, spec.end_round - 1);
+    if (workload_.has_duration()) spec.duration -= trial.result.running;
+    observer_.on_note(
+        fmt::format("{}: going on with {}", workload_.name(), name_replicas(ids_of(spec.members))));
+    trials_.launch(spec);
+    return true;
+  }
+
+  // Experiments borrow healthy replicas, so they wait until no trial runs. Returns whether there
+  // was anything to explain.
+  bool explain_the_rest() {
+    const std::vector<Ended> failed = std::exchange(unexplained_, {});
+    for (const Ended& trial : failed) {
+      for (const pb::Finding& finding : trial.result.findings) {
+        if (finding.suspects().empty() || observer_.interruption() || was_explained(finding) ||
+            ledger_.fit(trial.spec.members).size() < trial.spec.members.size()) {
+          continue;
+        }
+        Members others = ledger_.fit(fleet_.members());
+        std::erase_if(others, [&](const Member& other) { return !finished_.contains(other.id); });
+        ledger_.replace(finding, experiments_.explain(finding, trial, others));
+      }
+    }
+    for (const Ended& trial : failed) go_on_without_the_culprits(trial);
+    return !failed.empty();
+  }
+
+  // In an earlier workload, and in vain.
+  bool was_explained(const pb::Finding& finding) const {
+    return std::ranges::any_of(ledger_.findings(), [&](const pb::Finding& known) {
+      return known.kind() == finding.kind() && known.workload() != finding.workload() &&
+             !known.experiments().empty() && known.cause() != pb::Finding::TRANSIENT &&
+             std::ranges::equal(known.suspects(), finding.suspects());
+    });
+  }
+
+  // A replica is a straggler only if a second measurement, in a trial of its own, says so too.
+  void compare_speeds() {
+    std::vector<Timing> timings;
+    for (const Ended& trial : completed_)
+      timings.insert(timings.end(), trial.result.timings.begin(), trial.result.timings.end());
+    std::vector<double> medians(timings.size());
+    std::ranges::transform(timings, medians.begin(), &Timing::median);
+    std::ranges::sort(medians);
+    if (!medians.empty()) result_.set_forward_ms(medians[medians.size() / 2]);
+
+    const Speeds first = judge(timings);
+    coverage_.untimed = finished_;
+    for (const std::uint32_t replica : first.compared) coverage_.untimed.erase(replica);
+    if (first.findings.empty()) return;
+    observer_.on_note(workload_.name() + ": a replica seems slow; timing them again");
+    timings = experiments_.time_again(completed_);
+    if (timings.empty()) {
+      for (const pb::Finding& finding : first.findings) finished_.erase(finding.replicas(0));
+    }
+    Findings confirmed = judge(timings).findings;
+    std::erase_if(confirmed, [&](const pb::Finding& again) {
+      return std::ranges::none_of(first.findings, [&](const pb::Finding& one) {
+        return one.replicas(0) == again.replicas(0);
+      });
+    });
+    for (pb::Finding& finding : confirmed) {
+      finding.set_workload(workload_.name());
+      add_experiment(finding, "time all replicas again", "it was slow again");
+    }
+    ledger_.add(confirmed);
+  }
+
+  Speeds judge(std::vector<Timing> timings) const {
+    std::erase_if(timings,
+                  [&](const Timing& timing) { return fleet_.shares_gpu(timing.member.id); });
+    return judge_speeds(timings, fleet_.on_cpu());
+  }
+
+  void tally(const Ended& trial) {
+    const auto& [spec, result] = trial;
+    const pb::WorkloadResult& totals = result.totals;
+    const std::uint32_t reached =
+        result.judged_rounds == 0 ? 0 : (spec.first_round + result.judged_rounds) * kStepsPerRound;
+    *result_.add_trials() = summarise_trial(trial);
+    result_.set_steps(std::max(result_.steps(), reached));
+    result_.set_checked_bytes(result_.checked_bytes() + totals.checked_bytes());
+    result_.set_clamped_gradients(result_.clamped_gradients() + totals.clamped_gradients());
+    result_.set_non_finite_gradients(result_.non_finite_gradients() +
+                                     totals.non_finite_gradients());
+    result_.set_reference_elements(result_.reference_elements() + totals.reference_elements());
+    if (totals.reference_elements() > 0)
+      result_.set_reference_error(std::max(result_.reference_error(), totals.reference_error()));
+    result_.set_self_test_passed(totals.self_test_passed() || result_.self_test_passed());
+    running_ += result.running;
+    rounds_ += result.judged_rounds;
+    if (result.watts) watts_.push_back(*result.watts);
+    for (const std::string& why : result.inconclusive) {
+      const std::string line = workload_.name() + ": " + why;
+      if (!contains(ledger_.report().inconclusive(), line)) ledger_.report().add_inconclusive(line);
+    }
+    for (std::size_t rank = 0; rank < spec.members.size(); ++rank) {
+      const std::uint32_t id = spec.members[rank].id;
+      pb::ReplicaResult& replica = *ledger_.report().mutable_replicas(static_cast<int>(id));
+      replica.set_steps(replica.steps() + std::max(reached, steps_[id]) - steps_[id]);
+      steps_[id] = std::max(reached, steps_[id]);
+      replica.set_checked_bytes(replica.checked_bytes() + result.replicas[rank].checked_bytes());
+      for (const pb::ReplicaError& error : result.replicas[rank].errors()) {
+        *replica.add_errors() = error;
+        replica.mutable_errors()->rbegin()->set_workload(workload_.name());
+      }
+    }
+    if (!result.completed) return;
+    coverage_.without_a_peer.insert(result.without_a_peer.begin(), result.without_a_peer.end());
+    if (spec.members.size() == 1) coverage_.lone.insert(spec.members[0].id);
+  }
+
+  void sum_up(const std::vector<pb::Fault>& faults) {
+    result_.mutable_trials()->Add(experiments_.summaries().begin(), experiments_.summaries().end());
+    if (rounds_ > 0) {
+      const double step_seconds = running_.count() / static_cast<double>(rounds_ * kStepsPerRound);
+      result_.set_step_ms(1e3 * step_seconds);
+      result_.set_tflops(1e-12 * model_.graph.step_flops() / step_seconds);
+    }
+    if (!watts_.empty())
+      result_.set_watts(std::reduce(watts_.begin(), watts_.end()) /
+                        static_cast<double>(watts_.size()));
+    for (const Member& member : fleet_.members()) {
+      if (!finished_.contains(member.id)) coverage_.unfinished.insert(member.id);
+    }
+    for (const std::string& gap : gaps_of_workload(workload_, model_.graph, coverage_))
+      ledger_.note_gap(gap);
+    for (const pb::Fault& fault : faults) {
+      if (fault.step() < steps_[fault.replica()] || !finished_.contains(fault.replica())) continue;
+      ledger_.note_gap(fmt::format("The fault injected at step {}: {} ended before it",
+                                   fault.step(), workload_.name()));
+    }
+  }
+
+  Fleet& fleet_;
+  RunObserver& observer_;
+  Ledger& ledger_;
+  const RunRequest& request_;
+  const pb::Workload& workload_;
+  const Model model_;
+  pb::WorkloadResult& result_;
+  Trials trials_;
+  Experiments experiments_;
+
+  std::vector<Ended> completed_;
+  std::vector<Ended> unexplained_;
+  std::set<std::uint32_t> finished_;
+  Coverage coverage_;
+  std::vector<std::uint32_t> steps_;  // How far each replica has come.
+  Seconds running_{};
+  std::uint64_t rounds_ = 0;
+  std::vector<double> watts_;
+};
+
+}  // namespace
+
+std::set<std::uint32_t> run_workload(Fleet& fleet, RunObserver& observer, Ledger& ledger,
+                                     const RunRequest& request, int index,
+                                     const std::vector<pb::Fault>& faults) {
+  return WorkloadRun(fleet, observer, ledger, request, index).run(faults);
+}
+
+}  // namespace shakedown

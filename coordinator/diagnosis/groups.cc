@@ -1,0 +1,201 @@
+#include "coordinator/diagnosis/groups.h"
+
+#include <algorithm>
+#include <exception>
+#include <span>
+
+namespace shakedown {
+namespace {
+
+using Kind = Location::Kind;
+using Units = std::vector<Members>;  // Hosts, or single replicas.
+
+constexpr std::size_t kMostPartners = 3;
+
+struct GivenUp : std::exception {};
+
+Members join(std::span<const Members> units) {
+  Members all;
+  for (const Members& unit : units) all.insert(all.end(), unit.begin(), unit.end());
+  std::ranges::sort(all, {}, &Member::id);
+  return all;
+}
+
+Members join(const Members& a, const Members& b) { return join(Units{a, b}); }
+
+Units singly(const Members& members) {
+  Units units;
+  for (const Member& member : members) units.push_back({member});
+  return units;
+}
+
+class Search {
+ public:
+  Search(const Members& failing, const Members& others, const TryGroups& try_groups)
+      : failing_(failing), everyone_(failing), try_groups_(try_groups) {
+    everyone_.insert(everyone_.end(), others.begin(), others.end());
+  }
+
+  // Hosts first: between two replicas alone, a fault of a host looks like that of a device.
+  Location among_hosts() const {
+    const Units hosts = by_host(failing_);
+    if (hosts.size() == 1) return among_devices(failing_);
+    const Units ends = find_ends(hosts);
+    if (ends.empty()) return {Kind::unknown, failing_};
+    if (const Members* alone = first_to_fail(ends)) return among_devices(*alone);
+    Units partners = by_host(everyone_);
+    std::erase_if(partners, [&](const Members& host) {
+      return host[0].host == ends[0][0].host || host[0].host == ends[1][0].host;
+    });
+    return tell_apart(ends, partners, Kind::host_link);
+  }
+
+ private:
+  Location among_devices(const Members& group) const {
+    if (group.size() == 1) return {Kind::device, group};
+    const Units ends = find_ends(singly(group));
+    if (ends.empty()) return {Kind::unknown, group};
+    if (const Members* alone = first_to_fail(ends)) return {Kind::device, *alone};
+    Members partners = everyone_;
+    std::erase_if(partners, [&](const Member& other) {
+      return other.host != group[0].host || other.id == ends[0][0].id || other.id == ends[1][0].id;
+    });
+    return tell_apart(ends, singly(partners), Kind::device);
+  }
+
+  // Two units that fail together: the ends of the shortest range that fails.
+  Units find_ends(std::span<const Members> units) const {
+    const auto shortest = [&](auto part) {
+      std::size_t passes = 1;
+      std::size_t count = units.size();
+      while (count - passes > 1) {
+        const std::size_t middle = (passes + count) / 2;
+        (fails(join(part(middle))) ? count : passes) = middle;
+      }
+      return part(count);
+    };
+    units = shortest([&](std::size_t count) { return units.first(count); });
+    units = shortest([&](std::size_t count) { return units.last(count); });
+    if (units.size() > 2 && !fails(join(units.front(), units.back()))) return {};
+    return {units.front(), units.back()};
+  }
+
+  // Nobody is named before a like group without it has passed.
+  Location tell_apart(const Units& ends, const Units& partners, Kind of_one_end) const {
+    if (partners.empty()) return {Kind::either, join(ends)};
+    const auto one_end = [&](const Members& end, const Members& partner) {
+      return Location{of_one_end, of_one_end == Kind::host_link ? narrow(end, partner) : end};
+    };
+    // An end that reaches one partner may still fail with the next.
+    bool both_work = false;
+    for (std::size_t i = 0; i < std::min(partners.size(), kMostPartners); ++i) {
+      const bool first = fails(join(ends[0], partners[i]));
+      const bool second = fails(join(ends[1], partners[i]));
+      if (first != second) return one_end(ends[first ? 0 : 1], partners[i]);
+      both_work = both_work || !first;
+    }
+    if (both_work) return {Kind::pair, join(ends)};
+    // If both are at fault, the run finds the second when it goes on without the first.
+    if (partners.size() > 1 && !fails(join(partners[0], partners[1])))
+      return one_end(ends[0], partners[0]);
+    return {Kind::unknown, failing_};
+  }
+
+  // The replica whose own adapter is at fault, if the host's others get through.
+  Members narrow(Members host, const Members& partner) const {
+    while (host.size() > 1) {
+      const auto middle = host.begin() + std::ssize(host) / 2;
+      const Units halves = {{host.begin(), middle}, {middle, host.end()}};
+      const bool first = fails(join(halves[0], partner));
+      if (first == fails(join(halves[1], partner))) break;
+      host = halves[first ? 0 : 1];
+    }
+    return host;
+  }
+
+  const Members* first_to_fail(const Units& groups) const {
+    const std::optional<std::vector<bool>> failed = try_groups_(groups);
+    if (!failed) throw GivenUp();
+    for (std::size_t i = 0; i < groups.size(); ++i) {
+      if (failed->at(i)) return &groups[i];
+    }
+    return nullptr;
+  }
+
+  bool fails(const Members& group) const {
+    const Units one = {group};
+    return first_to_fail(one) != nullptr;
+  }
+
+  const Members& failing_;
+  Members everyone_;
+  const TryGroups& try_groups_;
+};
+
+}  // namespace
+
+std::vector<Members> form_groups(pb::Workload::Groups kind, const Members& members) {
+  if (members.empty()) return {};
+  Units hosts = by_host(members);
+  if (kind == pb::Workload::NODE) return hosts;
+  Units groups;
+  if (kind == pb::Workload::PAIRS) {
+    const Units units = hosts.size() > 1 ? hosts : singly(members);
+    for (std::span<const Members> left = units; !left.empty();) {
+      const std::size_t count = left.size() <= 3 ? left.size() : 2;
+      groups.push_back(join(left.first(count)));
+      left = left.subspan(count);
+    }
+  } else if (kind == pb::Workload::RAILS) {
+    for (const Members& host : hosts) {
+      groups.resize(std::max(groups.size(), host.size()));
+      for (std::size_t rail = 0; rail < host.size(); ++rail) groups[rail].push_back(host[rail]);
+    }
+    for (Members& rail : groups) std::ranges::sort(rail, {}, &Member::id);
+  } else {
+    groups.push_back(members);
+  }
+  return groups;
+}
+
+Location regroup(const Members& failing, const Members& others, const TryGroups& try_groups) {
+  try {
+    return Search(failing, others, try_groups).among_hosts();
+  } catch (const GivenUp&) {
+    return {Kind::unknown, failing};
+  }
+}
+
+void narrow_down(pb::Finding& finding, const Location& location) {
+  using F = pb::Finding;
+  const ReplicaIds before(finding.suspects().begin(), finding.suspects().end());
+  const ReplicaIds found = ids_of(location.members);
+  finding.clear_suspects();
+  if (location.kind != Kind::unknown)
+    finding.set_cause(location.kind == Kind::device ? F::DEVICE : F::LINK);
+  if (location.kind == Kind::unknown || location.kind == Kind::either) {
+    finding.mutable_suspects()->Add(found.begin(), found.end());
+    finding.set_action(location.kind == Kind::either
+                           ? "These two fail together, and each works alone. Run again beside a "
+                             "third, to tell the link between them from one of its ends."
+                           : "Regrouping singled out no device, link or host. Check what they "
+                             "share: a switch, a firewall, NCCL's settings.");
+    return;
+  }
+  accuse(finding, location.members);
+  for (const std::uint32_t replica : before) {
+    if (!std::ranges::binary_search(found, replica)) finding.add_bystanders(replica);
+  }
+  // A link that carries nothing may only be badly set up; one that changes data is broken.
+  finding.set_disposition(finding.kind() == F::COLLECTIVE_CORRUPTION ? F::REPLACE : F::RETEST);
+  finding.set_action(location.kind == Kind::device
+                         ? "The fault follows this device from group to group. Take it out of "
+                           "service, and check its links."
+                     : location.kind == Kind::host_link
+                         ? "The fault follows this host's link to all others. Check its adapter, "
+                           "its cable and its switch port."
+                         : "These two fail together, and each works with others. Check the path "
+                           "between them: cables, switches, routes and firewalls.");
+}
+
+}  // namespace shakedown

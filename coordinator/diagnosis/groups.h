@@ -1,0 +1,40 @@
+// Which replicas run together: to begin with, and to find where a collective fault lies.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "coordinator/diagnosis/findings.h"
+#include "proto/workload.pb.h"
+
+namespace shakedown {
+
+// Every member is in one group. With an odd number, the last pair has three.
+std::vector<Members> form_groups(pb::Workload::Groups kind, const Members& members);
+
+// Runs groups that have no replica in common, and says of each whether the fault showed. Returns
+// nothing if the search is to be given up.
+using TryGroups = std::function<std::optional<std::vector<bool>>(const std::vector<Members>&)>;
+
+struct Location {
+  enum class Kind {
+    unknown,    // Somewhere among them.
+    device,     // One replica.
+    host_link,  // The way from one host, or one replica of it, to all other hosts.
+    pair,       // The link between two hosts or two replicas, each of which works with others.
+    either,     // That, or one of its ends: there was no third to try them with.
+  };
+
+  Kind kind = Kind::unknown;
+  Members members;
+};
+
+// Finds the cause in a group that fails, in O(log n) tries. `others` may serve as partners. Groups
+// keep the order of the replicas, so that neighbours in a ring stay neighbours.
+Location regroup(const Members& failing, const Members& others, const TryGroups& try_groups);
+
+// Gives a finding that had only suspects its culprits, or fewer suspects.
+void narrow_down(pb::Finding& finding, const Location& location);
+
+}  // namespace shakedown

@@ -1,0 +1,19 @@
+// One fault is one finding, however many trials and rules have seen it.
+#pragma once
+
+#include "coordinator/diagnosis/findings.h"
+
+namespace shakedown {
+
+// Whether the data went wrong, or missing, between the replicas.
+bool is_collective(const pb::Finding& finding);
+
+// Adds the findings of one trial, with the run's numbers, but for those that say nothing new. One
+// with culprits replaces those that only suspected them.
+void add_findings(Findings& known, const Findings& fresh);
+
+// `conditions` are findings about hardware and workers, which hold whatever ran. Each takes in the
+// findings that it explains, and their place.
+Findings explain_by(const Findings& conditions, Findings findings);
+
+}  // namespace shakedown

@@ -1,0 +1,44 @@
+// The all-reduce makes all steps equally long, so replicas are compared by their forward passes.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "coordinator/diagnosis/findings.h"
+
+namespace shakedown {
+
+// An even sample, of bounded size, of a trial's forward times.
+class ForwardTimes {
+ public:
+  void add(std::uint64_t nanoseconds);
+
+  // Of the trial's later half, in which a hot device has slowed down, and sorted.
+  std::vector<double> milliseconds() const;
+
+ private:
+  std::vector<std::uint64_t> kept_;
+  std::uint64_t seen_ = 0;
+  std::uint64_t stride_ = 1;
+};
+
+struct Timing {
+  Member member;
+  std::string signature;
+  std::vector<double> milliseconds;  // Sorted.
+
+  double median() const { return milliseconds[(milliseconds.size() - 1) / 2]; }
+};
+
+struct Speeds {
+  Findings findings;
+  ReplicaIds compared;
+};
+
+// Compares those with equal signatures and enough steps. Replicas that share a GPU must be left
+// out.
+Speeds judge_speeds(std::span<const Timing> timings, bool on_cpu);
+
+}  // namespace shakedown

@@ -1,0 +1,71 @@
+#include "coordinator/diagnosis/xid.h"
+
+#include <algorithm>
+#include <array>
+
+namespace shakedown {
+namespace {
+
+using F = pb::Finding;
+
+constexpr const char* kDebug = "Run again. By itself it does not show that the hardware is bad.";
+constexpr const char* kReset = "Drain the GPU, reset it, and run again.";
+constexpr const char* kLink =
+    "Reset the GPUs of this host. If it returns, have the NVLink hardware serviced.";
+
+constexpr XidRule application(std::uint32_t xid, const char* meaning) {
+  return {xid, F::LIBRARY_EXECUTION, F::WARNING, F::RETEST, meaning, kDebug};
+}
+
+constexpr XidRule reset(std::uint32_t xid, F::Kind kind, const char* meaning,
+                        const char* action = kReset) {
+  return {xid, kind, F::ERROR, F::RESET, meaning, action};
+}
+
+constexpr std::array kRules = {
+    application(13, "an exception in the graphics engine"),
+    application(31, "a page fault on the GPU"),
+    application(32, "a bad command stream"),
+    application(43, "a channel was stopped after a program's fault"),
+    application(45, "work was cleaned up after an error or a killed process"),
+    reset(48, F::ECC, "a double-bit ECC error"),
+    reset(62, F::GPU_LOST, "a microcontroller halted"),
+    XidRule{63, F::ECC, F::WARNING, F::RESET, "a row of memory was marked for remapping",
+            "Reset the GPU, which applies it."},
+    XidRule{64, F::ECC, F::ERROR, F::REPLACE, "a row of memory could not be remapped",
+            "Take the GPU out of service, and have it replaced."},
+    application(69, "a class error in the graphics engine"),
+    reset(74, F::NVLINK, "an NVLink error", kLink),
+    reset(79, F::GPU_LOST, "the GPU has fallen off the bus",
+          "Reboot the host. If it returns, have the GPU, its slot and its power checked."),
+    XidRule{92, F::ECC, F::WARNING, F::RETEST, "frequent single-bit ECC errors",
+            "Watch this GPU, and tell its vendor."},
+    XidRule{94, F::ECC, F::ERROR, F::RETEST,
+            "an uncorrectable memory error, contained to one program",
+            "Run again, and reset the GPU if a row remap is pending."},
+    reset(95, F::ECC, "an uncorrectable memory error that was not contained"),
+    reset(109, F::GPU_LOST, "a context switch timed out"),
+    reset(119, F::GPU_LOST, "the GPU's system processor timed out"),
+    reset(120, F::GPU_LOST, "an error in the GPU's system processor"),
+    reset(140, F::ECC, "an ECC error that was not recovered"),
+    reset(143, F::GPU_LOST, "the GPU failed to initialise"),
+    reset(144, F::NVLINK, "an NVLink 5 error", kLink),
+    reset(149, F::NVLINK, "an NVLink 5 error", kLink),
+    reset(154, F::GPU_LOST, "the driver asks for a recovery action",
+          "Take the action that the kernel log (dmesg) names."),
+};
+
+}  // namespace
+
+XidRule look_up_xid(std::uint32_t xid) {
+  const auto* rule = std::ranges::find(kRules, xid, &XidRule::xid);
+  if (rule != kRules.end()) return *rule;
+  return {xid,
+          F::GPU_LOST,
+          F::WARNING,
+          F::RETEST,
+          "an event that this program does not know",
+          "Look it up in NVIDIA's Xid catalogue; the kernel log (dmesg) has its details."};
+}
+
+}  // namespace shakedown

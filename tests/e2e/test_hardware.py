@@ -1,0 +1,238 @@
+"""NVML's rules and the preflight, through a stand-in NVML and GPUs that compute on the CPU."""
+
+import os
+import shutil
+import signal
+
+import pytest
+
+HEALTHY = {
+    "vbios": "96.00",
+    "celsius": 60,
+    "slowdown_celsius": 89,
+    "milliwatts": 650_000,
+    "mhz": 1500,
+    "throttle": 4,  # The power cap.
+    "corrected": 7,
+    "uncorrected": 0,
+    "remap_pending": 0,
+    "remap_failed": 0,
+    "width": 16,
+    "max_width": 16,
+    "replays": 3,
+    "nvlink0": 1,
+    "nvlink1": 1,
+    **{f"field{field}.{link}": 0 for field in (161, 162, 163) for link in (0, 1)},
+    "process": 0,
+    "xid": 0,
+}
+
+
+class Machine:
+    """Has the GPUs A, B and C. NVML also knows a sick one, which CUDA does not list."""
+
+    def __init__(self, shakedown):
+        stand_ins = shakedown.tree / "tests/stand_ins"
+        if not (stand_ins / "libnvidia-ml.so.1").exists():
+            pytest.skip("this build has no nvml.h")
+        private = shakedown.directory / "libexec/shakedown"
+        private.mkdir(parents=True)
+        (private / "shakedown-replica-cuda").symlink_to(stand_ins / "stand-in-gpu-replica")
+        (private / "shakedown-mpi.so").symlink_to(
+            shakedown.tree / "libexec/shakedown/shakedown-mpi.so"
+        )
+        (shakedown.directory / "bin").mkdir()
+        shakedown.program = shutil.copy(shakedown.program, shakedown.directory / "bin")
+        self.path = shakedown.directory / "nvml.txt"
+        shakedown.environment |= {
+            "SHAKEDOWN_BACKEND": "cuda",
+            "LD_LIBRARY_PATH": str(stand_ins),
+            "STAND_IN_NVML": str(self.path),
+            "STAND_IN_GPUS": "A B C",
+        }
+        self.state = {
+            uuid: HEALTHY | {"serial": f"no.{uuid}"} for uuid in ("hidden", "C", "B", "A")
+        }
+        self.state["system"] = {"init": 0, "driver": "580.1"}
+        self.set("hidden", remap_failed=1, throttle=0x40, xid=79)
+
+    def set(self, uuid, **values):
+        self.state[uuid] |= values
+        lines = [
+            f"{who} {key} {value}\n"
+            for who, own in self.state.items()
+            for key, value in own.items()
+        ]
+        self.path.with_suffix(".new").write_text("".join(lines))
+        self.path.with_suffix(".new").rename(self.path)
+
+
+@pytest.fixture
+def machine(shakedown):
+    return Machine(shakedown)
+
+
+def run(shakedown, *flags, **options):
+    return shakedown("run", "mlp", "--steps", 3, "--json", *flags, **options)
+
+
+@pytest.mark.usefixtures("machine")
+def test_healthy_gpus_at_their_power_cap_pass_with_their_readings(shakedown):
+    result = shakedown("run", "mlp", "--duration", "1.5s", "--expect-gpus", 3, "--json")
+    assert (result.code, result.findings("kind")) == (0, [])
+    devices = result.report["devices"]
+    assert [(one["device"], one["serial"]) for one in devices] == [(u, f"no.{u}") for u in "ABC"]
+    health = devices[1]["health"]
+    assert health["throttled"] == {"power_cap": health["samples"]}
+    assert health["samples"] >= 3
+    assert (health["max_celsius"], health["after"]["ecc_corrected"]) == (60, "7")
+    assert result.report["workloads"][0]["watts"] == 650
+
+
+@pytest.mark.parametrize(
+    ("values", "kind", "severity", "disposition"),
+    [
+        ({"throttle": 0x24, "celsius": 87}, "THERMAL", "ERROR", "RETEST"),
+        ({"celsius": 91}, "THERMAL", "ERROR", "RETEST"),
+        ({"throttle": 0x88}, "THERMAL", "ERROR", "RETEST"),
+        ({"remap_failed": 1}, "ECC", "ERROR", "REPLACE"),
+        ({"remap_pending": 1}, "ECC", "ERROR", "RESET"),
+        ({"uncorrected": 2}, "ECC", "WARNING", "RESET"),
+        ({"width": 8}, "PEER_TO_PEER", "WARNING", "RETEST"),
+        ({"nvlink1": 0}, "NVLINK", "ERROR", "RESET"),
+        ({"process": 4711}, "CONFIGURATION", "WARNING", "FIX_CONFIG"),
+        ({"all": -15}, "GPU_LOST", "ERROR", "RESET"),
+    ],
+)
+def test_a_gpu_that_is_sick_from_the_start(shakedown, machine, values, kind, severity, disposition):
+    machine.set("B", **values)
+    result = run(shakedown)
+    found = result.findings("kind", "severity", "disposition", "replicas")
+    assert found == [(kind, severity, disposition, [1])]
+    assert result.code == len(shakedown.hostfiles()[1]) == int(severity == "ERROR")
+    assert result.verdicts("replicas")[::2] == ["PASS", "PASS"]
+
+
+def test_what_changes_in_the_run_is_found_on_each_gpu(shakedown, machine):
+    process, _ = shakedown.start_long_run("mlp", length="2s")
+    machine.set("A", uncorrected=1, corrected=500, xid=48)
+    machine.set("B", **{"field162.1": 1}, replays=900)
+    machine.set("C", corrected=106, replays=102, **{"field163.0": 99})
+    result = shakedown.finish(process)
+    assert result.findings("replicas", "kind", "severity") == [
+        ([0], "ECC", "ERROR"),
+        ([1], "NVLINK", "ERROR"),
+        ([1], "PEER_TO_PEER", "WARNING"),
+    ]
+
+
+@pytest.mark.parametrize(("xid", "kind"), [(79, "GPU_LOST"), (31, "CRASH")])
+def test_an_xid_and_the_crash_that_comes_with_it_are_one_finding(shakedown, machine, xid, kind):
+    process, pids = shakedown.start_long_run("mlp", length="2s")
+    machine.set("C", xid=xid)
+    os.kill(pids[2], signal.SIGKILL)
+    result = shakedown.finish(process)
+    assert result.only_finding("kind", "replicas", "bystanders") == (kind, [2], [0, 1])
+    (event,) = result.report["devices"][2]["health"]["xids"]
+    assert event["xid"] == xid
+    assert ("fallen off the bus" in result.err and "Reboot" in event["action"]) == (xid == 79)
+
+
+def test_what_cannot_be_read_is_not_covered_and_is_not_zero(shakedown, machine):
+    machine.set("A", all=-3)
+    machine.set("B", uncorrected=-4, corrected=-4)
+    machine.state["C"].clear()
+    machine.set("C")
+    result = run(shakedown)
+    assert (result.code, result.findings("kind")) == (0, [])
+    a, b, c = (device["health"] for device in result.report["devices"])
+    assert a["before"] == a["after"] == {"nvlinks": []}
+    assert not {"max_celsius", "max_watts", "limit_watts"} & (a.keys() | c.keys())
+    assert "ecc_uncorrected" not in b["after"]
+    gaps = "\n".join(result.report["not_covered"])
+    for gap in (
+        "Temperature: Not Supported",
+        "Xid events: Not Supported",
+        "Power limit: ",
+        "ECC counters: Insufficient Permissions",
+        "error counters and Xid events: ",
+    ):
+        assert gap in gaps
+
+
+def test_a_run_goes_on_without_nvml(shakedown, machine):
+    machine.set("system", init=-9)
+    result = run(shakedown)
+    assert result.code == 0
+    assert any("NVML does not start" in gap for gap in result.report["not_covered"])
+
+
+def test_nvml_that_hangs_does_not_hang_the_run(shakedown, machine):
+    process, _ = shakedown.start_long_run("mlp", "--timeout", "2s", length="2s")
+    machine.set("B", celsius="hang")
+    gaps = shakedown.finish(process, 30).report["not_covered"]
+    assert any("did not come in time" in gap for gap in gaps)
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize(
+    ("setting", "kind", "words", "code"),
+    [
+        ("cuda_driver=12.4", "VERSION_MISMATCH", "the driver supports CUDA 12.4", 1),
+        ("architecture=7.0", "VERSION_MISMATCH", "compute capability 7.0", 1),
+        ("watchdog=B", "CONFIGURATION", "watchdog", 0),
+    ],
+)
+def test_a_set_up_that_does_not_fit(shakedown, setting, kind, words, code):
+    name, value = setting.split("=")
+    result = run(shakedown, env={f"STAND_IN_{name}": value})
+    assert (result.code, result.findings("kind", "cause")) == (code, [(kind, "ENVIRONMENT")])
+    assert words in " ".join(result.err.split())
+    assert shakedown.hostfiles()[1] == []
+
+
+def on_three_hosts(shakedown, odd_setting):
+    """Each is a rank with a name and a GPU of its own."""
+    command = ["mpirun", "--oversubscribe"]
+    for rank, uuid in enumerate("ABC"):
+        settings = [f"STAND_IN_GPUS={uuid}", *([odd_setting] if rank == 1 else [])]
+        command += [*([":"] if rank else []), "-np", "1", "env", *settings]
+        if rank < 2:
+            command += [shakedown.program, "run", "mlp", "--json", "--node-name", f"n{rank}"]
+    return run(shakedown, "--node-name", "n2", under=command)
+
+
+@pytest.mark.usefixtures("machine")
+def test_the_host_with_another_version_is_named_and_the_rest_run(shakedown):
+    result = on_three_hosts(shakedown, "STAND_IN_cudnn=9.1.0")
+    assert result.only_finding("kind", "hosts", "error") == (
+        "VERSION_MISMATCH",
+        ["n1"],
+        "cudnn 9.1.0 on n1, 9.14.0 on 2 hosts",
+    )
+    assert shakedown.hostfiles() == [["n0", "n2"], [], ["n1"]]
+
+
+@pytest.mark.usefixtures("machine")
+def test_a_library_that_will_not_load_is_quoted(shakedown):
+    (shakedown.directory / "broken").mkdir()
+    shakedown.write("broken/libgloo.so.0", "")
+    result = on_three_hosts(shakedown, f"LD_LIBRARY_PATH={shakedown.directory}/broken")
+    kind, hosts, error = result.only_finding("kind", "hosts", "error")
+    assert (kind, hosts) == ("CONFIGURATION", ["n1"])
+    assert "libgloo.so.0: file too short" in error
+
+
+@pytest.mark.usefixtures("machine")
+@pytest.mark.parametrize("flags", [(4,), (6, "--replicas", 6), (2,)])
+def test_another_number_of_gpus_than_expected_fails(shakedown, flags):
+    (summary,) = run(shakedown, "--expect-gpus", *flags).only_finding("summary")
+    assert "has 3 GPUs" in summary
+    assert shakedown.hostfiles()[0] == []
+
+
+def test_an_expected_host_that_is_missing_is_untested(shakedown):
+    hosts = shakedown.write("hosts", "here\nthere\n")
+    result = run(shakedown, "--backend", "cpu", "--node-name", "here", "--expect-hosts", hosts)
+    assert result.only_finding("kind", "hosts") == ("CONFIGURATION", ["there"])
+    assert shakedown.hostfiles() == [["here"], [], ["there"]]

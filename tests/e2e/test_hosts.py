@@ -1,0 +1,174 @@
+"""Four hosts in network namespaces, under a real mpirun."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import uuid
+
+import pytest
+from harness import wait_until
+
+HOSTS = "abcd"
+FLAGS = ("--backend", "cpu", "--timeout", "2s")
+
+
+class Cluster:
+    """The hosts hang on a bridge in a namespace of its own, where mpirun runs."""
+
+    def __init__(self, directory):
+        self.prefix = f"shakedown-{uuid.uuid4().hex[:8]}-"
+        self.agent = directory / "enter"
+        self.agent.write_text(
+            "#!/bin/sh\nh=$1; shift\n"
+            f'exec ip netns exec {self.prefix}$h unshare --uts sh -c "hostname $h; $*"\n'
+        )
+        self.agent.chmod(0o755)
+
+    def ip(self, words):
+        command = ["ip", *words.replace("@", self.prefix).split()]
+        return subprocess.run(
+            command, check=True, capture_output=True, text=True, timeout=20
+        ).stdout
+
+    def build(self):
+        self.ip("netns add @hub")
+        self.ip("-n @hub link add br0 up type bridge")
+        self.ip("-n @hub addr add 10.77.0.254/24 dev br0")
+        self.ip("-n @hub link set lo up")
+        for host in HOSTS:
+            self.ip(f"netns add @{host}")
+            self.ip(
+                f"-n @hub link add v{host} up master br0 type veth peer name eth0 netns @{host}"
+            )
+            self.ip(f"-n @{host} addr add {self.address(host)}/24 dev eth0")
+            self.ip(f"-n @{host} link set eth0 up")
+            self.ip(f"-n @{host} link set lo up")
+        subprocess.run([self.agent, "a", "true"], check=True, capture_output=True, timeout=20)
+
+    @staticmethod
+    def address(host):
+        return f"10.77.0.{HOSTS.index(host) + 1}"
+
+    def mpirun(self, ranks_on_each=1):
+        settings = {"btl": "self,tcp", "oob_tcp_if_include": "10.77.0.0/24", "plm": "rsh"}
+        settings |= {"plm_rsh_agent": str(self.agent), "plm_rsh_no_tree_spawn": "1"}
+        mca = [word for name, value in settings.items() for word in ("--mca", name, value)]
+        hosts = ",".join(f"{host}:{ranks_on_each}" for host in HOSTS)
+        hub = ["ip", "netns", "exec", f"{self.prefix}hub"]
+        return [*hub, "mpirun", *mca, "--bind-to", "none", "--host", hosts]
+
+    def cut(self, one, other):
+        """Each sends its packets for the other to an adapter that does not exist."""
+        for host, peer in ((one, other), (other, one)):
+            nowhere = "lladdr 02:00:00:00:00:01 dev eth0 nud permanent"
+            self.ip(f"-n @{host} neigh replace {self.address(peer)} {nowhere}")
+
+    def kill(self, host):
+        for pid in self.ip(f"netns pids @{host}").split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+
+    def remove(self):
+        for host in ("hub", *HOSTS):
+            with contextlib.suppress(OSError, subprocess.CalledProcessError):
+                self.ip(f"netns del @{host}")
+
+
+@pytest.fixture
+def cluster(shakedown):
+    made = Cluster(shakedown.directory)
+    try:
+        try:
+            made.build()
+        except (OSError, subprocess.CalledProcessError) as error:
+            pytest.skip(f"cannot make network namespaces here: {error}")
+        yield made
+    finally:
+        made.remove()
+
+
+def run(shakedown, *words, **options):
+    return shakedown.finish(shakedown.start("run", "mlp", *FLAGS, "--json", *words, **options))
+
+
+def saved_findings(shakedown):
+    return [(one["kind"], one["hosts"]) for one in shakedown.saved_report()["findings"]]
+
+
+def test_healthy_hosts_pass(shakedown, cluster):
+    expected = shakedown.write("hosts", "a slots=2\nb\nc.example.org\nd\n")
+    result = run(shakedown, "--expect-hosts", expected, "--expect-gpus", 8, under=cluster.mpirun(2))
+    assert (result.code, result.findings("kind")) == (0, [])
+    assert shakedown.hostfiles() == [list(HOSTS), [], []]
+    assert not any("no other like device" in gap for gap in result.report["not_covered"])
+
+
+@pytest.mark.parametrize(
+    ("groups", "expected"),
+    [
+        ("node", [[0, 1], [2, 3], [4, 5], [6, 7]]),
+        ("pairs", [[0, 1, 2, 3], [4, 5, 6, 7]]),
+        ("rails", [[0, 2, 4, 6], [1, 3, 5, 7]]),
+    ],
+)
+def test_groups_follow_the_hosts(shakedown, cluster, groups, expected):
+    result = run(shakedown, "--set", f"groups={groups}", "--replicas", 2, under=cluster.mpirun())
+    trials = result.report["workloads"][0]["trials"]
+    assert sorted(trial["replicas"] for trial in trials if not trial["experiment"]) == expected
+    assert result.code == 0
+
+
+@pytest.mark.parametrize("fault", ["flip", "corrupt-send"])
+def test_only_the_faulty_host_is_bad(shakedown, cluster, fault):
+    result = run(shakedown, "--inject", f"{fault}:replica=5,step=7", under=cluster.mpirun(2))
+    assert result.only_finding("replicas", "hosts", "step") == ([5], ["c"], 7)
+    assert shakedown.hostfiles() == [["a", "b", "d"], ["c"], []]
+
+
+def check_that_the_pair_is_named(shakedown, result, pair):
+    replicas = [HOSTS.index(host) for host in pair]
+    assert result.only_finding("cause", "hosts", "replicas") == ("LINK", list(pair), replicas)
+    assert shakedown.hostfiles() == [sorted(set(HOSTS) - set(pair)), list(pair), []]
+
+
+# The coordinator is on `a`, and a ring does not join `b` to `d`.
+@pytest.mark.parametrize("pair", ["bd", "ac"])
+def test_a_pair_that_is_cut_from_the_start_is_named(shakedown, cluster, pair):
+    cluster.cut(*pair)
+    check_that_the_pair_is_named(shakedown, run(shakedown, under=cluster.mpirun()), pair)
+
+
+@pytest.mark.parametrize("pair", ["cd", "ab"])
+def test_a_pair_that_is_cut_in_the_run_is_named(shakedown, cluster, pair):
+    process, _ = shakedown.start_long_run("mlp", *FLAGS, length="3s", under=cluster.mpirun())
+    cluster.cut(*pair)
+    check_that_the_pair_is_named(shakedown, shakedown.finish(process), pair)
+
+
+def test_a_host_that_is_cut_from_all_but_the_coordinator_is_named_alone(shakedown, cluster):
+    cluster.cut("c", "b")
+    cluster.cut("c", "d")
+    result = run(shakedown, under=cluster.mpirun())
+    assert result.only_finding("cause", "hosts") == ("LINK", ["c"])
+
+
+def test_a_host_whose_link_goes_down_is_named(shakedown, cluster):
+    process, _ = shakedown.start_long_run("mlp", *FLAGS, length="3s", under=cluster.mpirun())
+    cluster.ip("-n @hub link set vc down")
+    wait_until(lambda: shakedown.hostfiles()[0])
+    cluster.kill("c")
+    cluster.ip("-n @hub link set vc up")
+    process.terminate()
+    shakedown.finish(process)
+    assert saved_findings(shakedown) == [("WORKER_LOST", ["c"])]
+    assert shakedown.hostfiles() == [["a", "b", "d"], ["c"], []]
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_killed_host_is_in_the_report(shakedown, cluster, ranks):
+    process, _ = shakedown.start_long_run("mlp", *FLAGS, under=cluster.mpirun(ranks))
+    cluster.kill("c")
+    assert shakedown.finish(process).code != 0
+    assert saved_findings(shakedown) == [("WORKER_LOST", ["c"])]
+    assert shakedown.hostfiles() == [[], ["c"], ["a", "b", "d"]]

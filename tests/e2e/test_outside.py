@@ -1,0 +1,214 @@
+"""Faults that the product did not plant: signals, a debugger, a bad library."""
+
+import contextlib
+import ctypes
+import os
+import re
+import signal
+import time
+from pathlib import Path
+
+import pytest
+from harness import mpirun, wait_until
+
+CPU = ("--backend", "cpu")
+WHO = ("kind", "replicas", "bystanders")
+
+
+def test_a_killed_replica_is_named_at_once_and_the_rest_finish(shakedown):
+    process, pids = shakedown.start_long_run("mlp", *CPU, length="3s")
+    assert b"shakedown-replica" in Path(f"/proc/{pids[1]}/cmdline").read_bytes()
+    os.kill(pids[1], signal.SIGKILL)
+    print(f"reported after {shakedown.await_findings():.2f} s")
+    result = shakedown.finish(process)
+    assert result.only_finding(*WHO, "error") == ("CRASH", [1], [0, 2], "SIGKILL")
+    assert result.verdicts("replicas") == ["PASS", "FAIL", "PASS"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGSEGV, signal.SIGTERM])
+def test_a_signal_that_was_sent_is_a_crash(shakedown, number):
+    process, pids = shakedown.start_long_run("mlp", *CPU, "--fail-fast")
+    os.kill(pids[0], number)
+    assert shakedown.finish(process).only_finding("kind", "replicas") == ("CRASH", [0])
+
+
+def test_a_frozen_replica_is_named(shakedown):
+    process, pids = shakedown.start_long_run("mlp", *CPU, "--timeout", "2s", "--fail-fast")
+    os.kill(pids[2], signal.SIGSTOP)
+    print(f"reported after {shakedown.await_findings():.2f} s, with a time-out of 2 s")
+    *who, summary = shakedown.finish(process).only_finding(*WHO, "summary")
+    assert who == ["HANG", [2], [0, 1]]
+    assert "frozen" in summary
+
+
+@pytest.mark.parametrize(
+    ("numbers", "kinds"),
+    [
+        ((signal.SIGKILL, signal.SIGSTOP), ("CRASH", "HANG")),
+        ((signal.SIGKILL, signal.SIGKILL), ("CRASH", "CRASH")),
+        ((signal.SIGSTOP, signal.SIGSTOP), ("HANG", "HANG")),
+    ],
+)
+def test_two_signals_at_once_are_two_findings(shakedown, numbers, kinds):
+    process, pids = shakedown.start_long_run("mlp", *CPU, "--timeout", "2s", "--fail-fast")
+    os.kill(pids[0], numbers[0])
+    os.kill(pids[2], numbers[1])
+    found = shakedown.finish(process).findings("replicas", "kind", "bystanders")
+    assert found == [([0], kinds[0], [1]), ([2], kinds[1], [1])]
+
+
+def test_a_job_that_is_suspended_and_resumed_passes(shakedown):
+    process, pids = shakedown.start_long_run("mlp", *CPU, "--timeout", "2s", length="5s")
+    for number in (signal.SIGSTOP, signal.SIGCONT):
+        for pid in (process.pid, *pids):
+            os.kill(pid, number)
+        time.sleep(3 if number == signal.SIGSTOP else 0)
+    assert shakedown.finish(process).code == 0
+
+
+def test_a_job_whose_processes_are_all_terminated_blames_nobody(shakedown):
+    process, pids = shakedown.start_long_run("mlp", *CPU)
+    for pid in (*pids, process.pid):
+        os.kill(pid, signal.SIGTERM)
+    result = shakedown.finish(process)
+    assert (result.code, result.findings("kind")) == (3, [])
+
+
+def test_a_finding_outlives_a_cancellation(shakedown):
+    process, pids = shakedown.start_long_run("mlp", *CPU)
+    os.kill(pids[1], signal.SIGKILL)
+    shakedown.await_findings()
+    process.terminate()
+    assert shakedown.finish(process).only_finding("kind", "replicas") == ("CRASH", [1])
+    assert shakedown.hostfiles()[0] == []
+
+
+def test_a_process_that_outlasts_sigkill_does_not_hold_the_report(shakedown):
+    seize, stop_at_exit, carry_on = 0x4206, 0x40, 7
+    ptrace = ctypes.CDLL(None).ptrace
+    ptrace.argtypes = [ctypes.c_long] * 4
+    process, pids = shakedown.start_long_run("mlp", *CPU, "--timeout", "1s", "--fail-fast")
+    # A tracer holds a killed process at its exit, as a driver that is stuck does.
+    if ptrace(seize, pids[1], 0, stop_at_exit) != 0:
+        process.kill()
+        pytest.skip("cannot trace a process here")
+    try:
+        os.kill(pids[1], signal.SIGSTOP)
+        result = shakedown.finish(process)
+        assert Path(f"/proc/{pids[1]}").exists()
+    finally:
+        with contextlib.suppress(ChildProcessError, ProcessLookupError):
+            os.kill(pids[1], signal.SIGKILL)
+            wait_until(
+                lambda: (
+                    (ptrace(carry_on, pids[1], 0, 0), os.waitpid(pids[1], os.WNOHANG))
+                    and not Path(f"/proc/{pids[1]}").exists()
+                )
+            )
+    assert result.only_finding("kind", "replicas") == ("HANG", [1])
+    assert "SIGKILL had not ended it" in result.report["replicas"][1]["errors"][0]["message"]
+
+
+def largest_data(pid):
+    """The start and the size of the mapping that holds the replica's tensors."""
+    pattern = r"^(\w+)-(\w+) rw-p 0+ 00:00 0 .*\n(?:.*\n)*?Rss: +(\d+)"
+    mappings = re.findall(pattern, Path(f"/proc/{pid}/smaps").read_text(), re.MULTILINE)
+    start, end, _ = max(mappings, key=lambda mapping: int(mapping[2]))
+    return int(start, 16), int(end, 16) - int(start, 16)
+
+
+@pytest.mark.parametrize("replica", [0, 2])
+def test_bits_that_another_process_flips_are_traced_to_that_replica(shakedown, replica):
+    if shakedown.tree.name.endswith("san"):
+        pytest.skip("a sanitizer's own memory is the largest")
+    wide = ("--set", "train.layers.fc1.linear.out=2048", "--fail-fast")
+    process, pids = shakedown.start_long_run("mlp", *CPU, *wide)
+    start, size = largest_data(pids[replica])
+    with (
+        contextlib.suppress(OSError, IndexError),
+        open(f"/proc/{pids[replica]}/mem", "r+b", 0) as file,
+    ):
+        for count in range(1, 2000):
+            # Most flips strike a tensor that is no longer needed.
+            address = start + size // 10 + count * 104_729 % (size * 7 // 10)
+            old = os.pread(file.fileno(), 1, address)[0]
+            os.pwrite(file.fileno(), bytes([old ^ 1 << count % 8]), address)
+            time.sleep(0.01)
+            if shakedown.saved_report()["findings"]:
+                break
+    kind, replicas = shakedown.finish(process, 20).only_finding("kind", "replicas")
+    assert replicas == [replica]
+    assert kind in ("SILENT_CORRUPTION", "COLLECTIVE_CORRUPTION")
+
+
+def with_library(shakedown, how):
+    library = shakedown.tree / "tests/stand_ins/libbad-library.so"
+    return {"LD_PRELOAD": str(library), "STAND_IN_LIBRARY": how}
+
+
+@pytest.mark.parametrize(
+    ("how", "expected"),
+    [
+        ("healthy", []),
+        ("wrong-tanh", [("WRONG_RESULT", [0, 1, 2], "tanh", [])]),
+        ("noisy-tanh", [("SILENT_CORRUPTION", [0, 1, 2], "tanh", [])]),
+    ],
+)
+def test_a_library_that_is_wrong_everywhere_fails_no_host(shakedown, how, expected):
+    result = shakedown("run", "mlp", *CPU, "--json", env=with_library(shakedown, how))
+    assert result.findings("kind", "replicas", "layer", "hosts") == expected
+    assert shakedown.hostfiles()[1] == []
+
+
+@pytest.mark.parametrize(
+    ("how", "kind", "replicas"),
+    [
+        ("freeze-listing", "HANG", []),
+        ("freeze-at-start", "HANG", [1]),
+        ("crash-at-start", "CRASH", [1]),
+        ("hang-at-exit", "HANG", [1]),
+        ("crash-at-exit", "CRASH", [1]),
+    ],
+)
+def test_a_fault_in_start_up_or_teardown_is_named(shakedown, how, kind, replicas):
+    words = ("run", "mlp", *CPU, "--steps", "3", "--timeout", "2s", "--json")
+    settings = [f"{name}={value}" for name, value in with_library(shakedown, how).items()]
+    first = [*mpirun(1), shakedown.program, *words, ":", "-np", "1", "env", *settings]
+    result = shakedown(*words, "--node-name", "odd", under=first)
+    assert result.only_finding("kind", "replicas", "hosts") == (kind, replicas, ["odd"])
+    assert result.verdicts("hosts") == ["PASS", "FAIL"]
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_worker_that_is_killed_or_frozen_is_named(shakedown, number):
+    flags = ("--timeout", "2s", "--replicas", 2, "--fail-fast")
+    process, _ = shakedown.start_long_run("mlp", *CPU, *flags, under=mpirun(3))
+    os.kill(shakedown.pid_of_rank(2), number)
+    print(f"reported after {shakedown.await_findings():.2f} s, with a time-out of 2 s")
+    assert shakedown.finish(process).code != 0
+    (finding,) = shakedown.saved_report()["findings"]
+    assert [finding[field] for field in WHO] == ["WORKER_LOST", [4, 5], [0, 1, 2, 3]]
+
+
+@pytest.mark.parametrize("ending", ["the deadline of 2s passed", "cancelled by SIGTERM"])
+def test_a_start_up_that_hangs_in_mpi_leaves_a_report(shakedown, ending):
+    words = ["run", "mlp", *CPU, *(("--deadline", "2s") if "deadline" in ending else ())]
+    process = shakedown.start(
+        under=[
+            *mpirun(1),
+            shakedown.program,
+            *words,
+            ":",
+            "-np",
+            "1",
+            "sh",
+            "-c",
+            "trap '' TERM; exec sleep 60",
+        ]
+    )
+    wait_until(shakedown.saved_report)
+    if "SIGTERM" in ending:
+        process.terminate()
+    assert shakedown.finish(process, 20).code != 0
+    assert shakedown.saved_report()["verdict"] == "INCONCLUSIVE"
+    assert re.search(f"{ending}|did not end within 2s", shakedown.saved_report()["inconclusive"][0])

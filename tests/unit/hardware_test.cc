@@ -1,0 +1,153 @@
+// The rules for counters, ports and the preflight. tests/e2e/test_hardware.py has those for NVML.
+#include <gmock/gmock.h>
+
+#include "coordinator/diagnosis/health.h"
+#include "coordinator/diagnosis/preflight.h"
+#include "tests/support/messages.h"
+#include "workloads/errors.h"
+#include "workloads/hostfile.h"
+
+namespace shakedown {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+std::vector<std::string> health(const std::string& before, const std::string& after,
+                                bool stopped = false) {
+  Hardware hardware;
+  hardware.add_worker(
+      parse<pb::Hello>("host: 'a' slots {device: '0' host: 'a'} readings {" + before + "}"));
+  hardware.add_readings(0, "a", parse<pb::Readings>("checkup: 1 " + after));
+  return in_short(judge_health(hardware, members_on("a"), stopped));
+}
+
+std::string gpu(const std::string& fields) { return "gpus {device: '0' " + fields + "}"; }
+std::string counters(const std::string& fields) { return gpu("counters {" + fields + "}"); }
+
+std::string port(const std::string& state, const std::string& counter, int count) {
+  return fmt::format("ports {{port: 'p' state: '{}' counters {{key: '{}' value: {}}}}}", state,
+                     counter, count);
+}
+
+TEST(Health, JudgesPortsByWhatChangedInTheRun) {
+  EXPECT_THAT(health(port("DOWN", "link_downed", 9), port("DOWN", "link_downed", 9)), IsEmpty());
+  EXPECT_THAT(health(port("ACTIVE", "symbol_error", 500), port("ACTIVE", "symbol_error", 599)),
+              IsEmpty());
+  EXPECT_THAT(health(port("ACTIVE", "symbol_error", 500), port("ACTIVE", "symbol_error", 600)),
+              ElementsAre("warning NETWORK 0 on a"));
+  EXPECT_THAT(health(port("ACTIVE", "link_downed", 9), port("ACTIVE", "link_downed", 10)),
+              ElementsAre("NETWORK 0 on a"));
+  EXPECT_THAT(health(port("ACTIVE", "link_downed", 9), port("DOWN", "link_downed", 9)),
+              ElementsAre("NETWORK 0 on a"));
+}
+
+TEST(Health, TakesNeitherAnUnreadNorAClearedCounterForZero) {
+  EXPECT_THAT(health(counters(""), counters("ecc_uncorrected: 3 pcie_replays: 900")), IsEmpty());
+  EXPECT_THAT(health(counters("ecc_corrected: 900"), counters("ecc_corrected: 0")), IsEmpty());
+  EXPECT_THAT(health(counters("ecc_corrected: 0"), counters("ecc_corrected: 100")),
+              ElementsAre("warning ECC 0 on a"));
+}
+
+TEST(Health, JudgesLinksAndSlowdownsByTheirThresholds) {
+  const std::string up = "nvlinks {up: true corrected_errors: ";
+  EXPECT_THAT(health(counters(up + "0}"), counters(up + "100}")),
+              ElementsAre("warning NVLINK 0 on a"));
+  EXPECT_THAT(health(counters(up + "0}"), counters("nvlinks {}")), ElementsAre("NVLINK 0 on a"));
+  EXPECT_THAT(health(counters("pcie_width: 8"), counters("pcie_width: 16 pcie_max_width: 16")),
+              IsEmpty());
+  const std::string hot = gpu("sample {throttle_reasons: 0x48}");
+  EXPECT_THAT(health(hot, ""), ElementsAre("warning THERMAL 0 on a"));
+  EXPECT_THAT(health(hot, hot), ElementsAre("THERMAL 0 on a"));
+}
+
+TEST(Health, TellsAProgramsXidFromTheHardwares) {
+  EXPECT_THAT(health("", gpu("xids: [13, 31, 43, 45]"), true), IsEmpty());
+  EXPECT_THAT(health("", gpu("xids: [13, 43]")), ElementsAre("warning LIBRARY_EXECUTION 0 on a"));
+  EXPECT_THAT(health("", gpu("xids: [48, 63, 45]")), ElementsAre("ECC 0 on a"));
+  EXPECT_THAT(health("", gpu("xids: [74, 79]"), true), ElementsAre("GPU_LOST 0 on a"));
+  EXPECT_THAT(health("", gpu("xids: 7777"), true), ElementsAre("warning GPU_LOST 0 on a"));
+}
+
+// Each host is given as the fields of its Hello.
+std::vector<std::string> preflight(const std::vector<std::string>& hosts,
+                                   const Expectations& expected = {}) {
+  std::vector<pb::Hello> hellos;
+  Hardware hardware;
+  for (const std::string& fields : hosts) {
+    auto hello = parse<pb::Hello>("version: '1' backend: 'cuda'");
+    hello.MergeFrom(parse<pb::Hello>(fields));
+    hello.set_host({static_cast<char>('a' + hellos.size())});
+    for (int slot = 0; slot < hello.slots_size(); ++slot) {
+      hello.mutable_slots(slot)->set_host(hello.host());
+      hello.mutable_slots(slot)->set_device(hello.host() + std::to_string(slot));
+    }
+    hardware.add_worker(hellos.emplace_back(hello));
+  }
+  return in_short(judge_preflight(hellos, hardware, {}, expected));
+}
+
+std::string with(const std::string& architecture, const std::string& nccl,
+                 const std::string& more = "") {
+  return fmt::format(
+      "slots {{architecture: '{}' libraries [{{key: 'cuda' value: '13.0'}}, {{key: 'cuda_driver' "
+      "value: '13.0'}}, "
+      "{{key: 'nccl' value: '{}'}}] {}}}",
+      architecture, nccl, more);
+}
+
+TEST(Preflight, NamesWorkersWithoutAUsableGpu) {
+  EXPECT_THAT(preflight({"", ""}), IsEmpty());
+  EXPECT_THAT(preflight({"", "backend: 'cpu'"}), ElementsAre("CONFIGURATION on b"));
+  EXPECT_THAT(preflight({"", "version: '9'"}), ElementsAre("VERSION_MISMATCH on b"));
+  const std::string none = "device_errors {library: 'cuda' status: 'cudaErrorNoDevice'}";
+  EXPECT_THAT(preflight({none, "", none}, {.gpus = 3}), ElementsAre("CONFIGURATION on a,c"));
+  EXPECT_THAT(
+      preflight({"device_errors {library: 'process' message: 'x: symbol lookup error: y'}"}),
+      ElementsAre("VERSION_MISMATCH on a"));
+}
+
+TEST(Preflight, ComparesVersionsWithTheGpuAndTheOtherHosts) {
+  const std::string good = with("9.0", "2.28.3");
+  EXPECT_THAT(preflight({good, with("10.0", "2.28.3")}), IsEmpty());
+  EXPECT_THAT(preflight({good, with("10.0", "2.24.3"), good}),
+              ElementsAre("VERSION_MISMATCH on b"));
+  EXPECT_THAT(preflight({good, good, with("9.0", "2.27.7")}), ElementsAre("VERSION_MISMATCH on c"));
+  EXPECT_THAT(preflight({good, with("9.0", "2.27.7")}), ElementsAre("VERSION_MISMATCH on a,b"));
+  for (const char* odd : {"made_for {key: 'cudnn_cuda' value: '12.9'}",
+                          "made_for {key: 'cudnn_architecture' value: '8.9'}", "vbios: '2'"}) {
+    const std::string usual = with("9.0", "2.28.3", "vbios: '1'");
+    EXPECT_THAT(preflight({usual, usual, with("9.0", "2.28.3", odd)}),
+                ElementsAre("warning VERSION_MISMATCH on c"));
+  }
+}
+
+TEST(Preflight, NamesTheHostThatLacksAGpuOrSharedMemory) {
+  const std::string two = "slots {} slots {} ";
+  EXPECT_THAT(preflight({two, two}, {.gpus = 4}), IsEmpty());
+  EXPECT_THAT(preflight({two, "slots {}", two}, {.gpus = 6}), ElementsAre("CONFIGURATION on b"));
+  EXPECT_THAT(preflight({two + "free_shm_bytes: 268435456", "slots {} free_shm_bytes: 0",
+                         two + "free_shm_bytes: 67108864"}),
+              ElementsAre("warning CONFIGURATION on c"));
+  EXPECT_THAT(preflight({"", ""}, {.hosts = {{"A.x.org", "z"}}}),
+              ElementsAre("warning CONFIGURATION on b", "CONFIGURATION on z"));
+  EXPECT_THAT(missing_hosts({"n1.east", "n1"}, {"n1.west"}), ElementsAre("n1.east"));
+}
+
+TEST(Hostfiles, AreReadAsLaunchersAndPeopleWriteThem) {
+  for (const char* text : {"a\nb\n", "\ufeffa slots=8 max_slots=8\r\n\r\n# c\r\nb:4 # d",
+                           "root@a,b", " a\tslots = 8\rb 8\ra\rA", "a\u00a0b."})
+    EXPECT_THAT(parse_hostfile(text, "f"), ElementsAre("a", "b")) << text;
+  for (const auto& refused :
+       std::map<std::string, std::string>{{"# none\n", "f: it names no host"},
+                                          {"a\nn[1-4]", "f:2: write each host out"},
+                                          {"a;b", "f:1: \"a;b\" is not a host name"},
+                                          {std::string("a\0\n\0", 4), "save the file as UTF-8"}}) {
+    EXPECT_THAT([&] { parse_hostfile(refused.first, "f"); },
+                testing::ThrowsMessage<InputError>(HasSubstr(refused.second)));
+  }
+}
+
+}  // namespace
+}  // namespace shakedown

@@ -1,0 +1,31 @@
+// The worker's eyes on its GPUs. This header needs none of NVIDIA's.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proto/health.pb.h"
+#include "proto/pb.h"
+
+namespace shakedown {
+
+enum class Depth {
+  sample,    // Temperature, power, clocks, and the Xid events since the last reading.
+  counters,  // And ECC, row remaps, PCIe and NVLink.
+  identity,  // And what does not change.
+};
+
+// One thread uses it. Any call can hang in the driver.
+class GpuSensors {
+ public:
+  virtual ~GpuSensors() = default;
+  // Adds what it can read, and says once what it cannot.
+  virtual void read(Depth depth, pb::Readings& readings) = 0;
+};
+
+// Loads the driver's NVML, and finds the GPUs by UUID: its numbering is not CUDA's, and it ignores
+// CUDA_VISIBLE_DEVICES. Throws std::runtime_error if there is no NVML that works.
+std::unique_ptr<GpuSensors> open_nvml(const std::vector<std::string>& uuids);
+
+}  // namespace shakedown

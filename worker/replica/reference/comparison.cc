@@ -1,0 +1,124 @@
+#include "worker/replica/reference/comparison.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "proto/mix.h"
+
+namespace shakedown {
+namespace {
+
+// For each tensor, in multiplications; and what an element costs besides its terms.
+constexpr Index kBudget = 1 << 18;
+constexpr Index kElementCost = 128;
+constexpr Index kScatter = 1'000'003;  // A prime larger than a page, so its multiples visit all.
+
+// How far a right result can be from the reference. The factors leave room for the algorithms that
+// round more than a plain sum does, Winograd's and the FFT.
+struct Tolerance {
+  double relative;   // Of the size of the element and its terms.
+  double each_term;  // The same, for long sums, whose tensor cores cut off rather than round.
+  double smallest;   // Below this a result may be flushed to zero,
+  double largest;    // and above this it overflows.
+};
+
+Tolerance tolerance_of(const Graph& graph) {
+  constexpr double kSmallest = std::numeric_limits<float>::min();
+  constexpr double kLargest = std::numeric_limits<float>::max();
+  switch (graph.activation_type) {
+    case DType::f64: return {1e-10, 0x1p-55, 1e-300, 1e300};
+    case DType::f16: return {2e-2, 0x1p-26, 0x1p-14, 65504};
+    case DType::bf16: return {5e-2, 0x1p-26, kSmallest, kLargest};
+    default: return {graph.tf32 ? 2e-2 : 1e-3, 0x1p-26, kSmallest, kLargest};
+  }
+}
+
+struct Sampled {
+  Index element = 0;
+  Estimate estimate;
+
+  double size() const { return std::abs(estimate.value) + std::sqrt(estimate.squares); }
+};
+
+// A wrong exponent or a NaN stands out, so the largest element is always in the sample.
+Index find_outlier(SampledTensors& tensors, TensorId id, Index first, Index count) {
+  Index outlier = first;
+  double largest = 0;
+  for (Index i = first; i < first + count && !std::isnan(largest); ++i) {
+    const double size = std::abs(tensors.at(id, i));
+    if (size <= largest) continue;
+    largest = size;
+    outlier = i;
+  }
+  return outlier;
+}
+
+}  // namespace
+
+void Reference::compare(const Stage& stage) {
+  SampledTensors tensors(runner_, scratch_);
+  const auto formulas = formulas_for(runner_.graph(), runner_.plan(), stage, tensors);
+  // From the last, since batch norm's first results are checked against its later ones.
+  for (int probe = stage.end_probe - 1; probe >= stage.first_probe && result_.error() <= 1;
+       --probe) {
+    const auto formula = formulas.find(runner_.plan().probes[probe].tensor);
+    if (formula != formulas.end()) compare_tensor(probe, formula->second, tensors, std::nullopt);
+  }
+}
+
+void Reference::compare_element(int probe, Index element) {
+  const StepPlan& plan = runner_.plan();
+  const Probe& read = plan.probes[probe];
+  SampledTensors tensors(runner_, scratch_);
+  const auto formulas = formulas_for(runner_.graph(), plan, plan.stages[read.stage], tensors);
+  if (formulas.contains(read.tensor) && element < plan.tensors[read.tensor].elements)
+    compare_tensor(probe, formulas.at(read.tensor), tensors, element);
+}
+
+// The sample comes from one page of the result, which needs few pages of the operands.
+void Reference::compare_tensor(int probe, const Formula& formula, SampledTensors& tensors,
+                               std::optional<Index> only) {
+  constexpr Index kPage = SampledTensors::kPageElements;
+  const TensorId id = runner_.plan().probes[probe].tensor;
+  const Index elements = runner_.plan().tensors[id].elements;
+  const Index drawn = only.value_or(static_cast<Index>(derive(key_, probe) % elements));
+  const Index first = drawn / kPage * kPage;
+  const Index count = std::min(kPage, elements - first);
+
+  std::vector<Sampled> sample;
+  double sizes = 0;
+  Index budget = kBudget + tensors.cost();
+  for (Index i = 0; i <= count && tensors.cost() < budget; ++i) {
+    const Index element = i > 0  ? first + (drawn + i * kScatter) % count
+                          : only ? drawn
+                                 : find_outlier(tensors, id, first, count);
+    const Sampled one{element, formula(element)};
+    budget -= kElementCost + one.estimate.terms;
+    if (one.estimate.ambiguous || !std::isfinite(one.size())) continue;
+    sample.push_back(one);
+    sizes += one.size();
+  }
+
+  const Tolerance tolerance = tolerance_of(runner_.graph());
+  for (const Sampled& one : sample) {
+    if ((only && one.element != *only) || 2 * one.size() > tolerance.largest) continue;
+    // Transforms spread the rounding of large elements to their small neighbours.
+    const double size = one.size() + sizes / static_cast<double>(sample.size());
+    const double allowed = size * (tolerance.relative +
+                                   tolerance.each_term * static_cast<double>(one.estimate.terms)) +
+                           tolerance.smallest;
+    const double actual = tensors.at(id, one.element);
+    const double error =
+        std::isnan(actual) ? HUGE_VAL : std::abs(actual - one.estimate.value) / allowed;
+    result_.set_elements(result_.elements() + 1);
+    if (error < result_.error()) continue;
+    result_.set_error(error);
+    result_.set_probe(probe);
+    result_.set_element(one.element);
+    result_.set_expected(one.estimate.value);
+    result_.set_actual(actual);
+  }
+}
+
+}  // namespace shakedown

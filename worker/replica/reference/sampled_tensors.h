@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "worker/replica/step/scratch.h"
+#include "worker/replica/step/step_runner.h"
+
+namespace shakedown {
+
+// The tensors of one stage as doubles on the host, fetched only as far as they are read.
+class SampledTensors {
+ public:
+  static constexpr Index kPageElements = 1 << 17;
+
+  // `scratch` and the runner outlive it.
+  SampledTensors(const StepRunner& runner, Scratch& scratch)
+      : runner_(runner), scratch_(scratch), pages_(runner.plan().tensors.size()) {}
+
+  double at(TensorId tensor, Index element) {
+    const Pages& pages = pages_[tensor];
+    const Index page = element / kPageElements;
+    if (pages.empty() || pages[page].empty()) fetch_page(tensor, page);
+    return pages[page][element % kPageElements];
+  }
+
+  // All values of one channel, however they are spread over the tensor. A tensor is always read
+  // with the same `channels`.
+  const std::vector<double>& channel(TensorId tensor, const Channels& channels, Index which);
+
+  // What the fetching has cost, in units of about one multiplication.
+  Index cost() const { return cost_; }
+
+ private:
+  using Pages = std::vector<std::vector<double>>;
+
+  void fetch_page(TensorId tensor, Index page);
+
+  const StepRunner& runner_;
+  Scratch& scratch_;
+  std::vector<Pages> pages_;  // For each tensor.
+  std::map<std::pair<TensorId, Index>, std::vector<double>> channels_;
+  Index cost_ = 0;
+};
+
+}  // namespace shakedown

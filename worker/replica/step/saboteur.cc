@@ -1,0 +1,122 @@
+#include "worker/replica/step/saboteur.h"
+
+#include <sys/resource.h>
+
+#include <cstdlib>
+
+#include "workloads/arena.h"
+
+namespace shakedown {
+namespace {
+
+using Fault = pb::Fault;
+
+bool is_due(const Fault& fault, const Saboteur::Moment& now) {
+  return fault.lasting() ? now.step >= fault.step() : now.step == fault.step();
+}
+
+bool is_its_stage(const Fault& fault, const Saboteur::Moment& now) {
+  return (now.stage.action == Action::forward || now.stage.action == Action::backward) &&
+         static_cast<Pass>(fault.pass()) == now.stage.pass &&
+         fault.layer() == now.runner.graph().nodes[now.stage.node].name;
+}
+
+// The weight of the fault's layer, if this stage sends or receives it. A lasting fault also comes
+// to later workloads, where the first weight stands in for a layer that they lack.
+const ParameterTensors* weight_in_transit(const Fault& fault, const Saboteur::Moment& now,
+                                          Action action) {
+  if (now.stage.action != action) return nullptr;
+  const StepPlan& plan = now.runner.plan();
+  const ParameterTensors* weight = nullptr;
+  for (std::size_t node = 0; node < plan.layers.size(); ++node) {
+    if (plan.layers[node].parameters.empty()) continue;
+    if (weight == nullptr || now.runner.graph().nodes[node].name == fault.layer())
+      weight = plan.layers[node].parameters.data();
+  }
+  if (weight == nullptr) return nullptr;
+  const Tensor& bucket = plan.tensors[plan.buckets[now.stage.bucket].input];
+  const std::int64_t offset = plan.tensors[weight->fixed].offset - bucket.offset;
+  return offset >= 0 && offset < bucket.bytes() ? weight : nullptr;
+}
+
+void leave_no_core_file() {
+  const rlimit none{};
+  setrlimit(RLIMIT_CORE, &none);
+}
+
+}  // namespace
+
+Saboteur::Saboteur(Device& device, const Faults& faults)
+    : device_(device), clock_(device.allocate(8)) {
+  device.clear(clock_.get(), 8);
+  for (const Fault& fault : faults) {
+    if (fault.kind() == Fault::OOM && fault.step() == 0) device.exhaust_memory();
+  }
+}
+
+void Saboteur::before(const Moment& now, const Faults& faults) {
+  for (const Fault& fault : faults) {
+    if (!is_due(fault, now)) continue;
+    if (fault.kind() == Fault::SLOW) {
+      if (&now.stage == now.runner.plan().stages.data()) spin({});
+    } else if (fault.kind() == Fault::OOM) {
+      device_.exhaust_memory();
+      device_.allocate(now.runner.plan().arena_bytes);
+    } else if (fault.kind() == Fault::CORRUPT_SEND) {
+      if (const auto* weight = weight_in_transit(fault, now, Action::send))
+        flip(now, weight->fixed, fault);
+    } else if (fault.kind() == Fault::FLIP_WEIGHT && is_its_stage(fault, now)) {
+      flip(now, now.runner.plan().layers[now.stage.node].parameters.at(0).value, fault);
+    } else if (is_its_stage(fault, now)) {
+      break_down(fault);
+    }
+  }
+}
+
+void Saboteur::after(const Moment& now, const Faults& faults) {
+  for (const Fault& fault : faults) {
+    if (!is_due(fault, now)) continue;
+    const Fault::Kind kind = fault.kind();
+    if (kind == Fault::SLOW) {
+      spin({.share = now.stage.pass == Pass::all_reduce ? 0 : fault.factor() - 1});
+    } else if (kind == Fault::CORRUPT_SEND || kind == Fault::CORRUPT_RECEIVE) {
+      // The sender's bit is put back: it changed on the way, and not in the sender's memory.
+      if (const auto* weight = weight_in_transit(fault, now, Action::receive))
+        flip(now, kind == Fault::CORRUPT_SEND ? weight->fixed : weight->summed, fault);
+    } else if ((kind == Fault::FLIP || kind == Fault::STUCK) && is_its_stage(fault, now)) {
+      flip(now, now.runner.plan().result_of(now.stage), fault);
+    } else if (kind == Fault::NOT_A_NUMBER && is_its_stage(fault, now)) {
+      const TensorView target = now.runner.view(now.runner.plan().result_of(now.stage));
+      const std::uint64_t sign = std::uint64_t{1} << (8 * size_of(target.type) - 1);
+      device_.engine().alter(target, static_cast<Index>(fault.element() % target.elements), ~0ULL,
+                             sign);
+    }
+  }
+}
+
+void Saboteur::break_down(const Fault& fault) {
+  if (fault.kind() == Fault::HANG) {
+    spin({.nanoseconds = fault.seconds() * std::uint64_t{1'000'000'000}});
+  } else if (fault.kind() == Fault::ILLEGAL_ACCESS) {
+    leave_no_core_file();
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is ever mapped in the first page.
+    device_.engine().alter({reinterpret_cast<void*>(kArenaAlignment), DType::i32, 1}, 0, 1, 0);
+  } else if (fault.kind() == Fault::CRASH) {
+    std::uint64_t time = 0;
+    device_.copy(&time, clock_.get(), 8);  // Waits until the device too has come this far.
+    leave_no_core_file();
+    std::abort();
+  }
+}
+
+void Saboteur::flip(const Moment& now, TensorId tensor, const Fault& fault) {
+  const TensorView target = now.runner.view(tensor);
+  device_.engine().alter(target, static_cast<Index>(fault.element() % target.elements), 0,
+                         std::uint64_t{1} << fault.bit() % (8 * size_of(target.type)));
+}
+
+void Saboteur::spin(Delay delay) {
+  device_.read_clock(reinterpret_cast<std::uint64_t*>(clock_.get()), delay);
+}
+
+}  // namespace shakedown

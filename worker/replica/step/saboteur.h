@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstdint>
+
+#include "proto/fault.pb.h"
+#include "worker/replica/step/step_runner.h"
+
+namespace shakedown {
+
+using Faults = google::protobuf::RepeatedPtrField<pb::Fault>;
+
+// Commits the injected faults, below the checks: on the device's memory, its time and the process.
+class Saboteur {
+ public:
+  struct Moment {
+    const StepRunner& runner;
+    std::uint32_t step;
+    const Stage& stage;
+  };
+
+  // Commits those of `faults` that come before a trial's set-up.
+  Saboteur(Device& device, const Faults& faults);
+
+  // See StepRunner::run.
+  void before(const Moment& now, const Faults& faults);
+  void after(const Moment& now, const Faults& faults);
+
+ private:
+  void break_down(const pb::Fault& fault);
+  void flip(const Moment& now, TensorId tensor, const pb::Fault& fault);
+  void spin(Delay delay);
+
+  Device& device_;
+  Memory clock_;
+};
+
+}  // namespace shakedown
