@@ -112,9 +112,11 @@ void Experiments::locate(pb::Finding& finding, TrialSpec spec, const Members& ot
     return;
   }
   set_rounds(spec, std::uint64_t{kRoundsToPass} * (last_rounds_ + 1));
-  narrow_down(finding, regroup(spec.members, others, [&](const std::vector<Members>& groups) {
-                return try_groups(finding, spec, groups);
-              }));
+  const auto run_groups = [&](const std::vector<Members>& groups) {
+    return try_groups(finding, spec, groups);
+  };
+  if (const std::optional<Location> location = regroup(spec.members, others, run_groups))
+    narrow_down(finding, *location);
 }
 
 std::optional<std::vector<bool>> Experiments::try_groups(pb::Finding& finding,
@@ -144,7 +146,10 @@ std::optional<std::vector<bool>> Experiments::try_groups(pb::Finding& finding,
 std::vector<Timing> Experiments::time_again(const std::vector<Trials::Ended>& trials) {
   std::vector<TrialSpec> specs;
   for (const Trials::Ended& trial : trials) {
+    const Members fit = ledger_.fit(trial.spec.members);
+    if (fit.empty()) continue;
     TrialSpec& spec = specs.emplace_back(trial.spec);
+    spec.members = fit;
     spec.experiment = true;
     spec.first_round += trial.result.judged_rounds;
     spec.duration = Seconds::max();

@@ -18,7 +18,6 @@ constexpr auto kLongestGap = 1s;
 constexpr Fleet::Time kShortestArrival = 10s;
 constexpr Fleet::Time kLongestArrival = 30s;
 constexpr auto kHelloPatience = 120s;
-constexpr auto kExitPatience = 10s;
 constexpr Fleet::Time kKnockAnswer{kKnockPatienceMs + 500};
 constexpr std::size_t kMostWitnesses = 4;
 
@@ -121,10 +120,10 @@ void Fleet::route(Hub::Event event) {
     if (members_.empty()) return hellos_[rank].mutable_readings()->MergeFrom(message.readings());
     hardware_.add_readings(rank, workers_[rank].host, message.readings());
     link.checkup = std::max(link.checkup, message.readings().checkup());
-  } else if (message.has_knocked() && !link.knocks.empty()) {
-    workers_[link.knocks.front()].answered[workers_[rank].host] =
-        !message.knocked().addresses().empty();
-    link.knocks.pop_front();
+  } else if (message.has_knocked()) {
+    workers_.at(message.knocked().rank()).answered[workers_[rank].host] =
+        message.knocked().answered();
+    --knocks_;
     ++news_;
   } else if (message.slot() < workers_[rank].members.size()) {
     const std::uint32_t id = workers_[rank].members[message.slot()].id;
@@ -150,7 +149,6 @@ void Fleet::lose(std::uint32_t rank, const std::string& why) {
   worker.loss = fmt::format("the worker of rank {} on {} {}", rank, worker.host, why);
   ++news_;
   if (const std::optional<int> stream = links_[rank].stream) hub_.cancel(*stream);
-  links_[rank].knocks.clear();
   for (const Member& member : worker.members) {
     Replica& replica = replicas_[member.id];
     replica.alive = false;
@@ -171,16 +169,14 @@ void Fleet::report_ending(std::uint32_t id) {
 
 // From the coordinator's host, which is the first, and from a few others.
 void Fleet::knock_at(std::uint32_t rank) {
-  pb::WorkerCommand knock;
-  knock.mutable_knock()->add_addresses(links_[rank].address);
-  knock.mutable_knock()->set_port(hub_.port());
   const std::string& host = workers_[rank].host;
   // Once is enough for workers that are lost together.
-  for (const Link& link : links_) {
-    if (std::ranges::any_of(link.knocks,
-                            [&](std::uint32_t other) { return workers_[other].host == host; }))
-      return;
-  }
+  if (knocked_at_.contains(host) && now() - knocked_at_[host] < kKnockAnswer) return;
+  knocked_at_[host] = last_knock_ = now();
+  pb::WorkerCommand knock;
+  knock.mutable_knock()->set_address(links_[rank].address);
+  knock.mutable_knock()->set_port(hub_.port());
+  knock.mutable_knock()->set_rank(rank);
   std::set<std::string> witnesses;
   for (std::uint32_t other = 0; other < workers_.size() && witnesses.size() < kMostWitnesses;
        ++other) {
@@ -188,17 +184,12 @@ void Fleet::knock_at(std::uint32_t rank) {
     if (!links_[other].stream || witness.loss || witness.host == host ||
         !witnesses.insert(witness.host).second)
       continue;
-    links_[other].knocks.push_back(rank);
     command(other, 0, knock);
-    last_knock_ = now();
+    ++knocks_;
   }
 }
 
-bool Fleet::is_knocking() const {
-  return std::ranges::any_of(links_, [&](const Link& link) {
-    return !link.knocks.empty() && now() - last_knock_ < kKnockAnswer * std::ssize(link.knocks);
-  });
-}
+bool Fleet::is_knocking() const { return knocks_ > 0 && now() - last_knock_ < kKnockAnswer; }
 
 bool Fleet::is_vacant(const Members& members) const {
   const auto is_leaving = [&](const Member& member) {
@@ -245,8 +236,9 @@ void Fleet::call_roll(std::uint32_t id) {
 
 void Fleet::stop(std::uint32_t id, Time grace) {
   Replica& replica = replicas_[id];
-  if (workers_[replica.rank].loss) return;
+  if (is_lost(id)) return;
   replica.stopped = now();
+  has_killed_ = has_killed_ || grace == 0ms;
   std::erase_if(pending_, [&](const Event& event) { return event.replica == id; });
   pb::WorkerCommand stop;
   stop.mutable_stop()->set_grace_ms(grace.count());

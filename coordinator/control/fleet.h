@@ -20,6 +20,8 @@ class Fleet {
   // Leaves out the time for which this process was suspended, which is nobody's silence.
   using Time = std::chrono::milliseconds;
 
+  static constexpr Time kExitPatience{10'000};  // For a process that has been killed.
+
   struct Invited {
     std::string host;
     std::string address;  // Empty if all are on one host.
@@ -54,6 +56,7 @@ class Fleet {
   const Members& members() const { return members_; }
   const Replica& replica(std::uint32_t id) const { return replicas_[id]; }
   const Hardware& hardware() const { return hardware_; }
+  bool is_lost(std::uint32_t id) const { return workers_[replicas_[id].rank].loss.has_value(); }
   bool on_cpu() const { return on_cpu_; }
   bool shares_gpu(std::uint32_t id) const { return !on_cpu_ && replicas_[id].beside_on_device > 1; }
 
@@ -79,6 +82,7 @@ class Fleet {
   void give_up(std::uint32_t id, const std::string& why) { lose(replicas_[id].rank, why); }
   // Whether it is still being asked who can reach the host of a lost worker.
   bool is_knocking() const;
+  bool has_killed() const { return has_killed_; }
 
   // Has the hardware's counters read, and waits for them.
   void check_up(Time patience);
@@ -87,8 +91,7 @@ class Fleet {
   struct Link {
     std::optional<int> stream;
     std::string address;
-    std::uint32_t checkup = 0;         // The latest that it has answered.
-    std::deque<std::uint32_t> knocks;  // The ranks at whose hosts it is knocking.
+    std::uint32_t checkup = 0;  // The latest that it has answered.
   };
 
   void enrol();
@@ -112,6 +115,9 @@ class Fleet {
   bool on_cpu_ = true;
   std::uint64_t news_ = 0;
   std::uint32_t checkups_ = 0;
+  bool has_killed_ = false;
+  int knocks_ = 0;                          // Unanswered.
+  std::map<std::string, Time> knocked_at_;  // When last, by host.
   Time last_knock_{};
   Clock::duration awake_{};
   Clock::time_point last_poll_ = Clock::now();

@@ -65,8 +65,10 @@ void Ledger::set_pending(Findings findings) {
   update();
 }
 
-void Ledger::refresh() {
-  if (news_seen_ != fleet_.news()) update();
+bool Ledger::refresh() {
+  if (news_seen_ == fleet_.news()) return false;
+  update();
+  return true;
 }
 
 void Ledger::update() {
@@ -74,7 +76,7 @@ void Ledger::update() {
   Findings of_trials = of_trials_;
   add_findings(of_trials, pending_);
   Findings conditions = judge_losses(fleet_.workers());
-  const bool stopped = !of_trials.empty() || !conditions.empty() || observer_.interruption();
+  const bool stopped = !of_trials.empty() || fleet_.has_killed();
   for (const pb::Finding& finding : judge_health(fleet_.hardware(), fleet_.members(), stopped))
     conditions.push_back(finding);
   Findings all = preflight_;
@@ -90,8 +92,7 @@ void Ledger::update() {
       unfit_hosts.insert(finding.hosts().begin(), finding.hosts().end());
   }
   for (const Member& member : fleet_.members()) {
-    if (unfit_hosts.contains(member.host) || fleet_.workers()[fleet_.replica(member.id).rank].loss)
-      unfit_.insert(member.id);
+    if (unfit_hosts.contains(member.host) || fleet_.is_lost(member.id)) unfit_.insert(member.id);
   }
   const bool changed = !std::ranges::equal(all, all_, equal);
   all_ = std::move(all);

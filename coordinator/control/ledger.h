@@ -19,13 +19,15 @@ class Ledger {
   pb::Report& report() { return report_; }
   void note_gap(const std::string& gap);
 
-  // The findings of one trial. `replace` takes the place of one of those, which it says more about.
+  // The findings of one trial.
   void add(const Findings& findings);
+  // One of those, and the same with what has been learnt since.
   void replace(const pb::Finding& vague, const pb::Finding& better);
   // What the trials that still run have found so far.
   void set_pending(Findings findings);
-  // Looks at the workers and the hardware again, if there is news of them.
-  void refresh();
+  // Looks at the workers and the hardware again, if there is news of them; returns whether there
+  // was.
+  bool refresh();
 
   const Findings& findings() const { return all_; }
   bool has_error() const;

@@ -44,7 +44,8 @@ class Run {
     for (pb::ReplicaResult& replica : *report_.mutable_replicas()) {
       const bool complete = completed_[replica.replica()] == report_.workloads_size();
       replica.set_verdict(complete ? pb::PASS : pb::INCONCLUSIVE);
-      all_complete = all_complete && complete;
+      all_complete =
+          all_complete && (complete || ledger_.fit({fleet_.members()[replica.replica()]}).empty());
     }
     if (const std::optional<std::string> why = observer_.interruption(); why && !all_complete)
       report_.add_inconclusive(*why);

@@ -58,7 +58,8 @@ Trial::Trial(Fleet& fleet, TrialSpec spec)
   if (spec_.workload->has_steps() && !spec_.experiment)
     progress_.total_steps = spec_.end_round * kStepsPerRound;
   state_.pause(
-      24h, [this] { return fleet_.is_vacant(spec_.members); }, [this] { prepare(); });
+      Fleet::kExitPatience, [this] { return fleet_.is_vacant(spec_.members); },
+      [this] { prepare(); });
 }
 
 void Trial::take(std::uint32_t replica, const pb::WorkerEvent& message) {
@@ -141,16 +142,19 @@ void Trial::test_the_checks() {
 }
 
 void Trial::judge_self_test(std::uint32_t ticket, const pb::Fault& planted) {
-  const Findings findings = judge_round(model_, state_.schedule, state_.records({ticket}));
+  Findings findings = judge_round(model_, state_.schedule, state_.records({ticket}));
   state_.runs.erase(ticket);
   if (findings.empty()) {
     result_.inconclusive.push_back(
         fmt::format("the checks missed a flip that was planted in {}", planted.layer()));
     return end();
   }
-  result_.totals.set_self_test_passed(findings.size() == 1 && names_exactly(findings[0], planted));
-  if (!result_.totals.self_test_passed()) {
-    // A real fault may have struck too. Then the rounds that count will show it by itself.
+  // A real fault may have struck too. If it lasts, the rounds that count will show it by itself.
+  if (std::erase_if(findings, [&](const pb::Finding& one) { return names_exactly(one, planted); }) >
+      0) {
+    result_.totals.set_self_test_passed(true);
+    unplanted_ = findings;
+  } else {
     doubt_ = fmt::format(
         "with one flip planted in {} on replica {}, the checks found something else: {}",
         planted.layer(), spec_.members[planted.replica()].id, findings.back().summary());
@@ -280,6 +284,7 @@ void Trial::finish() {
   command.mutable_finish();
   state_.send_to_all(command);
   await_answers(std::max(spec_.timeout, spec_.connect_timeout), [this] {
+    if (!unplanted_.empty()) bad_rounds_.push_back({0, unplanted_});
     result_.completed = !doubt_;
     end();
   });
@@ -352,6 +357,13 @@ Findings Trial::findings() {
   Findings distinct;
   add_findings(distinct, all);
   return distinct;
+}
+
+// A worker's loss is its failure too, although that event may not have come yet.
+bool Trial::is_in_trouble() const {
+  const auto is_lost = [&](const Member& member) { return fleet_.is_lost(member.id); };
+  return state_.has_failure() || !bad_rounds_.empty() || !hangs_.empty() ||
+         std::ranges::any_of(spec_.members, is_lost);
 }
 
 void Trial::cancel() {

@@ -28,6 +28,7 @@ class Trial {
   bool has_news() { return std::exchange(news_, false); }
   Findings findings();
 
+  bool is_in_trouble() const;
   bool is_over() const { return over_; }
   const TrialResult& result() const { return result_; }
 
@@ -80,6 +81,7 @@ class Trial {
   std::optional<Inquiry> inquiry_;
   Findings hangs_;
   std::optional<std::string> doubt_;  // About the checks themselves.
+  Findings unplanted_;                // What the self-test found besides its own flip.
 };
 
 }  // namespace shakedown

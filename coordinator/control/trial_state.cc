@@ -58,7 +58,7 @@ void TrialState::tick() {
 // A recorder counts only if its worker is known to be there, or it might be an old reading.
 bool TrialState::has_stalled() {
   const Time now = fleet_.now();
-  if (now - last_look_ < kLookInterval || unanswered_ == 0) return false;
+  if (now - last_look_ < kLookInterval || (pause_until_ && unanswered_ == 0)) return false;
   last_look_ = now;
   const Time quiet = now - last_progress_;
   const bool call = now - std::max(last_progress_, last_roll_call_) >= spec_.timeout / 2 &&
@@ -123,7 +123,7 @@ void TrialState::recall(const std::vector<std::uint32_t>& tickets, Then then) {
   }
   const auto all_came = [this, tickets, ranks = std::move(ranks)] {
     return std::ranges::all_of(ranks, [&](std::uint32_t rank) {
-      return fleet_.workers()[fleet_.replica(spec_.members[rank].id).rank].loss ||
+      return fleet_.is_lost(spec_.members[rank].id) ||
              std::ranges::all_of(tickets, [&](std::uint32_t ticket) {
                return runs.at(ticket).record.digests.contains(rank);
              });

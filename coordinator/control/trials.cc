@@ -62,8 +62,21 @@ void Trials::advance() {
     news = trial->has_news() || news;
     any_over_ = any_over_ || trial->is_over();
   }
+  const bool conditions_changed = ledger_.refresh();
   if (news) post_pending();
-  ledger_.refresh();
+  if (conditions_changed) cancel_the_unfit();
+}
+
+// A GPU that overheats must not run on for hours, nor its peers wait out one that is gone. A trial
+// with trouble of its own ends by itself, and knows more.
+void Trials::cancel_the_unfit() {
+  for (Trial& trial : running_) {
+    const Members& members = trial.spec().members;
+    if (trial.is_over() || trial.is_in_trouble() || ledger_.fit(members).size() == members.size())
+      continue;
+    trial.cancel();
+    any_over_ = true;
+  }
 }
 
 void Trials::post_pending() {

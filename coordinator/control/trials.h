@@ -31,6 +31,7 @@ class Trials {
  private:
   void advance();
   void post_pending();
+  void cancel_the_unfit();
 
   Fleet& fleet_;
   RunObserver& observer_;

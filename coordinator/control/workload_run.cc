@@ -18,8 +18,10 @@ namespace {
 using namespace std::chrono_literals;
 using Ended = Trials::Ended;
 
-// On a GPU, loading the libraries and connecting show no progress, and on a cold machine take long.
+// Loading the libraries shows no progress, nor does NCCL's connecting, and on a cold machine both
+// take long.
 constexpr std::chrono::milliseconds kGpuStartUp = 120s;
+constexpr std::chrono::milliseconds kCpuStartUp = 10s;
 
 class WorkloadRun {
  public:
@@ -59,8 +61,8 @@ class WorkloadRun {
       spec.duration = std::chrono::milliseconds(
           google::protobuf::util::TimeUtil::DurationToMilliseconds(workload_.duration()));
     spec.timeout = request_.timeout;
-    spec.start_up_timeout = fleet_.on_cpu() ? spec.timeout : std::max(spec.timeout, kGpuStartUp);
-    spec.connect_timeout = spec.start_up_timeout;
+    spec.start_up_timeout = std::max(spec.timeout, fleet_.on_cpu() ? kCpuStartUp : kGpuStartUp);
+    spec.connect_timeout = fleet_.on_cpu() ? spec.timeout : spec.start_up_timeout;
     spec.diagnose = request_.diagnose;
     spec.faults = faults;
     return spec;

@@ -158,11 +158,12 @@ std::vector<Members> form_groups(pb::Workload::Groups kind, const Members& membe
   return groups;
 }
 
-Location regroup(const Members& failing, const Members& others, const TryGroups& try_groups) {
+std::optional<Location> regroup(const Members& failing, const Members& others,
+                                const TryGroups& try_groups) {
   try {
     return Search(failing, others, try_groups).among_hosts();
   } catch (const GivenUp&) {
-    return {Kind::unknown, failing};
+    return std::nullopt;
   }
 }
 

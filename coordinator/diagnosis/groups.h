@@ -32,7 +32,8 @@ struct Location {
 
 // Finds the cause in a group that fails, in O(log n) tries. `others` may serve as partners. Groups
 // keep the order of the replicas, so that neighbours in a ring stay neighbours.
-Location regroup(const Members& failing, const Members& others, const TryGroups& try_groups);
+std::optional<Location> regroup(const Members& failing, const Members& others,
+                                const TryGroups& try_groups);
 
 // Gives a finding that had only suspects its culprits, or fewer suspects.
 void narrow_down(pb::Finding& finding, const Location& location);

@@ -38,13 +38,19 @@ class Signs {
   }
 
   void move_to(Findings& findings, const Members& members, const std::string& host) {
-    // A GPU that is gone takes its links and its counters with it.
-    const bool lost =
-        by_kind_.contains(F::GPU_LOST) && by_kind_[F::GPU_LOST].severity() == F::ERROR;
-    const bool failed = std::ranges::any_of(
-        by_kind_, [](const auto& entry) { return entry.second.severity() == F::ERROR; });
+    const auto is_error = [](const auto& entry) { return entry.second.severity() == F::ERROR; };
+    const bool lost = by_kind_.contains(F::GPU_LOST) && is_error(*by_kind_.find(F::GPU_LOST));
+    // A GPU that is gone takes its links with it, and any error brings lesser Xid events.
+    auto worst = lost ? by_kind_.find(F::GPU_LOST) : std::ranges::find_if(by_kind_, is_error);
+    std::erase_if(by_kind_, [&](const auto& entry) {
+      const auto& [kind, finding] = entry;
+      if (worst == by_kind_.end() || kind == worst->first ||
+          !(lost || kind == F::GPU_LOST || kind == F::LIBRARY_EXECUTION))
+        return false;
+      worst->second.set_summary(worst->second.summary() + "; " + finding.summary());
+      return true;
+    });
     for (auto& [kind, finding] : by_kind_) {
-      if ((lost && kind != F::GPU_LOST) || (failed && kind == F::LIBRARY_EXECUTION)) continue;
       accuse(finding, members);
       add_host(finding, host);
       finding.mutable_summary()->front() =

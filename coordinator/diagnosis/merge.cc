@@ -30,7 +30,9 @@ bool adds_nothing(const F& fresh, const F& known) {
     return same_family(fresh, known) && std::ranges::includes(known.suspects(), fresh.suspects());
   if (fresh.replicas().empty() || !std::ranges::includes(known.replicas(), fresh.replicas()))
     return false;
-  return accuses(known) || (fresh.severity() == F::WARNING && fresh.kind() == known.kind());
+  const bool said_again = fresh.severity() == F::WARNING ||
+                          (fresh.cause() == F::ENVIRONMENT && fresh.error() == known.error());
+  return accuses(known) || (said_again && fresh.kind() == known.kind());
 }
 
 bool outdates(const F& fresh, const F& known) {

@@ -21,14 +21,18 @@ std::set<std::uint32_t> culprits_of(const Findings& findings) {
   return culprits;
 }
 
-F unrepeatable(F finding, const std::set<std::uint32_t>& all) {
-  finding.mutable_replicas()->Assign(all.begin(), all.end());
+void blame_library(F& finding, const std::string& why) {
   finding.set_cause(F::LIBRARY);
   finding.set_disposition(F::FIX_CONFIG);
+  finding.set_action(why +
+                     ", which points to the library. Run again with --set train.engine=native, or "
+                     "with another version.");
+}
+
+F unrepeatable(F finding, const std::set<std::uint32_t>& all) {
+  finding.mutable_replicas()->Assign(all.begin(), all.end());
   finding.set_summary("Results that do not repeat" + place_of(finding));
-  finding.set_action(
-      "Every device disagrees with itself, which points to the library. Run again with --set "
-      "train.engine=native, or with another version.");
+  blame_library(finding, "Every device disagrees with itself");
   return finding;
 }
 
@@ -170,38 +174,34 @@ void settle_by_reference(pb::Finding& tie, std::uint32_t round, const Lead& lead
 Findings judge_warm_ups(const Model& model, const Schedule& schedule, const Members& members,
                         std::span<const pb::Prepared> warm_ups) {
   Findings findings;
-  for (ReplicaIds ranks : schedule.classes()) {
-    std::ranges::sort(ranks);
-    const pb::Comparison* shared = nullptr;
-    std::set<std::string> devices;
-    for (const std::uint32_t rank : ranks) {
-      const pb::Comparison& comparison = warm_ups[rank].reference();
-      devices.insert(members[rank].device);
-      if (comparison.error() <= 1) continue;
-      if (!warm_ups[rank].reference_repeats()) {
-        F& finding =
-            findings.emplace_back(against_reference(F::SILENT_CORRUPTION, model, comparison));
-        finding.add_replicas(rank);
-        finding.set_summary("Silent corruption" + place_of(finding) + " of the warm-up");
-        blame_chance(finding);
-      } else if (shared == nullptr || comparison.probe() < shared->probe()) {
-        shared = &comparison;
-      }
+  const pb::Comparison* earliest = nullptr;
+  std::set<std::uint32_t> classes;
+  for (std::uint32_t rank = 0; rank < warm_ups.size(); ++rank) {
+    const pb::Comparison& comparison = warm_ups[rank].reference();
+    if (comparison.error() <= 1) continue;
+    if (warm_ups[rank].reference_repeats()) {
+      classes.insert(schedule.class_of(rank));
+      if (earliest == nullptr || comparison.probe() < earliest->probe()) earliest = &comparison;
+      continue;
     }
-    if (shared == nullptr) continue;
-    F& finding = findings.emplace_back(against_reference(F::WRONG_RESULT, model, *shared));
-    finding.mutable_replicas()->Add(ranks.begin(), ranks.end());
-    finding.set_summary("A result that differs from the fp64 reference" + place_of(finding));
-    if (devices.size() > 1) {
-      finding.set_cause(F::LIBRARY);
-      finding.set_disposition(F::FIX_CONFIG);
-    }
-    finding.set_action(devices.size() > 1
-                           ? "Several devices agree on it, which points to the library. Run again "
-                             "with --set train.engine=native, or with another version."
-                           : "It repeats. Run again beside two like devices, to tell this device "
-                             "from the library.");
+    F& finding = findings.emplace_back(against_reference(F::SILENT_CORRUPTION, model, comparison));
+    finding.add_replicas(rank);
+    finding.set_summary("Silent corruption" + place_of(finding) + " of the warm-up");
+    blame_chance(finding);
   }
+  if (earliest == nullptr) return findings;
+
+  F& finding = findings.emplace_back(against_reference(F::WRONG_RESULT, model, *earliest));
+  std::set<std::string> devices;
+  for (std::uint32_t rank = 0; rank < warm_ups.size(); ++rank) {
+    if (!classes.contains(schedule.class_of(rank))) continue;
+    finding.add_replicas(rank);
+    devices.insert(members[rank].device);
+  }
+  finding.set_summary("A result that differs from the fp64 reference" + place_of(finding));
+  finding.set_action(
+      "It repeats. Run again beside two like devices, to tell this device from the library.");
+  if (devices.size() > 1) blame_library(finding, "Several devices have it");
   return findings;
 }
 

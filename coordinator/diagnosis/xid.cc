@@ -51,8 +51,8 @@ constexpr std::array kRules = {
     reset(143, F::GPU_LOST, "the GPU failed to initialise"),
     reset(144, F::NVLINK, "an NVLink 5 error", kLink),
     reset(149, F::NVLINK, "an NVLink 5 error", kLink),
-    reset(154, F::GPU_LOST, "the driver asks for a recovery action",
-          "Take the action that the kernel log (dmesg) names."),
+    XidRule{154, F::GPU_LOST, F::WARNING, F::RESET, "the driver asks for a recovery action",
+            "Take the action that the kernel log (dmesg) names."},
 };
 
 }  // namespace

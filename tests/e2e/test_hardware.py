@@ -115,7 +115,7 @@ def test_a_gpu_that_is_sick_from_the_start(shakedown, machine, values, kind, sev
 
 def test_what_changes_in_the_run_is_found_on_each_gpu(shakedown, machine):
     process, _ = shakedown.start_long_run("mlp", length="2s")
-    machine.set("A", uncorrected=1, corrected=500, xid=48)
+    machine.set("A", uncorrected=1, corrected=500)
     machine.set("B", **{"field162.1": 1}, replays=900)
     machine.set("C", corrected=106, replays=102, **{"field163.0": 99})
     result = shakedown.finish(process)
@@ -132,10 +132,16 @@ def test_an_xid_and_the_crash_that_comes_with_it_are_one_finding(shakedown, mach
     machine.set("C", xid=xid)
     os.kill(pids[2], signal.SIGKILL)
     result = shakedown.finish(process)
-    assert result.only_finding("kind", "replicas", "bystanders") == (kind, [2], [0, 1])
+    assert result.only_finding("kind", "replicas") == (kind, [2])
     (event,) = result.report["devices"][2]["health"]["xids"]
     assert event["xid"] == xid
     assert ("fallen off the bus" in result.err and "Reboot" in event["action"]) == (xid == 79)
+
+
+def test_a_gpu_that_overheats_is_dropped_at_once(shakedown, machine):
+    process, _ = shakedown.start_long_run("mlp", "--fail-fast")
+    machine.set("A", throttle=0x40)
+    assert shakedown.finish(process, 30).only_finding("kind", "replicas") == ("THERMAL", [0])
 
 
 def test_what_cannot_be_read_is_not_covered_and_is_not_zero(shakedown, machine):

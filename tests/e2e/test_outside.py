@@ -124,21 +124,17 @@ def test_bits_that_another_process_flips_are_traced_to_that_replica(shakedown, r
     wide = ("--set", "train.layers.fc1.linear.out=2048", "--fail-fast")
     process, pids = shakedown.start_long_run("mlp", *CPU, *wide)
     start, size = largest_data(pids[replica])
-    with (
-        contextlib.suppress(OSError, IndexError),
-        open(f"/proc/{pids[replica]}/mem", "r+b", 0) as file,
-    ):
-        for count in range(1, 2000):
-            # Most flips strike a tensor that is no longer needed.
-            address = start + size // 10 + count * 104_729 % (size * 7 // 10)
+    # Many at once: most strike a tensor that is no longer needed, and one alone might strike a sum
+    # on its way round the ring, which names nobody.
+    os.kill(pids[replica], signal.SIGSTOP)
+    with open(f"/proc/{pids[replica]}/mem", "r+b", 0) as file:
+        for count in range(100):
+            address = start + size // 10 + count * 1_299_709 % (size * 7 // 10)
             old = os.pread(file.fileno(), 1, address)[0]
             os.pwrite(file.fileno(), bytes([old ^ 1 << count % 8]), address)
-            time.sleep(0.01)
-            if shakedown.saved_report()["findings"]:
-                break
-    kind, replicas = shakedown.finish(process, 20).only_finding("kind", "replicas")
-    assert replicas == [replica]
-    assert kind in ("SILENT_CORRUPTION", "COLLECTIVE_CORRUPTION")
+    os.kill(pids[replica], signal.SIGCONT)
+    found = shakedown.finish(process, 20).only_finding("kind", "replicas")
+    assert found == ("SILENT_CORRUPTION", [replica])
 
 
 def with_library(shakedown, how):

@@ -65,7 +65,7 @@ TEST(Health, JudgesLinksAndSlowdownsByTheirThresholds) {
 TEST(Health, TellsAProgramsXidFromTheHardwares) {
   EXPECT_THAT(health("", gpu("xids: [13, 31, 43, 45]"), true), IsEmpty());
   EXPECT_THAT(health("", gpu("xids: [13, 43]")), ElementsAre("warning LIBRARY_EXECUTION 0 on a"));
-  EXPECT_THAT(health("", gpu("xids: [48, 63, 45]")), ElementsAre("ECC 0 on a"));
+  EXPECT_THAT(health("", gpu("xids: [48, 63, 45, 154]")), ElementsAre("ECC 0 on a"));
   EXPECT_THAT(health("", gpu("xids: [74, 79]"), true), ElementsAre("GPU_LOST 0 on a"));
   EXPECT_THAT(health("", gpu("xids: 7777"), true), ElementsAre("warning GPU_LOST 0 on a"));
 }

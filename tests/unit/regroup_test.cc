@@ -51,11 +51,11 @@ std::pair<Kind, ReplicaIds> search(const Members& members, const Fails& fails,
                                    const Members& others = {}) {
   std::size_t tries = 0;
   const Location found = regroup(members, others, [&](const std::vector<Members>& groups) {
-    std::vector<bool> failed(groups.size());
-    std::transform(groups.begin(), groups.end(), failed.begin(), fails);
-    tries += groups.size();
-    return failed;
-  });
+                           std::vector<bool> failed(groups.size());
+                           std::transform(groups.begin(), groups.end(), failed.begin(), fails);
+                           tries += groups.size();
+                           return failed;
+                         }).value_or(Location{});
   EXPECT_LE(tries, 2 * std::bit_width(members.size()) + 12);
   return {found.kind, ids_of(found.members)};
 }
@@ -105,8 +105,7 @@ TEST(Regrouping, NamesNobodyWithoutAGroupThatPasses) {
     EXPECT_EQ(search(members, everything).first, Kind::unknown);
   EXPECT_EQ(search(cluster(2, 1), bad_host_link(1)), at(Kind::either, {0, 1}));
   EXPECT_EQ(search(cluster(2, 1), bad_host_link(1), {{2, "2"}}), at(Kind::host_link, {1}));
-  EXPECT_EQ(regroup(cluster(4, 1), {}, [](const auto&) { return std::nullopt; }).kind,
-            Kind::unknown);
+  EXPECT_FALSE(regroup(cluster(4, 1), {}, [](const auto&) { return std::nullopt; }));
 }
 
 TEST(Regrouping, NamesOneOfTwoBadDevicesAndNoGoodOne) {

@@ -7,7 +7,6 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <chrono>
 #include <memory>
 
 #include "proto/file_descriptor.h"
@@ -103,28 +102,17 @@ std::string address_near(const pb::Greeting& rank, const std::string& coordinato
   return dotted((near == rank.interfaces().end() ? rank.interfaces(0) : *near).address());
 }
 
-pb::Knock knock(const pb::Knock& request) {
-  using Clock = std::chrono::steady_clock;
-  const auto deadline = Clock::now() + std::chrono::milliseconds(kKnockPatienceMs);
-  std::vector<std::pair<FileDescriptor, int>> attempts;
-  for (const std::string& text : request.addresses()) {
-    FileDescriptor door(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-    const sockaddr_in address = socket_address(text, request.port());
-    const bool open =
-        connect(door.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
-    attempts.emplace_back(std::move(door), open ? 0 : errno);
-  }
-  pb::Knock answered;
-  for (int i = 0; i < request.addresses_size(); ++i) {
-    auto& [door, error] = attempts[i];
-    const auto left = std::chrono::ceil<std::chrono::milliseconds>(deadline - Clock::now());
-    pollfd waiting{door.get(), POLLOUT, 0};
-    socklen_t size = sizeof error;
-    if (error == EINPROGRESS && poll(&waiting, 1, std::max(0, static_cast<int>(left.count()))) > 0)
-      getsockopt(door.get(), SOL_SOCKET, SO_ERROR, &error, &size);
-    if (error == 0 || error == ECONNREFUSED) answered.add_addresses(request.addresses(i));
-  }
-  return answered;
+bool knock(const std::string& host, std::uint16_t port) {
+  const FileDescriptor door(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const sockaddr_in address = socket_address(host, port);
+  int error = connect(door.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0
+                  ? 0
+                  : errno;
+  pollfd waiting{door.get(), POLLOUT, 0};
+  socklen_t size = sizeof error;
+  if (error == EINPROGRESS && poll(&waiting, 1, kKnockPatienceMs) > 0)
+    getsockopt(door.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+  return error == 0 || error == ECONNREFUSED;
 }
 
 bool is_ipv4_address(const std::string& text) {

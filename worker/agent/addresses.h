@@ -24,8 +24,8 @@ std::string own_address_towards(const std::string& remote);
 // A rank's address on the coordinator's network, or else its first; empty if it has none.
 std::string address_near(const pb::Greeting& rank, const std::string& coordinator);
 
-// Returns the request with only the addresses that answered. It sends no data.
-pb::Knock knock(const pb::Knock& request);
+// Whether a host accepts or refuses a connection within kKnockPatienceMs. It sends no data.
+bool knock(const std::string& host, std::uint16_t port);
 
 bool is_ipv4_address(const std::string& text);
 bool is_local_address(const std::string& address);

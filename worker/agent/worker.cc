@@ -5,6 +5,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <future>
 #include <map>
 #include <mutex>
 #include <set>
@@ -79,11 +80,7 @@ class Worker {
   void obey(const pb::WorkerCommand& command) {
     if (command.has_start()) return start(command.slot(), command.start());
     if (command.has_checkup() && monitor_) return monitor_->check_up(command.checkup());
-    if (command.has_knock()) {
-      pb::WorkerEvent event;
-      *event.mutable_knocked() = knock(command.knock());
-      return report(event);
-    }
+    if (command.has_knock()) return start_knocking(command.knock());
     const auto running = by_slot_.find(command.slot());
     if (running == by_slot_.end()) return;
     if (command.has_replica()) running->second.send(command.replica());
@@ -103,6 +100,18 @@ class Worker {
     for (const pb::DeviceInfo& slot : hello_.slots()) gpus.insert(slot.device());
     monitor_.emplace(std::vector(gpus.begin(), gpus.end()), offer.seat.local_rank == 0);
     *hello_.mutable_readings() = monitor_->first_readings(stop);
+  }
+
+  // On a thread of its own, or a worker that knocks at many dead hosts would seem dead itself.
+  void start_knocking(const pb::Knock& request) {
+    std::erase_if(knocks_,
+                  [](const auto& one) { return one.wait_for(0s) == std::future_status::ready; });
+    knocks_.push_back(std::async(std::launch::async, [this, request] {
+      pb::WorkerEvent event;
+      *event.mutable_knocked() = request;
+      event.mutable_knocked()->set_answered(knock(request.address(), request.port()));
+      report(event);
+    }));
   }
 
   void start(std::uint32_t slot, const pb::Start& request) {
@@ -137,6 +146,7 @@ class Worker {
   pb::Hello hello_;
   std::string address_;
   std::optional<Monitor> monitor_;
+  std::vector<std::future<void>> knocks_;
   std::map<std::uint32_t, Supervisor> by_slot_;
 };
 
