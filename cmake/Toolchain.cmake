@@ -21,6 +21,10 @@ if(SHAKEDOWN_SANITIZERS)
   add_compile_options(-fsanitize=${SHAKEDOWN_SANITIZERS} -fno-sanitize-recover=all)
   add_link_options(-fsanitize=${SHAKEDOWN_SANITIZERS})
 endif()
+if(SHAKEDOWN_SANITIZERS MATCHES thread)
+  # Protobuf's headers would lay its maps out differently from the installed library.
+  add_compile_options(-U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
+endif()
 add_link_options(LINKER:--as-needed)
 
 # `shakedown` finds its private programs at this path relative to itself.

@@ -9,8 +9,8 @@ shakedown_library(diagnosis
 
 shakedown_library(control
   SOURCES control/experiments.cc control/fleet.cc control/hub.cc control/inquiry.cc
-          control/ledger.cc control/run.cc control/trial.cc control/trial_state.cc control/trials.cc
-          control/workload_run.cc
+          control/ledger.cc control/run.cc control/trial.cc control/trial_ending.cc
+          control/trial_state.cc control/trials.cc control/workload_run.cc
   LINKS diagnosis service workload_files)
 
 shakedown_library(report

@@ -10,7 +10,8 @@ function(unit_tests name)
   shakedown_program(${name} DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" ${ARGN}
     test_support rapidcheck GTest::gmock GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 240 ENVIRONMENT "RC_PARAMS=seed=1")
+  set_tests_properties(${name} PROPERTIES TIMEOUT 240
+    ENVIRONMENT "RC_PARAMS=seed=1;TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp")
 endfunction()
 
 unit_tests(workloads_tests SOURCES unit/model_test.cc unit/yaml_test.cc LINKS workload_files)
@@ -50,4 +51,8 @@ stand_in_library(bad-library stand_ins/bad_library.cc)
 if(NVML_INCLUDE_DIR)
   stand_in_library(nvidia-ml stand_ins/nvml.cc SOVERSION 1)
   target_include_directories(nvidia-ml SYSTEM PRIVATE "${NVML_INCLUDE_DIR}")
+endif()
+
+if(SHAKEDOWN_SANITIZERS MATCHES thread)
+  target_sources(service INTERFACE support/grpc_for_tsan.cc)
 endif()

@@ -90,11 +90,9 @@ void Inquiry::compare_digests() {
 }
 
 void Inquiry::take_evidence(const std::optional<pb::Evidence>& evidence) {
-  const auto go_on = [this] { follow_next_lead(); };
   if (evidence) *finding().mutable_evidence() = *evidence;
   if (!evidence || finding().suspects_size() != 2)
-    return state_.pause(
-        0ms, [] { return true; }, go_on);
+    return state_.go_on([this] { follow_next_lead(); });
   hold_both(evidence->element(), [this] {
     settle_by_reference(finding(), record().round, lead_, wrong().reference(), right().reference());
     follow_next_lead();

@@ -39,6 +39,8 @@ class Run {
       for (; next < report_.workloads_size() && may_go_on(); ++next)
         run(next, faults_of(faults, next));
       dismiss_replicas();
+    } else {
+      note_the_absent();
     }
     bool all_complete = !report_.replicas().empty();
     for (pb::ReplicaResult& replica : *report_.mutable_replicas()) {
@@ -69,6 +71,16 @@ class Run {
       ledger_.note_gap(gap);
     observer_.on_joined(ledger_.snapshot());
     return faults;
+  }
+
+  void note_the_absent() {
+    ledger_.open({}, {});
+    std::vector<std::uint32_t> ranks;
+    for (std::uint32_t rank = 0; rank < fleet_.hellos().size(); ++rank) {
+      if (fleet_.hellos()[rank].version().empty()) ranks.push_back(rank);
+    }
+    if (!ranks.empty())
+      report_.add_inconclusive("no worker had joined for rank " + number_ranges(ranks));
   }
 
   bool may_go_on() {

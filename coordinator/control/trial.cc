@@ -1,3 +1,4 @@
+// A trial's phases. trial_ending.cc has what follows trouble, and its end.
 #include "coordinator/control/trial.h"
 
 #include <fmt/format.h>
@@ -6,7 +7,6 @@
 #include <cmath>
 
 #include "coordinator/diagnosis/coverage.h"
-#include "coordinator/diagnosis/errors.h"
 #include "coordinator/diagnosis/gradients.h"
 #include "coordinator/diagnosis/merge.h"
 #include "coordinator/diagnosis/replays.h"
@@ -25,23 +25,10 @@ constexpr Seconds kWorkAhead = 250ms;
 constexpr double kFewestRoundsAhead = 3;
 constexpr double kMostRoundsAhead = kRememberedRounds / 2.0;
 
-// After a failure the others get this long to report the same fault or its echoes. In the warm-up
-// they run by themselves, so each will answer, and some are slower to start.
-constexpr Fleet::Time kHearing = 700ms;
-constexpr Fleet::Time kWarmUpHearing = 20s;
-constexpr Fleet::Time kEchoHearing = 1500ms;  // An echo alone: its cause may still be on the way.
-
-// Whoever has stood this long when the hearing ends may have a fault of its own.
-constexpr Patience kDoubtful{450ms, 1ms};
-
 bool names_exactly(const pb::Finding& finding, const pb::Fault& fault) {
   return finding.kind() == pb::Finding::SILENT_CORRUPTION && finding.replicas_size() == 1 &&
          finding.replicas(0) == fault.replica() && finding.step() == fault.step() &&
          finding.layer() == fault.layer() && finding.pass() == fault.pass();
-}
-
-bool names_someone(const pb::Finding& finding) {
-  return !finding.replicas().empty() || finding.kind() == pb::Finding::SILENT_CORRUPTION;
 }
 
 }  // namespace
@@ -220,19 +207,7 @@ void Trial::judge_oldest_round() {
     if (vacuous && result_.inconclusive.empty()) result_.inconclusive.push_back(*vacuous);
     if (found.empty()) ++result_.good_rounds;
   }
-  // Later rounds show the same faults again, and what those spoil.
-  std::erase_if(found, [&](const pb::Finding& fresh) {
-    return std::ranges::any_of(bad_rounds_, [&](const BadRound& round) {
-      return std::ranges::any_of(round.findings, [&](const pb::Finding& known) {
-        const auto is_named = [&](std::uint32_t rank) {
-          return contains(known.replicas(), rank) || contains(known.suspects(), rank);
-        };
-        return std::ranges::any_of(fresh.replicas().empty() ? fresh.suspects() : fresh.replicas(),
-                                   is_named) &&
-               (names_someone(known) || !names_someone(fresh));
-      });
-    });
-  });
+  for (const BadRound& earlier : bad_rounds_) drop_repeats(found, earlier.findings);
   if (found.empty()) {
     state_.runs.erase(ticket);
   } else {
@@ -264,14 +239,13 @@ void Trial::count(const RoundRecord& record) {
 // A wrong sum that names nobody is left to regrouping, and the reference has its evidence already.
 void Trial::inquire(std::list<BadRound>::iterator round) {
   round = std::find_if(round, bad_rounds_.end(), [](const BadRound& one) {
-    return names_someone(one.findings[0]) && !one.findings[0].has_evidence();
+    return !needs_regrouping(one.findings[0]) && !one.findings[0].has_evidence();
   });
   if (round == bad_rounds_.end() || !spec_.diagnose) return end();
   inquiry_.emplace(state_, spec_, round->ticket, round->findings);
   inquiry_->start([this, round] {
     news_ = true;
-    state_.pause(
-        0ms, [] { return true; }, [this, round] { inquire(std::next(round)); });
+    state_.go_on([this, round] { inquire(std::next(round)); });
   });
 }
 
@@ -288,107 +262,6 @@ void Trial::finish() {
     result_.completed = !doubt_;
     end();
   });
-}
-
-void Trial::wind_up() {
-  if (!state_.has_failure()) {
-    note_hangs();
-    if (hangs_.empty())
-      hangs_ = {collective_timeout(spec_.members, state_.outcomes(), phase_, state_.patience())};
-    return await_the_stuck();
-  }
-  const auto all_heard = [this] {
-    return std::ranges::all_of(state_.outcomes(), [&](const ReplicaOutcome& outcome) {
-      return outcome.failure || (phase_ == Phase::warm_up && outcome.unanswered == 0);
-    });
-  };
-  const auto has_kind = [this](auto is_such) {
-    return std::ranges::any_of(state_.outcomes(), [&](const ReplicaOutcome& outcome) {
-      return outcome.failure && is_such(classify(outcome.failure->errors(0)));
-    });
-  };
-  const auto is_death = [](pb::Finding::Kind kind) {
-    return kind == pb::Finding::CRASH || kind == pb::Finding::WORKER_LOST;
-  };
-  const auto has_cause = [has_kind] {
-    return has_kind([](pb::Finding::Kind kind) { return kind != pb::Finding::NETWORK; });
-  };
-  // A replica's death may be the first news of its host's, so that is heard to the end.
-  const bool death = has_kind(is_death);
-  state_.pause(kEchoHearing, has_cause, [this, all_heard, death] {
-    state_.pause(
-        phase_ == Phase::warm_up && !death ? kWarmUpHearing : kHearing,
-        [this, all_heard] { return phase_ == Phase::warm_up && all_heard(); },
-        [this] { await_the_stuck(); });
-  });
-}
-
-// A second fault must not be taken for a bystander. So whoever stands still gets its time-out.
-void Trial::await_the_stuck() {
-  news_ = true;
-  const auto decided = [this] {
-    const Patience full{state_.patience(), spec_.timeout};
-    return find_stuck(state_.outcomes(), phase_, kDoubtful) ==
-           find_stuck(state_.outcomes(), phase_, full);
-  };
-  state_.pause(state_.patience(), decided, [this] {
-    note_hangs();
-    judge_rounds([this] { end(); });
-  });
-}
-
-void Trial::note_hangs() {
-  const Findings hangs = judge_hangs(model_, spec_.members, state_.outcomes(), phase_,
-                                     {state_.patience(), spec_.timeout / 2});
-  if (!hangs.empty()) hangs_ = hangs;
-}
-
-Findings Trial::findings() {
-  Findings all;
-  for (const BadRound& round : bad_rounds_) {
-    for (const pb::Finding& finding : round.findings)
-      all.push_back(place_in_run(finding, spec_.members));
-  }
-  for (const pb::Finding& finding :
-       judge_failures(model_, spec_.members, state_.outcomes()).findings)
-    all.push_back(finding);
-  all.insert(all.end(), hangs_.begin(), hangs_.end());
-  for (pb::Finding& finding : all) finding.set_workload(spec_.workload->name());
-  Findings distinct;
-  add_findings(distinct, all);
-  return distinct;
-}
-
-// A worker's loss is its failure too, although that event may not have come yet.
-bool Trial::is_in_trouble() const {
-  const auto is_lost = [&](const Member& member) { return fleet_.is_lost(member.id); };
-  return state_.has_failure() || !bad_rounds_.empty() || !hangs_.empty() ||
-         std::ranges::any_of(spec_.members, is_lost);
-}
-
-void Trial::cancel() {
-  while (!tickets_.empty() && state_.is_complete(tickets_.front())) judge_oldest_round();
-  excuse_cancellation(state_.outcomes());
-  end();
-}
-
-void Trial::end() {
-  over_ = true;
-  state_.stop_waiting();
-  result_.findings = findings();
-  for (const std::string& why :
-       judge_failures(model_, spec_.members, state_.outcomes()).inconclusive)
-    result_.inconclusive.push_back(why);
-  if (doubt_ && result_.findings.empty()) result_.inconclusive.push_back(*doubt_);
-  result_.completed = result_.completed && result_.findings.empty();
-  for (std::size_t rank = 0; const ReplicaOutcome& outcome : state_.outcomes()) {
-    const Member& member = spec_.members[rank];
-    result_.timings.push_back(
-        {member, state_.warm_ups[rank].signature(), forward_times_[rank].milliseconds()});
-    if (outcome.failure) *result_.replicas[rank].mutable_errors() = outcome.failure->errors();
-    if (!result_.completed && started_) fleet_.stop(member.id, 0ms);
-    ++rank;
-  }
 }
 
 void Trial::await_answers(Fleet::Time patience, TrialState::Then then) {

@@ -44,6 +44,11 @@ class TrialState {
   void await(Time patience, Condition done, Then then);
   // Cannot fail: it goes on after `most` in any case.
   void pause(Time most, Condition done, Then then);
+  // Goes on at once, but from tick(), when the caller has returned.
+  void go_on(Then then) {
+    pause(
+        {}, [] { return true; }, std::move(then));
+  }
   void stop_waiting() { then_ = nullptr; }
 
   void send(std::uint32_t rank, const pb::ReplicaCommand& command);

@@ -38,6 +38,9 @@ std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos,
   }
   if (members.size() == 1) gaps.emplace_back("The all-reduce, and NCCL: there is only one replica");
   if (hosts.size() == 1) gaps.emplace_back("The network between hosts: there is only one host");
+  if (hosts.size() > 3)
+    gaps.emplace_back(
+        "Some paths between hosts: an all-reduce uses those of a ring or a tree, not all");
   return gaps;
 }
 

@@ -52,7 +52,7 @@ class Judge {
       for (const std::uint32_t rank : group) finding.add_replicas(members_[rank].id);
       if (kind == F::MISALIGNED_ACCESS && group[0] != 0) mention_packing(finding);
     } else {
-      for (const Ranks& part : split(group)) {
+      for (const Ranks& part : split(kind, group)) {
         F& finding = add_finding(kind, part);
         accuse(finding, members_of(part));
         // The same model fits on the others, so something else has this one's memory.
@@ -65,24 +65,23 @@ class Judge {
   bool is_common(F::Kind kind, const Ranks& group) const {
     if (kind == F::ECC || kind == F::NVLINK) return false;
     if (kind == F::UNSUPPORTED_SHAPE) return true;
-    if (kind == F::CRASH &&
-        (group.size() == 1 || !std::ranges::all_of(group, [&](std::uint32_t rank) {
-           return error_of(rank).status() == error_of(group[0]).status() &&
-                  error_of(rank).status() != "SIGKILL" &&
-                  failure_of(rank).position().stage() == failure_of(group[0]).position().stage();
-         }))) {
-      return false;
-    }
-    const bool roles = model_.graph.data_parallel;
-    const std::size_t alike = !roles              ? members_.size()
-                              : group[0] != 0     ? members_.size() - 1
-                              : group.size() == 1 ? 1
-                                                  : members_.size();
+    // The same abort in the same place can be a bug; a kill comes from outside.
+    const auto is_the_same_bug = [&](std::uint32_t rank) {
+      const std::string& status = error_of(rank).status();
+      return group.size() > 1 && status != "SIGKILL" && status == error_of(group[0]).status() &&
+             failure_of(rank).position().stage() == failure_of(group[0]).position().stage();
+    };
+    if (kind == F::CRASH && !std::ranges::all_of(group, is_the_same_bug)) return false;
+    // Under DataParallel, rank 0 has one role and all the others another.
+    std::size_t alike = members_.size();
+    if (model_.graph.data_parallel && group.front() != 0) --alike;
+    if (model_.graph.data_parallel && group.back() == 0) alike = 1;
     return group.size() == alike || (group.size() >= 3 && 2 * group.size() > alike);
   }
 
-  // By host where it struck all of a host's replicas, and else by replica.
-  std::vector<Ranks> split(const Ranks& group) const {
+  // By host where it struck all of a host's replicas, and else by replica. Those that share
+  // a GPU run out of its memory together.
+  std::vector<Ranks> split(F::Kind kind, const Ranks& group) const {
     std::map<std::string, std::size_t> present;
     std::map<std::string, Ranks> struck;
     for (const Member& member : members_) ++present[member.host];
@@ -91,9 +90,16 @@ class Judge {
     for (const auto& [host, ranks] : struck) {
       if (ranks.size() == present[host] && present.size() > 1) {
         parts.push_back(ranks);
-      } else {
-        for (const std::uint32_t rank : ranks) parts.push_back({rank});
+        continue;
       }
+      std::map<std::string, Ranks> on_gpu;
+      for (const std::uint32_t rank : ranks) {
+        const std::string& device = members_[rank].device;
+        (kind == F::OUT_OF_MEMORY && device.starts_with("GPU-") ? on_gpu[device]
+                                                                : parts.emplace_back())
+            .push_back(rank);
+      }
+      for (const auto& [gpu, sharers] : on_gpu) parts.push_back(sharers);
     }
     return parts;
   }

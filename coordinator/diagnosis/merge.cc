@@ -114,6 +114,22 @@ bool is_collective(const pb::Finding& finding) {
          finding.kind() == F::NETWORK;
 }
 
+bool needs_regrouping(const pb::Finding& finding) {
+  return is_collective(finding) && only_suspects(finding);
+}
+
+void drop_repeats(Findings& later, const Findings& earlier) {
+  const auto named = [](const F& one) -> const Ids& {
+    return only_suspects(one) ? one.suspects() : one.replicas();
+  };
+  for (const F& known : earlier) {
+    std::erase_if(later, [&](const F& fresh) {
+      return overlap(named(fresh), named(known)) &&
+             (needs_regrouping(fresh) || !needs_regrouping(known));
+    });
+  }
+}
+
 void add_findings(Findings& known, const Findings& fresh) {
   Findings added;
   for (const F& finding : fresh) {

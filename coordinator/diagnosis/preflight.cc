@@ -35,7 +35,7 @@ void judge_workers(std::span<const pb::Hello> hellos, Findings& findings) {
     pb::ReplicaError error;
     F::Kind kind = F::CONFIGURATION;
     if (hello.version().empty()) continue;
-    if (hello.version() != hellos[0].version()) {
+    if (hello.version() != hellos[0].version() && !hellos[0].version().empty()) {
       kind = F::VERSION_MISMATCH;
       error.set_status(
           fmt::format("shakedown {} here, but {} on rank 0", hello.version(), hellos[0].version()));

@@ -14,6 +14,8 @@ from pathlib import Path
 
 import pytest
 
+SUPPRESSIONS = Path(__file__).resolve().parent.parent / "tsan.supp"
+
 has_gpu = any(Path("/dev").glob("nvidia[0-9]*"))
 needs_gpu = pytest.mark.skipif(not has_gpu, reason="needs a GPU")
 
@@ -81,6 +83,8 @@ class Shakedown:
             "OMPI_MCA_oob_tcp_if_include": "lo",
             # Open MPI leaks by design. The unit tests run with the leak check on.
             "ASAN_OPTIONS": "detect_leaks=0:verify_asan_link_order=0",
+            # In files, since a replica that is killed has no exit code to tell of a race.
+            "TSAN_OPTIONS": f"suppressions={SUPPRESSIONS}:log_path={self.temporary}/race",
         }
 
     def start(self, *words, under=(), env=None, **streams):
@@ -134,6 +138,7 @@ class Shakedown:
     def check_that_nothing_is_left(self):
         try:
             wait_until(lambda: not self.processes(), 5)
+            assert [path.read_text() for path in self.temporary.glob("race.*")] == []
             places = (self.directory, self.temporary)
             assert [path for place in places for path in place.rglob("*") if path.is_socket()] == []
             # A test beside this one may be in MPI's start-up.

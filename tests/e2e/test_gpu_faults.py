@@ -56,6 +56,12 @@ def test_the_reference_catches_a_stuck_bit_on_a_lone_gpu(shakedown):
     assert result.only_finding("kind", "layer") == ("WRONG_RESULT", "conv2")
 
 
+def test_the_reference_decides_between_two_replicas(shakedown):
+    fault = "stuck:replica=1,layer=net.conv1,pass=backward,bit=14"
+    result = shakedown("run", "resnet34", "--replicas", 2, "--inject", fault, "--json")
+    assert result.only_finding("replicas", "cause", "layer") == ([1], "DEVICE", "net.conv1")
+
+
 def test_a_slow_gpu_is_timed_as_such_but_not_compared_with_itself(shakedown):
     def forward_ms(*flags):
         report = shakedown("run", "resnet50", "--steps", 12, "--json", *flags).report
@@ -145,3 +151,21 @@ def test_another_process_on_the_gpu_is_a_warning(shakedown):
     shakedown.finish(other)
     assert result.code == 0
     assert result.findings("severity", "summary") == [("WARNING", "Other processes use the GPU")]
+
+
+@pytest.mark.parametrize("library", ["cudnn", "cudnn_graph", "cudnn_ops", "nccl"])
+def test_a_library_that_will_not_load_is_one_finding(shakedown, library):
+    device = shakedown("run", "mlp", "--steps", 3, "--json").report["devices"][0]
+    name = f"lib{library}.so"
+    for part in ["", *device["libraries"][library.split("_")[0]].split(".")]:
+        name += f".{part}" if part else ""
+        shakedown.write(name, "")
+    path = f"{shakedown.directory}:{os.environ.get('LD_LIBRARY_PATH', '')}"
+    result = shakedown(
+        "run", "cnn", "cnn", "--replicas", 2, "--json", env={"LD_LIBRARY_PATH": path}
+    )
+    kind, cause, error = result.only_finding("kind", "cause", "error")
+    print(kind, error)
+    assert kind in ("CONFIGURATION", "VERSION_MISMATCH")
+    assert cause == "ENVIRONMENT"
+    assert f"lib{library}" in error

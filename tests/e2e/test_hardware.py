@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 
@@ -35,6 +36,8 @@ class Machine:
         stand_ins = shakedown.tree / "tests/stand_ins"
         if not (stand_ins / "libnvidia-ml.so.1").exists():
             pytest.skip("this build has no nvml.h")
+        if shutil.disk_usage("/dev/shm").free < 256 << 20:
+            pytest.skip("/dev/shm is so small here that every run would warn of it")
         private = shakedown.directory / "libexec/shakedown"
         private.mkdir(parents=True)
         (private / "shakedown-replica-cuda").symlink_to(stand_ins / "stand-in-gpu-replica")
@@ -195,6 +198,24 @@ def test_a_set_up_that_does_not_fit(shakedown, setting, kind, words, code):
     assert (result.code, result.findings("kind", "cause")) == (code, [(kind, "ENVIRONMENT")])
     assert words in " ".join(result.err.split())
     assert shakedown.hostfiles()[1] == []
+
+
+@pytest.mark.usefixtures("machine")
+def test_a_small_dev_shm_is_a_warning(shakedown):
+    small = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        'mount -t tmpfs -o size=64m - /dev/shm && exec "$@"',
+        "-",
+    ]
+    if subprocess.run([*small, "true"], capture_output=True, timeout=20).returncode != 0:
+        pytest.skip("cannot make a mount namespace here")
+    result = run(shakedown, under=small)
+    assert result.findings("severity", "summary") == [
+        ("WARNING", "Less than 256.0 MiB is free in /dev/shm")
+    ]
 
 
 def on_three_hosts(shakedown, odd_setting):

@@ -175,6 +175,13 @@ def test_a_fault_in_start_up_or_teardown_is_named(shakedown, how, kind, replicas
     assert result.verdicts("hosts") == ["PASS", "FAIL"]
 
 
+def test_a_run_that_ends_while_workers_join_lists_their_hosts_as_untested(shakedown):
+    flags = ("--deadline", "2s", "--node-name", "here", "--json")
+    result = shakedown("run", "mlp", *CPU, *flags, env=with_library(shakedown, "freeze-listing"))
+    assert (result.code, result.report["inconclusive"][0]) == (3, "no worker had joined for rank 0")
+    assert shakedown.hostfiles() == [[], [], ["here"]]
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_worker_that_is_killed_or_frozen_is_named(shakedown, number):
     flags = ("--timeout", "2s", "--replicas", 2, "--fail-fast")

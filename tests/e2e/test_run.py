@@ -4,6 +4,7 @@ import contextlib
 import os
 import pty
 import signal
+import time
 
 import pytest
 from harness import has_gpu, wait_until
@@ -180,8 +181,11 @@ def test_asking_for_a_gpu_that_is_not_there_fails(shakedown):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_cancelled_run_is_inconclusive(shakedown, number):
     process, _ = shakedown.start_long_run("mlp", *CPU)
+    began = time.monotonic()
     process.send_signal(number)
     result = shakedown.finish(process)
+    print(f"ended after {time.monotonic() - began:.2f} s")
+    assert shakedown.hostfiles()[:2] == [[], []]
     assert (result.code, result.report["inconclusive"]) == (3, [f"cancelled by {number.name}"])
     assert shakedown.processes() == {}
 

@@ -119,6 +119,15 @@ TEST_F(Failures, AreHeldAgainstAHostOnlyIfLikeReplicasWereSpared) {
   EXPECT_THAT(of("SIGKILL", "ab", {0, 1}), ElementsAre("CRASH 0 on a", "CRASH 1 on b"));
 }
 
+TEST_F(Failures, OfReplicasThatFillOneGpuAreOneFinding) {
+  const ReplicaOutcome full = failed("cuda", "cudaErrorMemoryAllocation");
+  const Members members = {
+      {0, "a", "GPU-0"}, {1, "a", "GPU-0"}, {2, "a", "GPU-0"}, {3, "a", "GPU-0"}};
+  const std::vector<ReplicaOutcome> outcomes = {{}, full, {}, full};
+  EXPECT_THAT(in_short(judge_failures(model, members, outcomes).findings),
+              ElementsAre("OUT_OF_MEMORY 1,3 on a"));
+}
+
 constexpr const char* kTwoHosts =
     "hosts {host: 'a'} hosts {host: 'b'} "
     "devices {device: 'A' index: 0} devices {device: 'B' index: 5} "

@@ -7,6 +7,11 @@ shakedown_library(replica_step
 shakedown_library(replica_cpu
   SOURCES cpu/cpu_device.cc cpu/cpu_engine.cc cpu/eigen_gemm.cc cpu/gloo_collective.cc
   LINKS replica_step gloo Eigen3::Eigen)
+if(SHAKEDOWN_SANITIZERS MATCHES thread)
+  # The arithmetic has one thread, and would be thirty times slower.
+  set_source_files_properties(cpu/cpu_engine.cc cpu/eigen_gemm.cc
+    PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+endif()
 shakedown_program(shakedown-replica-cpu
   DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}" SOURCES cpu/main.cc LINKS replica_cpu)
 
