@@ -74,7 +74,7 @@ class Fleet {
   bool is_vacant(const Members& members) const;
   // Starts a process unless there is one. One that has died unnoticed is reported instead.
   void start(std::uint32_t id);
-  void send(std::uint32_t id, const pb::ReplicaCommand& command);
+  void send(std::uint32_t id, const pb::ReplicaCommand& inner);
   void call_roll(std::uint32_t id);
   void stop(std::uint32_t id, Time grace);
 

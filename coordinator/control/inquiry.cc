@@ -73,7 +73,7 @@ void Inquiry::inspect(const pb::Inspect& request, TrialState::Then then) {
 // A wrong tensor that is gone can be worked out from its digest if it differs in one element. One
 // that has come again can be compared.
 void Inquiry::compare_digests() {
-  const DType type = spec_.model->plan.tensors[spec_.model->plan.probes[lead_.probe].tensor].type;
+  const DType type = tensor().type;
   if (right().digest() != lead_.right.digest) return take_evidence(std::nullopt);
   if (right().has_change()) {
     const pb::Inspection::Change& change = right().change();
@@ -90,7 +90,10 @@ void Inquiry::compare_digests() {
 }
 
 void Inquiry::take_evidence(const std::optional<pb::Evidence>& evidence) {
-  if (evidence) *finding().mutable_evidence() = *evidence;
+  if (evidence) {
+    *finding().mutable_evidence() = *evidence;
+    finding().set_tensor(tensor().name);
+  }
   if (!evidence || finding().suspects_size() != 2)
     return state_.go_on([this] { follow_next_lead(); });
   hold_both(evidence->element(), [this] {

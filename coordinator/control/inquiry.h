@@ -23,6 +23,9 @@ class Inquiry {
 
   const RoundRecord& record() const { return state_.runs.at(ticket_).record; }
   pb::Finding& finding() const { return findings_[next_ - 1]; }
+  const Tensor& tensor() const {
+    return spec_.model->plan.tensors[spec_.model->plan.probes[lead_.probe].tensor];
+  }
   const pb::Inspection& wrong() const { return state_.inspections[lead_.wrong.replica]; }
   const pb::Inspection& right() const { return state_.inspections[lead_.right.replica]; }
 

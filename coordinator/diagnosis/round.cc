@@ -165,17 +165,37 @@ Findings judge_scope(const Model& model, const Schedule& schedule,
   return findings;
 }
 
-std::optional<Lead> compare(const StepPlan& plan, Scope scope, const Copy& wrong,
-                            const Copy& right) {
+// At the first probe that `counts` and in which the copies differ.
+template <class Counts>
+std::optional<Lead> compare(const StepPlan& plan, Scope scope, const Copy& wrong, const Copy& right,
+                            Counts counts) {
   if (!is_detailed(wrong, plan) || !is_detailed(right, plan)) return std::nullopt;
   const auto [first, end] = probes_of(plan, scope);
   for (int probe = first; probe < end; ++probe) {
     const auto side = [&](const Copy& copy) {
       return Lead::Side{copy.replica, copy.step % kStepsPerRound, copy.digests->probes(probe)};
     };
-    if (side(wrong).digest != side(right).digest) return Lead{probe, side(wrong), side(right)};
+    if (side(wrong).digest != side(right).digest && counts(plan.probes[probe]))
+      return Lead{probe, side(wrong), side(right)};
   }
   return std::nullopt;
+}
+
+// A weight that has changed at rest shows first in its layer's results, but is their cause.
+std::optional<Lead> find_origin(const StepPlan& plan, Scope scope, const Copy& wrong,
+                                const Copy& right, const std::string& tensor) {
+  const std::optional<Lead> first =
+      compare(plan, scope, wrong, right, [](const Probe&) { return true; });
+  if (!first || plan.tensors[plan.probes[first->probe].tensor].name != tensor) return std::nullopt;
+  const int node = plan.stages[plan.probes[first->probe].stage].node;
+  const auto is_its_weight = [&](const Probe& probe) {
+    return node >= 0 && std::ranges::any_of(plan.layers[node].parameters,
+                                            [&](const ParameterTensors& parameter) {
+                                              return probe.tensor == parameter.value ||
+                                                     probe.tensor == parameter.working;
+                                            });
+  };
+  return compare(plan, scope, wrong, right, is_its_weight).value_or(*first);
 }
 
 std::optional<Lead> lead_in_dispute(const StepPlan& plan, Scope scope, const Dispute& copies,
@@ -185,8 +205,8 @@ std::optional<Lead> lead_in_dispute(const StepPlan& plan, Scope scope, const Dis
   for (const Copy& wrong : copies) {
     if (wrong.replica != named[0] || (finding.has_step() && wrong.step != finding.step())) continue;
     for (const Copy& right : copies) {
-      const std::optional<Lead> lead = compare(plan, scope, wrong, right);
-      if (!lead || plan.tensors[plan.probes[lead->probe].tensor].name != finding.tensor()) continue;
+      const std::optional<Lead> lead = find_origin(plan, scope, wrong, right, finding.tensor());
+      if (!lead) continue;
       if (right.replica != wrong.replica) return lead;
       found = lead;  // The culprit's own other copy will do if there is no better.
     }

@@ -168,4 +168,5 @@ def test_a_library_that_will_not_load_is_one_finding(shakedown, library):
     print(kind, error)
     assert kind in ("CONFIGURATION", "VERSION_MISMATCH")
     assert cause == "ENVIRONMENT"
-    assert f"lib{library}" in error
+    # cuDNN loads its parts itself, and then names only the symbol that it lacks.
+    assert ("Cannot load symbol cudnn" if "_" in library else f"lib{library}.so") in error

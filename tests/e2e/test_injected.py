@@ -89,6 +89,7 @@ def test_two_faults_are_two_findings(shakedown, faults, kinds):
         ("flip:layer=fc1,step=4,bit=63", 1, "fp64", "d"),
         ("flip:layer=fc1,step=4,bit=9", 2, "fp16", "e"),
         ("stuck:layer=tanh,bit=20", 4, "fp32", "f"),
+        ("flip-weight:layer=fc2,bit=25", 3, "fp32", "f"),
     ],
 )
 def test_the_finding_shows_the_element(shakedown, fault, replicas, precision, code):
