@@ -138,9 +138,11 @@ class Shakedown:
     def check_that_nothing_is_left(self):
         try:
             wait_until(lambda: not self.processes(), 5)
-            assert [path.read_text() for path in self.temporary.glob("race.*")] == []
+            races = "".join(path.read_text() for path in self.temporary.glob("race.*"))
+            assert not races, races
             places = (self.directory, self.temporary)
-            assert [path for place in places for path in place.rglob("*") if path.is_socket()] == []
+            sockets = [path for place in places for path in place.rglob("*") if path.is_socket()]
+            assert not sockets, sockets
             # A test beside this one may be in MPI's start-up.
             now = shared_memory() - self.shared_before
             wait_until(lambda: not now & shared_memory())
