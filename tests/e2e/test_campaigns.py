@@ -75,8 +75,9 @@ def test_flips_on_the_cpu(shakedown, full):
 
     with ThreadPoolExecutor(2) as pool:
         places, bits = describe(pool.map(one, range(1000 if full else 40)))
-    # Every layer in both passes, but for the input's gradient.
-    assert (len(places), len(bits)) == (31, 64) or not full
+    if full:
+        # Every layer in both passes, but for the input's gradient.
+        assert (len(places), len(bits)) == (31, 64)
 
 
 @needs_gpu

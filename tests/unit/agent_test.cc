@@ -71,6 +71,18 @@ TEST_F(Files, GiveThePortsCountersAndSayWhichAreMissing) {
   EXPECT_EQ(readings.unread_size(), 4);
 }
 
+TEST_F(Files, SayWhichAdaptersCannotBeListed) {
+  write("mlx5_0/ports/1/state", "4: ACTIVE");
+  write("mlx5_1/ports", "");
+  pb::Readings one;
+  read_infiniband(one, root);
+  EXPECT_EQ(one.ports_size(), 1);
+  EXPECT_EQ(one.unread().rbegin()->what(), "InfiniBand adapter mlx5_1");
+  pb::Readings all;
+  read_infiniband(all, root / "mlx5_1/ports");
+  EXPECT_EQ(all.unread(0).why(), "Not a directory");
+}
+
 TEST_F(Files, ShowAGpuEvenWithoutADriverButNotOtherNvidiaParts) {
   write("dev/nvidiactl", "");
   write("sys/bus/pci/devices/0/vendor", "0x10de");

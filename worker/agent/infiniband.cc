@@ -4,22 +4,19 @@
 #include <set>
 
 #include "proto/utf8.h"
+#include "worker/agent/unread.h"
 
 namespace shakedown {
 namespace {
 
 namespace fs = std::filesystem;
 
-std::set<fs::path> entries_of(const fs::path& directory) {
-  std::error_code ignored;
-  const fs::directory_iterator entries(directory, ignored);
-  return {begin(entries), end(entries)};
-}
-
-void note_unread(pb::Readings& readings, const std::string& what, const std::string& why) {
-  pb::Unread& unread = *readings.add_unread();
-  unread.set_what(what);
-  unread.set_why(why);
+// As many as it could list before an `error`.
+std::set<fs::path> entries_of(const fs::path& directory, std::error_code& error) {
+  std::set<fs::path> entries;
+  for (fs::directory_iterator at(directory, error); !error && at != end(at); at.increment(error))
+    entries.insert(at->path());
+  return entries;
 }
 
 void read_port(const std::string& name, const fs::path& directory, pb::Readings& readings) {
@@ -30,14 +27,15 @@ void read_port(const std::string& name, const fs::path& directory, pb::Readings&
   if (std::ifstream(directory / "state") >> number >> state) {  // "4: ACTIVE".
     port.set_state(to_utf8(state));
   } else {
-    note_unread(readings, "InfiniBand port " + name, "its state cannot be read");
+    *readings.add_unread() = make_unread("InfiniBand port " + name, "its state cannot be read");
   }
   for (const char* counter : {"link_downed", "link_error_recovery", "symbol_error",
                               "port_rcv_errors", "local_link_integrity_errors"}) {
     if (std::uint64_t count = 0; std::ifstream(directory / "counters" / counter) >> count) {
       (*port.mutable_counters())[counter] = count;
     } else {
-      note_unread(readings, "InfiniBand port " + name, std::string(counter) + " cannot be read");
+      *readings.add_unread() =
+          make_unread("InfiniBand port " + name, std::string(counter) + " cannot be read");
     }
   }
 }
@@ -45,12 +43,22 @@ void read_port(const std::string& name, const fs::path& directory, pb::Readings&
 }  // namespace
 
 void read_infiniband(pb::Readings& readings, const fs::path& adapters) {
-  for (const fs::path& adapter : entries_of(adapters)) {
-    for (const fs::path& port : entries_of(adapter / "ports"))
-      read_port(to_utf8(adapter.filename().string() + ":" + port.filename().string()), port,
-                readings);
+  std::error_code error;
+  const std::set<fs::path> found = entries_of(adapters, error);
+  if (error && error != std::errc::no_such_file_or_directory) {
+    *readings.add_unread() = make_unread("InfiniBand", error.message());
+  } else if (found.empty()) {
+    *readings.add_unread() = make_unread("InfiniBand", "there is no adapter");
   }
-  if (readings.ports().empty()) note_unread(readings, "InfiniBand", "there is no adapter");
+  for (const fs::path& adapter : found) {
+    const std::string name = adapter.filename();
+    const std::set<fs::path> ports = entries_of(adapter / "ports", error);
+    for (const fs::path& port : ports)
+      read_port(to_utf8(name + ":" + port.filename().string()), port, readings);
+    if (error || ports.empty())
+      *readings.add_unread() =
+          make_unread("InfiniBand adapter " + name, "its ports cannot be listed");
+  }
 }
 
 }  // namespace shakedown

@@ -6,9 +6,9 @@
 #include <optional>
 #include <utility>
 
-#include "proto/utf8.h"
 #include "worker/agent/gpu_sensors.h"
 #include "worker/agent/infiniband.h"
+#include "worker/agent/unread.h"
 
 namespace shakedown {
 namespace {
@@ -21,9 +21,7 @@ constexpr auto kLastPatience = 300ms;
 
 pb::Readings without_nvml(const std::string& why) {
   pb::Readings readings;
-  pb::Unread& unread = *readings.add_unread();
-  unread.set_what("Temperature, power, clocks, error counters and Xid events");
-  unread.set_why(to_utf8(why));
+  *readings.add_unread() = make_unread(kAllOfNvml, why);
   return readings;
 }
 

@@ -9,6 +9,7 @@
 
 #include "proto/utf8.h"
 #include "worker/agent/gpu_sensors.h"
+#include "worker/agent/unread.h"
 
 // Two calls are deprecated, but all drivers have them, and only recent ones their successors.
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
@@ -52,8 +53,7 @@ class Gpu {
  public:
   Gpu(const Library& library, std::string uuid, nvmlEventSet_t events, nvmlReturn_t events_status)
       : library_(library), uuid_(std::move(uuid)) {
-    found_ = succeeded("Temperature, power, clocks, error counters and Xid events",
-                       NVML(nvmlDeviceGetHandleByUUID, uuid_.c_str(), &device_));
+    found_ = succeeded(kAllOfNvml, NVML(nvmlDeviceGetHandleByUUID, uuid_.c_str(), &device_));
     if (found_ && succeeded("Xid events", events_status))
       succeeded("Xid events",
                 NVML(nvmlDeviceRegisterEvents, device_, nvmlEventTypeXidCriticalError, events));
@@ -221,10 +221,8 @@ class Gpu {
   }
 
   void note_unread(const char* what, nvmlReturn_t status) {
-    if (!noted_.insert(what).second) return;
-    pb::Unread& unread = *reading_.add_unread();
-    unread.set_what(what);
-    unread.set_why(library_.words(status));
+    if (noted_.insert(what).second)
+      *reading_.add_unread() = make_unread(what, library_.words(status));
   }
 
   const Library& library_;
