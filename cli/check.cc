@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 
 #include "cli/commands.h"
 #include "proto/exit_code.h"
@@ -52,15 +53,21 @@ std::string describe_workload(const pb::Workload& workload) {
   std::string text =
       printable(workload.name()) +
       lower_case(fmt::format(
-          ": {}, {}, {}, {}, batch {}\n\n", pb::Train::Precision_Name(train.precision()),
+          ": {}, {}, {}, {}, {}batch {}\n\n", pb::Train::Precision_Name(train.precision()),
           pb::Train::Layout_Name(train.layout()), pb::Train::Replication_Name(train.replication()),
-          pb::Train::Optimizer_Name(train.optimizer()), graph.batch));
+          pb::Train::Optimizer_Name(train.optimizer()),
+          train.has_global_batch() ? "one replica with all of a global " : "", graph.batch));
   text += layer_table(graph);
   text += fmt::format("\n  Parameters: {} in {} ({})\n", with_commas(graph.parameter_elements()),
                       counted(plan.parameter_count, "tensor"),
                       format_bytes(graph.parameter_elements() * size_of(graph.master_type)));
-  text += fmt::format("  Memory: {} a replica, and the libraries' workspace\n",
-                      format_bytes(plan.arena_bytes));
+  std::int64_t unshared = 0;
+  for (const Block& block : plan.blocks) unshared += block.bytes;
+  text += fmt::format("  Memory: {} a replica, {}and the libraries' workspace\n",
+                      format_bytes(graph.guard_pages ? unshared : plan.arena_bytes),
+                      graph.guard_pages ? fmt::format("up to a page more for each of {} tensors, ",
+                                                      plan.blocks.size())
+                                        : "");
   text +=
       fmt::format("  A step: {:.4g} GFLOP, {} checked, {} all-reduced\n", graph.step_flops() / 1e9,
                   format_bytes(plan.probed_bytes), counted(std::ssize(plan.buckets), "bucket"));
@@ -70,12 +77,24 @@ std::string describe_workload(const pb::Workload& workload) {
   return text;
 }
 
+std::string describe_packing(const Graph& graph) {
+  const Packing packing = pack(graph);
+  std::map<std::pair<int, std::int64_t>, std::string> in_order;
+  for (const auto& [name, place] : packing.places) in_order[{place.buffer, place.offset}] = name;
+  std::string table = "\n  buffer      offset  tensor\n";
+  for (const auto& [place, name] : in_order)
+    table += fmt::format("  {:>6}{:>12}  {}\n", place.first, place.second, printable(name));
+  return table;
+}
+
 int check(const std::function<Arguments()>& read_arguments) {
   const Arguments arguments = read_arguments();
   std::vector<std::string> texts;
   for (const std::string& operand : arguments.operands) {
     for (const LoadedWorkload& workload : load(operand, arguments.texts("set")).workloads) {
       texts.push_back(describe_workload(workload.spec));
+      if (arguments.is_on("packing"))
+        texts.back() += describe_packing(build_graph(workload.spec.train()));
     }
   }
   fmt::print("{}", fmt::join(texts, "\n"));
@@ -90,7 +109,7 @@ Command check_command() {
           "FILE",
           1,
           std::numeric_limits<std::size_t>::max(),
-          {set_flag()},
+          {set_flag(), {"packing", "", "Also print where DataParallel puts each parameter"}},
           check};
 }
 

@@ -25,8 +25,12 @@ std::string name_in_report(const RunOptions& options) {
 }
 
 Offer make_offer(const RunOptions& options, const Seat& seat) {
-  return {seat, name_in_report(options), options.backend, options.replicas,
-          options.request.timeout};
+  return {seat,
+          name_in_report(options),
+          options.backend,
+          options.replicas,
+          options.request.timeout,
+          options.libraries};
 }
 
 void throw_first_refusal(const std::vector<pb::Greeting>& greetings) {
@@ -52,7 +56,7 @@ void try_faults(const RunOptions& options, const Launch& launch) {
 struct Coordinator {
   Coordinator(const Arguments& arguments, RunOptions& options, const Launch& launch,
               Clock::time_point began) {
-    options.request.workloads = read_workloads(arguments, options.backend);
+    read_workloads(arguments, options);
     options.request.expected.hosts = read_expected_hosts(arguments);
     try_faults(options, launch);
     if (options.listen && !is_local_address(options.listen->address)) {

@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "coordinator/diagnosis/verdict.h"
+#include "coordinator/report/finding_text.h"
 #include "coordinator/report/json.h"
 #include "coordinator/report/summary.h"
 #include "proto/utf8.h"
@@ -36,7 +37,7 @@ RunConsole::RunConsole(const RunOptions& options, const pb::Report& first, Clock
   catch_signals();
   std::string complaint;
   try {
-    directory_.emplace(options.out.value_or("out"), first);
+    directory_.emplace(options.out.value_or("out"), first, options.operands);
   } catch (const std::system_error& error) {
     complaint = fmt::format("cannot write in {}: {}", quote(options.out.value_or("out")),
                             error.code().message());
@@ -68,28 +69,34 @@ void RunConsole::on_joined(const pb::Report& report) {
   write([&] { directory_->save(report); });
   progress_.say(fmt::format("Run {}: {}, seed {}", report.run_id(), describe_replicas(report),
                             report.seed()));
-  announce(report);
+  announce(report, true);
 }
 
 void RunConsole::on_findings(const pb::Report& report) {
   write([&] { directory_->save(report); });
-  announce(report);
+  announce(report, false);
 }
 
-// Once for each kind and culprit, although a finding's words change as more is learnt.
-void RunConsole::announce(const pb::Report& report) {
+// Once for each kind and culprit, although a finding's words change as more is learnt. A warning
+// waits for its workload's end: an error that explains it may be on its way.
+void RunConsole::announce(const pb::Report& report, bool warnings) {
   for (const pb::Finding& finding : report.findings()) {
-    const std::string key = fmt::format(
-        "{} {} {} {}", pb::Finding::Kind_Name(finding.kind()), fmt::join(finding.replicas(), ","),
-        fmt::join(finding.suspects(), ","), fmt::join(finding.hosts(), ","));
+    if (!warnings && finding.severity() == pb::Finding::WARNING) continue;
+    const std::string key =
+        fmt::format("{} {} {} {}", pb::Finding::Kind_Name(finding.kind()),
+                    fmt::join(finding.replicas(), ","), fmt::join(finding.suspects(), ","),
+                    finding.replicas().empty() ? fmt::format("{}", fmt::join(finding.hosts(), ","))
+                                               : finding.workload());
     if (announced_.insert(key).second) progress_.say(describe_briefly(report, finding));
   }
 }
 
 void RunConsole::on_workload(const pb::Report& report, const pb::WorkloadResult& result) {
   write([&] { directory_->save(report); });
-  progress_.say(fmt::format("{}: {} after {}", result.name(), pb::Verdict_Name(result.verdict()),
-                            counted(result.steps(), "step")));
+  announce(report, true);
+  progress_.say(fmt::format("{}{}: {} after {}", result.name(),
+                            result.setting().empty() ? "" : " with " + result.setting(),
+                            pb::Verdict_Name(result.verdict()), counted(result.steps(), "step")));
 }
 
 void RunConsole::on_output(std::uint32_t replica, std::string_view bytes) {
@@ -115,7 +122,8 @@ int RunConsole::close(pb::Report report) {
   progress_.say("");
   if (options_.json) std::fputs(to_json(report).c_str(), stdout);
   const std::string path = directory_ && saved ? directory_->report_path().string() : "";
-  std::fputs(summarise(report, options_.title, path).c_str(), options_.json ? stderr : stdout);
+  std::fputs(summarise(report, fmt::format("{}", fmt::join(options_.operands, ", ")), path).c_str(),
+             options_.json ? stderr : stdout);
   std::fflush(stdout);
   return exit_code(report.verdict());
 }

@@ -30,7 +30,7 @@ class RunConsole : public RunObserver {
  private:
   template <class Write>
   bool write(Write write_files);
-  void announce(const pb::Report& report);
+  void announce(const pb::Report& report, bool warnings);
 
   const RunOptions& options_;
   Clock::time_point began_;

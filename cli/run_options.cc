@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <google/protobuf/util/time_util.h>
 
+#include <algorithm>
 #include <limits>
 #include <random>
 
@@ -13,6 +14,7 @@
 #include "workloads/hostfile.h"
 #include "workloads/load.h"
 #include "workloads/scalars.h"
+#include "workloads/sweep.h"
 #include "workloads/text.h"
 
 namespace shakedown {
@@ -48,10 +50,6 @@ Endpoint parse_endpoint(const std::string& text) {
   return endpoint;
 }
 
-std::vector<std::string> operands_or_default(const Arguments& arguments) {
-  return arguments.operands.empty() ? std::vector<std::string>{"quick"} : arguments.operands;
-}
-
 // --steps or --duration, as the fields of a workload. A flag wins over the environment.
 pb::Workload read_length(const Arguments& arguments) {
   auto steps = arguments.one("steps", whole(1, kMaxSteps));
@@ -85,13 +83,16 @@ std::vector<Flag> run_flags() {
       {"timeout", "TIME", "No progress for this long is a hang (60s)"},
       {"deadline", "TIME", "End the run as inconclusive after this long, start-up included"},
       set_flag(),
+      {"sweep", "FIELD=VALUES", "Run at each value, as in train.batch=1..64, and say which fail"},
       {"inject", "FAULT", "As in flip:replica=1,step=4,layer=fc1,pass=forward,bit=3", true},
       {"no-diagnose", "", "Run no experiment to explain a finding"},
+      {"diagnose-for", "TIME", "The most to spend on the causes of one workload's failures (2m)"},
       {"fail-fast", "", "Stop at the first error, and do not finish on the other replicas"},
       {"expect-gpus", "N", "Fail unless the whole run has exactly this many"},
       {"expect-hosts", "FILE", "Fail unless every host of this hostfile takes part"},
       {"out", "DIR", "For report.json, the hostfiles and the replicas' logs (out)"},
       {"json", "", "Print the report, and nothing else, on standard output"},
+      {"libs-from", "PYTHON", "Use the cuDNN, cuBLAS and NCCL of that Python environment"},
       {"node-name", "NAME", "This host's name in the report"},
       {"listen", "IP[:PORT]", "The coordinator's address, which also picks Gloo's network"},
   };
@@ -116,7 +117,15 @@ RunOptions read_run_options(const Arguments& arguments) {
   options.deadline = arguments.one("deadline", parse_duration);
   options.out = arguments.one("out", non_empty);
   options.json = arguments.is_on("json");
-  options.title = fmt::format("{}", fmt::join(operands_or_default(arguments), ", "));
+  options.operands =
+      arguments.operands.empty() ? std::vector<std::string>{"quick"} : arguments.operands;
+  options.libraries = arguments.one("libs-from", [](const std::string& python) {
+    try {
+      return find_python_libraries(non_empty(python));
+    } catch (const std::runtime_error& error) {
+      throw InputError(fmt::format("{}: {}", quote(python), printable(error.what())));
+    }
+  });
 
   RunRequest& request = options.request;
   request.seed = arguments.one("seed", whole(0, std::numeric_limits<std::uint64_t>::max()))
@@ -124,6 +133,8 @@ RunOptions read_run_options(const Arguments& arguments) {
   request.timeout = arguments.one("timeout", parse_timeout).value_or(request.timeout);
   request.faults = arguments.all("inject", parse_fault);
   request.diagnose = !arguments.is_on("no-diagnose");
+  request.diagnosis_budget =
+      arguments.one("diagnose-for", parse_duration).value_or(request.diagnosis_budget);
   request.fail_fast = arguments.is_on("fail-fast");
   if (const auto gpus = arguments.one("expect-gpus", whole(1, 1'000'000)))
     request.expected.gpus = *gpus;
@@ -131,24 +142,44 @@ RunOptions read_run_options(const Arguments& arguments) {
   return options;
 }
 
-std::vector<pb::Workload> read_workloads(const Arguments& arguments, const std::string& backend) {
+void read_workloads(const Arguments& arguments, RunOptions& options) {
   const pb::Workload length = read_length(arguments);
-  const auto other_backend = backend == "cpu" ? pb::Suite::Entry::CUDA : pb::Suite::Entry::CPU;
-  std::vector<pb::Workload> workloads;
-  for (const std::string& operand : operands_or_default(arguments)) {
+  const std::vector<SweepRequest> sweeps = arguments.all("sweep", parse_sweep);
+  if (sweeps.size() > 1) throw InputError("--sweep: a run sweeps one field");
+  const auto other_backend =
+      options.backend == "cpu" ? pb::Suite::Entry::CUDA : pb::Suite::Entry::CPU;
+  std::vector<pb::Workload>& workloads = options.request.workloads;
+  const auto add = [&](const LoadedWorkload& loaded) {
+    pb::Workload& workload = workloads.emplace_back(loaded.spec);
+    if (length.length_case() != pb::Workload::LENGTH_NOT_SET) workload.clear_length();
+    workload.MergeFrom(length);
+    return static_cast<int>(workloads.size()) - 1;
+  };
+
+  for (const std::string& operand : options.operands) {
     const std::size_t before = workloads.size();
-    for (const LoadedWorkload& loaded : load(operand, arguments.texts("set")).workloads) {
-      if (loaded.backend == other_backend) continue;
-      pb::Workload& workload = workloads.emplace_back(loaded.spec);
-      if (length.length_case() != pb::Workload::LENGTH_NOT_SET) workload.clear_length();
-      workload.MergeFrom(length);
+    const std::vector<SweepPoint> points =
+        sweeps.empty()
+            ? std::vector<SweepPoint>{{"", load(operand, arguments.texts("set")).workloads}}
+            : load_sweep(operand, arguments.texts("set"), sweeps[0]);
+    const std::vector<LoadedWorkload>& entries =
+        std::ranges::find(points, "", &SweepPoint::refusal)->workloads;
+    for (std::size_t entry = 0; entry < entries.size(); ++entry) {
+      if (entries[entry].backend == other_backend) continue;
+      SweepPlan plan{entries[entry].spec.name()};
+      for (const auto& [value, loaded, refusal] : points)
+        plan.points.push_back({value,
+                               loaded.empty() ? std::nullopt : std::optional(add(loaded[entry])),
+                               to_utf8(refusal)});
+      if (sweeps.empty()) continue;
+      plan.field = to_utf8(sweeps[0].field);
+      options.request.sweeps.push_back(plan);
     }
     if (workloads.size() == before) {
       throw InputError(fmt::format("{}: no entry of this suite is for the {} back end",
-                                   printable(operand), backend));
+                                   printable(operand), options.backend));
     }
   }
-  return workloads;
 }
 
 std::optional<std::vector<std::string>> read_expected_hosts(const Arguments& arguments) {

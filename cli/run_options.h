@@ -8,6 +8,7 @@
 
 #include "cli/command_line.h"
 #include "coordinator/control/run.h"
+#include "worker/agent/python_libraries.h"
 
 namespace shakedown {
 
@@ -28,14 +29,15 @@ struct RunOptions {
   std::optional<std::chrono::milliseconds> deadline;
   std::optional<std::string> out;
   bool json = false;
-  std::string title;
+  std::vector<std::string> operands;
+  std::optional<PythonLibraries> libraries;
   RunRequest request;  // Without workloads and hosts.
 };
 
 RunOptions read_run_options(const Arguments& arguments);
 
 // Only rank 0 reads files, so that they need not be on the other hosts.
-std::vector<pb::Workload> read_workloads(const Arguments& arguments, const std::string& backend);
+void read_workloads(const Arguments& arguments, RunOptions& options);
 std::optional<std::vector<std::string>> read_expected_hosts(const Arguments& arguments);
 
 }  // namespace shakedown

@@ -1,24 +1,46 @@
 #include <fmt/format.h>
 
 #include "cli/commands.h"
+#include "coordinator/repro/python_script.h"
 #include "proto/exit_code.h"
 #include "workloads/load.h"
+#include "workloads/text.h"
 #include "workloads/yaml_writer.h"
 
 namespace shakedown {
 namespace {
 
+constexpr std::uint32_t kStepsForADuration = 30;
+
+std::string as_script(const pb::Workload& workload) {
+  const pb::Train& train = workload.train();
+  const bool split = train.replication() == pb::Train::DATA_PARALLEL || train.has_global_batch();
+  return to_pytorch({.specimen = {train, split ? 2U : 1U},
+                     .steps = workload.has_steps() ? workload.steps() : kStepsForADuration,
+                     .notes = {"The workload " + workload.name() + "."}});
+}
+
 int show(const std::function<Arguments()>& read_arguments) {
   const Arguments arguments = read_arguments();
   const Loaded loaded = load(arguments.operands[0], arguments.texts("set"));
-  fmt::print("{}", loaded.suite ? to_yaml(*loaded.suite) : to_yaml(loaded.workloads[0].spec));
+  const bool pytorch = arguments.is_on("pytorch");
+  if (pytorch && loaded.suite)
+    throw InputError(
+        fmt::format("--pytorch: {} is a suite; name one workload", quote(arguments.operands[0])));
+  const pb::Workload& first = loaded.workloads[0].spec;
+  fmt::print("{}", loaded.suite ? to_yaml(*loaded.suite)
+                   : pytorch    ? as_script(first)
+                                : to_yaml(first));
   return kExitPass;
 }
 
 }  // namespace
 
 Command show_command() {
-  return {"show", "Print a workload or suite as YAML", "NAME", 1, 1, {set_flag()}, show};
+  return {"show", "Print a workload or suite as YAML",
+          "NAME", 1,
+          1,      {set_flag(), {"pytorch", "", "Print it as a PyTorch script instead"}},
+          show};
 }
 
 }  // namespace shakedown

@@ -1,18 +1,27 @@
 shakedown_library(diagnosis
-  SOURCES diagnosis/coverage.cc diagnosis/errors.cc diagnosis/failures.cc diagnosis/findings.cc
+  SOURCES diagnosis/batch_search.cc diagnosis/causes.cc diagnosis/conditions.cc
+          diagnosis/coverage.cc diagnosis/errors.cc diagnosis/failures.cc diagnosis/findings.cc
           diagnosis/gradients.cc diagnosis/groups.cc diagnosis/hangs.cc diagnosis/hardware.cc
-          diagnosis/health.cc diagnosis/losses.cc diagnosis/merge.cc diagnosis/preflight.cc
-          diagnosis/replays.cc diagnosis/round.cc diagnosis/schedule.cc diagnosis/stragglers.cc
-          diagnosis/sums.cc diagnosis/verdict.cc diagnosis/versions.cc diagnosis/vote.cc
+          diagnosis/health.cc diagnosis/losses.cc diagnosis/merge.cc diagnosis/notebook.cc
+          diagnosis/preflight.cc diagnosis/remedies.cc diagnosis/replays.cc diagnosis/round.cc
+          diagnosis/schedule.cc diagnosis/stragglers.cc diagnosis/sums.cc diagnosis/sweeps.cc
+          diagnosis/verdict.cc diagnosis/versions.cc diagnosis/vote.cc diagnosis/workarounds.cc
           diagnosis/xid.cc
   LINKS workload_model)
 
+shakedown_library(repro
+  SOURCES repro/python_model.cc repro/python_script.cc repro/reductions.cc repro/reproducer.cc
+          repro/shrinker.cc
+  LINKS diagnosis workload_files)
+
 shakedown_library(control
   SOURCES control/experiments.cc control/fleet.cc control/hub.cc control/inquiry.cc
-          control/ledger.cc control/run.cc control/trial.cc control/trial_ending.cc
-          control/trial_state.cc control/trials.cc control/workload_run.cc
-  LINKS diagnosis service workload_files)
+          control/investigation.cc control/laboratory.cc control/ledger.cc control/run.cc
+          control/trial.cc control/trial_ending.cc control/trial_state.cc control/trials.cc
+          control/workload_run.cc
+  LINKS repro service)
 
 shakedown_library(report
-  SOURCES report/json.cc report/output_directory.cc report/progress.cc report/summary.cc
+  SOURCES report/finding_text.cc report/json.cc report/output_directory.cc report/progress.cc
+          report/summary.cc
   LINKS diagnosis)

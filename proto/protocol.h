@@ -25,6 +25,10 @@ inline constexpr const char* kIllegalAccessWords = "an illegal memory access on 
 // The status of the error that stands for a process which neither answers nor ends.
 inline constexpr const char* kStalledStatus = "STALLED";
 
+// The statuses of a layer that cannot work on its input, and of an unaligned tensor on the CPU.
+inline constexpr const char* kShapeStatus = "UNSUPPORTED_SHAPE";
+inline constexpr const char* kMisalignedStatus = "BUS_ADRALN";
+
 inline constexpr int kMaxMessageBytes = 64 << 20;
 
 // The gRPC metadata that carries the run's token.

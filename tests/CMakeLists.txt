@@ -19,8 +19,8 @@ unit_tests(worker_tests
   SOURCES unit/agent_test.cc unit/layers_test.cc unit/reference_test.cc unit/step_test.cc
   LINKS agent)
 unit_tests(coordinator_tests
-  SOURCES unit/blame_test.cc unit/control_test.cc unit/failures_test.cc unit/hardware_test.cc
-          unit/regroup_test.cc unit/round_test.cc
+  SOURCES unit/blame_test.cc unit/causes_test.cc unit/control_test.cc unit/failures_test.cc
+          unit/hardware_test.cc unit/regroup_test.cc unit/round_test.cc unit/shrink_test.cc
   LINKS control report)
 
 if(SHAKEDOWN_HAS_CUDA)
@@ -32,7 +32,7 @@ if(SHAKEDOWN_HAS_CUDA)
   shakedown_program(shakedown-dump-step
     DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}"
     SOURCES gpu/dump_step.cc
-    LINKS replica_cuda workload_files)
+    LINKS replica_cpu replica_cuda workload_files)
 endif()
 
 # What the end-to-end tests put in the place of a GPU, of NVML and of parts of the C library.

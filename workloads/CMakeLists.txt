@@ -1,6 +1,6 @@
 # From a spec to a graph and a step plan. The replicas need this half only.
 shakedown_library(workload_model
-  SOURCES arena.cc graph.cc layers.cc packing.cc resnet.cc step_plan.cc text.cc
+  SOURCES arena.cc graph.cc layers.cc packing.cc plain.cc resnet.cc step_plan.cc text.cc
   LINKS messages)
 
 # library/*.yaml, compiled in.
@@ -23,6 +23,6 @@ const std::map<std::string, std::string>& shakedown::library() {
 
 # From what users type to a spec.
 shakedown_library(workload_files
-  SOURCES faults.cc hostfile.cc load.cc scalars.cc yaml_reader.cc yaml_tree.cc yaml_writer.cc
-          "${CMAKE_CURRENT_BINARY_DIR}/library.cc"
+  SOURCES faults.cc hostfile.cc load.cc scalars.cc sweep.cc yaml_reader.cc yaml_tree.cc
+          yaml_writer.cc "${CMAKE_CURRENT_BINARY_DIR}/library.cc"
   LINKS workload_model PkgConfig::YAML_CPP)

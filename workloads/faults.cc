@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <map>
 #include <set>
 #include <sstream>
@@ -28,38 +27,45 @@ struct KindRule {
   const char* name;
   Target target;
   bool lasting;
-  const char* keys;  // Besides replica and step.
+  const char* keys;  // One without a replica is the software's, and all replicas have it.
 };
 
 // In the order of pb::Fault::Kind.
 constexpr std::array kKinds = {
-    KindRule{"flip", Target::result, false, "layer pass bit"},
-    KindRule{"nan", Target::result, false, "layer pass"},
-    KindRule{"stuck", Target::result, true, "layer pass bit"},
-    KindRule{"flip-weight", Target::weight, false, "layer pass bit"},
-    KindRule{"corrupt-send", Target::bucket, true, "layer bit"},
-    KindRule{"corrupt-receive", Target::bucket, true, "layer bit"},
-    KindRule{"illegal-access", Target::stage, false, "layer pass"},
-    KindRule{"crash", Target::stage, false, "layer pass"},
-    KindRule{"hang", Target::stage, false, "layer pass seconds"},
-    KindRule{"slow", Target::device, true, "factor"},
-    KindRule{"oom", Target::device, true, ""},
+    KindRule{"flip", Target::result, false, "replica step layer pass bit"},
+    KindRule{"nan", Target::result, false, "replica step layer pass"},
+    KindRule{"stuck", Target::result, true, "replica step layer pass bit"},
+    KindRule{"flip-weight", Target::weight, false, "replica step layer pass bit"},
+    KindRule{"corrupt-send", Target::bucket, true, "replica step layer bit"},
+    KindRule{"corrupt-receive", Target::bucket, true, "replica step layer bit"},
+    KindRule{"illegal-access", Target::stage, false, "replica step layer pass"},
+    KindRule{"crash", Target::stage, false, "replica step layer pass"},
+    KindRule{"hang", Target::stage, false, "replica step layer pass seconds"},
+    KindRule{"slow", Target::device, true, "replica step factor"},
+    KindRule{"oom", Target::device, true, "replica step leave_mib"},
+    KindRule{"init-once", Target::device, false, "replica"},
+    KindRule{"broken", Target::device, true, "replica step"},
+    KindRule{"strict-alignment", Target::device, true, ""},
+    KindRule{"overread", Target::stage, true, "layer pass tile engine"},
 };
 static_assert(kKinds.size() == pb::Fault::Kind_ARRAYSIZE);
 
 constexpr std::chrono::seconds kHangMargin{10};
 
 std::vector<std::string> keys_of(pb::Fault::Kind kind) {
-  std::vector<std::string> keys = {"replica", "step"};
+  std::vector<std::string> keys;
   std::istringstream words(kKinds.at(kind).keys);
   for (std::string word; words >> word;) keys.push_back(word);
   return keys;
 }
 
+bool has_key(pb::Fault::Kind kind, const char* key) {
+  return std::ranges::count(keys_of(kind), key) > 0;
+}
+
 double parse_factor(std::string_view text) {
-  double factor = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), factor);
-  if (error != std::errc() || end != text.data() + text.size() || !(factor >= 1 && factor <= 1000))
+  const double factor = parse_real(text);
+  if (factor < 1 || factor > 1000)
     throw InputError("needs a number from 1 to 1000, not " + quote(text));
   return factor;
 }
@@ -74,6 +80,9 @@ void read_key(const std::string& key, std::string_view value, FaultRequest& requ
   if (key == "bit") request.bit = number(63);
   if (key == "factor") request.factor = parse_factor(value);
   if (key == "seconds") request.seconds = parse_whole(value, 1, 3600);
+  if (key == "leave_mib") request.leave_mib = number(1 << 24);
+  if (key == "tile") request.tile = parse_whole(value, 2, kLargestTile);
+  if (key == "engine") request.cudnn_only = parse_choice("value", value, {"any", "cudnn"}) == 1;
   if (key == "pass") {
     const bool forward = parse_choice("value", value, {"forward", "backward"}) == 0;
     request.pass = forward ? Pass::forward : Pass::backward;
@@ -153,10 +162,14 @@ std::string format_fault(const pb::Fault& fault) {
       {"pass", lower_case(pb::Finding::Pass_Name(fault.pass()))},
       {"bit", std::to_string(fault.bit())},
       {"factor", fmt::format("{:g}", fault.factor())},
+      {"leave_mib", std::to_string(fault.leave_mib())},
+      {"tile", std::to_string(fault.tile())},
+      {"engine", fault.cudnn_only() ? "cudnn" : "any"},
       {"seconds", std::to_string(fault.seconds())}};
   std::vector<std::string> pairs;
   for (const std::string& key : keys_of(fault.kind())) pairs.push_back(key + "=" + values.at(key));
-  return fmt::format("{}:{}", kKinds.at(fault.kind()).name, fmt::join(pairs, ","));
+  return fmt::format("{}{}{}", kKinds.at(fault.kind()).name, pairs.empty() ? "" : ":",
+                     fmt::join(pairs, ","));
 }
 
 std::vector<pb::Fault> faults_of(const std::vector<PlacedFault>& placed, std::size_t workload) {
@@ -179,6 +192,8 @@ FaultRequest parse_fault(const std::string& text) {
   std::set<std::string> seen;
   std::istringstream pairs(text.substr(std::min(colon + 1, text.size())));
   for (std::string pair; std::getline(pairs, pair, ',');) {
+    if (keys.empty())
+      throw InputError(fmt::format("{} takes no key", kKinds.at(request.kind).name));
     const std::size_t equals = pair.find('=');
     if (equals == std::string::npos) throw InputError("needs KEY=VALUE, not " + quote(pair));
     const std::string& key = keys[parse_choice("key", pair.substr(0, equals), keys)];
@@ -204,13 +219,19 @@ pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const Step
   pb::Fault fault;
   fault.set_kind(request.kind);
   fault.set_lasting(rule.lasting);
-  fault.set_replica(request.replica.value_or(draw(Draw::replica, replicas)));
-  fault.set_step(request.step.value_or(rule.lasting ? 0 : draw(Draw::step, steps)));
+  fault.set_everywhere(!has_key(request.kind, "replica"));
+  if (!fault.everywhere())
+    fault.set_replica(request.replica.value_or(draw(Draw::replica, replicas)));
+  if (has_key(request.kind, "step"))
+    fault.set_step(request.step.value_or(rule.lasting ? 0 : draw(Draw::step, steps)));
   fault.set_layer(graph.nodes[stage.node].name);
   fault.set_pass(static_cast<pb::Finding::Pass>(stage.pass));
   fault.set_bit(request.bit.value_or(draw(Draw::bit, bits_of(tensor))));
   fault.set_element(draw(Draw::element, tensor.elements));
   fault.set_factor(request.factor);
+  fault.set_leave_mib(request.leave_mib);
+  fault.set_tile(request.tile);
+  fault.set_cudnn_only(request.cudnn_only);
   if (fault.replica() >= replicas) {
     throw InputError(fmt::format("replica: this run has replicas 0 to {}", replicas - 1));
   }

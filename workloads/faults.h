@@ -14,6 +14,8 @@
 
 namespace shakedown {
 
+inline constexpr std::uint32_t kLargestTile = 64;
+
 // What is left out is drawn from a key.
 struct FaultRequest {
   pb::Fault::Kind kind = pb::Fault::FLIP;
@@ -24,12 +26,19 @@ struct FaultRequest {
   std::optional<std::uint32_t> bit;
   double factor = 3;
   std::optional<std::uint32_t> seconds;
+  std::uint32_t leave_mib = 0;
+  std::uint32_t tile = 8;
+  bool cudnn_only = false;
 };
 
 struct PlacedFault {
   std::size_t workload = 0;
   pb::Fault fault;
 };
+
+inline bool strikes(const pb::Fault& fault, std::uint32_t replica) {
+  return fault.everywhere() || fault.replica() == replica;
+}
 
 // In the form that parse_fault reads.
 std::string format_fault(const pb::Fault& fault);

@@ -22,14 +22,17 @@ std::string join_path(const std::string& parent, const std::string& child) {
   return child.empty() ? parent : parent + "." + child;
 }
 
-void apply_settings(const pb::Train& train, Graph& graph) {
-  graph.batch = train.has_batch() ? train.batch() : kDefaultBatch;
+void apply_settings(const pb::Train& train, Role role, Graph& graph) {
+  const bool global = train.has_global_batch();
+  graph.batch = global ? train.global_batch() : train.has_batch() ? train.batch() : kDefaultBatch;
   if (graph.batch < 1 || graph.batch > kMaxDimension) {
-    throw SpecError("train.batch", fmt::format("must be from 1 to {}", kMaxDimension));
+    throw SpecError(global ? "train.global_batch" : "train.batch",
+                    fmt::format("must be from 1 to {}", kMaxDimension));
   }
-  if (train.guard_pages()) {
-    throw SpecError("train.guard_pages", "this version cannot place tensors against guard pages");
-  }
+  if (global) graph.global_batch = graph.batch;
+  graph.batch = graph.batch_of(role);
+  graph.guard_pages = train.guard_pages();
+  graph.cross_entropy = train.loss() == pb::Train::CROSS_ENTROPY;
   switch (train.precision()) {
     case pb::Train::FP64: graph.activation_type = graph.master_type = DType::f64; break;
     case pb::Train::FP16: graph.activation_type = DType::f16; break;
@@ -60,7 +63,8 @@ class Builder {
     if (!graph_.nodes.back().needs_gradient) {
       throw SpecError("train.layers", "no layer has parameters, so there is nothing to train");
     }
-    within("train.layers", [&] { append(loss_node(graph_)); });
+    within("train.loss", [&] { append(loss_node(graph_)); });
+    choose_tokens();
     reject_unread_layers();
   }
 
@@ -153,6 +157,20 @@ class Builder {
     }
   }
 
+  // The input holds token ids if an embedding reads it, and then nothing else can.
+  void choose_tokens() {
+    std::int64_t& tokens = graph_.nodes[0].tokens;
+    for (const Node& node : graph_.nodes) {
+      if (node.kind != LayerKind::embedding) continue;
+      tokens = std::min(tokens > 0 ? tokens : kMaxDimension, node.parameters[0].dims[0]);
+    }
+    for (int node = 1; node <= last_node() && tokens > 0; ++node) {
+      const Node& reader = graph_.nodes[node];
+      if (reader.kind != LayerKind::embedding && std::ranges::count(reader.inputs, 0) > 0)
+        throw SpecError(fields_[node], "the input holds token ids, which only an embedding reads");
+    }
+  }
+
   void reject_unread_layers() const {
     std::set<int> read;
     for (const Node& node : graph_.nodes) read.insert(node.inputs.begin(), node.inputs.end());
@@ -226,9 +244,28 @@ double Graph::step_flops() const {
   return total * static_cast<double>(batch);
 }
 
-Graph build_graph(const pb::Train& train) {
+std::int64_t Graph::batch_of(Role role) const {
+  if (global_batch == 0) return batch;
+  const std::int64_t share = (global_batch + role.replicas - 1) / role.replicas;
+  return std::clamp<std::int64_t>(global_batch - share * role.rank, 0, share);
+}
+
+std::uint32_t Graph::replicas_used(std::uint32_t replicas) const {
+  if (global_batch == 0 || replicas == 0) return replicas;
+  const std::int64_t share = batch_of({0, replicas});
+  return static_cast<std::uint32_t>((global_batch + share - 1) / share);
+}
+
+Reach reference_reach(const Graph& graph, const Node& node) {
+  if (node.kind != LayerKind::lstm ||
+      node.forward_flops * static_cast<double>(graph.batch) <= 0x1p28)
+    return Reach::everything;
+  return node.forward_flops <= 0x1p30 ? Reach::one_sample : Reach::nothing;
+}
+
+Graph build_graph(const pb::Train& train, Role role) {
   Graph graph;
-  apply_settings(train, graph);
+  apply_settings(train, role, graph);
   Builder builder(train, graph);
   builder.add_layers();
   builder.order_declarations();

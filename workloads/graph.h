@@ -16,6 +16,7 @@ class Train;
 inline constexpr std::int64_t kMaxLayers = 4096;  // After blocks are expanded.
 inline constexpr std::int64_t kMaxTensorElements = std::int64_t{1} << 40;
 inline constexpr std::int64_t kMaxDimension = (std::int64_t{1} << 31) - 1;
+inline constexpr std::size_t kMaxFactors = 8;  // Of a mul.
 
 // Sizes in PyTorch's logical order, whatever the layout in memory.
 using Dims = std::vector<std::int64_t>;
@@ -23,6 +24,10 @@ using Dims = std::vector<std::int64_t>;
 // The product of `dims`. Throws SpecError past kMaxTensorElements.
 std::int64_t count_elements(const Dims& dims);
 
+// Of a sample's shape: an image's channels, or else the last dimension.
+inline std::size_t feature_axis(const Dims& shape) {
+  return shape.size() == 3 ? 0 : shape.size() - 1;
+}
 // "[64, 8, 8]".
 std::string format_dims(const Dims& dims);
 
@@ -38,6 +43,16 @@ enum class LayerKind {
   tanh,
   add,
   flatten,
+  sigmoid,
+  gelu,
+  mish,
+  softmax,
+  layer_norm,
+  dropout,
+  mul,
+  concat,
+  embedding,
+  lstm,
   loss,
 };
 
@@ -69,6 +84,16 @@ struct Parameter {
 struct Saved {
   std::string name;
   std::int64_t elements = 0;
+  DType type = DType::f32;
+};
+
+// An LSTM's parameters are, for each layer and direction in turn, these four.
+enum LstmParameter { kInputWeight, kStateWeight, kInputBias, kStateBias, kLstmParameters };
+
+struct Recurrence {
+  std::int64_t hidden = 0;
+  std::int64_t layers = 0;
+  std::int64_t directions = 0;
 };
 
 struct Node {
@@ -79,6 +104,9 @@ struct Node {
   Dims shape;               // Of one sample of the output.
   Window window;            // For convolutions and pools.
   std::int64_t groups = 1;
+  Recurrence recurrence;
+  double probability = 0;   // That dropout zeroes an element.
+  std::int64_t tokens = 0;  // If not 0, the output holds ids below this, as 32-bit integers.
   std::vector<Parameter> parameters;
   std::vector<Parameter> buffers;  // State that no gradient trains.
   std::vector<Saved> saved;
@@ -93,22 +121,36 @@ struct Node {
 
 enum class Optimizer { adam, sgd };
 
+// A replica's place in its trial.
+struct Role {
+  std::uint32_t rank = 0;
+  std::uint32_t replicas = 1;
+};
+
 struct Graph {
   std::vector<Node> nodes;             // In execution order, from the input to the loss.
   std::vector<int> declaration_order;  // The nodes, as a PyTorch module would list them.
-  std::int64_t batch = 0;
+  std::int64_t batch = 0;              // Of one replica.
+  std::int64_t global_batch = 0;       // If not 0, `batch` is a share of this.
   DType activation_type = DType::f32;
   DType master_type = DType::f32;  // Of parameters, statistics and optimiser state.
   bool tf32 = false;
   bool channels_last = false;
   bool use_cudnn = false;  // Where there is a GPU.
   bool data_parallel = false;
+  bool guard_pages = false;
+  bool cross_entropy = false;
   Optimizer optimizer = Optimizer::adam;
 
   const Dims& input_shape(const Node& node) const { return nodes[node.inputs.front()].shape; }
   std::int64_t elements(const Node& node) const { return batch * count_elements(node.shape); }
   std::int64_t parameter_elements() const;
   double step_flops() const;
+  // As DataParallel splits a global batch: equal shares, rounded up, for as long as they last.
+  std::int64_t batch_of(Role role) const;
+  std::uint32_t replicas_used(std::uint32_t replicas) const;
+  // In bytes, of every tensor but a packed one. One that ends at a guard page can have no more.
+  std::int64_t alignment() const { return guard_pages ? 16 : 256; }
 
   // Keeps fp16 gradients clear of underflow, as PyTorch's GradScaler does.
   double loss_scale() const { return activation_type == DType::f16 ? 256 : 1; }
@@ -117,7 +159,11 @@ struct Graph {
   bool cudnn_runs_batch_norm() const { return use_cudnn && activation_type != DType::bf16; }
 };
 
+// How much of a layer the fp64 reference can afford to check. Only an LSTM can be too much.
+enum class Reach { nothing, one_sample, everything };
+Reach reference_reach(const Graph& graph, const Node& node);
+
 // Validates a spec and infers its shapes. Throws SpecError.
-Graph build_graph(const pb::Train& train);
+Graph build_graph(const pb::Train& train, Role role = {});
 
 }  // namespace shakedown

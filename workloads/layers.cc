@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "workloads/errors.h"
 #include "workloads/text.h"
@@ -13,9 +14,10 @@ namespace {
 
 using Sizes = google::protobuf::RepeatedField<std::uint32_t>;
 
-std::int64_t dimension(const std::string& field, std::int64_t value, std::int64_t least = 1) {
-  if (value < least || value > kMaxDimension) {
-    throw SpecError(field, fmt::format("needs a value from {} to {}", least, kMaxDimension));
+std::int64_t dimension(const std::string& field, std::int64_t value, std::int64_t least = 1,
+                       std::int64_t most = kMaxDimension) {
+  if (value < least || value > most) {
+    throw SpecError(field, fmt::format("needs a value from {} to {}", least, most));
   }
   return value;
 }
@@ -66,19 +68,61 @@ class Rules {
     if (in_.size() == 2)
       throw SpecError("", "needs [C, H, W] or [C] but reads " + described_input());
     const std::int64_t channels = in_[0];
-    if (graph_.batch * count_elements(in_) == channels) {
+    // A replica whose share of a global batch is too small fails when it runs, as in PyTorch.
+    if (std::max(graph_.batch, graph_.global_batch) * count_elements(in_) == channels) {
       throw SpecError("",
                       fmt::format("needs more than one value for each channel but reads {} with "
                                   "a batch of 1",
                                   described_input()));
     }
-    node_.shape = in_;
-    node_.parameters = {{node_.name + ".weight", {channels}, {1, 0.5}},
-                        {node_.name + ".bias", {channels}, {0, 0.25}}};
+    normalise(channels, channels);
     node_.buffers = {{node_.name + ".running_mean", {channels}, {0, 0.25}},
                      {node_.name + ".running_var", {channels}, {1, 0.5}}};
-    node_.saved = {{node_.name + ".mean", channels}, {node_.name + ".inverse_deviation", channels}};
+  }
+
+  void layer_norm() {
+    const std::int64_t features = in_[feature_axis(in_)];
+    normalise(features, graph_.elements(source()) / features);
+  }
+
+  void embedding(const pb::Layer::Embedding& spec) {
+    if (source().kind != LayerKind::input || in_.size() != 1)
+      throw SpecError("",
+                      "needs the model's input, as [T] token ids, but reads " + described_input());
+    node_.shape = {in_[0], dimension("out", spec.out())};
+    const Dims table = {dimension("count", spec.count()), node_.shape[1]};
+    count_elements(table);
+    node_.parameters = {{node_.name + ".weight", table, {0, std::sqrt(3.0)}}};
     node_.backward_reads_input = true;
+  }
+
+  // With PyTorch's names, order and initial values.
+  void lstm(const pb::Layer::Lstm& spec) {
+    constexpr std::int64_t kMostLayers = 64;
+    if (in_.size() != 2) throw SpecError("", "needs [T, F] but reads " + described_input());
+    const Recurrence size{
+        dimension("hidden", spec.hidden(), 1, kMaxDimension / 4),
+        spec.has_layers() ? dimension("layers", spec.layers(), 1, kMostLayers) : 1,
+        spec.bidirectional() ? 2 : 1};
+    node_.recurrence = size;
+    node_.shape = {in_[0], size.directions * size.hidden};
+    const Uniform initial{0, 1 / std::sqrt(static_cast<double>(size.hidden))};
+    for (std::int64_t cell = 0; cell < size.layers * size.directions; ++cell) {
+      const auto declare = [&](const char* what, const Dims& dims) {
+        node_.parameters.push_back(
+            {fmt::format("{}.{}_l{}{}", node_.name, what, cell / size.directions,
+                         cell % size.directions == 0 ? "" : "_reverse"),
+             dims, initial, true});
+        const auto elements = static_cast<double>(count_elements(dims));
+        if (dims.size() == 2) node_.forward_flops += 2 * elements * static_cast<double>(in_[0]);
+      };
+      declare("weight_ih", {4 * size.hidden, cell < size.directions ? in_[1] : node_.shape[1]});
+      declare("weight_hh", {4 * size.hidden, size.hidden});
+      declare("bias_ih", {4 * size.hidden});
+      declare("bias_hh", {4 * size.hidden});
+    }
+    count_elements({graph_.batch, in_[0], 4 * size.hidden});
+    node_.backward_reads_input = node_.backward_reads_output = true;
   }
 
   void pool(const pb::Layer::Pool& spec) {
@@ -102,15 +146,48 @@ class Rules {
     node_.backward_reads_output = true;
   }
 
-  void add() {
-    for (const int input : node_.inputs) {
-      const Node& other = graph_.nodes[input];
-      if (other.shape == in_) continue;
-      throw SpecError(
-          "", fmt::format("needs equal shapes but reads {} and {} from {}", described_input(),
-                          format_dims(other.shape), quote(other.name)));
-    }
+  void smooth_activation() {
     node_.shape = in_;
+    node_.backward_reads_input = true;
+  }
+
+  void dropout(const pb::Layer::Dropout& spec) {
+    node_.probability = spec.has_p() ? spec.p() : 0.5;
+    if (!(node_.probability >= 0 && node_.probability < 1))
+      throw SpecError("p", "needs a value from 0 up to, but not including, 1");
+    node_.shape = in_;
+    node_.saved = {{node_.name + ".mask", graph_.elements(node_), graph_.activation_type}};
+  }
+
+  void add() {
+    node_.shape = in_;
+    need_all("equal shapes", [&](const Dims& shape) { return shape == in_; });
+  }
+
+  void mul() {
+    if (node_.inputs.size() > kMaxFactors)
+      throw SpecError("", fmt::format("reads at most {} layers", kMaxFactors));
+    for (const int input : node_.inputs) {
+      const Dims& shape = graph_.nodes[input].shape;
+      if (node_.shape.empty() || count_elements(shape) > count_elements(node_.shape))
+        node_.shape = shape;
+    }
+    need_all("equal shapes, or [C, 1, 1] beside [C, H, W],", [&](const Dims& shape) {
+      return shape == node_.shape ||
+             (node_.shape.size() == 3 && shape == Dims{node_.shape[0], 1, 1});
+    });
+    node_.backward_reads_input = true;
+  }
+
+  void concat() {
+    const std::size_t axis = feature_axis(in_);
+    node_.shape = in_;
+    node_.shape[axis] = 0;
+    need_all("shapes that differ only in their channels or features", [&](Dims shape) {
+      if (shape.size() != in_.size()) return false;
+      node_.shape[axis] = dimension("", node_.shape[axis] + std::exchange(shape[axis], in_[axis]));
+      return shape == in_;
+    });
   }
 
   void flatten() { node_.shape = {count_elements(in_)}; }
@@ -120,6 +197,26 @@ class Rules {
 
   std::string described_input() const {
     return fmt::format("{} from {}", format_dims(in_), quote(source().name));
+  }
+
+  template <class Fits>
+  void need_all(const char* what, Fits fits) const {
+    for (const int input : node_.inputs) {
+      const Node& other = graph_.nodes[input];
+      if (fits(other.shape)) continue;
+      throw SpecError("",
+                      fmt::format("needs {} but reads {} and {} from {}", what, described_input(),
+                                  format_dims(other.shape), quote(other.name)));
+    }
+  }
+
+  void normalise(std::int64_t features, std::int64_t statistics) {
+    node_.shape = in_;
+    node_.parameters = {{node_.name + ".weight", {features}, {1, 0.5}},
+                        {node_.name + ".bias", {features}, {0, 0.25}}};
+    node_.saved = {{node_.name + ".mean", statistics, graph_.master_type},
+                   {node_.name + ".inverse_deviation", statistics, graph_.master_type}};
+    node_.backward_reads_input = true;
   }
 
   void need_image() const {
@@ -143,7 +240,9 @@ class Rules {
   // Weights keep the variance of activations steady, so that deep models neither fade nor explode.
   void weigh(const Dims& dims, bool bias) {
     const std::int64_t fan_in = count_elements(dims) / dims[0];
-    const double gain = source().kind == LayerKind::relu ? 2 : 1;
+    const LayerKind before = source().kind;
+    const double gain =
+        before == LayerKind::relu || before == LayerKind::gelu || before == LayerKind::mish ? 2 : 1;
     const double spread = std::sqrt(3 * gain / static_cast<double>(fan_in));
     node_.parameters.push_back({node_.name + ".weight", dims, {0, spread}, true});
     if (bias) node_.parameters.push_back({node_.name + ".bias", {dims[0]}, {0, 0.1}, true});
@@ -169,6 +268,16 @@ LayerKind apply_rule(const pb::Layer& layer, Rules rules) {
     case pb::Layer::kTanh: rules.activation(); return LayerKind::tanh;
     case pb::Layer::kAdd: rules.add(); return LayerKind::add;
     case pb::Layer::kFlatten: rules.flatten(); return LayerKind::flatten;
+    case pb::Layer::kSigmoid: rules.activation(); return LayerKind::sigmoid;
+    case pb::Layer::kGelu: rules.smooth_activation(); return LayerKind::gelu;
+    case pb::Layer::kMish: rules.smooth_activation(); return LayerKind::mish;
+    case pb::Layer::kSoftmax: rules.activation(); return LayerKind::softmax;
+    case pb::Layer::kLayerNorm: rules.layer_norm(); return LayerKind::layer_norm;
+    case pb::Layer::kDropout: rules.dropout(layer.dropout()); return LayerKind::dropout;
+    case pb::Layer::kMul: rules.mul(); return LayerKind::mul;
+    case pb::Layer::kConcat: rules.concat(); return LayerKind::concat;
+    case pb::Layer::kEmbedding: rules.embedding(layer.embedding()); return LayerKind::embedding;
+    case pb::Layer::kLstm: rules.lstm(layer.lstm()); return LayerKind::lstm;
     case pb::Layer::kResnet:
     case pb::Layer::KIND_NOT_SET: break;
   }
@@ -193,9 +302,11 @@ Node input_node(const Dims& shape) {
 
 Node layer_node(const pb::Layer& layer, const std::vector<int>& inputs, const Graph& graph) {
   Node node{.name = layer.name(), .kind_name = kind_name(layer), .inputs = inputs};
-  if (layer.has_add() ? inputs.size() < 2 : inputs.size() > 1) {
-    throw SpecError("from", layer.has_add() ? "add needs two or more layers, as in from: [a, b]"
-                                            : node.kind_name + " reads exactly one layer");
+  const bool joins = layer.has_add() || layer.has_mul() || layer.has_concat();
+  if (joins ? inputs.size() < 2 : inputs.size() > 1) {
+    throw SpecError("from",
+                    node.kind_name + (joins ? " needs two or more layers, as in from: [a, b]"
+                                            : " reads exactly one layer"));
   }
   try {
     node.kind = apply_rule(layer, Rules(node, graph));
@@ -207,12 +318,23 @@ Node layer_node(const pb::Layer& layer, const std::vector<int>& inputs, const Gr
 }
 
 Node loss_node(const Graph& graph) {
+  const Node& last = graph.nodes.back();
+  Saved target{"loss.target", graph.elements(last), graph.master_type};
+  if (graph.cross_entropy) {
+    const std::int64_t classes = last.shape[feature_axis(last.shape)];
+    if (classes < 2 || classes > kMaxDimension) {
+      throw SpecError("",
+                      fmt::format("cross_entropy needs from 2 to {} classes but reads {} from {}",
+                                  kMaxDimension, format_dims(last.shape), quote(last.name)));
+    }
+    target = {target.name, target.elements / classes, DType::i32};
+  }
   return {.name = "loss",
           .kind = LayerKind::loss,
-          .kind_name = "mse",
+          .kind_name = graph.cross_entropy ? "cross_entropy" : "mse",
           .inputs = {static_cast<int>(graph.nodes.size()) - 1},
-          .shape = {1},
-          .saved = {{"loss.target", graph.elements(graph.nodes.back())}},
+          .shape = {graph.cross_entropy ? target.elements / graph.batch : 1},
+          .saved = {target},
           .backward_reads_input = true};
 }
 

@@ -18,7 +18,8 @@ Node input_node(const Dims& shape);
 // `layer` is not a block, and `inputs` are nodes of `graph`.
 Node layer_node(const pb::Layer& layer, const std::vector<int>& inputs, const Graph& graph);
 
-// The mean squared error of each sample of the graph's last node, against generated targets.
+// Of the graph's last node against generated targets: the mean squared error of each sample, or the
+// cross entropy at each of its positions.
 Node loss_node(const Graph& graph);
 
 }  // namespace shakedown

@@ -141,16 +141,21 @@ std::string read_file(const std::string& path) {
   return text;
 }
 
-Loaded load(const std::string& name_or_file, const std::vector<std::string>& assignments) {
+SourceText read_source(const std::string& name_or_file) {
   if (const auto file = library().find(name_or_file); file != library().end()) {
-    return load_text(file->second, name_or_file + ".yaml", assignments);
+    return {file->second, name_or_file + ".yaml"};
   }
   std::error_code ignored;
   if (name_or_file.find_first_of("/.") == std::string::npos &&
       !std::filesystem::exists(name_or_file, ignored)) {
     throw InputError(unknown_name("workload, suite or file", name_or_file, library_names()));
   }
-  return load_text(read_file(name_or_file), name_or_file, assignments);
+  return {read_file(name_or_file), name_or_file};
+}
+
+Loaded load(const std::string& name_or_file, const std::vector<std::string>& assignments) {
+  const SourceText source = read_source(name_or_file);
+  return load_text(source.text, source.name, assignments);
 }
 
 Loaded load_text(const std::string& text, const std::string& file_name,

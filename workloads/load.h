@@ -28,7 +28,13 @@ struct Loaded {
 // Stops one byte past kMaxYamlBytes, so that /dev/zero ends, and gives a silent pipe a deadline.
 std::string read_file(const std::string& path);
 
+struct SourceText {
+  std::string text;
+  std::string name;
+};
+
 // A name in the library wins over a file of that name.
+SourceText read_source(const std::string& name_or_file);
 Loaded load(const std::string& name_or_file, const std::vector<std::string>& assignments = {});
 Loaded load_text(const std::string& text, const std::string& file_name,
                  const std::vector<std::string>& assignments = {});

@@ -13,7 +13,6 @@ namespace {
 using TensorList = std::vector<Parameter> Node::*;
 
 constexpr std::array<TensorList, 2> kTensorLists = {&Node::parameters, &Node::buffers};
-constexpr std::int64_t kBatchNormAlignment = 16;
 
 std::int64_t bytes_of(const Graph& graph, const Parameter& tensor) {
   return count_elements(tensor.dims) * size_of(graph.master_type);
@@ -43,11 +42,16 @@ std::int64_t remainder_of(const Packing& packing, const Parameter& tensor) {
   return packing.places.at(tensor.name).offset % kBatchNormAlignment;
 }
 
+bool is_nhwc_batch_norm(const Graph& graph, const Node& node) {
+  return node.kind == LayerKind::batch_norm && node.shape.size() == 3 && graph.channels_last &&
+         graph.cudnn_runs_batch_norm();
+}
+
 // In execution order.
 std::vector<Unaligned> find_unaligned(const Graph& graph, const Packing& packing) {
   std::vector<Unaligned> found;
   for (const Node& node : graph.nodes) {
-    if (node.kind != LayerKind::batch_norm || node.shape.size() != 3) continue;
+    if (!is_nhwc_batch_norm(graph, node)) continue;
     for (const TensorList list : kTensorLists) {
       for (const Parameter& tensor : node.*list) {
         if (remainder_of(packing, tensor) != 0) found.push_back({&node, list, &tensor});
@@ -77,22 +81,33 @@ Packing pack(const Graph& graph) {
   return packing;
 }
 
+// Measured on cuDNN 9.14, which tolerates fp64 and every other number of channels.
+bool needs_alignment(const Graph& graph, const Node& node) {
+  return is_nhwc_batch_norm(graph, node) && graph.master_type == DType::f32 &&
+         node.shape[0] % 4 == 0;
+}
+
 std::optional<Misalignment> find_misalignment(const Graph& graph) {
-  if (!graph.data_parallel || !graph.channels_last || !graph.cudnn_runs_batch_norm()) {
-    return std::nullopt;
-  }
+  if (!graph.data_parallel) return std::nullopt;
+  const std::vector<Unaligned> unaligned = find_unaligned(graph, pack(graph));
+  if (unaligned.empty()) return std::nullopt;
+  const auto faulting = std::ranges::find_if(
+      unaligned, [&](const Unaligned& one) { return needs_alignment(graph, *one.node); });
+  return find_misalignment(graph,
+                           (faulting == unaligned.end() ? unaligned[0] : *faulting).node->name);
+}
+
+std::optional<Misalignment> find_misalignment(const Graph& graph, const std::string& layer) {
+  if (!graph.data_parallel) return std::nullopt;
   const Packing packing = pack(graph);
   const std::vector<Unaligned> unaligned = find_unaligned(graph, packing);
-  if (unaligned.empty()) return std::nullopt;
-  // Measured on cuDNN 9.14, which tolerates fp64 and every other number of channels.
-  const auto faults = [&](const Unaligned& one) {
-    return graph.master_type == DType::f32 && one.node->shape[0] % 4 == 0;
-  };
-  const auto faulting = std::ranges::find_if(unaligned, faults);
-  const Unaligned& first = faulting == unaligned.end() ? unaligned.front() : *faulting;
+  const auto own =
+      std::ranges::find(unaligned, layer, [](const Unaligned& one) { return one.node->name; });
+  if (own == unaligned.end()) return std::nullopt;
+  const Unaligned& first = *own;
   const Node& start = start_of_shift(graph, packing, first);
   Misalignment found{.tensors = static_cast<int>(unaligned.size()),
-                     .faults = faults(first),
+                     .faults = needs_alignment(graph, *first.node),
                      .layer = first.node->name,
                      .tensor = first.tensor->name,
                      .remainder = remainder_of(packing, *first.tensor),

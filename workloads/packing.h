@@ -27,6 +27,11 @@ struct Packing {
 // In declaration order and without padding; running statistics go in buffers of their own.
 Packing pack(const Graph& graph);
 
+inline constexpr std::int64_t kBatchNormAlignment = 16;
+
+// Whether cuDNN faults if one of the layer's parameters or running statistics is off that boundary.
+bool needs_alignment(const Graph& graph, const Node& node);
+
 // Batch norm parameters and running statistics that packing leaves off the 16-byte boundary that
 // cuDNN's NHWC kernels assume.
 struct Misalignment {
@@ -41,6 +46,8 @@ struct Misalignment {
 
 // Nothing unless the graph is packed and hands such tensors to those kernels.
 std::optional<Misalignment> find_misalignment(const Graph& graph);
+// The same for one layer.
+std::optional<Misalignment> find_misalignment(const Graph& graph, const std::string& layer);
 
 // What is wrong, and what to try. Each is one sentence.
 std::string describe(const Misalignment& misalignment);

@@ -74,6 +74,15 @@ std::uint64_t parse_whole(std::string_view text, std::uint64_t least, std::uint6
   return *value;
 }
 
+double parse_real(std::string_view text) {
+  std::string_view digits = trim(text);
+  if (digits.starts_with('+')) digits.remove_prefix(1);
+  const std::optional<double> value = parse_all<double>(digits);
+  if (!value || !std::isfinite(*value))
+    throw InputError("needs a number such as 0.2, not " + quote(text));
+  return *value;
+}
+
 bool parse_bool(std::string_view text) {
   const std::string word = lower_case(trim(text));
   if (word == "true" || word == "yes" || word == "on" || word == "1") return true;

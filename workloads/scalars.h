@@ -14,6 +14,9 @@ namespace shakedown {
 // "8", "+8", "8.0", "1e3" or "1_000".
 std::uint64_t parse_whole(std::string_view text, std::uint64_t least, std::uint64_t most);
 
+// "0.2", ".2" or "2e-1"; finite.
+double parse_real(std::string_view text);
+
 // true, yes, on or 1, and their opposites, in any case.
 bool parse_bool(std::string_view text);
 

@@ -6,7 +6,6 @@
 #include <climits>
 #include <utility>
 
-#include "workloads/arena.h"
 #include "workloads/packing.h"
 
 namespace shakedown {
@@ -43,10 +42,7 @@ class Planner {
     plan_.first_shared_probe = probe_count();
     for (int node = 0; node < nodes; ++node) update(node);
 
-    plan_.arena_bytes = lay_out(blocks_);
-    for (std::size_t id = 0; id < plan_.tensors.size(); ++id) {
-      plan_.tensors[id].offset += blocks_[block_of_[id]].offset;
-    }
+    plan_.arena_bytes = lay_out(plan_.blocks);
     return std::move(plan_);
   }
 
@@ -81,10 +77,12 @@ class Planner {
   void forward(int node) {
     const Node& layer = graph_.nodes[node];
     LayerTensors& tensors = plan_.layers[node];
-    const DType type = layer.kind == LayerKind::loss ? graph_.master_type : graph_.activation_type;
+    const DType type = layer.kind == LayerKind::loss ? graph_.master_type
+                       : layer.tokens > 0            ? DType::i32
+                                                     : graph_.activation_type;
     tensors.output = tensor(layer.name + ".output", type, graph_.elements(layer));
     for (const Saved& saved : layer.saved) {
-      tensors.saved.push_back(tensor(saved.name, graph_.master_type, saved.elements));
+      tensors.saved.push_back(tensor(saved.name, saved.type, saved.elements));
     }
     Tensors writes = {tensors.output};
     append(writes, tensors.saved);
@@ -98,27 +96,34 @@ class Planner {
     LayerTensors& tensors = plan_.layers[node];
     sum_gradients(node);
 
-    const Node& source = graph_.nodes[layer.inputs.front()];
-    if (layer.kind == LayerKind::add) {
-      // The gradient passes through unchanged. It is probed again, but not copied.
-      tensors.input_gradient = tensors.output_gradient;
-    } else if (source.needs_gradient) {
-      tensors.input_gradient =
-          tensor(layer.name + ".input_grad", graph_.activation_type, graph_.elements(source));
-    }
+    Tensors writes;
     for (const int input : layer.inputs) {
-      plan_.layers[input].gradient_terms.push_back(tensors.input_gradient);
+      const TensorId gradient = input_gradient(node, graph_.nodes[input]);
+      tensors.input_gradients.push_back(gradient);
+      plan_.layers[input].gradient_terms.push_back(gradient);
+      if (writes.empty() || writes.back() != gradient) writes.push_back(gradient);
     }
 
     Tensors reads = tensors.saved;
     reads.push_back(tensors.output_gradient);
     if (layer.backward_reads_input) append(reads, inputs(layer));
     if (layer.backward_reads_output) reads.push_back(tensors.output);
-    Tensors writes = {tensors.input_gradient};
     for (const ParameterTensors& parameter : tensors.parameters)
       writes.push_back(parameter.gradient);
     stage({Action::backward, Pass::backward, node}, reads, writes);
     quantize(node);
+  }
+
+  // For the next of the layer's inputs.
+  TensorId input_gradient(int node, const Node& source) {
+    const Node& layer = graph_.nodes[node];
+    // The gradient passes through unchanged. It is probed again, but not copied.
+    if (layer.kind == LayerKind::add) return plan_.layers[node].output_gradient;
+    if (!source.needs_gradient) return kNoTensor;
+    const std::size_t index = plan_.layers[node].input_gradients.size();
+    return tensor(
+        fmt::format("{}.input_grad{}", layer.name, index > 0 ? std::to_string(index) : ""),
+        graph_.activation_type, graph_.elements(source));
   }
 
   void sum_gradients(int node) {
@@ -222,19 +227,19 @@ class Planner {
   }
 
   void use(TensorId id) {
-    Block& used = blocks_[block_of_[id]];
+    Block& used = block_of(id);
     used.first_use = std::min(used.first_use, current_stage());
     used.last_use = std::max(used.last_use, current_stage());
   }
 
   int block(std::int64_t bytes) {
-    blocks_.push_back({.bytes = bytes, .first_use = INT_MAX});
-    return static_cast<int>(blocks_.size()) - 1;
+    plan_.blocks.push_back({.bytes = bytes, .first_use = INT_MAX});
+    return static_cast<int>(plan_.blocks.size()) - 1;
   }
 
   TensorId view(Tensor made, int in_block) {
+    made.block = in_block;
     plan_.tensors.push_back(std::move(made));
-    block_of_.push_back(in_block);
     return static_cast<TensorId>(plan_.tensors.size()) - 1;
   }
 
@@ -244,7 +249,7 @@ class Planner {
 
   // Keeps a tensor's memory from its first use to the end of the step.
   TensorId lasting(TensorId id) {
-    blocks_[block_of_[id]].last_use = INT_MAX;
+    block_of(id).last_use = INT_MAX;
     return id;
   }
 
@@ -259,17 +264,16 @@ class Planner {
   TensorId append_slice(TensorId whole, std::string name, std::int64_t elements) {
     const std::int64_t offset = plan_.tensors[whole].bytes();
     plan_.tensors[whole].elements += elements;
-    blocks_[block_of_[whole]].bytes = plan_.tensors[whole].bytes();
-    return view({std::move(name), DType::i32, elements, offset}, block_of_[whole]);
+    block_of(whole).bytes = plan_.tensors[whole].bytes();
+    return view({std::move(name), DType::i32, elements, offset}, plan_.tensors[whole].block);
   }
 
+  Block& block_of(TensorId id) { return plan_.blocks[plan_.tensors[id].block]; }
   int current_stage() const { return static_cast<int>(plan_.stages.size()) - 1; }
   int probe_count() const { return static_cast<int>(plan_.probes.size()); }
 
   const Graph& graph_;
   StepPlan plan_;
-  std::vector<Block> blocks_;
-  std::vector<int> block_of_;  // For each tensor.
   Packing packing_;
   std::vector<int> flat_blocks_;  // For each of the packing's buffers.
   bool bucket_open_ = false;

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "workloads/arena.h"
 #include "workloads/dtype.h"
 #include "workloads/graph.h"
 
@@ -21,7 +22,8 @@ struct Tensor {
   std::string name;
   DType type = DType::f32;
   std::int64_t elements = 0;
-  std::int64_t offset = 0;  // In bytes, from the start of the arena.
+  std::int64_t offset = 0;  // In bytes, from the start of its block.
+  int block = 0;
 
   std::int64_t bytes() const { return elements * size_of(type); }
 };
@@ -40,9 +42,9 @@ struct ParameterTensors {
 struct LayerTensors {
   TensorId output = kNoTensor;
   std::vector<TensorId> saved;
-  std::vector<TensorId> gradient_terms;  // One from each reader of the output.
-  TensorId output_gradient = kNoTensor;  // Their sum.
-  TensorId input_gradient = kNoTensor;   // For every input; absent when none needs it.
+  std::vector<TensorId> gradient_terms;   // One from each reader of the output.
+  TensorId output_gradient = kNoTensor;   // Their sum.
+  std::vector<TensorId> input_gradients;  // One for each input; kNoTensor where none is needed.
   std::vector<ParameterTensors> parameters;
   std::vector<TensorId> buffers;
 };
@@ -90,6 +92,7 @@ struct Probe {
 
 struct StepPlan {
   std::vector<Tensor> tensors;
+  std::vector<Block> blocks;         // Pieces of the arena. Most hold one tensor.
   std::vector<LayerTensors> layers;  // One for each node.
   std::vector<Bucket> buckets;
   std::vector<Stage> stages;
@@ -104,7 +107,7 @@ struct StepPlan {
   TensorId result_of(const Stage& stage) const { return probes[stage.first_probe].tensor; }
 };
 
-// Only the offsets and the arena's size depend on `replica`.
+// Only the blocks, the offsets and the arena's size depend on `replica`.
 StepPlan plan_step(const Graph& graph, std::uint32_t replica);
 
 // Whether that replica holds its parameters as DataParallel packs them.

@@ -6,6 +6,7 @@
 #include <array>
 #include <cctype>
 #include <numeric>
+#include <sstream>
 #include <utility>
 
 #include "proto/utf8.h"
@@ -97,6 +98,23 @@ std::string unknown_name(std::string_view what, std::string_view name,
     message += printable(fmt::format(" (valid: {})", fmt::join(valid, ", ")));
   }
   return message;
+}
+
+std::string wrap(const std::string& text, const std::string& lead, const std::string& indent) {
+  constexpr std::size_t kWidth = 100;
+  std::string result;
+  std::string line = lead;
+  std::istringstream words(text);
+  bool empty = true;
+  for (std::string word; words >> word; empty = false) {
+    if (!empty && line.size() + 1 + word.size() > kWidth) {
+      result += std::exchange(line, indent) + "\n";
+    } else if (!empty) {
+      line += " ";
+    }
+    line += printable(word);
+  }
+  return result + line + "\n";
 }
 
 std::string counted(std::int64_t count, std::string_view noun) {

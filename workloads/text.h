@@ -21,6 +21,10 @@ std::string quote(std::string_view text);
 std::string unknown_name(std::string_view what, std::string_view name,
                          const std::vector<std::string>& valid);
 
+// Printable lines of about 100 columns, broken between words. The first begins with `lead` and the
+// others with `indent`.
+std::string wrap(const std::string& text, const std::string& lead, const std::string& indent);
+
 // "1 step", "1,200 steps".
 std::string counted(std::int64_t count, std::string_view noun);
 std::string with_commas(std::int64_t number);

@@ -63,6 +63,7 @@ void store(const std::string& text, Message& message, const Field& field, int in
       if (index != kNoIndex) return access.SetRepeatedString(&message, &field, index, text);
       if (field.is_repeated()) return access.AddString(&message, &field, text);
       return access.SetString(&message, &field, text);
+    case Field::CPPTYPE_DOUBLE: return access.SetDouble(&message, &field, parse_real(text));
     case Field::CPPTYPE_BOOL: return access.SetBool(&message, &field, parse_bool(text));
     case Field::CPPTYPE_ENUM: return access.SetEnumValue(&message, &field, parse_enum(field, text));
     case Field::CPPTYPE_MESSAGE:

@@ -1,5 +1,6 @@
 #include "workloads/yaml_writer.h"
 
+#include <fmt/format.h>
 #include <google/protobuf/duration.pb.h>
 #include <google/protobuf/util/time_util.h>
 #include <yaml-cpp/emitter.h>
@@ -37,6 +38,7 @@ void write_single(YAML::Emitter& out, const Message& message, const Field& field
   const auto& access = *message.GetReflection();
   switch (field.cpp_type()) {
     case Field::CPPTYPE_UINT32: out << access.GetUInt32(message, &field); break;
+    case Field::CPPTYPE_DOUBLE: out << fmt::format("{}", access.GetDouble(message, &field)); break;
     case Field::CPPTYPE_BOOL: out << access.GetBool(message, &field); break;
     case Field::CPPTYPE_STRING: out << access.GetString(message, &field); break;
     case Field::CPPTYPE_ENUM: out << lower_case(access.GetEnum(message, &field)->name()); break;

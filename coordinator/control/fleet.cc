@@ -207,7 +207,7 @@ bool Fleet::is_vacant(const Members& members) const {
          });
 }
 
-void Fleet::start(std::uint32_t id) {
+void Fleet::start(std::uint32_t id, pb::Start::Transport transport_off) {
   Replica& replica = replicas_[id];
   if (replica.ending && !replica.stopped) return report_ending(id);
   if (replica.alive && !replica.stopped) return;
@@ -216,6 +216,7 @@ void Fleet::start(std::uint32_t id) {
   replica.ending.reset();
   pb::WorkerCommand start;
   start.mutable_start()->set_replica(id);
+  start.mutable_start()->set_transport_off(transport_off);
   start.mutable_start()->set_life(++replica.life);
   start.mutable_start()->set_shares_gpu(shares_gpu(id));
   start.mutable_start()->set_replicas_on_host(replica.beside_on_host);

@@ -73,7 +73,7 @@ class Fleet {
   // long enough.
   bool is_vacant(const Members& members) const;
   // Starts a process unless there is one. One that has died unnoticed is reported instead.
-  void start(std::uint32_t id);
+  void start(std::uint32_t id, pb::Start::Transport transport_off);
   void send(std::uint32_t id, const pb::ReplicaCommand& inner);
   void call_roll(std::uint32_t id);
   void stop(std::uint32_t id, Time grace);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "coordinator/diagnosis/conditions.h"
 #include "coordinator/diagnosis/health.h"
 #include "coordinator/diagnosis/merge.h"
 #include "coordinator/diagnosis/preflight.h"
@@ -57,6 +58,12 @@ void Ledger::add(const Findings& findings) {
 void Ledger::replace(const pb::Finding& vague, const pb::Finding& better) {
   std::erase_if(of_trials_, [&](const pb::Finding& known) { return equal(known, vague); });
   add({better});
+}
+
+void Ledger::revise(const pb::Finding& known, const pb::Finding& better) {
+  std::ranges::replace_if(
+      of_trials_, [&](const pb::Finding& one) { return equal(one, known); }, better);
+  update();
 }
 
 void Ledger::set_pending(Findings findings) {
@@ -128,6 +135,8 @@ pb::Report Ledger::fill_in(pb::Report report) const {
   }
   for (const std::string& gap : hardware.gaps()) report.add_not_covered(gap);
   report.mutable_findings()->Add(all_.begin(), all_.end());
+  for (pb::Finding& finding : *report.mutable_findings())
+    add_conditions(finding, hardware, fleet_.members());
   report.set_seconds(std::chrono::duration<double>(Clock::now() - began_).count());
   decide_verdicts(report);
   return report;

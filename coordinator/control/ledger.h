@@ -23,6 +23,8 @@ class Ledger {
   void add(const Findings& findings);
   // One of those, and the same with what has been learnt since.
   void replace(const pb::Finding& vague, const pb::Finding& better);
+  // The same where its culprits stay the same, so that it is no more like any other than it was.
+  void revise(const pb::Finding& known, const pb::Finding& better);
   // What the trials that still run have found so far.
   void set_pending(Findings findings);
   // Looks at the workers and the hardware again, if there is news of them; returns whether there

@@ -23,6 +23,25 @@ constexpr Time kGpuExitPatience = 10s;  // The driver takes its time to free muc
 constexpr Time kKillPatience = 800ms;
 constexpr Time kHurriedKillPatience = 150ms;
 
+void summarise_sweeps(const RunRequest& request, pb::Report& report) {
+  report.clear_sweeps();
+  for (const SweepPlan& plan : request.sweeps) *report.add_sweeps() = summarise_sweep(plan, report);
+}
+
+// The first refusal stands for the others.
+void plan_sweep(const SweepPlan& plan, pb::Report& report) {
+  bool refused = false;
+  for (const auto& [value, workload, refusal] : plan.points) {
+    const std::string setting = plan.field + "=" + value;
+    if (workload) {
+      report.mutable_workloads(*workload)->set_setting(setting);
+    } else if (!std::exchange(refused, true)) {
+      report.add_not_covered(fmt::format("{} with {}, and the sweep's other refused values: {}",
+                                         plan.name, setting, refusal));
+    }
+  }
+}
+
 class Run {
  public:
   Run(Hub& hub, const RunRequest& request, pb::Report report, RunObserver& observer)
@@ -51,8 +70,11 @@ class Run {
     }
     if (const std::optional<std::string> why = observer_.interruption(); why && !all_complete)
       report_.add_inconclusive(*why);
-    for (; next < report_.workloads_size(); ++next)
-      ledger_.note_gap(report_.workloads(next).name() + ": not run");
+    for (; next < report_.workloads_size(); ++next) {
+      const pb::WorkloadResult& left = report_.workloads(next);
+      ledger_.note_gap(left.name() +
+                       (left.setting().empty() ? ": not run" : ": not run at every value"));
+    }
     return ledger_.close();
   }
 
@@ -90,20 +112,24 @@ class Run {
 
   void run(int index, const std::vector<pb::Fault>& faults) {
     const Members started = ledger_.fit(fleet_.members());
+    pb::WorkloadResult& result = *report_.mutable_workloads(index);
+    if (result.setting().empty() || index == 0 ||
+        report_.workloads(index - 1).name() != result.name())
+      budget_ = request_.diagnosis_budget;
     const std::set<std::uint32_t> finished =
-        run_workload(fleet_, observer_, ledger_, request_, index, faults);
+        run_workload(fleet_, observer_, ledger_, request_, index, faults, budget_);
     for (const std::uint32_t replica : finished) ++completed_[replica];
     fleet_.check_up(std::min(request_.timeout, kCheckupPatience));
     fleet_.await(request_.timeout, [&] { return !fleet_.is_knocking(); });
     ledger_.refresh();
 
-    pb::WorkloadResult& result = *report_.mutable_workloads(index);
     const bool failed =
         ledger_.fit(started).size() < started.size() ||
         std::ranges::count(result.trials(), pb::FAIL, &pb::TrialSummary::verdict) > 0;
     result.set_verdict(failed                              ? pb::FAIL
                        : finished.size() == started.size() ? pb::PASS
                                                            : pb::INCONCLUSIVE);
+    summarise_sweeps(request_, report_);
     observer_.on_workload(ledger_.snapshot(), result);
   }
 
@@ -164,6 +190,7 @@ class Run {
   Ledger ledger_;
   pb::Report& report_;
   std::vector<int> completed_;  // How many workloads, for each replica.
+  Time budget_{};               // What is left for finding causes.
 };
 
 }  // namespace
@@ -176,6 +203,8 @@ pb::Report start_report(const RunRequest& request) {
   report.set_seed(request.seed);
   for (const pb::Workload& workload : request.workloads)
     report.add_workloads()->set_name(workload.name());
+  for (const SweepPlan& plan : request.sweeps) plan_sweep(plan, report);
+  summarise_sweeps(request, report);
   report.add_inconclusive(kUnfinished);
   return report;
 }

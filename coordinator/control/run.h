@@ -7,6 +7,7 @@
 
 #include "coordinator/control/fleet.h"
 #include "coordinator/diagnosis/preflight.h"
+#include "coordinator/diagnosis/sweeps.h"
 #include "workloads/faults.h"
 
 namespace shakedown {
@@ -14,11 +15,13 @@ namespace shakedown {
 struct RunRequest {
   std::vector<pb::Workload> workloads;  // Valid, and at least one.
   std::vector<FaultRequest> faults;
+  std::vector<SweepPlan> sweeps;
   std::vector<Fleet::Invited> workers;  // By rank.
   Expectations expected;
   std::uint64_t seed = 0;
   std::chrono::milliseconds timeout{60'000};
   bool diagnose = true;
+  std::chrono::milliseconds diagnosis_budget{120'000};  // For each workload, or each sweep of one.
   bool fail_fast = false;
 };
 

@@ -41,8 +41,10 @@ Trial::Trial(Fleet& fleet, TrialSpec spec)
       next_round_(spec_.first_round),
       forward_times_(spec_.members.size()) {
   result_.replicas.resize(state_.size());
-  progress_ = {spec_.workload->name(), spec_.experiment ? "an experiment" : "warming up"};
-  if (spec_.workload->has_steps() && !spec_.experiment)
+  for (const Member& member : spec_.members) ranks_.emplace(member.id, ranks_.size());
+  progress_ = {spec_.workload->name(),
+               spec_.counts() ? "warming up" : "trying " + spec_.experiment};
+  if (spec_.workload->has_steps() && spec_.counts())
     progress_.total_steps = spec_.end_round * kStepsPerRound;
   state_.pause(
       Fleet::kExitPatience, [this] { return fleet_.is_vacant(spec_.members); },
@@ -50,15 +52,12 @@ Trial::Trial(Fleet& fleet, TrialSpec spec)
 }
 
 void Trial::take(std::uint32_t replica, const pb::WorkerEvent& message) {
-  if (!started_) return;
-  state_.take(
-      std::ranges::lower_bound(spec_.members, replica, {}, &Member::id) - spec_.members.begin(),
-      message);
+  if (started_) state_.take(ranks_.at(replica), message);
 }
 
 void Trial::prepare() {
   started_ = true;
-  for (const Member& member : spec_.members) fleet_.start(member.id);
+  for (const Member& member : spec_.members) fleet_.start(member.id, spec_.transport_off);
   send_prepare(false);
   await_answers(spec_.start_up_timeout, [this] {
     send_prepare(true);
@@ -68,20 +67,22 @@ void Trial::prepare() {
 
 // A replica that is to take all memory goes last, or on a shared GPU it would take the others' too.
 void Trial::send_prepare(bool hogs) {
-  const std::vector<pb::Fault> lasting = state_.faults(false);
   for (std::uint32_t rank = 0; rank < state_.size(); ++rank) {
     pb::ReplicaCommand command;
     pb::Prepare& request = *command.mutable_prepare();
-    for (const pb::Fault& fault : lasting) {
-      if (fault.replica() == spec_.members[rank].id) *request.add_faults() = fault;
+    for (const pb::Fault& fault : spec_.faults) {
+      const bool due = fault.lasting() || (fault.kind() == pb::Fault::INIT_ONCE && spec_.counts());
+      if (due && strikes(fault, spec_.members[rank].id)) *request.add_faults() = fault;
     }
     if (hogs != (std::ranges::count(request.faults(), pb::Fault::OOM, &pb::Fault::kind) > 0))
       continue;
     *request.mutable_train() = spec_.workload->train();
+    if (spec_.batch > 0) request.mutable_train()->set_batch(spec_.batch);
     request.set_seed(spec_.seed);
     request.set_replica(rank);
     request.set_replicas(state_.size());
-    request.set_reference(!spec_.experiment);
+    request.set_reference(spec_.reference);
+    request.set_synchronise(spec_.synchronise);
     state_.send(rank, command);
   }
 }
@@ -89,7 +90,7 @@ void Trial::send_prepare(bool hogs) {
 void Trial::connect() {
   phase_ = Phase::connect;
   began_ = Clock::now();
-  if (!spec_.experiment) progress_.phase = "connecting";
+  if (spec_.counts()) progress_.phase = "connecting";
   std::vector<Schedule::Member> seats(state_.size());
   for (std::size_t rank = 0; rank < seats.size(); ++rank) {
     const pb::Prepared& warm_up = state_.warm_ups[rank];
@@ -106,7 +107,7 @@ void Trial::connect() {
   state_.send_to_all(command);
   await_answers(spec_.connect_timeout, [this] {
     phase_ = Phase::steps;
-    spec_.experiment ? begin_rounds() : test_the_checks();
+    spec_.counts() ? test_the_checks() : begin_rounds();
   });
 }
 
@@ -167,7 +168,7 @@ void Trial::run_rounds() {
            (next_round_ < spec_.end_round && would_start < spec_.duration);
   };
   while (static_cast<double>(tickets_.size()) < ahead && wants_round())
-    tickets_.push_back(state_.submit({next_round_++, 0, state_.faults(!spec_.experiment)}));
+    tickets_.push_back(state_.submit({next_round_++, 0, state_.faults(spec_.counts())}));
   if (tickets_.empty()) return finish();
   state_.await(
       untried ? spec_.connect_timeout : spec_.timeout,
@@ -180,7 +181,7 @@ void Trial::check_round() {
   judge_oldest_round();
   if (!result_.inconclusive.empty()) return end();
   if (bad_rounds_.empty()) return run_rounds();
-  progress_.phase = "looking into a finding";
+  if (spec_.counts()) progress_.phase = "looking into a finding";
   await_answers(spec_.timeout, [this] { judge_rounds([this] { inquire(bad_rounds_.begin()); }); });
 }
 

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <list>
+#include <map>
 #include <optional>
 
 #include "coordinator/control/inquiry.h"
@@ -62,6 +63,7 @@ class Trial {
   Fleet& fleet_;
   TrialSpec spec_;
   const Model& model_;
+  std::map<std::uint32_t, std::uint32_t> ranks_;  // By id.
   TrialState state_;
   TrialResult result_;
   Progress progress_;

@@ -84,7 +84,11 @@ Findings Trial::findings() {
        judge_failures(model_, spec_.members, state_.outcomes()).findings)
     all.push_back(finding);
   all.insert(all.end(), hangs_.begin(), hangs_.end());
-  for (pb::Finding& finding : all) finding.set_workload(spec_.workload->name());
+  for (pb::Finding& finding : all) {
+    finding.set_workload(spec_.workload->name());
+    finding.set_setting(spec_.setting);
+    sort_replicas(finding);
+  }
   Findings distinct;
   add_findings(distinct, all);
   return distinct;

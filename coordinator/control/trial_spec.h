@@ -9,6 +9,7 @@
 
 #include "coordinator/diagnosis/findings.h"
 #include "coordinator/diagnosis/stragglers.h"
+#include "proto/control.pb.h"
 #include "proto/fault.pb.h"
 
 namespace shakedown {
@@ -18,7 +19,10 @@ using Seconds = std::chrono::duration<double>;
 struct TrialSpec {
   const pb::Workload* workload = nullptr;  // Both outlive the trial.
   const Model* model = nullptr;
-  Members members;  // By rising id.
+  std::string setting;  // In a sweep.
+  Members members;      // By role.
+  Members group;        // Which they are drawn from, and in which of its turns.
+  std::uint32_t turn = 0;
   std::uint64_t seed = 0;
 
   // It ends at whichever limit comes first, but not before one round.
@@ -31,9 +35,18 @@ struct TrialSpec {
   std::chrono::milliseconds
       connect_timeout{};  // Also of the first round, which makes the connections.
 
-  bool experiment = false;  // It has no self-test and no reference, and only lasting faults.
+  std::optional<std::chrono::milliseconds> cancel_at;  // By the fleet's clock.
+  std::string experiment;  // What it changes, if it is one. It then has no self-test, and only
+                           // lasting faults.
+  ReplicaIds on_trial;     // Members that take part although they are unfit.
+  bool reference = true;
+  bool synchronise = false;
+  std::uint32_t batch = 0;  // If not 0, each member has this in the place of the workload's.
+  pb::Start::Transport transport_off = pb::Start::NONE;
   bool diagnose = true;
   std::vector<pb::Fault> faults;  // Passed on to the replicas, and read by nothing else.
+
+  bool counts() const { return experiment.empty(); }
 };
 
 struct TrialResult {

@@ -6,6 +6,7 @@
 
 #include "coordinator/diagnosis/errors.h"
 #include "proto/protocol.h"
+#include "workloads/faults.h"
 
 namespace shakedown {
 namespace {
@@ -104,7 +105,7 @@ std::uint32_t TrialState::submit(const RoundRequest& request) {
     for (std::uint32_t phase = 0; phase < kStepsPerRound; ++phase)
       round.add_shards(schedule.shard(rank, request.first_turn + phase));
     for (const pb::Fault& fault : request.faults) {
-      if (fault.replica() == spec_.members[rank].id) *round.add_faults() = fault;
+      if (strikes(fault, spec_.members[rank].id)) *round.add_faults() = fault;
     }
     if (request.holds.contains(rank)) *round.mutable_hold() = request.holds.at(rank);
     send(rank, command);

@@ -28,7 +28,7 @@ std::optional<Trials::Ended> Trials::next() {
     Ended ended{trial->spec(), trial->result()};
     for (const Member& member : ended.spec.members) by_replica_[member.id] = nullptr;
     running_.erase(trial);
-    if (!ended.spec.experiment) ledger_.add(ended.result.findings);
+    if (ended.spec.counts()) ledger_.add(ended.result.findings);
     if (!ended.result.completed) post_pending();
     return ended;
   }
@@ -54,7 +54,11 @@ void Trials::advance() {
   }
   if (fleet_.now() - last_tick_ >= kTick) {
     last_tick_ = fleet_.now();
-    for (Trial& trial : running_) due.insert(&trial);
+    for (Trial& trial : running_) {
+      due.insert(&trial);
+      const std::optional<Fleet::Time>& end = trial.spec().cancel_at;
+      if (end && fleet_.now() >= *end && !trial.is_over()) trial.cancel();
+    }
   }
   bool news = false;
   for (Trial* trial : due) {
@@ -71,7 +75,9 @@ void Trials::advance() {
 // with trouble of its own ends by itself, and knows more.
 void Trials::cancel_the_unfit() {
   for (Trial& trial : running_) {
-    const Members& members = trial.spec().members;
+    Members members = trial.spec().members;
+    std::erase_if(members,
+                  [&](const Member& one) { return contains(trial.spec().on_trial, one.id); });
     if (trial.is_over() || trial.is_in_trouble() || ledger_.fit(members).size() == members.size())
       continue;
     trial.cancel();
@@ -82,7 +88,7 @@ void Trials::cancel_the_unfit() {
 void Trials::post_pending() {
   Findings pending;
   for (Trial& trial : running_) {
-    if (trial.spec().experiment) continue;
+    if (!trial.spec().counts()) continue;
     for (const pb::Finding& finding : trial.findings()) pending.push_back(finding);
   }
   ledger_.set_pending(std::move(pending));

@@ -7,6 +7,8 @@
 #include <numeric>
 
 #include "coordinator/control/experiments.h"
+#include "coordinator/control/investigation.h"
+#include "coordinator/diagnosis/causes.h"
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/groups.h"
 #include "proto/protocol.h"
@@ -26,7 +28,7 @@ constexpr std::chrono::milliseconds kCpuStartUp = 10s;
 class WorkloadRun {
  public:
   WorkloadRun(Fleet& fleet, RunObserver& observer, Ledger& ledger, const RunRequest& request,
-              int index)
+              int index, Fleet::Time& budget)
       : fleet_(fleet),
         observer_(observer),
         ledger_(ledger),
@@ -35,16 +37,16 @@ class WorkloadRun {
         model_(workload_.train()),
         result_(*ledger.report().mutable_workloads(index)),
         trials_(fleet, observer, ledger),
-        experiments_(trials_, ledger, observer),
+        laboratory_(fleet, trials_),
+        experiments_(fleet, laboratory_, ledger, observer),
+        budget_(budget),
         coverage_{.replicas = fleet.members().size(), .on_cpu = fleet.on_cpu()},
         steps_(fleet.members().size()) {}
 
   std::set<std::uint32_t> run(const std::vector<pb::Fault>& faults) && {
-    TrialSpec spec = first_spec(faults);
-    for (const Members& group : form_groups(workload_.groups(), ledger_.fit(fleet_.members()))) {
-      spec.members = group;
-      trials_.launch(spec);
-    }
+    first_ = first_spec(faults);
+    for (const Members& group : form_groups(workload_.groups(), ledger_.fit(fleet_.members())))
+      begin_turn(group, 0);
     do {
       while (const std::optional<Ended> ended = trials_.next()) take(*ended);
     } while (explain_the_rest());
@@ -54,8 +56,35 @@ class WorkloadRun {
   }
 
  private:
+  struct Failed {
+    Ended trial;
+    bool went_on = false;  // Without its culprits.
+  };
+
+  // A group's turns share the workload's duration.
+  void begin_turn(const Members& group, std::uint32_t turn) {
+    TrialSpec spec = first_;
+    spec.group = group;
+    spec.turn = turn;
+    if (workload_.has_duration()) spec.duration /= count_turns(model_.graph, group.size());
+    launch(spec);
+  }
+
+  void launch(TrialSpec spec) {
+    spec.members = seat(model_.graph, spec.group, spec.turn);
+    spec.faults = first_.faults;
+    trials_.launch(spec);
+    std::erase_if(first_.faults, [&](const pb::Fault& fault) {
+      return fault.kind() == pb::Fault::INIT_ONCE &&
+             contains(ids_of(spec.members), fault.replica());
+    });
+  }
+
   TrialSpec first_spec(const std::vector<pb::Fault>& faults) const {
-    TrialSpec spec{.workload = &workload_, .model = &model_, .seed = request_.seed};
+    TrialSpec spec{.workload = &workload_,
+                   .model = &model_,
+                   .setting = result_.setting(),
+                   .seed = request_.seed};
     spec.end_round = rounds_for(workload_.has_steps() ? workload_.steps() : kMaxSteps);
     if (workload_.has_duration())
       spec.duration = std::chrono::milliseconds(
@@ -70,46 +99,89 @@ class WorkloadRun {
 
   void take(const Ended& trial) {
     tally(trial);
-    if (trial.result.completed) {
-      completed_.push_back(trial);
-      for (const Member& member : trial.spec.members) finished_.insert(member.id);
+    if (trial.result.completed) return go_on_after(trial);
+    if (request_.fail_fast && ledger_.has_error()) trials_.cancel_all();
+    const bool went_on = go_on_without_the_culprits(trial);
+    if (request_.diagnose) unexplained_.push_back({trial, went_on});
+  }
+
+  // Speeds are compared among the groups' last trials, which have no replica in common.
+  void go_on_after(const Ended& trial) {
+    const Members group = ledger_.fit(trial.spec.group);
+    if (trial.spec.turn + 1 < count_turns(model_.graph, trial.spec.group.size())) {
+      if (!group.empty() && !is_stopping())
+        begin_turn(group, group.size() < trial.spec.group.size() ? 0 : trial.spec.turn + 1);
       return;
     }
-    if (request_.fail_fast && ledger_.has_error()) trials_.cancel_all();
-    if (!go_on_without_the_culprits(trial) && request_.diagnose) unexplained_.push_back(trial);
+    completed_.push_back(trial);
+    for (const Member& member : trial.spec.group) finished_.insert(member.id);
   }
 
   // From the round that was bad or lost. Returns whether there are any culprits.
   bool go_on_without_the_culprits(const Ended& trial) {
     TrialSpec spec = trial.spec;
-    spec.members = ledger_.fit(spec.members);
-    if (spec.members.size() == trial.spec.members.size()) return false;
-    if (spec.members.empty() || request_.fail_fast || observer_.interruption()) return true;
+    if (ledger_.fit(spec.members).size() == spec.members.size()) return false;
+    spec.group = ledger_.fit(spec.group);
+    if (spec.group.empty() || request_.fail_fast || observer_.interruption()) return true;
+    spec.turn = 0;  // Fewer replicas have other turns.
     spec.first_round = std::min(spec.first_round + trial.result.good_rounds, spec.end_round - 1);
     if (workload_.has_duration()) spec.duration -= trial.result.running;
     observer_.on_note(
-        fmt::format("{}: going on with {}", workload_.name(), name_replicas(ids_of(spec.members))));
-    trials_.launch(spec);
+        fmt::format("{}: going on with {}", workload_.name(), name_replicas(ids_of(spec.group))));
+    launch(spec);
     return true;
+  }
+
+  bool is_stopping() const {
+    return observer_.interruption() || (request_.fail_fast && ledger_.has_error());
   }
 
   // Experiments borrow healthy replicas, so they wait until no trial runs. Returns whether there
   // was anything to explain.
   bool explain_the_rest() {
-    const std::vector<Ended> failed = std::exchange(unexplained_, {});
-    for (const Ended& trial : failed) {
+    const std::vector<Failed> all = std::exchange(unexplained_, {});
+    for (const auto& [trial, went_on] : all) {
       for (const pb::Finding& finding : trial.result.findings) {
-        if (finding.suspects().empty() || observer_.interruption() || was_explained(finding) ||
-            ledger_.fit(trial.spec.members).size() < trial.spec.members.size()) {
-          continue;
+        if (observer_.interruption()) break;
+        if (finding.suspects().empty()) {
+          find_cause(finding, trial);
+        } else if (!went_on && !was_explained(finding) &&
+                   ledger_.fit(trial.spec.members).size() == trial.spec.members.size()) {
+          ledger_.replace(finding, experiments_.explain(finding, trial, spare_beside(trial)));
         }
-        Members others = ledger_.fit(fleet_.members());
-        std::erase_if(others, [&](const Member& other) { return !finished_.contains(other.id); });
-        ledger_.replace(finding, experiments_.explain(finding, trial, others));
       }
     }
-    for (const Ended& trial : failed) go_on_without_the_culprits(trial);
-    return !failed.empty();
+    for (const auto& [trial, went_on] : all) {
+      if (!went_on) go_on_without_the_culprits(trial);
+    }
+    return !all.empty();
+  }
+
+  // Of the finding as the ledger has it now, unless it has been taken in or looked into.
+  void find_cause(const pb::Finding& finding, const Ended& trial) {
+    const auto known = std::ranges::find_if(ledger_.findings(), [&](const pb::Finding& one) {
+      return wants_diagnosis(one) && one.kind() == finding.kind() &&
+             one.workload() == finding.workload() && one.setting() == finding.setting() &&
+             one.layer() == finding.layer() &&
+             std::ranges::includes(one.replicas(), finding.replicas()) &&
+             !contains(investigated_, one.SerializeAsString());
+    });
+    if (known == ledger_.findings().end()) return;
+    const pb::Finding better =
+        investigate({fleet_, laboratory_, ledger_, observer_}, pb::Finding(*known), trial,
+                    spare_beside(trial), budget_);
+    investigated_.push_back(better.SerializeAsString());
+  }
+
+  // Those that have passed, outside that trial.
+  Members spare_beside(const Ended& trial) const {
+    Members others = ledger_.fit(fleet_.members());
+    ReplicaIds inside = ids_of(trial.spec.members);
+    std::ranges::sort(inside);
+    std::erase_if(others, [&](const Member& other) {
+      return !finished_.contains(other.id) || std::ranges::binary_search(inside, other.id);
+    });
+    return others;
   }
 
   // In an earlier workload, and in vain.
@@ -176,6 +248,9 @@ class WorkloadRun {
     result_.set_self_test_passed(totals.self_test_passed() || result_.self_test_passed());
     running_ += result.running;
     rounds_ += result.judged_rounds;
+    Graph graph = model_.graph;
+    graph.batch = graph.batch_of({0, static_cast<std::uint32_t>(spec.members.size())});
+    flops_ = graph.step_flops();
     if (result.watts) watts_.push_back(*result.watts);
     for (const std::string& why : result.inconclusive) {
       const std::string line = workload_.name() + ": " + why;
@@ -193,22 +268,28 @@ class WorkloadRun {
       }
     }
     if (!result.completed) return;
-    coverage_.without_a_peer.insert(result.without_a_peer.begin(), result.without_a_peer.end());
+    for (const Member& member : spec.members) {
+      if (!contains(result.without_a_peer, member.id)) with_a_peer_.insert(member.id);
+    }
     if (spec.members.size() == 1) coverage_.lone.insert(spec.members[0].id);
   }
 
   void sum_up(const std::vector<pb::Fault>& faults) {
-    result_.mutable_trials()->Add(experiments_.summaries().begin(), experiments_.summaries().end());
+    result_.mutable_trials()->Add(laboratory_.summaries().begin(), laboratory_.summaries().end());
     if (rounds_ > 0) {
       const double step_seconds = running_.count() / static_cast<double>(rounds_ * kStepsPerRound);
       result_.set_step_ms(1e3 * step_seconds);
-      result_.set_tflops(1e-12 * model_.graph.step_flops() / step_seconds);
+      result_.set_tflops(1e-12 * flops_ / step_seconds);
     }
     if (!watts_.empty())
       result_.set_watts(std::reduce(watts_.begin(), watts_.end()) /
                         static_cast<double>(watts_.size()));
     for (const Member& member : fleet_.members()) {
-      if (!finished_.contains(member.id)) coverage_.unfinished.insert(member.id);
+      if (!finished_.contains(member.id)) {
+        coverage_.unfinished.insert(member.id);
+      } else if (!with_a_peer_.contains(member.id)) {
+        coverage_.without_a_peer.insert(member.id);
+      }
     }
     for (const std::string& gap : gaps_of_workload(workload_, model_.graph, coverage_))
       ledger_.note_gap(gap);
@@ -227,15 +308,21 @@ class WorkloadRun {
   const Model model_;
   pb::WorkloadResult& result_;
   Trials trials_;
+  Laboratory laboratory_;
   Experiments experiments_;
+  Fleet::Time& budget_;
 
+  TrialSpec first_;
   std::vector<Ended> completed_;
-  std::vector<Ended> unexplained_;
+  std::vector<Failed> unexplained_;
+  std::vector<std::string> investigated_;
   std::set<std::uint32_t> finished_;
+  std::set<std::uint32_t> with_a_peer_;
   Coverage coverage_;
   std::vector<std::uint32_t> steps_;  // How far each replica has come.
   Seconds running_{};
   std::uint64_t rounds_ = 0;
+  double flops_ = 0;  // Of a step of role 0.
   std::vector<double> watts_;
 };
 
@@ -243,8 +330,8 @@ class WorkloadRun {
 
 std::set<std::uint32_t> run_workload(Fleet& fleet, RunObserver& observer, Ledger& ledger,
                                      const RunRequest& request, int index,
-                                     const std::vector<pb::Fault>& faults) {
-  return WorkloadRun(fleet, observer, ledger, request, index).run(faults);
+                                     const std::vector<pb::Fault>& faults, Fleet::Time& budget) {
+  return WorkloadRun(fleet, observer, ledger, request, index, budget).run(faults);
 }
 
 }  // namespace shakedown

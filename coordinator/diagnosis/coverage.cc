@@ -74,6 +74,17 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
   if (workload.groups() != pb::Workload::ALL)
     gaps.push_back(
         fmt::format("Links between the groups of {}: each ran by itself", workload.name()));
+  if (graph.data_parallel && coverage.replicas == 1)
+    gaps.push_back(
+        fmt::format("DataParallel's packing in {}: it takes a second replica; give --replicas 2",
+                    workload.name()));
+  for (const Node& node : graph.nodes) {
+    const Reach reach = reference_reach(graph, node);
+    if (reach == Reach::everything) continue;
+    gaps.push_back(fmt::format(
+        "Errors that all replicas share in {}an LSTM of {}: it is too large for the fp64 reference",
+        reach == Reach::nothing ? "" : "the weights' gradients of ", workload.name()));
+  }
   if (!coverage.on_cpu) return gaps;
   if (graph.tf32)
     gaps.push_back(fmt::format("TF32 in {}: the CPU computes it as fp32", workload.name()));

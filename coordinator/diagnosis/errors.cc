@@ -29,6 +29,7 @@ constexpr std::array kRules = {
     Rule{"process", "Cannot load symbol", F::VERSION_MISMATCH},
     Rule{"process", kIllegalAccessWords, F::ILLEGAL_ACCESS},
     Rule{"process", "", F::CRASH},
+    Rule{"system", kMisalignedStatus, F::MISALIGNED_ACCESS},
     Rule{"system", "ENOMEM", F::OUT_OF_MEMORY},
     Rule{"system", "", F::CONFIGURATION},
     Rule{"", "out of memory", F::OUT_OF_MEMORY},
@@ -55,8 +56,17 @@ constexpr std::array kRules = {
     Rule{"nccl", "ncclInvalidUsage", F::CONFIGURATION},
     Rule{"nccl", "", F::NETWORK},
     Rule{"gloo", "", F::NETWORK},
+    Rule{"shakedown", kShapeStatus, F::UNSUPPORTED_SHAPE},
     Rule{"shakedown", "", F::UNCLASSIFIED},
 };
+
+// A library that cannot get memory for its handle or its kernels seldom says so.
+bool is_starved(const pb::ReplicaError& error) {
+  constexpr std::uint64_t kLeastRoom = 256 << 20;
+  const bool library = error.library() == "cudnn" || error.library() == "cublas" ||
+                       error.status() == "ncclUnhandledCudaError";
+  return library && error.has_memory() && error.memory().free() < kLeastRoom;
+}
 
 struct Wording {
   const char* headline;
@@ -66,8 +76,8 @@ struct Wording {
 
 Wording wording(F::Kind kind) {
   constexpr const char* kNarrowDown =
-      "Run again on one replica, on another device, and with --set train.engine=native, to see "
-      "what the failure follows.";
+      "Run again with the same --seed, beside other devices and with time for experiments "
+      "(--diagnose-for), to see what the failure follows.";
   switch (kind) {
     case F::MISALIGNED_ACCESS: return {"Misaligned address", F::RETEST, kNarrowDown};
     case F::ILLEGAL_ACCESS: return {"Illegal memory access", F::RETEST, kNarrowDown};
@@ -83,7 +93,7 @@ Wording wording(F::Kind kind) {
               "workload needs."};
     case F::UNSUPPORTED_SHAPE:
       return {
-          "Shapes that the library does not support", F::FIX_MODEL,
+          "An unsupported shape", F::FIX_MODEL,
           "Try a smaller train.batch, another layout or precision, or --set train.engine=native."};
     case F::VERSION_MISMATCH:
       return {"Versions that do not fit together", F::FIX_CONFIG,
@@ -111,6 +121,7 @@ Wording wording(F::Kind kind) {
 }  // namespace
 
 F::Kind classify(const pb::ReplicaError& error) {
+  if (is_starved(error)) return F::OUT_OF_MEMORY;
   const std::string text = error.status() + " " + error.message();
   const auto* rule = std::ranges::find_if(kRules, [&](const Rule& row) {
     return (row.library.empty() || row.library == error.library()) &&

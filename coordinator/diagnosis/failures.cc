@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "coordinator/diagnosis/errors.h"
 #include "workloads/packing.h"
@@ -72,10 +73,16 @@ class Judge {
              failure_of(rank).position().stage() == failure_of(group[0]).position().stage();
     };
     if (kind == F::CRASH && !std::ranges::all_of(group, is_the_same_bug)) return false;
-    // Under DataParallel, rank 0 has one role and all the others another.
-    std::size_t alike = members_.size();
-    if (model_.graph.data_parallel && group.front() != 0) --alike;
-    if (model_.graph.data_parallel && group.back() == 0) alike = 1;
+    // Under DataParallel, rank 0 has its own placement, and the last can have its own batch.
+    const auto role_of = [&](std::uint32_t rank) {
+      return std::pair(is_packed(model_.graph, rank),
+                       model_.graph.batch_of({rank, static_cast<std::uint32_t>(members_.size())}));
+    };
+    std::set<std::pair<bool, std::int64_t>> roles;
+    for (const std::uint32_t rank : group) roles.insert(role_of(rank));
+    std::size_t alike = 0;
+    for (std::uint32_t rank = 0; rank < members_.size(); ++rank)
+      alike += roles.count(role_of(rank));
     return group.size() == alike || (group.size() >= 3 && 2 * group.size() > alike);
   }
 
@@ -95,8 +102,7 @@ class Judge {
       std::map<std::string, Ranks> on_gpu;
       for (const std::uint32_t rank : ranks) {
         const std::string& device = members_[rank].device;
-        (kind == F::OUT_OF_MEMORY && device.starts_with("GPU-") ? on_gpu[device]
-                                                                : parts.emplace_back())
+        (kind == F::OUT_OF_MEMORY && is_gpu(device) ? on_gpu[device] : parts.emplace_back())
             .push_back(rank);
       }
       for (const auto& [gpu, sharers] : on_gpu) parts.push_back(sharers);
@@ -119,8 +125,8 @@ class Judge {
 
   // Packing explains a misaligned access in the layer that it predicts.
   void mention_packing(F& finding) const {
-    const std::optional<Misalignment> hazard = find_misalignment(model_.graph);
-    if (!hazard || hazard->layer != finding.layer()) return;
+    const std::optional<Misalignment> hazard = find_misalignment(model_.graph, finding.layer());
+    if (!hazard) return;
     finding.set_disposition(F::FIX_MODEL);
     finding.set_action(fmt::format("{} {}", describe(*hazard), advise(*hazard)));
   }

@@ -51,6 +51,12 @@ pb::Finding place_in_run(pb::Finding finding, const Members& members) {
   return finding;
 }
 
+void sort_replicas(pb::Finding& finding) {
+  for (auto* ids :
+       {finding.mutable_replicas(), finding.mutable_suspects(), finding.mutable_bystanders()})
+    std::ranges::sort(*ids);
+}
+
 void add_experiment(pb::Finding& finding, const std::string& change, const std::string& outcome) {
   pb::Finding::Experiment& experiment = *finding.add_experiments();
   experiment.set_change(change);
@@ -84,12 +90,12 @@ std::string place_of(const pb::Finding& finding) {
   return parts.empty() ? "" : fmt::format(" in {}", fmt::join(parts, ", "));
 }
 
-std::string number_ranges(const std::vector<std::uint32_t>& numbers) {
+std::string number_ranges(const std::vector<std::uint32_t>& numbers, std::size_t shortest) {
   std::vector<std::string> parts;
   for (std::size_t first = 0; first < numbers.size();) {
     std::size_t last = first;
     while (last + 1 < numbers.size() && numbers[last + 1] == numbers[last] + 1) ++last;
-    if (last - first < 3) last = first;
+    if (last - first + 1 < shortest) last = first;
     parts.push_back(last == first ? std::to_string(numbers[first])
                                   : fmt::format("{}-{}", numbers[first], numbers[last]));
     first = last + 1;

@@ -23,6 +23,10 @@ struct Member {
 };
 using Members = std::vector<Member>;
 
+inline bool is_gpu(const std::string& device) {
+  return !device.empty() && !device.starts_with("cpu:");
+}
+
 ReplicaIds ids_of(const Members& members);
 
 // One list for each host, in the order in which the hosts first appear.
@@ -43,6 +47,9 @@ void add_host(pb::Finding& finding, const std::string& host);
 // cause.
 pb::Finding place_in_run(pb::Finding finding, const Members& members);
 
+// The rules rely on rising lists, whatever the order of the roles.
+void sort_replicas(pb::Finding& finding);
+
 void add_experiment(pb::Finding& finding, const std::string& change, const std::string& outcome);
 
 template <class Range, class Value>
@@ -59,8 +66,8 @@ void locate_tensor(pb::Finding& finding, const Model& model, std::uint32_t step,
 // " in net.bn1, forward, step 0", or as much of it as the finding knows.
 std::string place_of(const pb::Finding& finding);
 
-// "0-3, 7", for sorted numbers; a run of three or fewer is spelt out.
-std::string number_ranges(const std::vector<std::uint32_t>& numbers);
+// "0-3, 7", for sorted numbers; a run of fewer than `shortest` is spelt out.
+std::string number_ranges(const std::vector<std::uint32_t>& numbers, std::size_t shortest = 4);
 
 // "replica 2", "replicas 1, 2, 3".
 std::string name_replicas(const ReplicaIds& replicas);

@@ -158,6 +158,19 @@ std::vector<Members> form_groups(pb::Workload::Groups kind, const Members& membe
   return groups;
 }
 
+std::uint32_t count_turns(const Graph& graph, std::uint32_t group) {
+  const std::uint32_t used = graph.replicas_used(group);
+  if (used < group) return (group + used - 1) / used;
+  return graph.data_parallel && group > 1 ? 2 : 1;
+}
+
+Members seat(const Graph& graph, Members group, std::uint32_t turn) {
+  const std::uint32_t used = graph.replicas_used(group.size());
+  std::ranges::rotate(group, group.begin() + (used < group.size() ? turn * used : turn));
+  group.resize(used);
+  return group;
+}
+
 std::optional<Location> regroup(const Members& failing, const Members& others,
                                 const TryGroups& try_groups) {
   try {

@@ -13,6 +13,13 @@ namespace shakedown {
 // Every member is in one group. With an odd number, the last pair has three.
 std::vector<Members> form_groups(pb::Workload::Groups kind, const Members& members);
 
+// A group runs a workload in one trial or in several turns. Under DataParallel a second moves role
+// 0, whose device is otherwise compared with no other. Where a global batch leaves replicas without
+// a share, they get one in further turns.
+std::uint32_t count_turns(const Graph& graph, std::uint32_t group);
+// Its members in one of them, by role.
+Members seat(const Graph& graph, Members group, std::uint32_t turn);
+
 // Runs groups that have no replica in common, and says of each whether the fault showed. Returns
 // nothing if the search is to be given up.
 using TryGroups = std::function<std::optional<std::vector<bool>>(const std::vector<Members>&)>;

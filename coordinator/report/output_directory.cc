@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "coordinator/report/json.h"
@@ -35,6 +36,12 @@ void replace(const std::filesystem::path& draft, const std::filesystem::path& pa
   }
 }
 
+void set_aside(const std::filesystem::path& file) {
+  if (!std::filesystem::is_regular_file(file)) return;
+  std::filesystem::rename(
+      file, std::filesystem::path(file).replace_extension(".previous" + file.extension().string()));
+}
+
 std::string log_name(std::uint32_t replica) { return fmt::format("replica-{}.log", replica); }
 
 bool is_log_name(const std::string& name) {
@@ -44,11 +51,21 @@ bool is_log_name(const std::string& name) {
 
 }  // namespace
 
-OutputDirectory::OutputDirectory(std::filesystem::path path, const pb::Report& first)
+OutputDirectory::OutputDirectory(std::filesystem::path path, const pb::Report& first,
+                                 const std::vector<std::string>& inputs)
     : path_(std::move(path)) {
   std::filesystem::create_directories(path_);
-  if (std::filesystem::is_regular_file(report_path())) {
-    std::filesystem::rename(report_path(), path_ / "report.previous.json");
+  set_aside(report_path());
+  for (int number = 1;; ++number) {
+    const std::string stem = path_ / (number == 1 ? "repro" : fmt::format("repro-{}", number));
+    if (!std::filesystem::exists(stem + ".yaml") && number > 1) break;
+    const auto is_it = [&](const std::string& input) {
+      std::error_code absent;
+      return std::filesystem::equivalent(input, stem + ".yaml", absent);
+    };
+    if (std::ranges::any_of(inputs, is_it)) continue;
+    set_aside(stem + ".yaml");
+    set_aside(stem + ".py");
   }
   // Should the disk be full, an earlier run's list must not pass for this one's.
   std::filesystem::remove(path_ / "good-hosts.txt");
@@ -59,9 +76,19 @@ OutputDirectory::OutputDirectory(std::filesystem::path path, const pb::Report& f
 }
 
 // The hostfiles follow the report, so that the list of good hosts is never ahead of it.
-void OutputDirectory::save(const pb::Report& report) const {
+void OutputDirectory::save(const pb::Report& report) {
   const std::string draft = fmt::format(".report-{}.json", report.run_id());
   replace(path_ / draft, report_path(), to_json(report), true);
+  for (const pb::Finding& finding : report.findings()) {
+    const pb::Reproducer& reproducer = finding.reproducer();
+    if (!finding.has_reproducer() || reproducers_.contains(reproducer.name())) continue;
+    for (const auto& [ending, text] :
+         {std::pair{".yaml", reproducer.workload()}, {".py", reproducer.script()}}) {
+      set_aside(path_ / (reproducer.name() + ending));
+      replace(path_ / draft, path_ / (reproducer.name() + ending), text, false);
+    }
+    reproducers_.insert(reproducer.name());
+  }
   for (const auto& [name, verdict] : {std::pair{"bad-hosts.txt", pb::FAIL},
                                       {"untested-hosts.txt", pb::INCONCLUSIVE},
                                       {"good-hosts.txt", pb::PASS}}) {

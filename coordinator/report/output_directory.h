@@ -3,7 +3,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "proto/pb.h"
 #include "proto/report.pb.h"
@@ -13,13 +16,15 @@ namespace shakedown {
 // The files of --out. Failures throw std::system_error.
 class OutputDirectory {
  public:
-  // Creates it if need be, and writes the first report. An earlier run's report becomes
-  // report.previous.json, and its logs are removed.
-  OutputDirectory(std::filesystem::path path, const pb::Report& first);
+  // Creates it if need be, and writes the first report. An earlier run's report and
+  // reproducers get ".previous" in their names, and its logs are removed. A reproducer that is
+  // among this run's `inputs` stays until another takes its place.
+  OutputDirectory(std::filesystem::path path, const pb::Report& first,
+                  const std::vector<std::string>& inputs);
 
-  // Writes report.json and the three hostfiles. A reader sees an old file or a new one, never a
-  // part.
-  void save(const pb::Report& report) const;
+  // Writes report.json, the reproducers and the three hostfiles. A reader sees an old file or a new
+  // one, never a part.
+  void save(const pb::Report& report);
 
   // A log is made when a replica first prints, and stops growing at a limit.
   void append_log(std::uint32_t replica, std::string_view bytes);
@@ -29,6 +34,7 @@ class OutputDirectory {
  private:
   std::filesystem::path path_;
   std::map<std::uint32_t, std::size_t> log_bytes_;
+  std::set<std::string> reproducers_;  // Those that it has written.
 };
 
 }  // namespace shakedown

@@ -11,9 +11,6 @@ namespace shakedown {
 // "3 replicas sharing 1 GPU (NVIDIA H200) on node1".
 std::string describe_replicas(const pb::Report& report);
 
-// "Silent corruption in fc1, forward, step 4, on replica 1 (node1, GPU 1)."
-std::string describe_briefly(const pb::Report& report, const pb::Finding& finding);
-
 // "PASS  mlp: 30 steps, 2.1 ms a step, 1.2 GiB checked".
 std::string describe_result(const pb::WorkloadResult& result);
 

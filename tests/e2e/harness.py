@@ -39,6 +39,11 @@ def mpirun(ranks):
     return ["mpirun", "--oversubscribe", "-np", str(ranks)]
 
 
+def with_library(shakedown, how):
+    library = shakedown.tree / "tests/stand_ins/libbad-library.so"
+    return {"LD_PRELOAD": str(library), "STAND_IN_LIBRARY": how}
+
+
 @dataclass
 class Result:
     code: int
@@ -59,6 +64,10 @@ class Result:
 
     def verdicts(self, of):
         return [one["verdict"] for one in self.report[of]]
+
+    def experiments(self):
+        (tried,) = self.only_finding("experiments")
+        return {one["change"]: one["outcome"] for one in tried}
 
 
 class Shakedown:

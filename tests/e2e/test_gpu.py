@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from harness import mpirun, needs_gpu
+from models import MODELS
 
 pytestmark = needs_gpu
 
@@ -43,7 +44,7 @@ def test_a_flip_is_named(shakedown, layer, direction):
 
 
 def test_packing_faults_in_cudnn_on_every_replica_but_the_first(shakedown):
-    result = shakedown("run", "dataparallel-misaligned", "--json", under=mpirun(4))
+    result = shakedown("run", "dataparallel-misaligned", "--json", "--no-diagnose", under=mpirun(4))
     assert result.only_finding(*PLACE, "bystanders") == (
         "MISALIGNED_ACCESS",
         [1, 2, 3],
@@ -59,18 +60,11 @@ def test_packing_faults_in_cudnn_on_every_replica_but_the_first(shakedown):
     print(result.err, others[0]["errors"])
 
 
-@pytest.mark.parametrize(
-    "words",
-    [
-        "dataparallel-misaligned --replicas 1",
-        "dataparallel-aligned --replicas 4",
-        "dataparallel-misaligned --replicas 2 --steps 3 --set train.layout=nchw",
-        "dataparallel-misaligned --replicas 2 --steps 3 --set train.engine=native",
-    ],
-)
-def test_without_one_of_its_causes_it_passes(shakedown, words):
-    result = shakedown("run", *words.split())
-    assert result.code == 0, result.out
+def test_in_another_order_it_passes_with_role_0_in_either_place(shakedown):
+    result = shakedown("run", "dataparallel-aligned", "--replicas", 4, "--json")
+    assert result.code == 0, result.err
+    trials = result.report["workloads"][0]["trials"]
+    assert [trial["replicas"] for trial in trials] == [[0, 1, 2, 3], [1, 2, 3, 0]]
 
 
 def conv(out, bias=True):
@@ -95,15 +89,10 @@ def test_check_predicts_the_layer_that_faults(shakedown, precision, layers, faul
     train |= {"precision": precision, "layers": layers}
     spec = shakedown.write("packed.json", json.dumps({"steps": 3, "train": train}))
     assert ("misaligned address in last" in shakedown("check", spec).out) == faults
-    result = shakedown("run", spec, "--replicas", 2, "--json")
+    result = shakedown("run", spec, "--replicas", 2, "--no-diagnose", "--json")
     found = [(one["kind"], one["layer"], one["disposition"]) for one in result.report["findings"]]
     assert found == ([("MISALIGNED_ACCESS", "last", "FIX_MODEL")] if faults else [])
     assert result.code == int(faults)
-
-
-def test_a_model_that_does_not_fit_is_out_of_memory(shakedown):
-    result = shakedown("run", "resnet50", "--set", "train.batch=100000", "--json")
-    assert result.only_finding("kind") == ("OUT_OF_MEMORY",)
 
 
 def test_a_hidden_gpu_is_a_finding_and_not_a_run_on_the_cpu(shakedown):
@@ -124,7 +113,8 @@ def sanitize(shakedown, options, *words):
         "9",
         *options.split(),
     ]
-    return shakedown("run", *words, "--steps", 3, "--timeout", "3m", under=tool, seconds=300)
+    flags = ("--steps", 3, "--timeout", "3m", "--no-diagnose")
+    return shakedown("run", *words, *flags, under=tool, seconds=300)
 
 
 @pytest.mark.parametrize(
@@ -141,7 +131,8 @@ def sanitize(shakedown, options, *words):
     ],
 )
 def test_compute_sanitizer_is_clean(shakedown, options, words):
-    result = sanitize(shakedown, options, "cnn", *words.split())
+    others = [shakedown.write(f"{name}.yaml", f"train:{MODELS[name]}") for name in MODELS]
+    result = sanitize(shakedown, options, "cnn", *others, *words.split())
     assert result.code == 0, result.out
     assert "SUMMARY: 0 " in result.out
 

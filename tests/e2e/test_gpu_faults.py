@@ -26,9 +26,11 @@ def test_a_replica_that_breaks_down_is_named_and_the_gpu_goes_on(shakedown, faul
     fields = ("kind", "replicas", "bystanders", "step", "layer", "pass")
     assert result.only_finding(*fields) == (kind, [1], [0, 2], 4, "conv2", "BACKWARD")
     trials = [
-        [(t["replicas"], t["verdict"]) for t in w["trials"]] for w in result.report["workloads"]
+        [(t["replicas"], t["verdict"]) for t in w["trials"] if not t["experiment"]]
+        for w in result.report["workloads"]
     ]
     assert trials == [[([0, 1, 2], "FAIL"), ([0, 2], "PASS")], [([0, 2], "PASS")]]
+    assert result.only_finding("cause") == ("TRANSIENT",)
     print(result.report["findings"][0]["error"], result.report["devices"][0]["health"]["xids"])
 
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+from harness import with_library
 
 HEALTHY = {
     "vbios": "96.00",
@@ -263,3 +264,22 @@ def test_an_expected_host_that_is_missing_is_untested(shakedown):
     result = run(shakedown, "--backend", "cpu", "--node-name", "here", "--expect-hosts", hosts)
     assert result.only_finding("kind", "hosts") == ("CONFIGURATION", ["there"])
     assert shakedown.hostfiles() == [["here"], [], ["there"]]
+
+
+def test_heat_and_a_display_are_reported_beside_a_failure(shakedown, machine):
+    machine.set("B", celsius=81)
+    result = run(shakedown, "--inject", "broken:replica=1", env={"STAND_IN_watchdog": "B"})
+    (failure,) = (one for one in result.report["findings"] if one["severity"] == "ERROR")
+    assert failure["cause"] == "DEVICE"
+    (line,) = failure["conditions"]
+    assert line.endswith(
+        "81 C at most, throttled (power_cap), a display's watchdog ends long kernels"
+    )
+    assert "81 C at most" in result.err
+
+
+@pytest.mark.usefixtures("machine")
+def test_a_transport_that_can_be_turned_off_is_a_workaround(shakedown):
+    flags = ("--replicas", 2, "--timeout", "1s")
+    result = run(shakedown, *flags, env=with_library(shakedown, "broken-p2p"))
+    assert result.only_finding("kind", "workarounds") == ("NETWORK", ["set NCCL_P2P_DISABLE=1"])

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import mpirun, wait_until
+from harness import mpirun, wait_until, with_library
 
 CPU = ("--backend", "cpu")
 WHO = ("kind", "replicas", "bystanders")
@@ -135,11 +135,6 @@ def test_bits_that_another_process_flips_are_traced_to_that_replica(shakedown, r
     os.kill(pids[replica], signal.SIGCONT)
     found = shakedown.finish(process, 20).only_finding("kind", "replicas")
     assert found == ("SILENT_CORRUPTION", [replica])
-
-
-def with_library(shakedown, how):
-    library = shakedown.tree / "tests/stand_ins/libbad-library.so"
-    return {"LD_PRELOAD": str(library), "STAND_IN_LIBRARY": how}
 
 
 @pytest.mark.parametrize(

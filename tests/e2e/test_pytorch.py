@@ -1,25 +1,39 @@
-"""One step on a GPU against PyTorch, on the same weights and data."""
+"""One step against PyTorch on the same weights and data, and DataParallel's real packing."""
 
+import json
 import subprocess
+import types
 
 import pytest
-from harness import needs_gpu
+from harness import has_gpu, needs_gpu
+from models import MODELS, random_model
 
-pytestmark = needs_gpu
 torch = pytest.importorskip("torch", reason="needs PyTorch")
-torchvision = pytest.importorskip("torchvision", reason="needs torchvision")
+DEVICE = "cuda" if has_gpu else "cpu"
 
 BATCH = 8
 
 
 def read(directory, name, shape, layout):
-    values = torch.frombuffer(
-        bytearray((directory / name).read_bytes()), dtype=torch.float64
-    ).cuda()
+    values = torch.frombuffer(bytearray((directory / name).read_bytes()), dtype=torch.float64).to(
+        DEVICE
+    )
     if len(shape) == 4 and layout == "nhwc":
         n, c, h, w = shape
         return values.view(n, h, w, c).permute(0, 3, 1, 2)
     return values.view(shape)
+
+
+def torchvision_resnet(depth):
+    torchvision = pytest.importorskip("torchvision", reason="needs torchvision")
+    return getattr(torchvision.models, f"resnet{depth}")()
+
+
+def dump_step(shakedown, directory, *words):
+    program = shakedown.tree / "libexec/shakedown/shakedown-dump-step"
+    if not program.exists():
+        pytest.skip("needs a build with CUDA")
+    subprocess.run([program, DEVICE, directory, *words], check=True, timeout=120)
 
 
 def pytorch_step(directory, depth, layout, precision):
@@ -27,7 +41,7 @@ def pytorch_step(directory, depth, layout, precision):
     torch.backends.cudnn.allow_tf32 = False
     master = torch.float64 if precision == "fp64" else torch.float32
     half = {"fp16": torch.float16, "bf16": torch.bfloat16}.get(precision)
-    model = getattr(torchvision.models, f"resnet{depth}")().to("cuda", master)
+    model = torchvision_resnet(depth).to("cuda", master)
     for name, parameter in model.named_parameters():
         parameter.data = read(directory, f"net.{name}", parameter.shape, layout).to(master)
     images = read(directory, "input.output", (BATCH, 3, 224, 224), layout).to(master)
@@ -45,6 +59,7 @@ def errors(gradients, exact):
     )
 
 
+@needs_gpu
 @pytest.mark.parametrize(
     ("depth", "precision", "layout", "loss_tolerance"),
     [
@@ -58,8 +73,7 @@ def errors(gradients, exact):
 )
 def test_resnet_agrees_with_pytorch(shakedown, tmp_path, depth, precision, layout, loss_tolerance):
     settings = [f"train.batch={BATCH}", f"train.precision={precision}", f"train.layout={layout}"]
-    dump = shakedown.tree / "libexec/shakedown/shakedown-dump-step"
-    subprocess.run([dump, tmp_path, f"resnet{depth}", *settings], check=True, timeout=120)
+    dump_step(shakedown, tmp_path, f"resnet{depth}", *settings)
     exact_loss, exact = pytorch_step(tmp_path, depth, layout, "fp64")
     loss = read(tmp_path, "loss.output", (BATCH,), layout).mean().item()
     ours = errors(
@@ -82,3 +96,97 @@ def test_resnet_agrees_with_pytorch(shakedown, tmp_path, depth, precision, layou
     slack = 3 if precision == "fp32" else 1.2
     for measure in (torch.max, torch.median, lambda each: each[-2]):
         assert measure(ours) < slack * measure(theirs) + 1e-12
+
+
+def script_of(shakedown, *words):
+    """The workload as `show --pytorch` writes it, imported."""
+    module = types.ModuleType("script")
+    exec(shakedown("show", "--pytorch", *words).out, vars(module))
+    return module
+
+
+def packing_of(shakedown, *words):
+    """Each tensor's name, buffer and offset: the parameters as declared, then the statistics."""
+    table = shakedown("check", "--packing", *words).out.split("offset  tensor\n")[1]
+    return [(name, int(at), int(offset)) for at, offset, name in map(str.split, table.splitlines())]
+
+
+TOLERANCES = {"fp64": 1e-12, "fp32": 2e-5, "fp16": 1e-2, "bf16": 6e-2}
+
+
+@pytest.mark.parametrize("engine", ["cudnn", "native"] if has_gpu else ["native"])
+@pytest.mark.parametrize(
+    ("name", "layout"), [*((name, "nchw") for name in MODELS), ("images", "nhwc")]
+)
+def test_every_layer_agrees_with_pytorch(shakedown, tmp_path, name, layout, engine):
+    spec = tmp_path / "model.yaml"
+    spec.write_text(f"train:{MODELS[name]}")
+    script = script_of(shakedown, spec)
+    functional = torch.nn.functional
+
+    def load(tensor, shape):
+        return read(tmp_path, tensor, shape, layout)
+
+    def dropout(x, p):
+        return x * load("drop.mask", x.shape) / (1 - p)
+
+    script.F = types.SimpleNamespace(**vars(functional) | {"dropout": dropout})
+    shape = (BATCH, *json.loads(MODELS[name].split("input:")[1].splitlines()[0]))
+    names = [tensor for tensor, _, _ in packing_of(shakedown, spec)]
+    worst = {}
+    for precision, tolerance in TOLERANCES.items():
+        settings = {"batch": BATCH, "precision": precision, "layout": layout, "engine": engine}
+        dump_step(shakedown, tmp_path, spec, *(f"train.{k}={v}" for k, v in settings.items()))
+        model = script.Model().to(DEVICE, torch.float64)
+        parameters = dict(zip(names, model.parameters(), strict=False))
+        with torch.no_grad():
+            for tensor, parameter in parameters.items():
+                parameter.copy_(load(tensor, parameter.shape))
+        x = load("input.output", shape)
+        y = model(x.long() if name == "tokens" else x)
+        if "cross_entropy" in MODELS[name]:
+            y = (y.movedim(1, -1) if y.dim() == 4 else y).flatten(0, -2)
+            loss = functional.cross_entropy(y, load("loss.target", (-1,)).long())
+        else:
+            loss = functional.mse_loss(y, load("loss.target", y.shape))
+        loss.backward()
+
+        exact = {tensor: parameter.grad for tensor, parameter in parameters.items()}
+        ours = {tensor: load(f"{tensor}.grad", exact[tensor].shape) for tensor in exact}
+        worst[precision] = f"{errors(ours, exact).max():.1e}"
+        assert len(list(tmp_path.glob("*.grad"))) == len(exact)
+        assert load("loss.output", (-1,)).mean().item() == pytest.approx(loss.item(), rel=tolerance)
+        assert errors(ours, exact).max() < tolerance, precision
+    print(name, layout, engine, worst)
+
+
+def real_packing(model):
+    """Of PyTorch's second replica, in the order of packing_of, with buffers numbered as they come."""
+    model.cuda()
+    second = torch.nn.parallel.replicate(model, [0, 0])[1]
+    statistics = [(name, b) for name, b in model.named_buffers() if b.is_floating_point()]
+    buffers, places = {}, []
+    for name, _ in [*model.named_parameters(), *statistics]:
+        tensor = second
+        for part in name.split("."):
+            tensor = getattr(tensor, part)
+        start = tensor.untyped_storage().data_ptr()
+        places.append((buffers.setdefault(start, len(buffers)), tensor.data_ptr() - start))
+    return places
+
+
+@needs_gpu
+def test_the_packing_is_that_of_real_replicas(shakedown):
+    ours = packing_of(shakedown, "resnet34")
+    assert [place[1:] for place in ours] == real_packing(torchvision_resnet(34))
+    assert ours[-1][1] > 5
+
+    tensors, several = 0, 0
+    specs = [shakedown.write(f"{i}.json", json.dumps(random_model(i, i % 2))) for i in range(20)]
+    for spec in [*specs, "dataparallel-misaligned", "lstm"]:
+        ours = packing_of(shakedown, spec)
+        assert [place[1:] for place in ours] == real_packing(script_of(shakedown, spec).Model())
+        tensors += len(ours)
+        several += ours[-1][1] > 1
+    print(f"{tensors} tensors; {several} models with several buffers of parameters")
+    assert several >= 5

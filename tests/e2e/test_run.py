@@ -159,7 +159,9 @@ def test_gradients_that_overflow_are_inconclusive(shakedown):
 
 def test_a_model_that_does_not_fit_is_out_of_memory(shakedown):
     result = shakedown("run", "resnet50", *CPU, "--set", "train.batch=1000000", "--json")
-    assert result.only_finding("kind", "replicas") == ("OUT_OF_MEMORY", [0, 1, 2])
+    kind, replicas, cause, action = result.only_finding("kind", "replicas", "cause", "action")
+    assert (kind, replicas, cause) == ("OUT_OF_MEMORY", [0, 1, 2], "WORKLOAD")
+    assert "too long to try it" in action
     assert result.report["replicas"][2]["errors"][0]["status"] == "ENOMEM"
 
 

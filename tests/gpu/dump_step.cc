@@ -1,11 +1,13 @@
-// shakedown-dump-step DIRECTORY WORKLOAD [FIELD=VALUE]...
+// shakedown-dump-step cuda|cpu DIRECTORY WORKLOAD [FIELD=VALUE]...
 //
-// Runs one step on the first GPU, and writes what another framework needs to repeat it: the input,
-// the targets, the weights, the loss and the gradients, each as raw doubles in a file of its name.
+// Runs one step on the first GPU or the CPU, and writes what another framework needs to repeat it:
+// the input, the targets, dropout's masks, the weights, the loss and the gradients, each as raw
+// doubles in a file of its name.
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
 
+#include "worker/replica/cpu/cpu_device.h"
 #include "worker/replica/cuda/cuda_device.h"
 #include "worker/replica/step/step_runner.h"
 #include "workloads/load.h"
@@ -14,13 +16,15 @@ namespace shakedown {
 namespace {
 
 void dump(const std::vector<std::string>& arguments) {
-  const std::filesystem::path directory = arguments.at(0);
-  const std::string& workload = arguments.at(1);
-  const Loaded loaded = load(workload, {arguments.begin() + 2, arguments.end()});
+  const std::filesystem::path directory = arguments.at(1);
+  const std::string& workload = arguments.at(2);
+  const Loaded loaded = load(workload, {arguments.begin() + 3, arguments.end()});
   const FlightRecorder recorder;
-  const std::unique_ptr<Device> gpu = open_gpu({list_gpus().at(0).id}, recorder.markers());
+  const std::unique_ptr<Device> device = arguments[0] == "cpu"
+                                             ? open_cpu({}, recorder.markers())
+                                             : open_gpu({list_gpus().at(0).id}, recorder.markers());
   std::optional<StageMarker> attempt;
-  StepRunner runner(*gpu, build_graph(loaded.workloads[0].spec.train()), 0, attempt);
+  StepRunner runner(*device, build_graph(loaded.workloads[0].spec.train()), 0, attempt);
 
   const auto save = [&](TensorId id, double divisor = 1) {
     std::vector<double> values = runner.read(id);
@@ -32,7 +36,8 @@ void dump(const std::vector<std::string>& arguments) {
     if (stage.action != Action::forward && stage.action != Action::backward) return;
     const LayerTensors& layer = runner.plan().layers[stage.node];
     const LayerKind kind = runner.graph().nodes[stage.node].kind;
-    if (stage.action == Action::forward && (kind == LayerKind::input || kind == LayerKind::loss)) {
+    if (stage.action == Action::forward &&
+        (kind == LayerKind::input || kind == LayerKind::loss || kind == LayerKind::dropout)) {
       save(layer.output);
       for (const TensorId target : layer.saved) save(target);
     }

@@ -52,17 +52,20 @@ TEST_P(OnGpu, PackedWeightsWorkWhereTheyLie) {
 }
 
 TEST_P(OnGpu, AStepRepeatsBitForBitWhereverItsTensorsLie) {
-  StepRunner runner(*gpu().device, build_graph(library_train("cnn", assignments(GetParam()))), 0,
-                    gpu().attempt);
-  const auto results_of = [&](std::uint32_t step, std::uint32_t shard) {
-    runner.run({1, step, shard});
-    return gpu().results(runner);
-  };
-  const std::vector<std::uint64_t> first = results_of(0, 0);
-  EXPECT_NE(results_of(1, 1), first);
-  EXPECT_EQ(results_of(2, 0), first);
-  EXPECT_EQ(gpu().recorder.read().stage,
-            (StageMarker{2, static_cast<std::uint32_t>(runner.plan().stages.size())}.encode()));
+  for (const char* workload : {"cnn", "lstm"}) {
+    SCOPED_TRACE(workload);
+    StepRunner runner(*gpu().device, build_graph(library_train(workload, assignments(GetParam()))),
+                      0, gpu().attempt);
+    const auto results_of = [&](std::uint32_t step, std::uint32_t shard) {
+      runner.run({1, step, shard});
+      return gpu().results(runner);
+    };
+    const std::vector<std::uint64_t> first = results_of(0, 0);
+    EXPECT_NE(results_of(1, 1), first);
+    EXPECT_EQ(results_of(2, 0), first);
+    EXPECT_EQ(gpu().recorder.read().stage,
+              (StageMarker{2, static_cast<std::uint32_t>(runner.plan().stages.size())}.encode()));
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, OnGpu,
@@ -104,11 +107,14 @@ TEST(Gpu, DigestsAndChecksumsEqualTheCpusAtAnySizeAndAlignment) {
 
 TEST(Gpu, TheCudnnEngineUsesCudnnAndTheNativeOneDoesNot) {
   const auto algorithms = [](const std::string& engine) {
-    return StepRunner(*gpu().device, build_graph(library_train("cnn", {"train.engine=" + engine})),
-                      0, gpu().attempt)
-        .algorithms();
+    std::string all;
+    for (const char* workload : {"cnn", "lstm"}) {
+      const Graph graph = build_graph(library_train(workload, {"train.engine=" + engine}));
+      all += StepRunner(*gpu().device, graph, 0, gpu().attempt).algorithms();
+    }
+    return all;
   };
-  for (const char* part : {"engine", "cudnn batch norm", "cudnn pool", "cublas"}) {
+  for (const char* part : {"engine", "cudnn batch norm", "cudnn pool", "cudnn lstm", "cublas"}) {
     EXPECT_NE(algorithms("cudnn").find(part), std::string::npos) << part;
   }
   EXPECT_EQ(algorithms("native").find("cudnn"), std::string::npos);

@@ -1,6 +1,7 @@
 // Preloaded into a run, it makes the replicas' C library misbehave as STAND_IN_LIBRARY says: faults
 // that the product did not plant.
 #include <dlfcn.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -39,6 +40,15 @@ float tanhf(float x) noexcept {
   const float right = real(x);
   if (noisy && ++calls % (4099 + getpid() % 97) == 0) return std::nextafter(right, 2.0F);
   return wrong ? right * 1.01F : right;
+}
+
+// A path that is broken until NCCL is told to avoid it.
+int connect(int fd, const sockaddr* addr, socklen_t len) {
+  if (is_asked("broken-p2p") && std::getenv("NCCL_P2P_DISABLE") == nullptr) {
+    errno = EHOSTUNREACH;
+    return -1;
+  }
+  return static_cast<int>(syscall(SYS_connect, fd, addr, len));
 }
 
 void _Exit(int status) noexcept {  // NOLINT(*-reserved-identifier, readability-identifier-naming)

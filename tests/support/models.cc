@@ -16,6 +16,11 @@ LayerCase on_features(const std::string& name, int features, const std::string& 
                     std::to_string(features) + "}}, " + layers + "]"};
 }
 
+LayerCase on_sequence(const std::string& name, const std::string& layers) {
+  return {name,
+          "input: [7, 6], batch: 3, layers: [{name: first, linear: {out: 9}}, " + layers + "]"};
+}
+
 }  // namespace
 
 pb::Train train_of(const std::string& fields, const std::vector<std::string>& assignments) {
@@ -53,6 +58,33 @@ std::vector<LayerCase> layer_cases() {
       on_features("linear", 16, "{linear: {out: 32}}, {linear: {out: 1, bias: false}}"),
       {"linear_sequence",
        "input: [5, 6], batch: 2, layers: [{linear: {out: 7}}, {linear: {out: 3}}]"},
+      on_image("sigmoid", 5, "sigmoid"),
+      on_image("gelu", 8, "gelu"),
+      on_image("mish", 5, "mish"),
+      on_image("softmax_channels", 5, "softmax"),
+      on_features("softmax", 75, "softmax"),
+      on_image("layer_norm_channels", 5, "layer_norm"),
+      on_features("layer_norm", 75, "layer_norm"),
+      {"layer_norm_first", "input: [5, 6], batch: 2, layers: [layer_norm]"},
+      on_image("dropout", 5, "{dropout: {p: 0.3}}"),
+      on_image("mul", 5, "{name: a, tanh: {}}, {mul: {}, from: [a, first, a]}"),
+      on_image("mul_gate", 5,
+               "global_avg_pool, {name: gate, sigmoid: {}}, {mul: {}, from: [gate, first]}"),
+      on_features("mul_input", 6, "{mul: {}, from: [input, first]}"),
+      on_image("concat", 5,
+               "{name: a, conv2d: {out: 2, kernel: 1}}, {concat: {}, from: [a, input, first]}"),
+      on_sequence("concat_sequence", "{concat: {}, from: [first, input, first]}"),
+      {"embedding", "input: [9], batch: 3, layers: [{embedding: {count: 11, out: 37}}]"},
+      on_sequence("lstm", "{lstm: {hidden: 8}}"),
+      on_sequence("lstm_bidirectional", "{lstm: {hidden: 5, bidirectional: true}}"),
+      on_sequence("lstm_stacked", "{lstm: {hidden: 6, layers: 3}}"),
+      {"lstm_first",
+       "input: [4, 16], batch: 2, layers: [{lstm: {hidden: 16, layers: 2, bidirectional: true}}]"},
+      {"cross_entropy", "input: [6], batch: 8, loss: cross_entropy, layers: [{linear: {out: 75}}]"},
+      {"cross_entropy_sequence",
+       "input: [5, 6], batch: 2, loss: cross_entropy, layers: [{linear: {out: 7}}]"},
+      {"cross_entropy_pixels",
+       "input: [3, 5, 4], batch: 2, loss: cross_entropy, layers: [{conv2d: {out: 7, kernel: 1}}]"},
   };
 }
 

@@ -49,7 +49,13 @@ std::vector<std::uint64_t> TestDevice::results(const StepRunner& runner) const {
 }
 
 void write_tensor(const StepRunner& runner, TensorId id, const Values& values) {
-  std::ranges::copy(values, runner.view(id).as<double>());
+  const TensorView tensor = runner.view(id);
+  if (tensor.type == DType::i32) {
+    std::ranges::transform(values, tensor.as<std::int32_t>(),
+                           [](double value) { return static_cast<std::int32_t>(value); });
+  } else {
+    std::ranges::copy(values, tensor.as<double>());
+  }
 }
 
 void expect_agreement_with_fp64(TestDevice& subject, const pb::Train& train,

@@ -26,7 +26,7 @@ struct TestDevice {
   std::optional<StageMarker> attempt;
 };
 
-// Overwrites an fp64 tensor on the CPU.
+// Overwrites an fp64 or integer tensor on the CPU.
 void write_tensor(const StepRunner& runner, TensorId id, const std::vector<double>& values);
 
 // Runs a step on `subject`, and again in fp64 on the CPU with each layer given the very inputs that

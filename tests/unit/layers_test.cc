@@ -152,6 +152,30 @@ TEST(KnownValues, OfBatchNormAndItsRunningStatistics) {
   EXPECT_DOUBLE_EQ(seen.at("x.running_var")[0], 0.9 * 2 + 0.1 * 8);
 }
 
+TEST(KnownValues, OfAnLstmWithPyTorchsOrderOfGates) {
+  const Values out = Bench("input: [2, 1], batch: 1, layers: [{name: x, lstm: {hidden: 1}}]")
+                         .run({{"input.output", {1, 2}},
+                               {"x.weight_ih_l0", {1, 2, 3, 4}},
+                               {"x.weight_hh_l0", {0, 0, -1, 0}},
+                               {"x.bias_ih_l0", {0, -1, 0, 0}},
+                               {"x.bias_hh_l0", {0, 0, 0, -2}}})
+                         .at("x.output");
+  const auto sigmoid = [](double x) { return 1 / (1 + std::exp(-x)); };
+  const double memory = sigmoid(1) * std::tanh(3.0);
+  const double first = sigmoid(2) * std::tanh(memory);
+  const double second =
+      sigmoid(6) * std::tanh(sigmoid(3) * memory + sigmoid(2) * std::tanh(6 - first));
+  EXPECT_THAT(out, Pointwise(DoubleNear(1e-15), {first, second}));
+}
+
+TEST(Dropout, ZeroesItsShareOfTheElements) {
+  const Values mask =
+      Bench("input: [1000], batch: 40, layers: [layer_norm, {name: x, dropout: {p: 0.2}}]")
+          .run()
+          .at("x.mask");
+  EXPECT_NEAR(std::reduce(mask.begin(), mask.end()) / 40'000, 0.8, 0.01);
+}
+
 TEST(KnownValues, OfLinearTheActivationsAddAndTheLoss) {
   const Named seen =
       Bench(

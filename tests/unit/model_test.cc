@@ -40,6 +40,20 @@ TEST(Resnet, HasTorchvisionsNamesAndShapes) {
   EXPECT_EQ(node_named(graph, "net.layer4.2.bn3").shape, (Dims{2048, 7, 7}));
 }
 
+TEST(GlobalBatch, IsSplitAsTorchChunkSplitsIt) {
+  const auto shares = [](int batch, std::uint32_t replicas) {
+    const pb::Train train = library_train("mlp", {"train.global_batch=" + std::to_string(batch)});
+    Dims all(build_graph(train).replicas_used(replicas));
+    for (std::uint32_t rank = 0; rank < all.size(); ++rank)
+      all[rank] = build_graph(train, {rank, static_cast<std::uint32_t>(all.size())}).batch;
+    return all;
+  };
+  EXPECT_EQ(shares(7, 4), (Dims{2, 2, 2, 1}));
+  EXPECT_EQ(shares(9, 4), (Dims{3, 3, 3}));
+  EXPECT_EQ(shares(13, 6), (Dims{3, 3, 3, 3, 1}));
+  EXPECT_EQ(shares(2, 4), (Dims{1, 1}));
+}
+
 TEST(Packing, LeavesNoPaddingAndClosesABufferAfterTheTensorThatFillsIt) {
   // a.weight is 10 MiB less 20 bytes; a.bias takes the buffer to exactly 10 MiB.
   const Packing packing =
@@ -225,7 +239,7 @@ TEST(Faults, AreRefusedIfTheyCouldNotAct) {
       {"flip-weight:layer=relu", "has no weight"},
       {"corrupt-send:bit=32", "bits 0 to 31"},
       {"crash:bit=1", "unknown key"},
-      {"slow:factor=nan", "factor: needs a number from 1"},
+      {"slow:factor=nan", "factor: needs a number"},
       {"hang:seconds=0", "seconds: needs a whole number from 1"},
   };
   for (const auto& refused : cases) {

@@ -27,10 +27,14 @@ pb::Comparison compare_with(StepRunner& runner, int probe,
   return reference.result();
 }
 
-TEST(Reference, RejectsAnErrorOfOnePercentInEveryResultOfEveryLayer) {
+void add_one_percent(TensorView tensor) {
+  for (Index i = 0; i < tensor.elements; ++i) tensor.as<float>()[i] *= 1.01F;
+}
+
+// Returns how many tensors it has spoilt.
+int expect_one_percent_rejected(const pb::Train& train) {
   TestDevice cpu;
-  const std::vector<std::string> small = {"train.batch=2", "train.input=[3,8,8]"};
-  StepRunner runner(*cpu.device, build_graph(library_train("cnn", small)), 0, cpu.attempt);
+  StepRunner runner(*cpu.device, build_graph(train), 0, cpu.attempt);
   const StepPlan& plan = runner.plan();
   int tried = 0;
   for (int probe = 0; probe < plan.end_local_probe; ++probe) {
@@ -39,19 +43,43 @@ TEST(Reference, RejectsAnErrorOfOnePercentInEveryResultOfEveryLayer) {
     if (stage.action == Action::generate || stage.action > Action::backward) continue;
     // These are drawn, passed on, not results of the passes, or zero but for rounding.
     if (name == "input.output" || name == "loss.target" ||
-        name.find("running") != std::string::npos || name == "conv1.bias.grad" ||
+        name.find("running") != std::string::npos || name.ends_with(".mask") ||
+        name == "conv1.bias.grad" ||
         (stage.action == Action::backward &&
          runner.graph().nodes[stage.node].kind == LayerKind::add)) {
       continue;
     }
-    const pb::Comparison found = compare_with(runner, probe, [](TensorView tensor) {
-      for (Index i = 0; i < tensor.elements; ++i) tensor.as<float>()[i] *= 1.01F;
-    });
+    const pb::Comparison found = compare_with(runner, probe, add_one_percent);
     EXPECT_GT(found.error(), 1) << name;
     EXPECT_EQ(found.probe(), probe) << name;
     ++tried;
   }
-  EXPECT_GT(tried, 40);
+  return tried;
+}
+
+TEST(Reference, RejectsAnErrorOfOnePercentInEveryResultOfEveryLayer) {
+  EXPECT_GT(
+      expect_one_percent_rejected(library_train("cnn", {"train.batch=2", "train.input=[3,8,8]"})),
+      40);
+  for (const LayerCase& layer : layer_cases()) {
+    SCOPED_TRACE(layer.name);
+    if (layer.name.starts_with("batch_norm")) continue;  // The bias before it has no gradient.
+    EXPECT_GT(expect_one_percent_rejected(train_of(layer.fields)), 3);
+  }
+}
+
+TEST(Reference, FollowsOneSampleThroughALargeLstm) {
+  TestDevice cpu;
+  const Graph graph =
+      build_graph(train_of("input: [40, 64], batch: 110, layers: [{lstm: {hidden: 64}}]"));
+  ASSERT_EQ(reference_reach(graph, graph.nodes[1]), Reach::one_sample);
+  StepRunner runner(*cpu.device, graph, 0, cpu.attempt);
+  EXPECT_LT(compare_with(runner, -1, {}).error(), 0.5);
+  const int probe =
+      runner.plan()
+          .stages[find_stage(graph, runner.plan(), "lstm_0", Pass::forward).value_or(0)]
+          .first_probe;
+  EXPECT_GT(compare_with(runner, probe, add_one_percent).error(), 1);
 }
 
 TEST(Reference, SamplesLargeTensorsAndFindsASingleNanInASmallOne) {

@@ -154,6 +154,20 @@ TEST_F(Steps, ShowAKernelThatLeftItsResultUnwritten) {
   }
 }
 
+TEST(GuardPages, FaultJustPastEitherEndOfATensorInOneStepOfARound) {
+  TestDevice cpu;
+  StepRunner runner(*cpu.device, build_graph(library_train("mlp", {"train.guard_pages=true"})), 0,
+                    cpu.attempt);
+  const auto touch = [&](std::uint32_t step, bool at_end, Index beyond) {
+    runner.run({1, step, 0});
+    const TensorView tensor = runner.view(runner.plan().layers[1].output);
+    return tensor.as<volatile float>()[at_end ? tensor.elements - 1 + beyond : -beyond];
+  };
+  EXPECT_EQ(touch(0, true, 0), touch(1, true, 0));
+  EXPECT_DEATH(touch(0, true, 1), "");
+  EXPECT_DEATH(touch(1, false, 1), "");
+}
+
 TEST_F(Steps, LeaveTheirPlaceInTheFlightRecorder) {
   std::uint32_t index = 0;
   run({1, 5, 0}, [&](const Stage& /*stage*/) {

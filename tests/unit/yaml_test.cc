@@ -4,6 +4,7 @@
 #include "workloads/library.h"
 #include "workloads/load.h"
 #include "workloads/scalars.h"
+#include "workloads/sweep.h"
 #include "workloads/yaml_tree.h"
 #include "workloads/yaml_writer.h"
 
@@ -154,7 +155,7 @@ TEST(Yaml, ErrorsNameTheFileTheLineTheFieldAndTheNearestName) {
       {edited("batch: 8", "batch: [8]"), "w.yaml:6: train.batch: needs a single value"},
       {edited("batch: 8", "batch: 1"),
        "w.yaml:16: train.layers[3].batch_norm: needs more than one value for each channel"},
-      {edited("false", "true"), "w.yaml:10: train.guard_pages: this version cannot"},
+      {edited("false", "maybe"), "w.yaml:10: train.guard_pages: "},
       {edited("out: 32, kernel: 1", "out: 32, kernel: 3"),
        "w.yaml:15: train.layers[2].conv2d.kernel: 3x3 does not fit in [3, 1, 1]"},
       {edited("out: 32, kernel: 1", "out: 32, kernel: 1, stride: 0"),
@@ -276,6 +277,58 @@ TEST(Show, KeepsAwkwardTextAsText) {
     workload.mutable_train()->mutable_layers(6)->set_name(name);
     EXPECT_EQ(read(to_yaml(workload)).DebugString(), workload.DebugString());
   }
+}
+
+TEST(Layers, SayWhatIsWrongWithTheirOptionsOrTheirInputs) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"input: [4], layers: [layer_norm, {dropout: {p: 1}}]",
+       "dropout.p: needs a value from 0 up to"},
+      {"input: [4], layers: [layer_norm, {dropout: {p: -0.1}}]", "dropout.p: needs a value"},
+      {"input: [4], layers: [layer_norm, {dropout: {p: 20%}}]", "dropout.p: needs a number"},
+      {"input: [4], layers: [{lstm: {hidden: 2}}]", "lstm: needs [T, F] but reads [4]"},
+      {"input: [4, 4], layers: [lstm]", "lstm.hidden: needs a value"},
+      {"input: [4, 4], layers: [{lstm: {hidden: 2, layers: 0}}]", "lstm.layers: needs a value"},
+      {"input: [4], layers: [layer_norm, {embedding: {count: 3, out: 2}}]",
+       "needs the model's input"},
+      {"input: [4], layers: [{embedding: {out: 2}}]", "embedding.count: needs a value"},
+      {"input: [4], layers: [{name: a, embedding: {count: 3, out: 1}}, {name: b, flatten: {}}, "
+       "{add: {}, from: [b, input]}]",
+       "layers[2]: the input holds token ids"},
+      {"input: [4], layers: [layer_norm, mul]", "mul needs two or more layers"},
+      {"input: [4], layers: [{name: a, linear: {out: 2}}, {mul: {}, from: [a, input]}]",
+       "needs equal shapes"},
+      {"input: [2, 4, 4], layers: [{name: a, conv2d: {out: 2, kernel: 3}}, {concat: {}, from: [a, "
+       "input]}]",
+       "differ only in"},
+      {"input: [4], loss: cross_entropy, layers: [{linear: {out: 1}}]",
+       "train.loss: cross_entropy needs from 2"},
+      {"input: [4], batch: 2, global_batch: 7, layers: [layer_norm]", "cannot stand beside batch"},
+      {"input: [4], global_batch: 0, layers: [layer_norm]", "train.global_batch: must be from 1"},
+  };
+  for (const auto& [fields, expected] : cases)
+    EXPECT_THAT(refusal("train: {" + fields + "}"), HasSubstr(expected));
+}
+
+TEST(Sweep, TakesNumbersRangesAndSteps) {
+  using Values = std::vector<std::string>;
+  EXPECT_EQ(parse_sweep("train.batch=1..3").values, (Values{"1", "2", "3"}));
+  EXPECT_EQ(parse_sweep(" train.input[0] = 100, 2 .. 9 : 3 ,5,").values,
+            (Values{"2", "5", "8", "100"}));
+  EXPECT_EQ(parse_sweep("p=0..0.3:0.1").values, (Values{"0", "0.1", "0.2", "0.3"}));
+  EXPECT_EQ(parse_sweep("n=2147483646..2147483647").values, (Values{"2147483646", "2147483647"}));
+  for (const char* wrong : {"", "train.batch", "=1..2", "a=", "a=3..1", "a=1..", "a=1...5",
+                            "a=1..4:0", "a=0..0.5", "a=x", "a=1..1e30", "a=1..1001"})
+    EXPECT_THROW(parse_sweep(wrong), InputError) << wrong;
+}
+
+TEST(Sweep, RefusesSingleValuesButNotAFieldThatTakesNone) {
+  const std::vector<SweepPoint> points =
+      load_sweep("batchnorm1d-widths", {}, parse_sweep("train.batch=1..2"));
+  EXPECT_THAT(points.at(0).refusal, HasSubstr("needs more than one value for each channel"));
+  EXPECT_EQ(points.at(1).workloads.at(0).spec.train().batch(), 2);
+  for (const char* wrong :
+       {"train.bacth=1..2", "name=1..2", "train.precision=1..2", "train.batch=0"})
+    EXPECT_THROW(load_sweep("mlp", {}, parse_sweep(wrong)), InputError) << wrong;
 }
 
 TEST(Scalars, ReadsDurations) {

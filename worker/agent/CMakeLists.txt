@@ -1,6 +1,6 @@
 shakedown_library(agent
-  SOURCES addresses.cc child.cc infiniband.cc inventory.cc launcher.cc monitor.cc supervisor.cc
-          worker.cc
+  SOURCES addresses.cc child.cc infiniband.cc inventory.cc launcher.cc monitor.cc
+          python_libraries.cc supervisor.cc worker.cc
   LINKS ipc service Threads::Threads ${CMAKE_DL_LIBS})
 if(NVML_INCLUDE_DIR)
   target_sources(agent PRIVATE nvml.cc)

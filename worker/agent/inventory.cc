@@ -43,7 +43,9 @@ pb::ReplicaEvent list_devices(const Offer& offer, const std::stop_token& stop) {
         "this build has no GPU support; build it where nvcc, cuDNN 9 and NCCL are installed");
   }
   try {
-    Child child({replica_program(backend), kListDevicesFlag}, replica_environment());
+    Environment environment = replica_environment();
+    if (offer.libraries) prefer(*offer.libraries, environment);
+    Child child({replica_program(backend), kListDevicesFlag}, environment);
     const auto deadline = std::chrono::steady_clock::now() + kListingPatience;
     pb::ReplicaEvent event;
     while (!child.channel().receive(event) && !child.channel().ended()) {

@@ -9,6 +9,7 @@
 
 #include "proto/control.pb.h"
 #include "worker/agent/launcher.h"
+#include "worker/agent/python_libraries.h"
 
 namespace shakedown {
 
@@ -27,6 +28,7 @@ struct Offer {
   std::string backend;
   std::optional<int> replicas;
   std::chrono::milliseconds timeout{60'000};
+  std::optional<PythonLibraries> libraries;
 };
 
 // Asks the replica program for the devices, since the worker itself must not load CUDA.

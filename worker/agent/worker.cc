@@ -45,9 +45,15 @@ std::shared_ptr<grpc::Channel> connect(const pb::Invitation& invitation,
   return channel;
 }
 
-// NCCL reads these once in a process. The user's own settings win, but for the host id.
-Environment environment_for(const pb::Start& start, const std::string& address) {
+// NCCL reads these once in a process. The user's own settings win, but for the host id and an
+// experiment's transport.
+Environment environment_for(const pb::Start& start, const Offer& offer,
+                            const std::string& address) {
   Environment environment = replica_environment();
+  if (offer.libraries) prefer(*offer.libraries, environment);
+  if (start.transport_off() != pb::Start::NONE)
+    environment[fmt::format("NCCL_{}_DISABLE", pb::Start::Transport_Name(start.transport_off()))] =
+        "1";
   environment.emplace("NCCL_DEBUG", "WARN");
   environment.emplace("NCCL_RAS_ENABLE", "0");  // It listens on one fixed port for the whole host.
   if (address == kLoopback) environment.emplace("NCCL_SOCKET_IFNAME", "lo");
@@ -60,12 +66,13 @@ Environment environment_for(const pb::Start& start, const std::string& address) 
 class Worker {
  public:
   Worker(Stream& stream, const Offer& offer, std::string address, const std::stop_token& stop)
-      : stream_(stream), address_(std::move(address)) {
+      : stream_(stream), offer_(offer), address_(std::move(address)) {
     pb::WorkerEvent event;
     event.mutable_arrival()->set_rank(offer.seat.rank);
     report(event);
     hello_ = make_hello(offer, stop);
     if (offer.backend == "cuda") watch_hardware(offer, stop);
+    if (offer.libraries) note_other_libraries(*offer.libraries, hello_);
     *event.mutable_hello() = hello_;
     report(event);
     if (monitor_) {
@@ -127,7 +134,7 @@ class Worker {
       report(event);
     };
     try {
-      by_slot_.try_emplace(slot, command, environment_for(request, address_), report_own);
+      by_slot_.try_emplace(slot, command, environment_for(request, offer_, address_), report_own);
     } catch (const std::system_error& error) {
       pb::WorkerEvent event;
       *event.mutable_exited()->mutable_status() = describe_spawn_error(error);
@@ -142,6 +149,7 @@ class Worker {
   }
 
   Stream& stream_;
+  const Offer& offer_;
   std::mutex writing_;
   pb::Hello hello_;
   std::string address_;

@@ -1,7 +1,8 @@
 shakedown_library(replica_step
-  SOURCES reference/comparison.cc reference/formulas.cc reference/sampled_tensors.cc
-          step/held_tensor.cc step/program.cc step/saboteur.cc step/session.cc step/step_runner.cc
-          step/trainer.cc
+  SOURCES reference/comparison.cc reference/formulas.cc reference/image_rules.cc
+          reference/lstm_rules.cc reference/pointwise_rules.cc reference/row_rules.cc
+          reference/sampled_tensors.cc step/held_tensor.cc step/program.cc step/saboteur.cc
+          step/session.cc step/step_runner.cc step/tensor_memory.cc step/trainer.cc
   LINKS ipc workload_model Threads::Threads)
 
 shakedown_library(replica_cpu
@@ -18,8 +19,9 @@ shakedown_program(shakedown-replica-cpu
 if(SHAKEDOWN_HAS_CUDA)
   shakedown_library(replica_cuda
     SOURCES cuda/cublas_gemm.cc cuda/cuda_device.cc cuda/cuda_engine.cu cuda/cudnn_batch_norm.cc
-            cuda/cudnn_conv2d.cc cuda/cudnn_plan.cc cuda/cudnn_pool.cc cuda/cudnn_tensor.cc
-            cuda/gpu.cc cuda/nccl_collective.cc cuda/probes.cu cuda/status.cc
+            cuda/cudnn_conv2d.cc cuda/cudnn_lstm.cc cuda/cudnn_plan.cc cuda/cudnn_pool.cc
+            cuda/cudnn_tensor.cc cuda/gpu.cc cuda/gpu_memory.cc cuda/nccl_collective.cc
+            cuda/probes.cu cuda/status.cc
     LINKS replica_step nvidia_libraries)
   shakedown_program(shakedown-replica-cuda
     DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}" SOURCES cuda/main.cc LINKS replica_cuda)

@@ -1,5 +1,5 @@
 name: cnn
-description: Every kind of layer, with a residual connection; small enough for two CPU cores
+description: Convolutions, batch norms and pools, with a residual connection; small enough for two CPU cores
 steps: 30
 train:
   input: [3, 32, 32]

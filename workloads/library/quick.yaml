@@ -1,8 +1,9 @@
 name: quick
-description: Every layer, precision, layout and optimiser, in under 30 s
+description: Every cuDNN layer, precision, layout and optimiser, in under 30 s
 workloads:
   - {workload: mlp}
   - {workload: cnn}
+  - {workload: lstm, set: [steps=6]}
   - workload: cnn
     name: cnn-fp64
     set: [steps=6, train.precision=fp64, train.layout=nchw, train.optimizer=sgd]

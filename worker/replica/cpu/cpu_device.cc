@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <gnu/libc-version.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -68,21 +69,39 @@ class CpuDevice : public Device {
   DeviceIdentity identity() const override { return cpu_identity(); }
   Engine& engine() override { return *engine_; }
 
-  // Linux grants more than it has and later kills some process, so this refuses at once instead.
   Memory allocate(std::int64_t bytes) override {
-    if (bytes > share_) {
-      throw DeviceError(
-          "system", ENOMEM, "ENOMEM",
-          fmt::format("needs {}, but this host has {} for each of {}", format_bytes(bytes),
-                      format_bytes(share_), counted(request_.replicas_on_host, "replica")),
-          "allocate");
-    }
+    take(bytes);
     return {static_cast<std::byte*>(::operator new(bytes, kAlignment)),
-            [](std::byte* memory) { ::operator delete(memory, kAlignment); }};
+            [this, bytes](std::byte* memory) {
+              ::operator delete(memory, kAlignment);
+              own_ -= bytes;
+            }};
+  }
+
+  Memory map(std::int64_t bytes, std::span<const Range> backed) override {
+    std::int64_t needed = 0;
+    for (const Range& range : backed) needed += range.bytes;
+    take(needed);
+    void* base = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (base == MAP_FAILED) throw std::bad_alloc();
+    Memory memory(static_cast<std::byte*>(base), [this, bytes, needed](std::byte* owned) {
+      munmap(owned, bytes);
+      own_ -= needed;
+    });
+    for (const Range& range : backed) {
+      if (mprotect(memory.get() + range.offset, range.bytes, PROT_READ | PROT_WRITE) != 0)
+        throw std::bad_alloc();
+    }
+    return memory;
+  }
+
+  std::int64_t page_bytes() const override { return sysconf(_SC_PAGESIZE); }
+  std::optional<MemoryUse> memory_use() const override {
+    return MemoryUse{total_, share_ - own_, own_};
   }
 
   // Only this replica's share: the host's own memory belongs to other programs too.
-  void exhaust_memory() override { share_ = 0; }
+  void exhaust_memory(std::int64_t leave) override { share_ = std::min(share_, own_ + leave); }
 
   void clear(void* memory, std::int64_t bytes) override { std::memset(memory, 0, bytes); }
   void copy(void* to, const void* from, std::int64_t bytes) override {
@@ -109,8 +128,23 @@ class CpuDevice : public Device {
   }
 
  private:
+  // Linux grants more than it has and later kills some process, so this refuses at once instead.
+  void take(std::int64_t bytes) {
+    if (own_ + bytes <= share_) {
+      own_ += bytes;
+      return;
+    }
+    throw DeviceError(
+        "system", ENOMEM, "ENOMEM",
+        fmt::format("needs {}, but this host has {} for each of {}", format_bytes(own_ + bytes),
+                    format_bytes(share_), counted(request_.replicas_on_host, "replica")),
+        "allocate");
+  }
+
   DeviceRequest request_;
-  std::int64_t share_ = memory_limit() / 10 * 8 / request_.replicas_on_host;
+  std::int64_t total_ = memory_limit() / 10 * 8 / request_.replicas_on_host;
+  std::int64_t share_ = total_;
+  std::int64_t own_ = 0;
   Markers& markers_;
   std::unique_ptr<Engine> engine_;
 };

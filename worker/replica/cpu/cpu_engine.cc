@@ -1,5 +1,6 @@
 #include "worker/replica/cpu/cpu_engine.h"
 
+#include <algorithm>
 #include <vector>
 
 #include "worker/replica/ops/host_types.h"
@@ -9,14 +10,38 @@
 namespace shakedown {
 namespace {
 
+struct LoneTeam {
+  template <class Work>
+  void each(Index count, const Work& work) const {
+    for (Index i = 0; i < count; ++i) work(i);
+  }
+  template <class Term>
+  auto sum(Index count, const Term& term) const {
+    double total = 0;
+    for (Index i = 0; i < count; ++i) total += term(i);
+    return static_cast<decltype(term(0))>(total);
+  }
+  template <class Term>
+  auto max(Index count, const Term& term) const {
+    auto largest = term(0);
+    for (Index i = 1; i < count; ++i) largest = std::max(largest, term(i));
+    return largest;
+  }
+};
+
 // See ops/executor.h.
 class CpuExecutor : public HostTypes {
  public:
-  explicit CpuExecutor(Device& device) : scratch_(device) {}
+  explicit CpuExecutor(Device& device) : device_(device), scratch_(device) {}
 
   template <class Work>
   void for_each(Index count, const Work& work) {
     for (Index i = 0; i < count; ++i) work(i);
+  }
+
+  template <class Work>
+  void for_each_row(Index count, const Work& work) {
+    for (Index i = 0; i < count; ++i) work(i, LoneTeam{});
   }
 
   template <int K, class Work>
@@ -50,8 +75,10 @@ class CpuExecutor : public HostTypes {
 
   static std::unique_ptr<Gemm> plan_gemm(const GemmSpec& spec) { return plan_eigen_gemm(spec); }
   void* scratch(Index bytes) { return scratch_.get(bytes); }
+  Memory allocate(Index bytes) { return device_.allocate(bytes); }
 
  private:
+  Device& device_;
   Scratch scratch_;
   std::vector<double> first_;
   std::vector<double> second_;

@@ -1,13 +1,16 @@
 #include "worker/replica/cuda/cuda_device.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "proto/utf8.h"
 #include "worker/replica/cuda/cudnn_ops.h"
+#include "worker/replica/cuda/gpu_memory.h"
 #include "worker/replica/cuda/kernels.h"
 #include "worker/replica/cuda/nccl_collective.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
@@ -43,6 +46,17 @@ std::map<std::string, std::string> library_versions() {
           {"nccl", three_parts(nccl)}};
 }
 
+std::map<std::string, std::string> library_files() {
+  std::map<std::string, std::string> files;
+  for (const auto& [name, symbol] : {std::pair{"cudnn", "cudnnGetVersion"},
+                                     {"cublas", "cublasLtGetVersion"},
+                                     {"nccl", "ncclGetVersion"}}) {
+    if (Dl_info found{}; dladdr(dlsym(RTLD_DEFAULT, symbol), &found) != 0)
+      files[name] = to_utf8(found.dli_fname);
+  }
+  return files;
+}
+
 DeviceIdentity identify(int index) {
   cudaDeviceProp gpu{};
   int watchdog = 0;
@@ -59,7 +73,8 @@ DeviceIdentity identify(int index) {
       .architecture = fmt::format("{}.{}", gpu.major, gpu.minor),
       .display_watchdog = watchdog != 0,
       .made_for = {{"cudnn_cuda", two_parts(cudnnGetCudartVersion())},
-                   {"cudnn_architecture", fmt::format("{}.{}", newest / 100, newest % 100 / 10)}}};
+                   {"cudnn_architecture", fmt::format("{}.{}", newest / 100, newest % 100 / 10)}},
+      .library_files = library_files()};
 }
 
 class PinnedDownload : public Download {
@@ -110,6 +125,7 @@ class CudaDevice : public Device {
     const LayerKind kind = spec.node.kind;
     if (!spec.graph.use_cudnn) return engine_->make_op(spec);
     if (kind == LayerKind::conv2d) return make_cudnn_conv2d(gpu_, spec);
+    if (kind == LayerKind::lstm) return make_cudnn_lstm(gpu_, spec);
     if (kind == LayerKind::max_pool || kind == LayerKind::avg_pool)
       return make_cudnn_pool(gpu_, spec);
     if (kind == LayerKind::batch_norm && spec.graph.cudnn_runs_batch_norm())
@@ -117,21 +133,13 @@ class CudaDevice : public Device {
     return engine_->make_op(spec);
   }
 
-  Memory allocate(std::int64_t bytes) override {
-    void* memory = nullptr;
-    if (const cudaError_t status = cudaMalloc(&memory, bytes); status != cudaSuccess) {
-      throw cuda_error(status, "cudaMalloc of " + format_bytes(bytes));
-    }
-    return {static_cast<std::byte*>(memory), [](std::byte* owned) { cudaFree(owned); }};
+  Memory allocate(std::int64_t bytes) override { return memory_.allocate(bytes); }
+  std::int64_t page_bytes() const override { return GpuMemory::page_bytes(); }
+  Memory map(std::int64_t bytes, std::span<const Range> backed) override {
+    return memory_.map(bytes, backed);
   }
-
-  void exhaust_memory() override {
-    void* taken = nullptr;
-    for (std::size_t bytes = std::size_t{1} << 36; bytes >= 256;) {
-      if (cudaMalloc(&taken, bytes) != cudaSuccess) bytes /= 2;
-    }
-    cudaGetLastError();  // Or a library would take the last refusal for its own.
-  }
+  void exhaust_memory(std::int64_t leave) override { GpuMemory::exhaust(leave); }
+  std::optional<MemoryUse> memory_use() const override { return memory_.use(); }
 
   void clear(void* memory, std::int64_t bytes) override {
     CHECKED(cudaMemsetAsync(memory, 0, bytes, gpu_.stream()));
@@ -169,6 +177,7 @@ class CudaDevice : public Device {
   DeviceIdentity identity_;
   Owned<void*, cudaHostUnregister> registration_;
   Markers* markers_ = nullptr;  // At its address on the device.
+  GpuMemory memory_;
   Gpu gpu_;
   std::unique_ptr<Engine> engine_;
 };
@@ -184,6 +193,8 @@ std::vector<DeviceIdentity> list_gpus() {
 }
 
 std::unique_ptr<Device> open_gpu(const DeviceRequest& request, Markers& markers) {
+  // cuDNN's LSTM calls cuBLAS on several streams, and repeats its results only with this.
+  setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
   const std::vector<DeviceIdentity> gpus = list_gpus();
   const auto found = std::ranges::find(gpus, request.id, &DeviceIdentity::id);
   if (found == gpus.end()) throw cuda_error(cudaErrorNoDevice, "looking for " + request.id);

@@ -16,6 +16,40 @@ __global__ void for_each_kernel(Index count, Work work) {
   for (Index i = thread_index(); i < count; i += thread_count()) work(i);
 }
 
+// The threads of a warp. Their exchanges form a butterfly, so all get the same bits.
+struct WarpTeam {
+  Index lane;
+
+  template <class Work>
+  SHAKEDOWN_KERNEL void each(Index count, const Work& work) const {
+    for (Index i = lane; i < count; i += kWarp) work(i);
+  }
+  template <class Term>
+  SHAKEDOWN_KERNEL auto sum(Index count, const Term& term) const {
+    return reduce(count, term, decltype(term(0)){0}, Plus{});
+  }
+  template <class Term>
+  SHAKEDOWN_KERNEL auto max(Index count, const Term& term) const {
+    return reduce(count, term, term(0), [](auto a, auto b) { return std::fmax(a, b); });
+  }
+  template <class Term, class Number, class Combine>
+  SHAKEDOWN_KERNEL Number reduce(Index count, const Term& term, Number result,
+                                 Combine combine) const {
+    each(count, [&](Index i) { result = combine(result, term(i)); });
+#ifdef __CUDA_ARCH__
+    for (int distance = kWarp / 2; distance > 0; distance /= 2)
+      result = combine(result, __shfl_xor_sync(~0U, result, distance));
+#endif
+    return result;
+  }
+};
+
+template <class Work>
+__global__ void for_each_row_kernel(Index count, Work work) {
+  const WarpTeam team{threadIdx.x % kWarp};
+  for (Index i = thread_index() / kWarp; i < count; i += thread_count() / kWarp) work(i, team);
+}
+
 template <int K, class Work>
 __global__ void tally_kernel(Index count, Work work, std::uint64_t* totals) {
   std::array<std::uint64_t, K> sums{};
@@ -103,6 +137,12 @@ class CudaExecutor {
            work);
   }
 
+  template <class Work>
+  void for_each_row(Index count, const Work& work) {
+    launch(for_each_row_kernel<Work>, blocks_for(count * kWarp, blocks(64)), kThreads,
+           gpu_.stream(), count, work);
+  }
+
   template <int K, class Work>
   void tally(Index count, const Work& work, std::uint64_t* totals) {
     launch(tally_kernel<K, Work>, blocks_for(count, blocks(8)), kThreads, gpu_.stream(), count,
@@ -126,6 +166,7 @@ class CudaExecutor {
 
   std::unique_ptr<Gemm> plan_gemm(const GemmSpec& spec) { return plan_cublas_gemm(gpu_, spec); }
   void* scratch(Index bytes) { return gpu_.scratch(bytes); }
+  Memory allocate(Index bytes) { return gpu_.allocate(bytes); }
 
  private:
   Index blocks(Index per_multiprocessor) const {

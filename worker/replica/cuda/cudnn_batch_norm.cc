@@ -47,7 +47,7 @@ class CudnnBatchNorm : public Op {
   void backward(const Operands& tensors) override {
     // cuDNN writes the input's gradient whether or not anything needs it.
     const TensorView input = tensors.inputs[0];
-    void* input_gradient = tensors.input_gradient.data;
+    void* input_gradient = tensors.input_gradients[0].data;
     if (input_gradient == nullptr)
       input_gradient = gpu_.scratch(input.elements * size_of(input.type));
     CHECKED(cudnnBatchNormalizationBackwardEx(
@@ -73,7 +73,7 @@ class CudnnBatchNorm : public Op {
   std::size_t forward_bytes_ = 0;
   std::size_t backward_bytes_ = 0;
   std::size_t reserve_bytes_ = 0;
-  Memory reserve_{nullptr, nullptr};
+  Memory reserve_;
 };
 
 }  // namespace

@@ -84,10 +84,10 @@ CudnnPlan plan(Gpu& gpu, const OpSpec& spec, const Direction& direction) {
     return Dims{graph.batch, shape[0], shape[1], shape[2]};
   };
   const Descriptor input =
-      describe_tensor(graph, 1, batch_of(spec.input_shape()), kLargestAlignment);
+      describe_tensor(graph, 1, batch_of(spec.input_shape()), graph.alignment());
   const Descriptor weight =
-      describe_tensor(graph, 2, spec.node.parameters[0].dims, spec.weight_alignment);
-  const Descriptor output = describe_tensor(graph, 3, batch_of(spec.node.shape), kLargestAlignment);
+      describe_tensor(graph, 2, spec.node.parameters[0].dims, spec.alignments[0]);
+  const Descriptor output = describe_tensor(graph, 3, batch_of(spec.node.shape), graph.alignment());
   const Descriptor convolution = describe_convolution(spec);
   const Factors factors(graph.activation_type);
   const auto factor_type =
@@ -123,7 +123,7 @@ class CudnnConv2d : public Op {
         std::array{tensors.inputs[0].data, tensors.parameter_gradients[0].data, gradient});
     if (!input_gradient_) return;
     input_gradient_->run(
-        std::array{tensors.input_gradient.data, tensors.parameters[0].data, gradient});
+        std::array{tensors.input_gradients[0].data, tensors.parameters[0].data, gradient});
   }
 
   std::string algorithm() const override {

@@ -10,5 +10,6 @@ namespace shakedown {
 std::unique_ptr<Op> make_cudnn_conv2d(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_batch_norm(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_pool(Gpu& gpu, const OpSpec& spec);
+std::unique_ptr<Op> make_cudnn_lstm(Gpu& gpu, const OpSpec& spec);
 
 }  // namespace shakedown

@@ -36,7 +36,7 @@ class CudnnPool : public Op {
     CHECKED(cudnnPoolingBackward(gpu_.cudnn(), pooling_.get(), factors_.one, out_.get(),
                                  tensors.output.data, out_.get(), tensors.output_gradient.data,
                                  in_.get(), tensors.inputs[0].data, factors_.zero, in_.get(),
-                                 tensors.input_gradient.data));
+                                 tensors.input_gradients[0].data));
   }
 
   std::string algorithm() const override { return "cudnn pool"; }

@@ -154,7 +154,7 @@ class BatchNorm : public Op {
   void backward(const Operands& tensors) override {
     const T* in = tensors.inputs[0].as<T>();
     const T* gradient = tensors.output_gradient.as<T>();
-    T* out = tensors.input_gradient.as<T>();
+    T* out = tensors.input_gradients[0].as<T>();
     const FinishGradientSums<A> finish{tensors.parameters[0].as<A>(),
                                        tensors.saved[0].as<A>(),
                                        tensors.saved[1].as<A>(),

@@ -107,7 +107,8 @@ struct SumPatches {
 template <class Exec, class T>
 class Conv2d : public Op {
  public:
-  Conv2d(Exec& exec, const OpSpec& spec) : exec_(exec), patches_(spec), products_(exec, spec) {}
+  Conv2d(Exec& exec, const OpSpec& spec)
+      : exec_(exec), patches_(spec), products_(exec, spec.graph, product_shape(spec)) {}
 
   void forward(const Operands& tensors) override {
     const Image& out = patches_.sliding.out;
@@ -128,11 +129,11 @@ class Conv2d : public Op {
       rows = spare;
     }
     products_.weight_gradient(rows, matrix, tensors.parameter_gradients[0].as<T>());
-    if (tensors.input_gradient.data == nullptr) return;
+    if (tensors.input_gradients[0].data == nullptr) return;
     products_.input_gradient(rows, tensors.parameters[0].as<T>(), matrix);
     const Image& in = patches_.sliding.in;
     exec_.for_each(in.batch * in.pixels() * patches_.runs,
-                   SumPatches<T>{matrix, tensors.input_gradient.as<T>(), patches_});
+                   SumPatches<T>{matrix, tensors.input_gradients[0].as<T>(), patches_});
   }
 
   std::string algorithm() const override { return products_.algorithm(); }

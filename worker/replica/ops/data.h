@@ -1,4 +1,4 @@
-// Generated values, and the two ends of a model that generate theirs: the input and the loss.
+// Generated values, and the layers that generate theirs: the input, dropout and the squared error.
 #pragma once
 
 #include "proto/mix.h"
@@ -9,6 +9,10 @@ namespace shakedown {
 
 inline constexpr Uniform kUnitVariance{0, 1.7320508075688772};
 
+SHAKEDOWN_KERNEL std::uint64_t random_bits(std::uint64_t key, Index i) {
+  return mix(key + static_cast<std::uint64_t>(i) * kGoldenRatio);
+}
+
 template <class T>
 struct Fill {
   T* out = nullptr;
@@ -17,26 +21,88 @@ struct Fill {
 
   SHAKEDOWN_KERNEL void operator()(Index i) const {
     using A = Wide<T>;
-    const auto bits =
-        static_cast<std::int64_t>(mix(key + static_cast<std::uint64_t>(i) * kGoldenRatio));
+    const auto bits = static_cast<std::int64_t>(random_bits(key, i));
     const A unit = static_cast<A>(bits) * static_cast<A>(0x1p-63);  // From -1 to 1.
     out[i] = static_cast<T>(static_cast<A>(values.centre) + static_cast<A>(values.spread) * unit);
+  }
+};
+
+// Tokens, or classes.
+struct FillIds {
+  std::int32_t* out;
+  Index count;
+  std::uint64_t key;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    out[i] = static_cast<std::int32_t>(random_bits(key, i) % count);
   }
 };
 
 template <class Exec, class T>
 class Input : public Op {
  public:
-  Input(Exec& exec, const OpSpec& /*spec*/) : exec_(exec) {}
+  Input(Exec& exec, const OpSpec& spec) : exec_(exec), tokens_(spec.node.tokens) {}
 
   void forward(const Operands& tensors) override {
-    exec_.for_each(tensors.output.elements,
-                   Fill<T>{tensors.output.as<T>(), kUnitVariance, tensors.data_key});
+    const TensorView out = tensors.output;
+    if (tokens_ > 0)
+      return exec_.for_each(out.elements,
+                            FillIds{out.as<std::int32_t>(), tokens_, tensors.data_key});
+    exec_.for_each(out.elements, Fill<T>{out.as<T>(), kUnitVariance, tensors.data_key});
   }
   void backward(const Operands& /*tensors*/) override {}
 
  private:
   Exec& exec_;
+  Index tokens_;
+};
+
+template <class T>
+struct DrawMask {
+  T* mask;
+  std::uint64_t threshold;
+  std::uint64_t key;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    mask[i] = static_cast<T>(random_bits(key, i) < threshold ? 0.0F : 1.0F);
+  }
+};
+
+template <class T>
+struct ApplyMask {
+  const T* in;
+  const T* mask;
+  T* out;
+  Wide<T> scale;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    out[i] = static_cast<T>(static_cast<Wide<T>>(in[i]) * static_cast<Wide<T>>(mask[i]) * scale);
+  }
+};
+
+template <class Exec, class T>
+class Dropout : public Op {
+ public:
+  Dropout(Exec& exec, const OpSpec& spec) : exec_(exec), probability_(spec.node.probability) {}
+
+  void forward(const Operands& tensors) override {
+    const TensorView mask = tensors.saved[0];
+    const auto threshold = static_cast<std::uint64_t>(probability_ * 0x1p64);
+    exec_.for_each(mask.elements, DrawMask<T>{mask.as<T>(), threshold, tensors.data_key});
+    apply(tensors.inputs[0], mask, tensors.output);
+  }
+  void backward(const Operands& tensors) override {
+    apply(tensors.output_gradient, tensors.saved[0], tensors.input_gradients[0]);
+  }
+
+ private:
+  void apply(TensorView in, TensorView mask, TensorView out) {
+    exec_.for_each(out.elements, ApplyMask<T>{in.as<T>(), mask.as<T>(), out.as<T>(),
+                                              static_cast<Wide<T>>(1 / (1 - probability_))});
+  }
+
+  Exec& exec_;
+  double probability_;
 };
 
 template <class T>
@@ -95,7 +161,7 @@ class MeanSquaredError : public Op {
         static_cast<Wide<T>>(2 * loss_scale_ / static_cast<double>(samples_.elements()));
     exec_.for_each(samples_.elements(),
                    ErrorGradient<T>{tensors.inputs[0].as<T>(), tensors.saved[0].as<Wide<T>>(),
-                                    tensors.input_gradient.as<T>(), factor});
+                                    tensors.input_gradients[0].as<T>(), factor});
   }
 
  private:

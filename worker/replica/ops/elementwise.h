@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <numbers>
 #include <vector>
 
 #include "worker/replica/ops/engine.h"
@@ -66,6 +67,7 @@ void sum_tensors(Exec& exec, const std::vector<TensorView>& terms, TensorView to
 }
 
 // An activation takes x to its output y, and (y, the output's gradient) to the input's gradient.
+// Where y does not tell x, the backward pass reads x in its place.
 struct Relu {
   template <class A>
   SHAKEDOWN_KERNEL A operator()(A x) const {
@@ -88,20 +90,67 @@ struct Tanh {
   }
 };
 
+struct Sigmoid {
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A x) const {
+    return 1 / (1 + std::exp(-x));
+  }
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A y, A gradient) const {
+    return gradient * y * (1 - y);
+  }
+};
+
+// The exact one, which is PyTorch's default.
+struct Gelu {
+  template <class A>
+  static SHAKEDOWN_KERNEL A probability(A x) {
+    return std::erfc(-x * static_cast<A>(std::numbers::sqrt2 / 2)) / 2;
+  }
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A x) const {
+    return x * probability(x);
+  }
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A x, A gradient) const {
+    const auto peak = static_cast<A>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
+    return gradient * (probability(x) + x * peak * std::exp(-x * x / 2));
+  }
+};
+
+struct Mish {
+  template <class A>
+  static SHAKEDOWN_KERNEL A gate(A x) {
+    return std::tanh(std::log1p(std::exp(x)));
+  }
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A x) const {
+    return x * gate(x);
+  }
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A x, A gradient) const {
+    const A open = gate(x);
+    return gradient * (open + x * (1 - open * open) * Sigmoid{}(x));
+  }
+};
+
 template <class Exec, class T, class Function>
 class Activation : public Op {
  public:
-  Activation(Exec& exec, const OpSpec& /*spec*/) : exec_(exec) {}
+  Activation(Exec& exec, const OpSpec& spec)
+      : exec_(exec), reads_input_(spec.node.backward_reads_input) {}
 
   void forward(const Operands& tensors) override {
     map<T, Function>(exec_, tensors.inputs[0], tensors.output);
   }
   void backward(const Operands& tensors) override {
-    map<T, Function>(exec_, tensors.output, tensors.output_gradient, tensors.input_gradient);
+    map<T, Function>(exec_, reads_input_ ? tensors.inputs[0] : tensors.output,
+                     tensors.output_gradient, tensors.input_gradients[0]);
   }
 
  private:
   Exec& exec_;
+  bool reads_input_;
 };
 
 template <class Exec, class T>

@@ -26,7 +26,7 @@ struct TensorView {
 };
 
 // A layer's tensors in one step. Parameters and buffers may be aligned to one element only;
-// everything else is aligned to 256 bytes.
+// everything else has the graph's alignment.
 struct Operands {
   std::vector<TensorView> inputs;
   TensorView output;
@@ -34,7 +34,7 @@ struct Operands {
   std::vector<TensorView> buffers;
   std::vector<TensorView> saved;
   TensorView output_gradient;
-  TensorView input_gradient;
+  std::vector<TensorView> input_gradients;
   std::vector<TensorView> parameter_gradients;
   std::uint64_t data_key = 0;  // Differs by seed, round, shard and layer.
 };
@@ -53,7 +53,7 @@ class Op {
 struct OpSpec {
   const Graph& graph;
   const Node& node;
-  std::int64_t weight_alignment = 256;  // In bytes.
+  std::vector<std::int64_t> alignments;  // Of the parameters, in bytes.
 
   const Dims& input_shape() const { return graph.input_shape(node); }
   bool needs_input_gradient() const { return graph.nodes[node.inputs.front()].needs_gradient; }

@@ -6,14 +6,21 @@
 //   sum_channels<W>(channels, term, finish)
 //                                     adds up term(element, channel), W channels at a time and in
 //                                     an order that repeats; calls finish(channel, first, second)
+//   for_each_row(count, work)         calls work(i, team) for each i. All of a team make the call,
+//                                     and share out loops: team.each(n, f) calls f(0) to f(n - 1),
+//                                     and team.sum(n, f) and team.max(n, f) tell all the result
 //   plan_gemm(spec)                   a Gemm
 //   scratch(bytes)                    memory that lasts until the next call for scratch
+//   allocate(bytes)                   Memory of an op's own
 //
 // The callables are copied to the device, so they are plain structs of pointers and numbers.
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <memory>
 #include <string>
 #include <type_traits>
 
@@ -28,6 +35,9 @@
 namespace shakedown {
 
 using Index = std::int64_t;
+
+// Device memory, aligned to 256 bytes.
+using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 // The type that arithmetic on T is done in, which is also that of its master weights.
 template <class T>
@@ -89,6 +99,10 @@ struct Channels {
   // Where one of a channel's values lies.
   SHAKEDOWN_KERNEL Index element_of(Index channel, Index value) const {
     return (value / inner * count + channel) * inner + value % inner;
+  }
+  // Which of its channel's values an element is.
+  SHAKEDOWN_KERNEL Index value_of(Index element) const {
+    return element / (count * inner) * inner + element % inner;
   }
   // How many channels lie side by side, for with_lanes.
   Index adjacent() const { return inner == 1 ? count : 1; }

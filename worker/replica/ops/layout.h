@@ -86,7 +86,7 @@ class Flatten : public Op {
   }
   void backward(const Operands& tensors) override {
     exec_.for_each(tensors.output.elements,
-                   Transpose<T>{tensors.output_gradient.as<T>(), tensors.input_gradient.as<T>(),
+                   Transpose<T>{tensors.output_gradient.as<T>(), tensors.input_gradients[0].as<T>(),
                                 columns_, rows_});
   }
 

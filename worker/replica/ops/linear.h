@@ -8,30 +8,43 @@
 
 namespace shakedown {
 
+struct ProductShape {
+  Index rows = 0;
+  Index inputs = 0;  // These two are of one group.
+  Index outputs = 0;
+  Index weight_alignment = 0;
+  Index groups = 1;
+  Index slices = groups;  // How many parts of that size a row has.
+};
+
+// Of a linear layer or a convolution.
+inline ProductShape product_shape(const OpSpec& spec) {
+  const Dims& weight = spec.node.parameters[0].dims;
+  return {spec.graph.elements(spec.node) / weight[0], count_elements(weight) / weight[0],
+          weight[0] / spec.node.groups, spec.alignments[0], spec.node.groups};
+}
+
 // The three matrix products of a layer whose weight is [groups, outputs, inputs]:
 // out[rows, groups, outputs] from in[rows, groups, inputs], and the two gradients.
 template <class T>
 class Products {
  public:
   template <class Exec>
-  Products(Exec& exec, const OpSpec& spec)
-      : groups_(spec.node.groups),
-        outputs_(spec.node.parameters[0].dims[0] / groups_),
-        inputs_(count_elements(spec.node.parameters[0].dims) / (groups_ * outputs_)) {
-    const Index rows = spec.graph.elements(spec.node) / (groups_ * outputs_);
-    const auto matrix = [&](Index stride, Index alignment, Index group_offset) {
-      const Index step = groups_ > 1 ? group_offset * Index{sizeof(T)} : 0;
-      return GemmSpec::Matrix{stride, std::gcd(alignment, step)};
+  Products(Exec& exec, const Graph& graph, const ProductShape& shape)
+      : groups_(shape.groups), outputs_(shape.outputs), inputs_(shape.inputs) {
+    const Index rows = shape.rows;
+    const auto matrix = [](Index stride, Index alignment, Index parts, Index part) {
+      return GemmSpec::Matrix{stride, std::gcd(alignment, parts > 1 ? part * Index{sizeof(T)} : 0)};
     };
     const auto transposed = [](GemmSpec::Matrix plain) {
       plain.transposed = true;
       return plain;
     };
-    const auto in = matrix(groups_ * inputs_, 256, inputs_);
-    const auto out = matrix(groups_ * outputs_, 256, outputs_);
-    const auto weight = matrix(inputs_, spec.weight_alignment, outputs_ * inputs_);
-    const DType type = spec.graph.activation_type;
-    const bool tf32 = spec.graph.tf32;
+    const auto in = matrix(shape.slices * inputs_, graph.alignment(), shape.slices, inputs_);
+    const auto out = matrix(shape.slices * outputs_, graph.alignment(), shape.slices, outputs_);
+    const auto weight = matrix(inputs_, shape.weight_alignment, groups_, outputs_ * inputs_);
+    const DType type = graph.activation_type;
+    const bool tf32 = graph.tf32;
     forward_ = exec.plan_gemm({rows, outputs_, inputs_, in, transposed(weight), out, type, tf32});
     weight_gradient_ =
         exec.plan_gemm({outputs_, inputs_, rows, transposed(out), in, weight, type, tf32});
@@ -74,7 +87,7 @@ class Products {
 template <class Exec, class T>
 class Linear : public Op {
  public:
-  Linear(Exec& exec, const OpSpec& spec) : products_(exec, spec) {}
+  Linear(Exec& exec, const OpSpec& spec) : products_(exec, spec.graph, product_shape(spec)) {}
 
   void forward(const Operands& tensors) override {
     products_.forward(tensors.inputs[0].as<T>(), tensors.parameters[0].as<T>(),
@@ -85,9 +98,9 @@ class Linear : public Op {
     const T* gradient = tensors.output_gradient.as<T>();
     products_.weight_gradient(gradient, tensors.inputs[0].as<T>(),
                               tensors.parameter_gradients[0].as<T>());
-    if (tensors.input_gradient.data == nullptr) return;
+    if (tensors.input_gradients[0].data == nullptr) return;
     products_.input_gradient(gradient, tensors.parameters[0].as<T>(),
-                             tensors.input_gradient.as<T>());
+                             tensors.input_gradients[0].as<T>());
   }
 
   std::string algorithm() const override { return products_.algorithm(); }

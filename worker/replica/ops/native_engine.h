@@ -10,9 +10,14 @@
 #include "worker/replica/ops/conv2d.h"
 #include "worker/replica/ops/data.h"
 #include "worker/replica/ops/elementwise.h"
+#include "worker/replica/ops/embedding.h"
+#include "worker/replica/ops/joins.h"
+#include "worker/replica/ops/layer_norm.h"
 #include "worker/replica/ops/linear.h"
+#include "worker/replica/ops/lstm.h"
 #include "worker/replica/ops/optimizer.h"
 #include "worker/replica/ops/pool.h"
+#include "worker/replica/ops/softmax.h"
 
 namespace shakedown {
 
@@ -128,7 +133,19 @@ class NativeEngine : public Engine {
       case LayerKind::tanh: return make<Activation<Exec, T, Tanh>>(spec);
       case LayerKind::add: return make<Add<Exec, T>>(spec);
       case LayerKind::flatten: return make<Flatten<Exec, T>>(spec);
-      case LayerKind::loss: return make<MeanSquaredError<Exec, T>>(spec);
+      case LayerKind::sigmoid: return make<Activation<Exec, T, Sigmoid>>(spec);
+      case LayerKind::gelu: return make<Activation<Exec, T, Gelu>>(spec);
+      case LayerKind::mish: return make<Activation<Exec, T, Mish>>(spec);
+      case LayerKind::softmax: return make<Softmax<Exec, T>>(spec);
+      case LayerKind::layer_norm: return make<LayerNorm<Exec, T>>(spec);
+      case LayerKind::dropout: return make<Dropout<Exec, T>>(spec);
+      case LayerKind::mul: return make<Mul<Exec, T>>(spec);
+      case LayerKind::concat: return make<Concat<Exec, T>>(spec);
+      case LayerKind::embedding: return make<Embedding<Exec, T>>(spec);
+      case LayerKind::lstm: return make<Lstm<Exec, T>>(spec);
+      case LayerKind::loss:
+        return spec.graph.cross_entropy ? make<CrossEntropy<Exec, T>>(spec)
+                                        : make<MeanSquaredError<Exec, T>>(spec);
     }
     throw std::logic_error("unknown kind of layer");
   }

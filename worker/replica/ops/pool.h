@@ -88,7 +88,7 @@ class Pool : public Op {
   void backward(const Operands& tensors) override {
     exec_.for_each(sliding_.in.elements(),
                    PoolBackward<T>{tensors.inputs[0].as<T>(), tensors.output_gradient.as<T>(),
-                                   tensors.input_gradient.as<T>(), sliding_, maximum_});
+                                   tensors.input_gradients[0].as<T>(), sliding_, maximum_});
   }
 
  private:

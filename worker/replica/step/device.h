@@ -17,8 +17,17 @@
 
 namespace shakedown {
 
-// Device memory, aligned to 256 bytes.
-using Memory = std::unique_ptr<std::byte, void (*)(std::byte*)>;
+struct Range {
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+};
+
+// See pb::MemoryUse.
+struct MemoryUse {
+  std::int64_t total = 0;
+  std::int64_t free = 0;
+  std::int64_t own = 0;
+};
 
 struct DeviceIdentity {
   std::string id;
@@ -30,6 +39,7 @@ struct DeviceIdentity {
   std::string architecture;
   std::optional<bool> display_watchdog;
   std::map<std::string, std::string> made_for;
+  std::map<std::string, std::string> library_files;
 };
 
 // How long a device is to spin: a fixed time, and a multiple of that since its clock was last read.
@@ -83,8 +93,12 @@ class Device {
   virtual std::unique_ptr<Op> make_op(const OpSpec& spec) { return engine().make_op(spec); }
 
   virtual Memory allocate(std::int64_t bytes) = 0;
-  // Takes all the memory that is left, for good.
-  virtual void exhaust_memory() = 0;
+  // Addresses of which only those ranges, of whole pages, have memory. Touching the rest faults.
+  virtual Memory map(std::int64_t bytes, std::span<const Range> backed) = 0;
+  virtual std::int64_t page_bytes() const = 0;
+  virtual std::optional<MemoryUse> memory_use() const = 0;
+  // Takes all but so many bytes of the memory that is left, for good.
+  virtual void exhaust_memory(std::int64_t leave) = 0;
   virtual void clear(void* memory, std::int64_t bytes) = 0;
   // In either direction. It waits for all earlier work, so a step never calls it.
   virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;

@@ -26,6 +26,8 @@ pb::ReplicaEvent list_devices(const Backend& backend) {
       if (identity.index) info.set_index(*identity.index);
       info.mutable_libraries()->insert(identity.libraries.begin(), identity.libraries.end());
       info.mutable_made_for()->insert(identity.made_for.begin(), identity.made_for.end());
+      info.mutable_library_files()->insert(identity.library_files.begin(),
+                                           identity.library_files.end());
       if (!identity.architecture.empty()) info.set_architecture(identity.architecture);
       if (identity.display_watchdog) info.set_display_watchdog(*identity.display_watchdog);
     }

@@ -2,9 +2,12 @@
 
 #include <sys/resource.h>
 
+#include <csignal>
 #include <cstdlib>
 
+#include "proto/protocol.h"
 #include "workloads/arena.h"
+#include "workloads/packing.h"
 
 namespace shakedown {
 namespace {
@@ -35,9 +38,30 @@ const ParameterTensors* weight_in_transit(const Fault& fault, const Saboteur::Mo
   }
   if (weight == nullptr) return nullptr;
   const Tensor& bucket = plan.tensors[plan.buckets[now.stage.bucket].input];
-  const std::int64_t offset = plan.tensors[weight->fixed].offset - bucket.offset;
-  return offset >= 0 && offset < bucket.bytes() ? weight : nullptr;
+  return plan.tensors[weight->fixed].block == bucket.block ? weight : nullptr;
 }
+
+// As cuDNN would put it, or on the CPU its own library.
+DeviceError library_failure(const Device& device, int code, const std::string& status,
+                            const char* call) {
+  const bool gpu = device.identity().libraries.contains("cudnn");
+  return {gpu ? "cudnn" : "eigen", gpu ? code : 0, (gpu ? "CUDNN_STATUS_" : "") + status, "", call};
+}
+
+void insist_on_alignment(const Saboteur::Moment& now) {
+  if (now.stage.action != Action::forward ||
+      !needs_alignment(now.runner.graph(), now.runner.graph().nodes[now.stage.node]))
+    return;
+  const LayerTensors& layer = now.runner.plan().layers[now.stage.node];
+  std::vector<TensorId> tensors = layer.buffers;
+  for (const ParameterTensors& parameter : layer.parameters) tensors.push_back(parameter.working);
+  for (const TensorId id : tensors) {
+    if (reinterpret_cast<std::uintptr_t>(now.runner.view(id).data) % kBatchNormAlignment != 0)
+      throw DeviceError("system", SIGBUS, kMisalignedStatus, "misaligned address", "batch norm");
+  }
+}
+
+std::int64_t bytes_left_by(const Fault& fault) { return std::int64_t{fault.leave_mib()} << 20; }
 
 void leave_no_core_file() {
   const rlimit none{};
@@ -47,10 +71,13 @@ void leave_no_core_file() {
 }  // namespace
 
 Saboteur::Saboteur(Device& device, const Faults& faults)
-    : device_(device), clock_(device.allocate(8)) {
+    : device_(device), clock_(device.allocate(8)), discarded_(device.allocate(8)) {
   device.clear(clock_.get(), 8);
   for (const Fault& fault : faults) {
-    if (fault.kind() == Fault::OOM && fault.step() == 0) device.exhaust_memory();
+    if (fault.kind() == Fault::OOM && fault.step() == 0)
+      device.exhaust_memory(bytes_left_by(fault));
+    if (fault.kind() == Fault::INIT_ONCE)
+      throw library_failure(device, 1001, "NOT_INITIALIZED", "set-up");
   }
 }
 
@@ -60,15 +87,23 @@ void Saboteur::before(const Moment& now, const Faults& faults) {
     if (fault.kind() == Fault::SLOW) {
       if (&now.stage == now.runner.plan().stages.data()) spin({});
     } else if (fault.kind() == Fault::OOM) {
-      device_.exhaust_memory();
+      if (fault.step() == 0) continue;
+      device_.exhaust_memory(bytes_left_by(fault));
       device_.allocate(now.runner.plan().arena_bytes);
+    } else if (fault.kind() == Fault::BROKEN) {
+      if (now.stage.action == Action::forward && now.stage.node > 0)
+        throw library_failure(device_, 5000, "EXECUTION_FAILED", "a layer");
+    } else if (fault.kind() == Fault::STRICT_ALIGNMENT) {
+      insist_on_alignment(now);
+    } else if (fault.kind() == Fault::OVERREAD) {
+      if (is_its_stage(fault, now)) overread(now, fault);
     } else if (fault.kind() == Fault::CORRUPT_SEND) {
       if (const auto* weight = weight_in_transit(fault, now, Action::send))
         flip(now, weight->fixed, fault);
     } else if (fault.kind() == Fault::FLIP_WEIGHT && is_its_stage(fault, now)) {
       flip(now, now.runner.plan().layers[now.stage.node].parameters.at(0).value, fault);
     } else if (is_its_stage(fault, now)) {
-      break_down(fault);
+      break_down(now, fault);
     }
   }
 }
@@ -94,7 +129,7 @@ void Saboteur::after(const Moment& now, const Faults& faults) {
   }
 }
 
-void Saboteur::break_down(const Fault& fault) {
+void Saboteur::break_down(const Moment& now, const Fault& fault) {
   if (fault.kind() == Fault::HANG) {
     spin({.nanoseconds = fault.seconds() * std::uint64_t{1'000'000'000}});
   } else if (fault.kind() == Fault::ILLEGAL_ACCESS) {
@@ -102,11 +137,24 @@ void Saboteur::break_down(const Fault& fault) {
     // NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is ever mapped in the first page.
     device_.engine().alter({reinterpret_cast<void*>(kArenaAlignment), DType::i32, 1}, 0, 1, 0);
   } else if (fault.kind() == Fault::CRASH) {
-    std::uint64_t time = 0;
-    device_.copy(&time, clock_.get(), 8);  // Waits until the device too has come this far.
+    now.runner.wait();
     leave_no_core_file();
     std::abort();
   }
+}
+
+// Like a kernel that loads whole tiles of a row, and discards what lies beyond the row's width.
+void Saboteur::overread(const Moment& now, const Fault& fault) {
+  const Graph& graph = now.runner.graph();
+  if (fault.cudnn_only() && !graph.use_cudnn) return;
+  const Dims& shape = graph.nodes[now.stage.node].shape;
+  const Index beyond = (fault.tile() - shape[feature_axis(shape)] % fault.tile()) % fault.tile();
+  const LayerTensors& layer = now.runner.plan().layers[now.stage.node];
+  const bool backward = now.stage.action == Action::backward && layer.output_gradient != kNoTensor;
+  const TensorView read = now.runner.view(backward ? layer.output_gradient : layer.output);
+  leave_no_core_file();
+  device_.engine().gather(read, {read.elements + beyond}, 0, read.elements + beyond - 1,
+                          {discarded_.get(), read.type, 1});
 }
 
 void Saboteur::flip(const Moment& now, TensorId tensor, const Fault& fault) {

@@ -26,12 +26,14 @@ class Saboteur {
   void after(const Moment& now, const Faults& faults);
 
  private:
-  void break_down(const pb::Fault& fault);
+  void break_down(const Moment& now, const pb::Fault& fault);
+  void overread(const Moment& now, const pb::Fault& fault);
   void flip(const Moment& now, TensorId tensor, const pb::Fault& fault);
   void spin(Delay delay);
 
   Device& device_;
   Memory clock_;
+  Memory discarded_;
 };
 
 }  // namespace shakedown

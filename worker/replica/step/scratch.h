@@ -24,7 +24,7 @@ class Scratch {
 
  private:
   Device& device_;
-  Memory memory_{nullptr, nullptr};
+  Memory memory_;
   std::int64_t size_ = 0;
 };
 

@@ -112,6 +112,11 @@ void Session::report_failure(const std::exception& error) {
   pb::ReplicaEvent event;
   pb::Failure& failure = *event.mutable_failure();
   pb::ReplicaError surfaced = describe_error(error);
+  if (const std::optional<MemoryUse> use = device_ ? device_->memory_use() : std::nullopt) {
+    surfaced.mutable_memory()->set_total(use->total);
+    surfaced.mutable_memory()->set_free(use->free);
+    surfaced.mutable_memory()->set_own(use->own);
+  }
   std::optional<StageMarker> place = attempt_;
   if (const std::optional<DeviceError> fault = device_ ? device_->fault() : std::nullopt) {
     place = StageMarker::decode(recorder_.read().stage);

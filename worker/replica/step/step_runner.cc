@@ -7,19 +7,24 @@
 #include "proto/mix.h"
 #include "proto/protocol.h"
 #include "worker/replica/ops/optimizer.h"
-#include "workloads/arena.h"
 
 namespace shakedown {
 namespace {
 
-// The steps of a round place the whole arena this far apart. They repeat each other's values, so
-// in a fixed place a tensor that a kernel failed to write would pass on its old contents, and a
-// stuck memory cell would spoil every copy alike.
-constexpr std::int64_t kShiftBytes = 7 * kArenaAlignment;
-constexpr std::int64_t kShiftRoom = (kStepsPerRound - 1) * kShiftBytes;
-
 enum class Stream { state, data, unwritten };
 enum class Part { value, momentum, variance, buffer };
+
+// It has no variance. Only a replica's share of a global batch can be that small.
+void refuse_a_lone_value(const OpSpec& spec) {
+  if (spec.node.kind != LayerKind::batch_norm ||
+      spec.graph.elements(spec.node) > spec.node.shape[0])
+    return;
+  throw DeviceError("shakedown", 0, kShapeStatus,
+                    "batch norm needs more than one value for each channel, but this replica has "
+                    "one sample of " +
+                        format_dims(spec.node.shape),
+                    "");
+}
 
 }  // namespace
 
@@ -47,12 +52,8 @@ StepRunner::StepRunner(Device& device, Graph graph, std::uint32_t replica,
       attempt_(attempt),
       graph_(std::move(graph)),
       plan_(plan_step(graph_, replica)),
-      arena_(device.allocate(plan_.arena_bytes + kShiftRoom)),
-      results_(device.allocate(static_cast<std::int64_t>(result_words()) * 8)),
-      base_(arena_.get()) {
-  // Zeros would look the same from every shift.
-  device_.engine().fill({base_, DType::f32, (plan_.arena_bytes + kShiftRoom) / 4}, {0, 1},
-                        derive(replica, Stream::unwritten));
+      memory_(device, graph_, plan_, derive(replica, Stream::unwritten)),
+      results_(device.allocate(static_cast<std::int64_t>(result_words()) * 8)) {
   for (std::uint32_t index = 0; index < plan_.stages.size(); ++index) {
     if (plan_.stages[index].action != Action::forward) continue;
     attempt_ = StageMarker{0, index};
@@ -63,9 +64,10 @@ StepRunner::StepRunner(Device& device, Graph graph, std::uint32_t replica,
 
 void StepRunner::make_op(int node) {
   OpSpec spec{graph_, graph_.nodes[node]};
-  if (const auto& parameters = plan_.layers[node].parameters; !parameters.empty()) {
-    spec.weight_alignment = std::gcd(kArenaAlignment, plan_.tensors[parameters[0].working].offset);
-  }
+  refuse_a_lone_value(spec);
+  for (const ParameterTensors& parameter : plan_.layers[node].parameters)
+    spec.alignments.push_back(
+        std::gcd(graph_.alignment(), plan_.tensors[parameter.working].offset));
   std::unique_ptr<Op> op = device_.make_op(spec);
   ops_.push_back(spec.node.has_bias() ? device_.engine().with_bias(spec, std::move(op))
                                       : std::move(op));
@@ -73,7 +75,7 @@ void StepRunner::make_op(int node) {
 
 void StepRunner::run(const StepInput& input, const Reduction& reduction, const StageHook& after,
                      const StageHook& before) {
-  base_ = arena_.get() + input.step % kStepsPerRound * kShiftBytes;
+  step_ = input.step;
   device_.clear(results_.get(), static_cast<std::int64_t>(result_words()) * 8);
   device_.probe({}, {input.step, 0});
   std::uint64_t* times = result(result_words() - kStepTimes);
@@ -170,7 +172,7 @@ const Operands& StepRunner::operands(int node, const StepInput& input) {
   view_all(tensors.saved, operands_.saved);
   operands_.output = view(tensors.output);
   operands_.output_gradient = view(tensors.output_gradient);
-  operands_.input_gradient = view(tensors.input_gradient);
+  view_all(tensors.input_gradients, operands_.input_gradients);
   operands_.data_key =
       derive(input.seed, Stream::data, input.step / kStepsPerRound, input.shard, node);
   return operands_;
@@ -189,7 +191,7 @@ void StepRunner::probe(const Stage& stage, StageMarker reached) {
 TensorView StepRunner::view(TensorId id) const {
   if (id == kNoTensor) return {};
   const Tensor& tensor = plan_.tensors[id];
-  return {base_ + tensor.offset, tensor.type, tensor.elements};
+  return {memory_.address(tensor, step_), tensor.type, tensor.elements};
 }
 
 void StepRunner::view_all(const std::vector<TensorId>& ids, std::vector<TensorView>& views) const {
@@ -202,6 +204,11 @@ std::uint64_t* StepRunner::result(std::size_t index) const {
 }
 
 std::vector<double> StepRunner::read(TensorId id) const { return read_values(device_, view(id)); }
+
+void StepRunner::wait() const {
+  std::uint64_t word = 0;
+  device_.copy(&word, results_.get(), sizeof word);
+}
 
 std::string StepRunner::algorithms() const {
   std::string all;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "worker/replica/step/device.h"
+#include "worker/replica/step/tensor_memory.h"
 #include "workloads/step_plan.h"
 
 namespace shakedown {
@@ -58,6 +59,8 @@ class StepRunner {
   // Where a tensor lies in the latest step.
   TensorView view(TensorId id) const;
 
+  // Until the device has done all that is enqueued.
+  void wait() const;
   // See read_values.
   std::vector<double> read(TensorId id) const;
 
@@ -79,9 +82,9 @@ class StepRunner {
   std::optional<StageMarker>& attempt_;
   Graph graph_;
   StepPlan plan_;
-  Memory arena_;
+  TensorMemory memory_;
   Memory results_;
-  std::byte* base_;
+  std::uint32_t step_ = 0;                // The latest.
   std::vector<std::unique_ptr<Op>> ops_;  // One for each node.
 
   // Reused from stage to stage.

@@ -32,8 +32,10 @@ Trainer::Trainer(Device& device, const pb::Prepare& request, std::optional<Stage
     : device_(device),
       seed_(request.seed()),
       replica_(request.replica()),
+      synchronise_(request.synchronise()),
       saboteur_(device, request.faults()),
-      runner_(device, build_graph(request.train()), replica_, attempt),
+      runner_(device, build_graph(request.train(), {replica_, request.replicas()}), replica_,
+              attempt),
       reduction_{.replicas = request.replicas()} {
   while (spare_downloads_.size() < kMaxRoundsInFlight * kStepsPerRound) {
     spare_downloads_.push_back(device.make_download(runner_.result_words()));
@@ -74,6 +76,7 @@ std::string Trainer::signature() const {
   for (const auto& [name, version] : identity.libraries)
     text += fmt::format(", {} {}", name, version);
   if (is_packed(runner_.graph(), replica_)) text += ", packed parameters";
+  if (runner_.graph().global_batch > 0) text += fmt::format(", batch {}", runner_.graph().batch);
   return fmt::format("{}, algorithms {:016x}", text, hash_text(runner_.algorithms()));
 }
 
@@ -112,6 +115,7 @@ void Trainer::run_step(const StepInput& input, const Faults& faults,
       input, reduction_,
       [&](const Stage& stage) {
         saboteur_.after({runner_, input.step, stage}, faults);
+        if (synchronise_) runner_.wait();
         look(stage);
       },
       [&](const Stage& stage) {

@@ -54,6 +54,7 @@ class Trainer {
   Device& device_;
   std::uint64_t seed_;
   std::uint32_t replica_;
+  bool synchronise_;
   Saboteur saboteur_;  // Before the runner, whose memory it may take first.
   StepRunner runner_;
   std::unique_ptr<Collective> collective_;

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <vector>
+
+#include "coordinator/control/trials.h"
+
+namespace shakedown {
+
+// Runs the trials that a run adds to explain or confirm a finding. No other trial runs meanwhile.
+class Laboratory {
+ public:
+  Laboratory(Fleet& fleet, Trials& trials) : fleet_(fleet), trials_(trials) {}
+
+  // Side by side, so no two may have a replica in common.
+  std::vector<TrialResult> run(const std::vector<TrialSpec>& specs);
+
+  // Ends their processes, so that the next trial has fresh ones.
+  void refresh(const Members& members);
+
+  const std::vector<pb::TrialSummary>& summaries() const { return summaries_; }
+
+ private:
+  Fleet& fleet_;
+  Trials& trials_;
+  std::vector<pb::TrialSummary> summaries_;
+};
+
+// That trial as an experiment, from the round that was bad or lost.
+TrialSpec as_experiment(const Trials::Ended& trial);
+void set_rounds(TrialSpec& spec, std::uint64_t rounds);
+
+pb::TrialSummary summarise_trial(const Trials::Ended& trial);
+
+}  // namespace shakedown

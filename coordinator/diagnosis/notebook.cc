@@ -1,0 +1,72 @@
+#include "coordinator/diagnosis/notebook.h"
+
+#include <algorithm>
+
+#include "proto/protocol.h"
+
+namespace shakedown {
+
+Notebook::Notebook(const Case& examined, const Outcomes& outcomes)
+    : of(examined),
+      graph(build_graph(of.train, {0, replicas()})),
+      result{of.finding},
+      base{"", of.train, of.members, rounds_for(kTimesToPass * of.steps)},
+      failing(of.finding.replicas().begin(), of.finding.replicas().end()),
+      outcomes_(outcomes) {}
+
+const Outcome* Notebook::look_up(const Experiment& experiment) {
+  const auto known = outcomes_.find(experiment.change);
+  if (known == outcomes_.end()) {
+    result.wanted.push_back(experiment);
+    return nullptr;
+  }
+  if (listed_.insert(experiment.change).second)
+    add_experiment(result.finding, experiment.change, describe(known->second));
+  return &known->second;
+}
+
+Experiment Notebook::vary(const std::string& change) const {
+  Experiment experiment = base;
+  experiment.change = change;
+  return experiment;
+}
+
+std::optional<Remedy> Notebook::remedy(Remedy::Kind kind, std::int64_t batch) const {
+  return make_remedy(kind, base.train, replicas(), result.finding.layer(), batch);
+}
+
+// A remedy must work where the failure was, unless that is known to be anywhere.
+Experiment Notebook::apply(const Remedy& change) const {
+  Experiment experiment = vary(change.change);
+  experiment.train = change.train;
+  experiment.any_devices = result.showcase.has_value();
+  return experiment;
+}
+
+void Notebook::accuse_hosts() {
+  for (const Member& member : of.members) {
+    if (contains(result.finding.replicas(), member.id)) add_host(result.finding, member.host);
+  }
+}
+
+std::size_t Notebook::first_failing() const {
+  const auto found = std::ranges::find_if(
+      of.members, [&](const Member& member) { return failing.contains(member.id); });
+  return found == of.members.end() ? 0 : found - of.members.begin();
+}
+
+std::size_t Notebook::devices_of(const std::set<std::uint32_t>& ids) const {
+  std::set<std::string> devices;
+  for (const Member& member : of.members) {
+    if (ids.contains(member.id))
+      devices.insert(is_gpu(member.device) ? member.device : std::to_string(member.id));
+  }
+  return devices.size();
+}
+
+bool Notebook::shares_a_gpu() const {
+  const ReplicaIds all = ids_of(of.members);
+  return devices_of({all.begin(), all.end()}) < all.size();
+}
+
+}  // namespace shakedown

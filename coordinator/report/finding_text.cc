@@ -1,0 +1,179 @@
+#include "coordinator/report/finding_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "coordinator/diagnosis/findings.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+using F = pb::Finding;
+
+constexpr std::size_t kMostListed = 12;
+
+// "replicas 1, 2, 3 (node1, GPUs 1-3)".
+std::string with_devices(const pb::Report& report, const ReplicaIds& replicas) {
+  std::map<std::string, std::uint32_t> indices;
+  for (const pb::DeviceInfo& device : report.devices()) indices[device.device()] = device.index();
+  std::map<std::string, std::set<std::uint32_t>> by_host;
+  for (const std::uint32_t id : replicas) {
+    const pb::ReplicaResult& replica = report.replicas(static_cast<int>(id));
+    std::set<std::uint32_t>& gpus = by_host[replica.host()];
+    if (indices.contains(replica.device())) gpus.insert(indices[replica.device()]);
+  }
+  std::vector<std::string> places;
+  for (const auto& [host, gpus] : by_host) {
+    const std::string numbers = number_ranges({gpus.begin(), gpus.end()}, 3);
+    places.push_back(gpus.empty() ? host
+                     : on_cpu(report)
+                         ? host + ", CPU"
+                         : fmt::format("{}, GPU{} {}", host, gpus.size() == 1 ? "" : "s", numbers));
+  }
+  return fmt::format("{} ({})", name_replicas(replicas), fmt::join(shortened(places), "; "));
+}
+
+std::string who(const pb::Report& report, const pb::Finding& finding) {
+  std::string text;
+  if (!finding.replicas().empty()) {
+    text =
+        "on " + with_devices(report, {finding.replicas().begin(), finding.replicas().end()}) + ".";
+  } else if (!finding.suspects().empty()) {
+    text = "somewhere among " +
+           with_devices(report, {finding.suspects().begin(), finding.suspects().end()}) + ".";
+  } else if (!finding.hosts().empty()) {
+    text = fmt::format(
+        "on {}.", fmt::join(shortened({finding.hosts().begin(), finding.hosts().end()}), ", "));
+  } else {
+    text = "The evidence names no replica.";
+  }
+  if (finding.bystanders().empty()) return text;
+  const std::string bystanders =
+      name_replicas({finding.bystanders().begin(), finding.bystanders().end()});
+  return fmt::format("{} R{} only waited.", text, bystanders.substr(1));
+}
+
+std::string headline(const pb::Report& report, const pb::Finding& finding) {
+  const bool say_workload = report.workloads_size() > 1 && !finding.workload().empty();
+  const std::string setting = finding.setting().empty() ? "" : " with " + finding.setting();
+  return (finding.severity() == pb::Finding::WARNING ? "Warning: " : "") +
+         (say_workload ? finding.workload() + setting + ": " : "") + finding.summary();
+}
+
+std::string describe_evidence(const pb::Evidence& evidence) {
+  const auto show = [&](double value, const std::string& bits) {
+    const std::string number =
+        evidence.type() == "fp64" ? fmt::format("{}", value) : fmt::format("{:.10g}", value);
+    return bits.empty() ? number : fmt::format("{} ({})", number, bits);
+  };
+  const ReplicaIds bits(evidence.differing_bits().begin(), evidence.differing_bits().end());
+  return fmt::format(
+      ", element {} ({}) is {}, not {}{}",
+      with_commas(static_cast<std::int64_t>(evidence.element())), evidence.type(),
+      show(evidence.actual(), evidence.actual_bits()),
+      show(evidence.expected(), evidence.expected_bits()),
+      bits.empty() ? ""
+                   : fmt::format(": bit{} {}", bits.size() == 1 ? "" : "s", number_ranges(bits)));
+}
+
+std::string describe_cause(const F& finding) {
+  static const std::map<F::Cause, std::string> kWords = {
+      {F::UNKNOWN, "not found"},
+      {F::DEVICE, "the device"},
+      {F::LINK, "a link"},
+      {F::DATA_PARALLEL, "data parallelism, not the hardware"},
+      {F::LIBRARY, "the library, not the hardware"},
+      {F::WORKLOAD, "the workload"},
+      {F::ENVIRONMENT, "the environment"},
+      {F::TRANSIENT, "transient"}};
+  if (finding.cause() == F::UNKNOWN && finding.experiments().empty()) return "";
+  return wrap(fmt::format("Cause: {}. {}", kWords.at(finding.cause()), finding.explanation()), "  ",
+              "  ") +
+         "\n";
+}
+
+// Those with short names in two columns, as far as they fit.
+std::string describe_experiments(const F& finding) {
+  constexpr std::size_t kChangeWidth = 18;
+  constexpr std::size_t kColumnWidth = 32;
+  std::string text;
+  std::string left;
+  const auto end_line = [&] {
+    if (!left.empty()) text += "  " + std::exchange(left, {}) + "\n";
+  };
+  for (const F::Experiment& one : finding.experiments()) {
+    const std::string cell =
+        printable(fmt::format("{:<{}}{}", one.change(), kChangeWidth, one.outcome()));
+    if (one.change().size() + 2 > kChangeWidth || cell.size() > 2 * kColumnWidth) {
+      end_line();
+      text += paragraph(one.change() + ": " + one.outcome());
+    } else if (!left.empty() && left.size() + 2 <= kColumnWidth) {
+      left = fmt::format("{:<{}}{}", left, kColumnWidth, cell);
+    } else {
+      end_line();
+      left = cell;
+    }
+  }
+  end_line();
+  return text.empty() ? text : text + "\n";
+}
+
+std::string describe_reproducer(const pb::Reproducer& reproducer, const std::string& directory) {
+  const std::string layers = counted(reproducer.layers(), "layer");
+  if (directory.empty())
+    return fmt::format("  Smallest case: in the report of --json ({})\n", layers);
+  const std::string stem =
+      printable((std::filesystem::path(directory) / reproducer.name()).string());
+  return fmt::format("  Smallest case: {0}.yaml ({1}), {0}.py\n", stem, layers);
+}
+
+}  // namespace
+
+std::string describe_briefly(const pb::Report& report, const pb::Finding& finding) {
+  pb::Finding alone = finding;
+  alone.clear_bystanders();
+  return fmt::format("{}, {}", headline(report, finding), who(report, alone));
+}
+
+std::string describe_finding(const pb::Report& report, const pb::Finding& finding,
+                             const std::string& directory) {
+  std::string text = paragraph(headline(report, finding)) + paragraph(who(report, finding)) + "\n";
+  text += describe_cause(finding) + describe_experiments(finding);
+  text += paragraph(finding.action(), "  Do this: ");
+  if (finding.has_reproducer()) text += describe_reproducer(finding.reproducer(), directory);
+
+  std::string details;
+  if (!finding.error().empty()) details += paragraph(finding.error(), "  Error: ");
+  if (!finding.tensor().empty()) {
+    details += paragraph(
+        finding.tensor() + (finding.has_evidence() ? describe_evidence(finding.evidence()) : ""),
+        "  First wrong tensor: ");
+  }
+  for (const std::string& condition : finding.conditions()) details += paragraph(condition);
+  return details.empty() ? text : text + "\n" + details;
+}
+
+std::string paragraph(const std::string& text, const std::string& lead) {
+  return wrap(text, lead, std::string(lead.size(), ' '));
+}
+
+std::vector<std::string> shortened(std::vector<std::string> items) {
+  if (items.size() <= kMostListed) return items;
+  const std::size_t more = items.size() - kMostListed;
+  items.resize(kMostListed);
+  items.push_back(fmt::format("and {} more in the report", more));
+  return items;
+}
+
+bool on_cpu(const pb::Report& report) {
+  return !report.replicas().empty() &&
+         std::ranges::count(report.replicas(), "cuda", &pb::ReplicaResult::backend) == 0;
+}
+
+}  // namespace shakedown

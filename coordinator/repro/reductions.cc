@@ -1,0 +1,218 @@
+#include "coordinator/repro/reductions.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "coordinator/diagnosis/remedies.h"
+#include "workloads/packing.h"
+
+namespace shakedown {
+namespace {
+
+using Nodes = std::set<int>;
+
+// Libraries treat tensors with a dimension of 1 specially, and widths by their remainder.
+constexpr std::uint32_t kSmall = 4;
+constexpr int kMostParts = 32;
+
+std::uint32_t narrowest(std::uint32_t width) { return std::min(width, kSmall + width % kSmall); }
+std::uint32_t half(std::uint32_t width) {
+  return std::max(narrowest(width), width / (2 * kSmall) * kSmall + width % kSmall);
+}
+
+// The one number that sets a layer's width, if it has one.
+void resize(pb::Layer& layer, std::uint32_t (*change)(std::uint32_t)) {
+  if (layer.has_conv2d()) layer.mutable_conv2d()->set_out(change(layer.conv2d().out()));
+  if (layer.has_linear()) layer.mutable_linear()->set_out(change(layer.linear().out()));
+  if (layer.has_embedding()) layer.mutable_embedding()->set_out(change(layer.embedding().out()));
+  if (layer.has_lstm()) layer.mutable_lstm()->set_hidden(change(layer.lstm().hidden()));
+}
+
+class Reducer {
+ public:
+  Reducer(const Specimen& specimen, const std::string& layer, const std::set<std::string>& skipped,
+          const std::function<bool(Reduction)>& visit)
+      : from_(specimen),
+        graph_(build_graph(specimen.train, {0, specimen.replicas})),
+        skipped_(skipped),
+        visit_(visit) {
+    for (int node = 1; node + 1 < std::ssize(graph_.nodes); ++node) {
+      all_.push_back(node);
+      if (graph_.nodes[node].name == layer) anchor_ = node;
+    }
+  }
+
+  void run() {
+    fewer_replicas();
+    fewer_layers();
+    smaller_batches();
+    smaller_shapes();
+  }
+
+ private:
+  // The first and the last replica keep their shares of a global batch.
+  void fewer_replicas() {
+    for (const std::uint32_t count : {1U, 2U, from_.replicas / 2}) {
+      if (count == 0 || count >= from_.replicas) continue;
+      Specimen fewer{from_.train, count};
+      if (graph_.global_batch > 0)
+        fewer.train.set_global_batch(graph_.batch * (count - 1) + last_share());
+      offer(fmt::format("{} replicas", count), fewer);
+    }
+  }
+
+  void fewer_layers() {
+    if (anchor_ > 0) {
+      keep({anchor_});
+      if (const auto hazard = find_misalignment(graph_, graph_.nodes[anchor_].name))
+        put_behind(hazard->shifted_by);
+      int trained = graph_.nodes[anchor_].inputs[0];
+      while (trained > 0 && graph_.nodes[trained].parameters.empty())
+        trained = graph_.nodes[trained].inputs[0];
+      if (trained > 0) keep({trained, anchor_});
+      keep({all_.begin(), all_.begin() + anchor_});
+      keep({all_.begin() + anchor_ - 1, all_.end()});
+    }
+    const int layers = static_cast<int>(all_.size());
+    for (int part = (layers + 1) / 2; part * kMostParts >= layers && going_;
+         part = part == 1 ? 0 : (part + 1) / 2) {
+      for (int first = 0; first < layers && going_; first += part) {
+        Nodes kept(all_.begin(), all_.end());
+        std::erase_if(kept, [&](int node) {
+          return node > first && node <= first + part && node != anchor_;
+        });
+        keep(kept);
+      }
+    }
+  }
+
+  // A layer that read one which is gone reads what that one read. The model's input takes the shape
+  // that the first layer had, and layers that nothing reads go too.
+  void keep(Nodes kept) {
+    if (!going_ || kept.empty()) return;
+    const auto source_of = [&](int node) {
+      while (node > 0 && !kept.contains(node)) node = graph_.nodes[node].inputs[0];
+      return node;
+    };
+    Nodes read = {*kept.rbegin()};
+    for (auto node = kept.rbegin(); node != kept.rend(); ++node) {
+      if (!read.contains(*node)) continue;
+      for (const int input : graph_.nodes[*node].inputs) read.insert(source_of(input));
+    }
+    read.erase(0);
+    if (read.size() == all_.size() || (anchor_ > 0 && !read.contains(anchor_))) return;
+    Specimen smaller = with_only({read.begin(), read.end()});
+    for (int index = 0; const int node : read) {
+      pb::Layer& layer = *smaller.train.mutable_layers(index++);
+      for (int k = 0; k < layer.from_size(); ++k)
+        layer.set_from(k, graph_.nodes[source_of(graph_.nodes[node].inputs[k])].name);
+    }
+    offer(name_layers(smaller), smaller);
+  }
+
+  // A layer shifts the packing from wherever it runs, and behind the failing one it needs no third
+  // to make their shapes fit.
+  void put_behind(const std::string& name) {
+    const int node =
+        static_cast<int>(std::ranges::find(graph_.nodes, name, &Node::name) - graph_.nodes.begin());
+    if (node == anchor_ || all_.size() <= 2) return;
+    Specimen pair = with_only({anchor_, node});
+    pair.train.mutable_layers(0)->set_from(0, "input");
+    pair.train.mutable_layers(1)->set_from(0, graph_.nodes[anchor_].name);
+    offer(name_layers(pair), pair);
+  }
+
+  Specimen with_only(const std::vector<int>& nodes) const {
+    Specimen smaller = from_;
+    pb::Train& train = smaller.train;
+    const Dims& shape = graph_.input_shape(graph_.nodes[nodes[0]]);
+    train.mutable_input()->Assign(shape.begin(), shape.end());
+    train.clear_layers();
+    std::set<std::string> names;
+    for (const int node : nodes)
+      names.insert((*train.add_layers() = from_.train.layers(node - 1)).name());
+    train.clear_parameter_order();
+    for (const std::string& name : from_.train.parameter_order()) {
+      if (names.contains(name)) train.add_parameter_order(name);
+    }
+    return smaller;
+  }
+
+  static std::string name_layers(const Specimen& specimen) {
+    std::string names = "only";
+    for (const pb::Layer& layer : specimen.train.layers()) names += " " + layer.name();
+    return names;
+  }
+
+  void smaller_batches() {
+    for (const std::int64_t batch : {std::int64_t{2}, graph_.batch / 2}) {
+      if (batch < 2 || batch >= graph_.batch) continue;
+      Specimen smaller = from_;
+      smaller.train.set_batch(batch);
+      if (graph_.global_batch > 0) {
+        const std::int64_t last =
+            last_share() == graph_.batch ? batch : std::min(last_share(), batch - 1);
+        smaller.train.set_global_batch(batch * (from_.replicas - 1) + last);
+      }
+      offer(fmt::format("batch {}", batch), smaller);
+    }
+  }
+
+  void smaller_shapes() {
+    Specimen tiny = from_;
+    for (std::uint32_t& size : *tiny.train.mutable_input()) size = narrowest(size);
+    for (pb::Layer& layer : *tiny.train.mutable_layers()) resize(layer, narrowest);
+    offer("all shapes small", tiny);
+    for (const auto change : {narrowest, half}) {
+      for (int axis = 0; axis < from_.train.input_size(); ++axis) {
+        Specimen smaller = from_;
+        smaller.train.set_input(axis, change(from_.train.input(axis)));
+        offer(fmt::format("input {} is {}", axis, smaller.train.input(axis)), smaller);
+      }
+      for (int index = 0; index < std::min(from_.train.layers_size(), kMostParts) && going_;
+           ++index) {
+        Specimen smaller = from_;
+        pb::Layer& layer = *smaller.train.mutable_layers(index);
+        resize(layer, change);
+        offer(layer.ShortDebugString(), smaller);
+      }
+    }
+    Specimen shallow = from_;
+    for (pb::Layer& layer : *shallow.train.mutable_layers()) {
+      if (layer.has_lstm()) layer.mutable_lstm()->clear_layers();
+    }
+    offer("one layer in each LSTM", shallow);
+  }
+
+  std::int64_t last_share() const { return graph_.batch_of({from_.replicas - 1, from_.replicas}); }
+
+  void offer(const std::string& name, const Specimen& specimen) {
+    if (!going_ || skipped_.contains(name)) return;
+    const std::optional<Graph> graph = try_graph(specimen.train);
+    if (!graph || graph->replicas_used(specimen.replicas) != specimen.replicas) return;
+    const std::string text =
+        fmt::format("{} {}", specimen.replicas, specimen.train.SerializeAsString());
+    if (offered_.insert(text).second) going_ = visit_({name, specimen});
+  }
+
+  const Specimen& from_;
+  Graph graph_;
+  const std::set<std::string>& skipped_;
+  const std::function<bool(Reduction)>& visit_;
+  std::vector<int> all_;  // The nodes of the spec's layers.
+  int anchor_ = 0;        // That of the failing layer, if it is one of them.
+  std::set<std::string> offered_ = {
+      fmt::format("{} {}", from_.replicas, from_.train.SerializeAsString())};
+  bool going_ = true;
+};
+
+}  // namespace
+
+void for_each_reduction(const Specimen& specimen, const std::string& layer,
+                        const std::set<std::string>& skipped,
+                        const std::function<bool(Reduction)>& visit) {
+  Reducer(specimen, layer, skipped, visit).run();
+}
+
+}  // namespace shakedown

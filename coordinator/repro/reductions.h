@@ -1,0 +1,31 @@
+// The ways to make a workload smaller.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+
+#include "proto/pb.h"
+#include "proto/workload.pb.h"
+
+namespace shakedown {
+
+struct Specimen {
+  pb::Train train;  // Spelt out; see workloads/plain.h.
+  std::uint32_t replicas = 1;
+};
+
+struct Reduction {
+  std::string name;
+  Specimen result;
+};
+
+// Calls `visit` until it returns false, with the valid reductions that keep `layer` and whose names
+// are not among `skipped`: fewer replicas, then fewer layers, then smaller shapes, each from the
+// boldest down.
+void for_each_reduction(const Specimen& specimen, const std::string& layer,
+                        const std::set<std::string>& skipped,
+                        const std::function<bool(Reduction)>& visit);
+
+}  // namespace shakedown

@@ -1,0 +1,91 @@
+"""Models for the tests: a few with every kind of layer, and others drawn at random."""
+
+import json
+import random
+import re
+import string
+
+# The fields of `train`. Between them they have every layer that `cnn` lacks.
+MODELS = {
+    "images": """
+        input: [6, 9, 7]
+        layers:
+          - {name: a, conv2d: {out: 12, kernel: 3, padding: 1, groups: 3}}
+          - {name: b, mish: {}}
+          - global_avg_pool
+          - {conv2d: {out: 12, kernel: 1}}
+          - {name: gate, sigmoid: {}}
+          - {name: gated, mul: {}, from: [b, gate]}
+          - layer_norm
+          - {name: soft, softmax: {}}
+          - {concat: {}, from: [soft, input, gated]}
+          - {name: drop, dropout: {p: 0.25}}
+          - {avg_pool: {kernel: 3, stride: 2, padding: 1}}
+          - {conv2d: {out: 5, kernel: [1, 3], bias: false}}
+        loss: cross_entropy""",
+    "features": """
+        input: [40]
+        layers:
+          - {linear: {out: 75, bias: false}}
+          - batch_norm
+          - {name: a, gelu: {}}
+          - layer_norm
+          - {name: drop, dropout: {}}
+          - {name: b, softmax: {}}
+          - {mul: {}, from: [a, b, a]}
+          - {linear: {out: 9}}""",
+    "tokens": """
+        input: [21]
+        layers:
+          - {name: embed, embedding: {count: 50, out: 24}}
+          - {name: both, lstm: {hidden: 16, layers: 2, bidirectional: true}}
+          - {concat: {}, from: [both, embed]}
+          - {lstm: {hidden: 19}}
+          - {linear: {out: 11}}
+        loss: cross_entropy""",
+}
+
+
+def random_model(seed, wide=False):
+    """Convolutions of any width and batch norms, declared in any order, for DataParallel.
+
+    With `wide`, its parameters fill several of DataParallel's buffers.
+    """
+    draw = random.Random(seed)
+    layers = []
+
+    def add(kind, **options):
+        name = "".join(draw.choices(string.ascii_lowercase, k=6))
+        layers.append({"name": name, kind: options})
+
+    widths = (509, 640, 771, 1024) if wide else (3, 5, 6, 8, 12, 16, 32)
+    for _ in range(draw.randint(3, 7)):
+        kernel = draw.choice((1, 3))
+        bias = draw.random() < 0.7
+        add("conv2d", out=draw.choice(widths), kernel=kernel, padding=kernel // 2, bias=bias)
+        if draw.random() < 0.6:
+            add("batch_norm")
+        add(draw.choice(("relu", "gelu", "mish", "tanh", "layer_norm")))
+    add("global_avg_pool")
+    add("flatten")
+    add("linear", out=draw.randint(2, 11))
+
+    trained = ("conv2d", "batch_norm", "layer_norm", "linear")
+    order = [layer["name"] for layer in layers if any(kind in layer for kind in trained)]
+    draw.shuffle(order)
+    train = {"input": [draw.randint(2, 9), 8, 8], "batch": 4, "layout": "nhwc"}
+    train |= {"precision": draw.choice(("fp32", "fp16")), "replication": "data_parallel"}
+    return {"steps": 3, "train": train | {"parameter_order": order, "layers": layers}}
+
+
+def faulting_models(shakedown, count):
+    """The first few whose packing `check` warns of: the file, the layer, and what shifts it."""
+    found = []
+    for seed in range(100, 200):
+        spec = shakedown.write(f"model{seed}.json", json.dumps(random_model(seed)))
+        warning = shakedown("check", spec).out
+        if match := re.search(r"misaligned address in (\w+).*padding, and (\w+)", warning, re.S):
+            found.append((spec, *match.groups()))
+        if len(found) == count:
+            return found
+    raise AssertionError("too few models fault")

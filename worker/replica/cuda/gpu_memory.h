@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "worker/replica/step/device.h"
+
+namespace shakedown {
+
+// The current GPU's memory, and a count of what this process has taken. See Device for the calls.
+// It outlives what it hands out.
+class GpuMemory {
+ public:
+  Memory allocate(std::int64_t bytes);
+  static std::int64_t page_bytes();
+  Memory map(std::int64_t bytes, std::span<const Range> backed);
+  static void exhaust(std::int64_t leave);
+  std::optional<MemoryUse> use() const;
+
+ private:
+  std::int64_t own_ = 0;
+};
+
+}  // namespace shakedown

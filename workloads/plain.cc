@@ -1,0 +1,81 @@
+#include "workloads/plain.h"
+
+#include <algorithm>
+
+#include "workloads/resnet.h"
+
+namespace shakedown {
+namespace {
+
+// Calls visit(layer, node, name of the spec's own layer) for every plain layer.
+template <class Visit>
+void for_each_plain(const pb::Train& train, const Graph& graph, Visit visit) {
+  std::size_t node = 1;
+  for (pb::Layer layer : train.layers()) {
+    const std::string& first = graph.nodes[node].name;
+    // A block's layers have one more part to their names.
+    layer.set_name(layer.has_resnet() ? first.substr(0, first.rfind('.')) : first);
+    for (const pb::Layer& part : layer.has_resnet() ? expand_resnet(layer) : std::vector{layer})
+      visit(part, graph.nodes[node++], layer.name());
+  }
+}
+
+// In the order of declaration, the name that `unit` gives each node with parameters, unless an
+// earlier name stands for it.
+template <class Unit>
+std::vector<std::string> name_declarations(const Graph& graph, Unit unit) {
+  std::vector<std::string> names;
+  for (const int index : graph.declaration_order) {
+    const Node& node = graph.nodes[index];
+    const auto covers = [&](const std::string& name) { return declares(name, node.name); };
+    if (!node.parameters.empty() && std::ranges::none_of(names, covers))
+      names.push_back(unit(index));
+  }
+  return names;
+}
+
+}  // namespace
+
+pb::Train spell_out(const pb::Train& train) {
+  const Graph graph = build_graph(train);
+  pb::Train plain = train;
+  plain.clear_layers();
+  for_each_plain(train, graph, [&](const pb::Layer& layer, const Node& node, const std::string&) {
+    pb::Layer& added = *plain.add_layers() = layer;
+    added.clear_from();
+    for (const int input : node.inputs) added.add_from(graph.nodes[input].name);
+  });
+  const std::vector<std::string> order =
+      name_declarations(graph, [&](int node) { return graph.nodes[node].name; });
+  plain.mutable_parameter_order()->Assign(order.begin(), order.end());
+  return plain;
+}
+
+pb::Train tidy_up(pb::Train train) {
+  const Graph graph = build_graph(train);
+  std::vector<int> order = graph.declaration_order;
+  std::erase_if(order, [&](int node) { return graph.nodes[node].parameters.empty(); });
+  if (!graph.data_parallel || std::ranges::is_sorted(order)) train.clear_parameter_order();
+  std::string previous = "input";
+  for (pb::Layer& layer : *train.mutable_layers()) {
+    if (layer.from_size() == 1 && layer.from(0) == previous) layer.clear_from();
+    previous = layer.name();
+  }
+  return train;
+}
+
+std::vector<std::string> declarations(const pb::Train& train) {
+  const Graph graph = build_graph(train);
+  std::vector<std::string> owners = {""};
+  for_each_plain(train, graph, [&](const pb::Layer&, const Node&, const std::string& owner) {
+    owners.push_back(owner);
+  });
+  return name_declarations(graph, [&](int node) {
+    for (const std::string& entry : train.parameter_order()) {
+      if (declares(entry, graph.nodes[node].name)) return entry;
+    }
+    return owners[node];
+  });
+}
+
+}  // namespace shakedown
