@@ -78,6 +78,43 @@ def random_model(seed, wide=False):
     return {"steps": 3, "train": train | {"parameter_order": order, "layers": layers}}
 
 
+def any_model(seed):
+    """Any layers, of awkward sizes, in any precision and on either engine."""
+    draw = random.Random(seed)
+
+    def width():
+        return draw.choice((2, 3, 7, 16, 33, 64, 130))
+
+    shape = draw.choice(([width(), 5, 4], [draw.choice((1, 9, 150)), width()], [width()], [40]))
+    layers = [{"embedding": {"count": width(), "out": width()}}] if shape == [40] else []
+    rank = len(shape) + len(layers)
+
+    def trained():
+        if rank == 3:
+            return {"conv2d": {"out": width(), "kernel": 3, "padding": 1}}
+        if rank == 2 and draw.random() < 0.6:
+            sizes = {"hidden": draw.choice((1, 2, 5, 32)), "layers": draw.randint(1, 3)}
+            return {"lstm": sizes | {"bidirectional": draw.random() < 0.5}}
+        return {"linear": {"out": width()}}
+
+    plain = ["sigmoid", "gelu", "mish", "softmax", "layer_norm", "dropout"]
+    plain += [] if rank == 2 else ["batch_norm"]
+    for block in "abc"[: draw.randint(1, 3)]:
+        layers += [{"name": block} | trained(), {"name": f"{block}1", draw.choice(plain): {}}]
+        layers.append({draw.choice(("mul", "concat", "add")): {}, "from": [block, f"{block}1"]})
+    layers.append(trained() if rank == 3 else {"linear": {"out": width()}})
+    train = {
+        "input": shape,
+        "batch": draw.choice((2, 5, 16)),
+        "precision": draw.choice(("fp64", "fp32", "tf32", "fp16", "bf16")),
+        "layout": draw.choice(("nchw", "nhwc")),
+        "engine": draw.choice(("cudnn", "cudnn", "native")),
+        "loss": draw.choice(("mse", "cross_entropy")),
+        "guard_pages": draw.random() < 0.3,
+    }
+    return {"name": f"seed{seed}", "steps": 3, "train": train | {"layers": layers}}
+
+
 def faulting_models(shakedown, count):
     """The first few whose packing `check` warns of: the file, the layer, and what shifts it."""
     found = []

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from harness import needs_gpu
+from models import any_model
 
 BITS = {"fp32": 32, "bf16": 16, "fp64": 64, "fp16": 16}
 
@@ -143,3 +144,14 @@ def test_a_healthy_gpu_gives_no_finding(shakedown, full):
     for one in result.report["workloads"]:
         print({key: one.get(key) for key in ("name", "steps", "step_ms", "reference_error")})
     print(result.report["seconds"], result.report["devices"][0]["health"]["throttled"])
+
+
+def test_healthy_models_of_every_kind_give_no_finding(shakedown, full):
+    """On a GPU, if there is one."""
+    seeds = range(1000 if full else 40)
+    specs = [shakedown.write(f"{seed}.json", json.dumps(any_model(seed))) for seed in seeds]
+    result = shakedown("run", *specs, "--replicas", 1, "--no-diagnose", "--json", seconds=900)
+    errors = [(one.get("reference_error", 0), one["name"]) for one in result.report["workloads"]]
+    print(f"{len(specs)} models; against the reference at worst {sorted(errors)[-5:]}")
+    assert result.findings("workload", "summary") == []
+    assert (result.code, result.report["inconclusive"]) == (0, [])

@@ -40,7 +40,7 @@ def test_packing_is_data_parallelism_and_not_the_hardware(shakedown, launch):
     fixes = ["declare mix after bn", "use the NCHW layout", "turn cuDNN off"]
     assert result.only_finding("workarounds") == (fixes,)
     for line in [
-        "  Cause: data parallelism, not the hardware. DataParallel packs parameters without padding",
+        "  Cause: data parallelism, not the hardware. DataParallel packs parameters",
         "  one replica       passes        devices swapped   fails on the same replicas\n"
         "  cuDNN off         passes        NCHW              passes\n",
         "  Do this: declare mix after bn (tried: passes).\n"

@@ -1,4 +1,7 @@
-"""--libs-from, with environments whose libraries are empty files. test_gpu_diagnosis.py loads real ones."""
+"""--libs-from, with environments whose libraries are empty files.
+
+test_gpu_diagnosis.py loads real ones.
+"""
 
 import subprocess
 import sys

@@ -161,7 +161,7 @@ def test_every_layer_agrees_with_pytorch(shakedown, tmp_path, name, layout, engi
 
 
 def real_packing(model):
-    """Of PyTorch's second replica, in the order of packing_of, with buffers numbered as they come."""
+    """Of PyTorch's second replica, in the order of packing_of, with buffers numbered in turn."""
     model.cuda()
     second = torch.nn.parallel.replicate(model, [0, 0])[1]
     statistics = [(name, b) for name, b in model.named_buffers() if b.is_floating_point()]

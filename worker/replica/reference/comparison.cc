@@ -107,7 +107,7 @@ void Reference::compare_tensor(int probe, const Formula& formula, SampledTensors
     const double size = one.size() + sizes / static_cast<double>(sample.size());
     const double allowed = size * (tolerance.relative +
                                    tolerance.each_term * static_cast<double>(one.estimate.terms)) +
-                           tolerance.smallest;
+                           tolerance.smallest + one.estimate.slack;
     const double actual = tensors.at(id, one.element);
     const double error =
         std::isnan(actual) ? HUGE_VAL : std::abs(actual - one.estimate.value) / allowed;

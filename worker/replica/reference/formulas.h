@@ -15,6 +15,7 @@ struct Estimate {
   double squares = 0;
   Index terms = 0;
   bool ambiguous = false;  // More than one value is right.
+  double slack = 0;        // Allowed besides, for rounding on the way that the terms do not show.
 
   Estimate& add(double term) {
     value += term;

@@ -12,17 +12,31 @@ namespace {
 
 using Vector = std::vector<double>;
 
-// A result, and the size of its typical element, which is what rounding is measured against.
+// A result, and what rounding is measured against: its typical element, and how far it moves when
+// it is worked out in the narrow type. A recurrence can amplify that without bound.
 struct Result {
+  static constexpr double kMargin = 8;
+
+  Result(Vector exact, const Vector& rounded) : values(std::move(exact)) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      mean_square += values[i] * values[i] / static_cast<double>(values.size());
+      slack = std::max(slack, kMargin * std::abs(values[i] - rounded[i]));
+    }
+  }
+  Estimate at(Index i) const { return {values[i], mean_square, 1, false, slack}; }
+
   Vector values;
   double mean_square = 0;
-
-  explicit Result(Vector all = {}) : values(std::move(all)) {
-    for (const double value : values)
-      mean_square += value * value / static_cast<double>(values.size());
-  }
-  Estimate at(Index i) const { return {values[i], mean_square, 1}; }
+  double slack = 0;
 };
+
+// Keeps so many bits of a number, or with 0 all.
+double keep(int bits, double value) {
+  if (bits == 0) return value;
+  int exponent = 0;
+  const double fraction = std::frexp(value, &exponent);
+  return std::ldexp(std::rint(std::ldexp(fraction, bits)), exponent - bits);
+}
 
 double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 double squash(double x) { return 2 * sigmoid(2 * x) - 1; }
@@ -34,11 +48,11 @@ void add_multiple(double* sum, double factor, const double* values, Index count)
 // One sample's way through the layers and back.
 class Passage {
  public:
-  Passage(const LayerView& l, const std::vector<Vector>& parameters, Index sample)
-      : size_(l.node.recurrence), length_(l.node.shape[0]), parameters_(parameters) {
+  Passage(const LayerView& l, const std::vector<Vector>& parameters, Index sample, int bits)
+      : bits_(bits), size_(l.node.recurrence), length_(l.node.shape[0]), parameters_(parameters) {
     const Index elements = count_elements(l.graph.input_shape(l.node));
     levels_.emplace_back(elements);
-    for (Index i = 0; i < elements; ++i) levels_[0][i] = l.x(sample * elements + i);
+    for (Index i = 0; i < elements; ++i) levels_[0][i] = keep(bits, l.x(sample * elements + i));
     for (Index cell = 0; cell < size_.layers * size_.directions; ++cell) {
       if (cell % size_.directions == 0)
         levels_.emplace_back(length_ * size_.directions * size_.hidden);
@@ -88,18 +102,21 @@ class Passage {
     Vector& out = levels_.back();
     Step step{Vector(4 * hidden), Vector(hidden)};
     for (Index g = 0; g < 4 * hidden; ++g) {
-      double sum = std::transform_reduce(x, x + width, &own[kInputWeight][g * width],
-                                         own[kInputBias][g] + own[kStateBias][g]);
+      double sum =
+          keep(bits_, std::transform_reduce(x, x + width, &own[kInputWeight][g * width], 0.0)) +
+          own[kInputBias][g] + own[kStateBias][g];
       if (turn > 0) {
         const double* state = &out[state_at(cell, turn - 1)];
-        sum = std::transform_reduce(state, state + hidden, &own[kStateWeight][g * hidden], sum);
+        sum += keep(bits_, std::transform_reduce(state, state + hidden,
+                                                 &own[kStateWeight][g * hidden], 0.0));
       }
-      step.gates[g] = g / hidden == 2 ? squash(sum) : sigmoid(sum);
+      step.gates[g] = keep(bits_, g / hidden == 2 ? squash(sum) : sigmoid(sum));
     }
     for (Index j = 0; j < hidden; ++j) {
-      step.memory[j] = step.gates[hidden + j] * memory_before(cell, turn, j) +
-                       step.gates[j] * step.gates[2 * hidden + j];
-      out[state_at(cell, turn) + j] = step.gates[3 * hidden + j] * squash(step.memory[j]);
+      step.memory[j] = keep(bits_, step.gates[hidden + j] * memory_before(cell, turn, j) +
+                                       step.gates[j] * step.gates[2 * hidden + j]);
+      out[state_at(cell, turn) + j] =
+          keep(bits_, step.gates[3 * hidden + j] * squash(step.memory[j]));
     }
     steps_[cell].push_back(std::move(step));
   }
@@ -113,7 +130,7 @@ class Passage {
     Vector gates(4 * hidden);
     for (Index j = 0; j < hidden; ++j) {
       const auto gate = [&](Index k) { return step.gates[k * hidden + j]; };
-      const double state = gradient[state_at(cell, turn) + j];
+      const double state = keep(bits_, gradient[state_at(cell, turn) + j]);
       const double squashed = squash(step.memory[j]);
       memory[j] += state * gate(3) * (1 - squashed * squashed);
       gates[j] = memory[j] * gate(2) * gate(0) * (1 - gate(0));
@@ -122,6 +139,7 @@ class Passage {
       gates[3 * hidden + j] = state * squashed * gate(3) * (1 - gate(3));
       memory[j] *= gate(1);
     }
+    for (double& gate : gates) gate = keep(bits_, gate);
     const Vector* own = &parameters_[cell * kLstmParameters];
     const Index row = time(cell, turn) * width;
     for (Index g = 0; g < 4 * hidden; ++g) {
@@ -140,6 +158,7 @@ class Passage {
     }
   }
 
+  int bits_;
   Recurrence size_;
   Index length_;
   const std::vector<Vector>& parameters_;
@@ -166,24 +185,41 @@ class Follower {
   }
 
  private:
-  void follow(const LayerView& l, Index asked, bool backward) {
-    std::vector<Vector> parameters;
+  struct Walk {
+    std::map<Index, Vector> samples;
     std::vector<Vector> sums;
+  };
+
+  void follow(const LayerView& l, Index asked, bool backward) {
+    const DType type = l.graph.activation_type;
+    const int bits = type == DType::bf16 ? 8 : type == DType::f16 || l.graph.tf32 ? 11 : 0;
+    const Walk exact = walk(l, asked, backward, 0);
+    const Walk rounded = bits == 0 ? exact : walk(l, asked, backward, bits);
+    for (const auto& [sample, values] : exact.samples)
+      samples_.emplace(sample, Result(values, rounded.samples.at(sample)));
+    for (std::size_t i = 0; i < exact.sums.size(); ++i)
+      gradients_.emplace_back(exact.sums[i], rounded.sums[i]);
+  }
+
+  Walk walk(const LayerView& l, Index asked, bool backward, int bits) const {
+    Walk found;
+    std::vector<Vector> parameters;
     for (const ParameterTensors& parameter : l.ids.parameters) {
       Vector& values = parameters.emplace_back(l.plan.tensors[parameter.working].elements);
-      for (Index i = 0; i < std::ssize(values); ++i) values[i] = l.tensors.at(parameter.working, i);
-      sums.emplace_back(whole_batch_ ? values.size() : 0);
+      for (Index i = 0; i < std::ssize(values); ++i)
+        values[i] = keep(bits, l.tensors.at(parameter.working, i));
+      found.sums.emplace_back(whole_batch_ ? values.size() : 0);
     }
     for (Index sample = 0; sample < l.graph.batch; ++sample) {
       if (!whole_batch_ && sample != asked) continue;
-      const Passage passage(l, parameters, sample);
+      const Passage passage(l, parameters, sample, bits);
       Vector values = passage.output();
       for (Index i = 0; backward && i < std::ssize(values); ++i)
         values[i] = l.dy(sample * std::ssize(values) + i);
-      samples_.emplace(
-          sample, backward ? passage.backward(values, whole_batch_ ? &sums : nullptr) : values);
+      found.samples[sample] =
+          backward ? passage.backward(values, whole_batch_ ? &found.sums : nullptr) : values;
     }
-    for (Vector& sum : sums) gradients_.emplace_back(std::move(sum));
+    return found;
   }
 
   bool whole_batch_;
