@@ -9,6 +9,7 @@
 #include "proto/workload.pb.h"
 #include "workloads/errors.h"
 #include "workloads/layers.h"
+#include "workloads/plain.h"
 #include "workloads/resnet.h"
 #include "workloads/text.h"
 
@@ -180,12 +181,10 @@ class Builder {
     }
   }
 
-  // The layer of that name and, as with PyTorch's modules, those named NAME.something.
   std::vector<int> nodes_under(const std::string& name) const {
     std::vector<int> members;
     for (int node = 0; node <= last_node(); ++node) {
-      const std::string& other = graph_.nodes[node].name;
-      if (other == name || other.starts_with(name + ".")) members.push_back(node);
+      if (declares(name, graph_.nodes[node].name)) members.push_back(node);
     }
     return members;
   }

@@ -20,9 +20,11 @@ pb::Train tidy_up(pb::Train train);
 // parameter_order, a block, or a layer.
 std::vector<std::string> declarations(const pb::Train& train);
 
-// Whether a declaration stands for that layer.
+// Whether a declaration stands for that layer: as with PyTorch's modules, for its own name and for
+// those that are NAME.something.
 inline bool declares(const std::string& declaration, const std::string& layer) {
-  return layer == declaration || layer.starts_with(declaration + ".");
+  return layer.starts_with(declaration) &&
+         (layer.size() == declaration.size() || layer[declaration.size()] == '.');
 }
 
 }  // namespace shakedown

@@ -10,6 +10,7 @@
 #include "coordinator/repro/reproducer.h"
 #include "coordinator/repro/shrinker.h"
 #include "proto/protocol.h"
+#include "workloads/plain.h"
 #include "workloads/text.h"
 
 namespace shakedown {
@@ -113,7 +114,8 @@ class Investigation {
     for (const Experiment& left : diagnosis.wanted)
       add_experiment(finding, left.change, has_time() ? "not run" : "not run: no time was left");
     publish(finding);
-    if (!diagnosis.showcase) return;
+    // A block's long name can make those of its layers too long to be written out.
+    if (!diagnosis.showcase || !try_graph(spell_out(diagnosis.showcase->train))) return;
 
     *finding.mutable_reproducer() = shrink(diagnosis, *diagnosis.showcase);
     if (finding.workarounds().empty() && !finding.reproducer().fix().empty())
@@ -240,11 +242,9 @@ class Investigation {
         return std::nullopt;
       members.resize(experiment.members.size());
     }
-    std::erase_if(idle, [&](const Member& one) {
-      return std::ranges::any_of(members, [&](const Member& seated) {
-        return seated.id == one.id || (is_gpu(one.device) && seated.device == one.device);
-      });
-    });
+    std::set<std::string> taken;
+    for (const Member& member : members) taken.insert(unit_of(member));
+    std::erase_if(idle, [&](const Member& one) { return taken.contains(unit_of(one)); });
     return members;
   }
 
@@ -252,7 +252,8 @@ class Investigation {
   Members usable(Members members) const {
     std::erase_if(members, [&](const Member& member) {
       return with_.fleet.is_lost(member.id) ||
-             (!contains(template_.on_trial, member.id) && with_.ledger.fit({member}).empty());
+             (!std::ranges::binary_search(template_.on_trial, member.id) &&
+              with_.ledger.fit({member}).empty());
     });
     return members;
   }

@@ -76,8 +76,9 @@ void Trials::advance() {
 void Trials::cancel_the_unfit() {
   for (Trial& trial : running_) {
     Members members = trial.spec().members;
-    std::erase_if(members,
-                  [&](const Member& one) { return contains(trial.spec().on_trial, one.id); });
+    std::erase_if(members, [&](const Member& one) {
+      return std::ranges::binary_search(trial.spec().on_trial, one.id);
+    });
     if (trial.is_over() || trial.is_in_trouble() || ledger_.fit(members).size() == members.size())
       continue;
     trial.cancel();

@@ -15,14 +15,20 @@ std::optional<std::int64_t> memory_of_others(const pb::MemoryUse& memory) {
 }
 
 std::int64_t estimate_batch(const pb::Train& train, std::int64_t batch, std::int64_t bytes,
-                            bool indexable) {
+                            bool cudnn) {
   const auto fits = [&](std::int64_t size) {
     pb::Train sized = train;
     sized.set_batch(size);
     const std::optional<Graph> graph = try_graph(sized);
     if (!graph) return true;  // It is too small for a batch norm.
-    const auto too_long = [&](const Node& node) { return graph->elements(node) > kMaxDimension; };
-    return !(indexable && std::ranges::any_of(graph->nodes, too_long)) &&
+    const auto too_long = [&](const Node& node) {
+      const bool limited = node.kind == LayerKind::max_pool || node.kind == LayerKind::avg_pool ||
+                           node.kind == LayerKind::lstm ||
+                           (node.kind == LayerKind::batch_norm && graph->cudnn_runs_batch_norm());
+      return limited && std::max(graph->elements(node),
+                                 graph->elements(graph->nodes[node.inputs[0]])) > kMaxDimension;
+    };
+    return !(cudnn && std::ranges::any_of(graph->nodes, too_long)) &&
            plan_step(*graph, 0).arena_bytes <= bytes;
   };
   BatchBounds bounds{0, batch + 1};
@@ -36,16 +42,14 @@ std::int64_t estimate_batch(const pb::Train& train, std::int64_t batch, std::int
 BatchBounds search_batch(std::int64_t least, std::int64_t fails, std::int64_t guess,
                          const std::function<std::optional<bool>(std::int64_t)>& passes) {
   BatchBounds bounds{0, fails};
-  std::int64_t stride = guess / 2048 + 1;
+  std::int64_t stride = guess / 64 + 1;
   std::int64_t next = std::min(guess, fails - 1);
   while (!bounds.have_met() && bounds.fails > least) {
     next = std::clamp(next, std::max(least, bounds.passes + 1), bounds.fails - 1);
     const std::optional<bool> passed = passes(next);
     if (!passed) break;
     (*passed ? bounds.passes : bounds.fails) = next;
-    const std::int64_t middle = (bounds.passes + bounds.fails) / 2;
-    const bool bracketed = bounds.passes > 0 && (bounds.fails < fails || guess <= least);
-    next = bracketed ? middle : *passed ? std::min(next + stride, middle) : next - stride;
+    next = bounds.passes > 0 ? (bounds.passes + bounds.fails) / 2 : next - stride;
     stride = std::min(4 * stride, fails);
   }
   return bounds;

@@ -13,10 +13,10 @@ namespace shakedown {
 // What others than the replica hold of a device, if that is more than the libraries would.
 std::optional<std::int64_t> memory_of_others(const pb::MemoryUse& memory);
 
-// The largest batch up to `batch` whose tensors fit in `bytes`, and with `indexable` each in
-// the 2^31 - 1 elements that cuDNN takes. 0 if there is none.
+// The largest batch up to `batch` whose tensors fit in `bytes`, or 0. With `cudnn`, they must also
+// keep to the 2^31 - 1 elements that cuDNN takes in all layers but convolutions.
 std::int64_t estimate_batch(const pb::Train& train, std::int64_t batch, std::int64_t bytes,
-                            bool indexable);
+                            bool cudnn);
 
 struct BatchBounds {
   std::int64_t passes = 0;  // 0 if none is known to.
@@ -26,8 +26,8 @@ struct BatchBounds {
   bool have_met() const { return fails - passes <= std::max<std::int64_t>(1, passes / 10'000); }
 };
 
-// Narrows the bounds with strides that grow away from `guess`, and then by halves, until they
-// meet or `passes` gives no answer. No batch below `least` is tried.
+// Tries `guess`, goes down in growing strides until a batch passes, and then halves the bounds
+// until they meet or `passes` gives no answer. No batch below `least` is tried.
 BatchBounds search_batch(std::int64_t least, std::int64_t fails, std::int64_t guess,
                          const std::function<std::optional<bool>(std::int64_t)>& passes);
 

@@ -333,7 +333,7 @@ Diagnosis diagnose(const Case& of, const Outcomes& outcomes) {
       Reasoning(notes).find_cause();
     } else if (finding.kind() == F::OUT_OF_MEMORY) {
       finding.set_explanation(notes.shares_a_gpu()
-                                  ? "Other replicas had the memory, and some share a GPU."
+                                  ? "Replicas share the GPU, and its memory was taken."
                                   : "Like replicas had the memory.");
     }
     if (finding.cause() == F::UNKNOWN) finding.set_explanation("The experiments fit no one cause.");

@@ -14,6 +14,11 @@ namespace shakedown {
 // A replica has passed when it has run this many times the steps that the failure took.
 inline constexpr std::uint32_t kTimesToPass = 5;
 
+// A replica's device. On the CPU each replica stands for one.
+inline std::string unit_of(const Member& member) {
+  return is_gpu(member.device) ? member.device : std::to_string(member.id);
+}
+
 // A finding, and the trial that had it.
 struct Case {
   pb::Finding finding;

@@ -45,7 +45,8 @@ Experiment Notebook::apply(const Remedy& change) const {
 
 void Notebook::accuse_hosts() {
   for (const Member& member : of.members) {
-    if (contains(result.finding.replicas(), member.id)) add_host(result.finding, member.host);
+    if (std::ranges::binary_search(result.finding.replicas(), member.id))
+      add_host(result.finding, member.host);
   }
 }
 
@@ -58,8 +59,7 @@ std::size_t Notebook::first_failing() const {
 std::size_t Notebook::devices_of(const std::set<std::uint32_t>& ids) const {
   std::set<std::string> devices;
   for (const Member& member : of.members) {
-    if (ids.contains(member.id))
-      devices.insert(is_gpu(member.device) ? member.device : std::to_string(member.id));
+    if (ids.contains(member.id)) devices.insert(unit_of(member));
   }
   return devices.size();
 }

@@ -23,7 +23,6 @@ class Notebook {
 
   std::uint32_t replicas() const { return of.members.size(); }
   std::size_t first_failing() const;
-  // On the CPU each replica stands for a device.
   std::size_t devices_of(const std::set<std::uint32_t>& ids) const;
   bool shares_a_gpu() const;
 

@@ -14,6 +14,9 @@ namespace {
 using F = pb::Finding;
 using Kind = Remedy::Kind;
 
+// Seldom exceeded by a replica's context, kernels and workspaces together.
+constexpr std::int64_t kLibrariesBytes = std::int64_t{3} << 30;
+
 class Search {
  public:
   explicit Search(Notebook& notes)
@@ -92,7 +95,6 @@ class Search {
   // A CPU replica has one core, and a search takes several trials.
   bool is_too_slow(std::int64_t batch) const {
     constexpr double kFlopsASecond = 1e10;
-    if (is_gpu(notes_.of.members[0].device)) return false;
     const double share = static_cast<double>(batch) / static_cast<double>(notes_.graph.batch);
     const double operations = notes_.graph.step_flops() +
                               4 * static_cast<double>(plan_step(notes_.graph, 0).probed_bytes);
@@ -102,7 +104,7 @@ class Search {
 
   // For one replica's tensors. Those that share its GPU may hold theirs.
   std::int64_t room() const {
-    if (!notes_.of.memory) return INT64_MAX;
+    if (!notes_.of.memory) return plan_step(notes_.graph, 0).arena_bytes;
     const Members& members = notes_.of.members;
     const std::string& device = members[notes_.first_failing()].device;
     const std::uint64_t sharers =

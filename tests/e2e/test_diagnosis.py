@@ -177,6 +177,16 @@ def test_out_of_memory_names_the_largest_batch_that_fits(shakedown):
     assert [run(shakedown, *flags, f"train.batch={batch + more}").code for more in (0, 1)] == [0, 1]
 
 
+def test_a_model_too_awkward_to_be_written_out_still_gets_its_cause(shakedown):
+    layers = [{"name": "n" * 200, "resnet": {"depth": 18}}]
+    spec = shakedown.write(
+        "long.json", json.dumps({"train": {"input": [3, 8, 8], "layers": layers}})
+    )
+    flags = ("--replicas", 1, "--inject", f"overread:layer={'n' * 200}.fc,tile=64", *GUARDED)
+    result = run(shakedown, spec, *flags, "--set", "train.batch=2")
+    assert result.only_finding("cause", "reproducer") == ("WORKLOAD", None)
+
+
 def test_a_device_without_any_memory_is_one_finding(shakedown):
     result = run(shakedown, "mlp", "cnn", "--replicas", 1, "--inject", "oom")
     assert result.only_finding("cause", "largest_batch") == ("ENVIRONMENT", None)

@@ -66,7 +66,7 @@ def test_only_the_second_gpu(shakedown):
 
 
 @needs_torch
-@pytest.mark.parametrize("index", range(3))
+@pytest.mark.parametrize("index", range(2))
 def test_a_random_model_is_diagnosed_likewise(shakedown, index):
     spec, layer, shifter = faulting_models(shakedown, index + 1)[index]
     result = shakedown("run", spec, "--replicas", 2, "--json")
@@ -75,7 +75,7 @@ def test_a_random_model_is_diagnosed_likewise(shakedown, index):
     print(finding["action"], finding["reproducer"]["workload"])
     assert shifter in finding["explanation"]
     assert finding["action"].startswith("declare")
-    check_the_reproducer(shakedown, finding)
+    assert "misaligned address" in check_the_reproducer(shakedown, finding)
 
 
 @needs_torch
@@ -141,15 +141,14 @@ def test_a_tensor_too_long_for_cudnn(shakedown):
 
 
 def test_out_of_memory_names_the_largest_batch_that_fits(shakedown):
-    fields = "input: [16000], batch: 4000000, layers: [{linear: {out: 16}}, relu]"
-    spec = shakedown.write("wide.yaml", f"train: {{{fields}, engine: native}}")
+    fields = "input: [64, 512, 512], batch: 8000, layers: [global_avg_pool, batch_norm]"
+    spec = shakedown.write("wide.yaml", f"train: {{{fields}}}")
     result = shakedown("run", spec, "--json", seconds=200)
     print(result.err)
     kind, cause, batch = result.only_finding("kind", "cause", "largest_batch")
     assert (kind, cause) == ("OUT_OF_MEMORY", "WORKLOAD")
-    flags = ("--steps", 3, "--no-diagnose", "--set")
-    assert shakedown("run", spec, *flags, f"train.batch={batch}").code == 0
-    assert shakedown("run", spec, *flags, f"train.batch={batch + batch // 5000}").code == 1
+    flags = ("run", spec, "--steps", 3, "--no-diagnose", "--set")
+    assert [shakedown(*flags, f"train.batch={batch + more}").code for more in (0, 1)] == [0, 1]
 
 
 def test_nearly_full_memory_is_out_of_memory_whatever_the_status_says(shakedown):

@@ -160,6 +160,21 @@ def test_every_layer_agrees_with_pytorch(shakedown, tmp_path, name, layout, engi
     print(name, layout, engine, worst)
 
 
+@needs_gpu
+@pytest.mark.parametrize("precision", ["fp64", "fp32", "fp16", "bf16"])
+def test_the_script_of_any_workload_runs(shakedown, capsys, precision):
+    settings = (
+        "steps=2",
+        f"train.precision={precision}",
+        "train.layout=nhwc",
+        "train.global_batch=5",
+    )
+    for name, fields in MODELS.items():
+        spec = shakedown.write(f"{name}.yaml", f"train:{fields}")
+        script_of(shakedown, spec, *(word for one in settings for word in ("--set", one))).main()
+        assert capsys.readouterr().out.endswith("passed\n")
+
+
 def real_packing(model):
     """Of PyTorch's second replica, in the order of packing_of, with buffers numbered in turn."""
     model.cuda()

@@ -173,6 +173,19 @@ TEST(OutOfMemory, IsTheEnvironmentsOnlyIfOthersHoldWhatWouldDo) {
   EXPECT_EQ(settle_with(79, "100000").largest_batch(), 1580);
 }
 
+TEST(OutOfMemory, TakesTwoTrialsWhereCudnnsLimitComesBeforeTheMemorys) {
+  Case of = case_of(library_train("resnet50", {"train.batch=8000"}), {0, 1, 2, 3}, false,
+                    F::OUT_OF_MEMORY);
+  of.memory.emplace().set_total(140ULL << 30);
+  of.memory->set_free(139ULL << 30);
+  const F finding =
+      settle(of, [](auto& one, auto) { return one.train.batch() * 64LL * 112 * 112 >= 1LL << 31; });
+  EXPECT_EQ(finding.largest_batch(), 2674);
+  EXPECT_EQ(std::ranges::count_if(finding.experiments(),
+                                  [](auto& one) { return one.change().starts_with("batch"); }),
+            2);
+}
+
 TEST(OutOfMemory, IsSeenBehindALibrarysOtherStatus) {
   pb::ReplicaError error;
   error.set_library("cudnn");
@@ -196,7 +209,7 @@ RC_GTEST_PROP(BatchSearch, FindsTheLimitFromAnyGuessInFewTrials, ()) {
     return batch <= limit;
   });
   RC_ASSERT(bounds.passes == (limit < least ? 0 : limit));
-  RC_ASSERT(trials <= (guess == limit && limit < 2048 && limit > least ? 2 : 23));
+  RC_ASSERT(trials <= 19);
 }
 
 TEST(Turns, MoveRoleZeroAndLeaveNoReplicaOut) {
