@@ -22,6 +22,7 @@ namespace {
 
 constexpr std::uint64_t kMaxReplicas = 64;
 constexpr std::chrono::milliseconds kShortestTimeout{1000};
+constexpr std::chrono::milliseconds kCpuDiagnosisBudget{300'000};
 
 auto whole(std::uint64_t least, std::uint64_t most) {
   return [=](const std::string& text) { return parse_whole(text, least, most); };
@@ -86,7 +87,8 @@ std::vector<Flag> run_flags() {
       {"sweep", "FIELD=VALUES", "Run at each value, as in train.batch=1..64, and say which fail"},
       {"inject", "FAULT", "As in flip:replica=1,step=4,layer=fc1,pass=forward,bit=3", true},
       {"no-diagnose", "", "Run no experiment to explain a finding"},
-      {"diagnose-for", "TIME", "The most to spend on the causes of one workload's failures (2m)"},
+      {"diagnose-for", "TIME",
+       "The most to spend on the causes of one workload's failures (2m; CPU 5m)"},
       {"fail-fast", "", "Stop at the first error, and do not finish on the other replicas"},
       {"expect-gpus", "N", "Fail unless the whole run has exactly this many"},
       {"expect-hosts", "FILE", "Fail unless every host of this hostfile takes part"},
@@ -134,7 +136,8 @@ RunOptions read_run_options(const Arguments& arguments) {
   request.faults = arguments.all("inject", parse_fault);
   request.diagnose = !arguments.is_on("no-diagnose");
   request.diagnosis_budget =
-      arguments.one("diagnose-for", parse_duration).value_or(request.diagnosis_budget);
+      arguments.one("diagnose-for", parse_duration)
+          .value_or(options.backend == "cpu" ? kCpuDiagnosisBudget : request.diagnosis_budget);
   request.fail_fast = arguments.is_on("fail-fast");
   if (const auto gpus = arguments.one("expect-gpus", whole(1, 1'000'000)))
     request.expected.gpus = *gpus;

@@ -70,6 +70,7 @@ class Investigation {
         template_(as_experiment(failed)),
         end_(with.fleet.now() + budget) {
     template_.cancel_at = end_;
+    template_.duration = budget / 2;
     template_.diagnose = true;
     // The reference takes memory too, and a batch that is said to fit must fit in a whole run.
     template_.reference = finding.kind() == F::WRONG_RESULT || finding.kind() == F::OUT_OF_MEMORY;

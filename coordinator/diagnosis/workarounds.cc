@@ -60,24 +60,35 @@ class Search {
   void find_largest_batch() {
     const std::int64_t batch = notes_.graph.batch;
     const std::int64_t least = notes_.remedy(Kind::batch, 1) ? 1 : 2;
-    std::int64_t guess =
-        memory_ || size_ ? estimate_batch(notes_.base.train, batch, room(), size_) : least;
-    if (guess >= batch && !memory_) guess = least;
-    if (memory_ && is_too_slow(guess)) {
+    const bool gpu = is_gpu(notes_.of.members[0].device);
+    const auto estimate = [&](std::int64_t spare) {
+      return estimate_batch(notes_.base.train, batch, memory_ ? room() - spare : INT64_MAX,
+                            gpu && notes_.graph.use_cudnn);
+    };
+    const std::int64_t most = memory_ || size_ ? estimate(0) : batch;
+    if (memory_ && !gpu && is_too_slow(most)) {
       finding_.set_action(
           fmt::format("Lower the batch. The tensors of {} for each replica would fit, but the CPU "
                       "would take too long to try it.",
-                      guess));
+                      most));
       return;
     }
 
+    const auto passes = [&](std::int64_t size) -> std::optional<bool> {
+      const std::optional<Remedy> smaller = notes_.remedy(Kind::batch, size);
+      const Outcome* outcome = smaller ? notes_.look_up(notes_.apply(*smaller)) : nullptr;
+      if (outcome == nullptr || outcome->kind == Outcome::Kind::undecided) return std::nullopt;
+      return outcome->passed();
+    };
+    // A failure is quick, and one just past the estimate brings the bounds close.
+    const std::int64_t past = std::max(most + 1, least);
+    const std::optional<bool> past_passes = past < batch ? passes(past) : false;
+    if (!past_passes) return;
+    const std::int64_t guess = *past_passes              ? past
+                               : memory_ || most < batch ? estimate(gpu ? kLibrariesBytes : 0)
+                                                         : least;
     const BatchBounds bounds =
-        search_batch(least, batch, guess, [&](std::int64_t size) -> std::optional<bool> {
-          const std::optional<Remedy> smaller = notes_.remedy(Kind::batch, size);
-          const Outcome* outcome = smaller ? notes_.look_up(notes_.apply(*smaller)) : nullptr;
-          if (outcome == nullptr || outcome->kind == Outcome::Kind::undecided) return std::nullopt;
-          return outcome->passed();
-        });
+        search_batch(least, *past_passes ? batch : std::min(past, batch), guess, passes);
     // Later workloads would only say the same again.
     if (finding_.cause() == F::ENVIRONMENT && bounds.fails <= least && batch > least)
       notes_.accuse_hosts();
@@ -99,7 +110,7 @@ class Search {
     const double operations = notes_.graph.step_flops() +
                               4 * static_cast<double>(plan_step(notes_.graph, 0).probed_bytes);
     return share * operations * notes_.base.rounds * kStepsPerRound / kFlopsASecond >
-           notes_.of.budget.count() / 8;
+           notes_.of.budget.count() / 20;
   }
 
   // For one replica's tensors. Those that share its GPU may hold theirs.

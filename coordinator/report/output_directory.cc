@@ -4,9 +4,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <fstream>
 #include <utility>
 
 #include "coordinator/report/json.h"
+#include "coordinator/repro/mark.h"
 #include "proto/file_descriptor.h"
 #include "workloads/text.h"
 
@@ -42,6 +44,21 @@ void set_aside(const std::filesystem::path& file) {
       file, std::filesystem::path(file).replace_extension(".previous" + file.extension().string()));
 }
 
+// The workload files that an earlier run wrote. A user's own of that name has another first line.
+std::vector<std::filesystem::path> find_reproducers(const std::filesystem::path& directory) {
+  std::vector<std::filesystem::path> found;
+  for (const auto& entry : std::filesystem::directory_iterator(directory)) {
+    const std::string stem = entry.path().stem();
+    const bool named =
+        stem.starts_with("repro") && stem.find_first_not_of("-0123456789", 5) == std::string::npos;
+    if (!named || entry.path().extension() != ".yaml" || !entry.is_regular_file()) continue;
+    std::string line;
+    std::getline(std::ifstream(entry.path()), line);
+    if (line == kReproducerMark) found.push_back(entry.path());
+  }
+  return found;
+}
+
 std::string log_name(std::uint32_t replica) { return fmt::format("replica-{}.log", replica); }
 
 bool is_log_name(const std::string& name) {
@@ -56,16 +73,14 @@ OutputDirectory::OutputDirectory(std::filesystem::path path, const pb::Report& f
     : path_(std::move(path)) {
   std::filesystem::create_directories(path_);
   set_aside(report_path());
-  for (int number = 1;; ++number) {
-    const std::string stem = path_ / (number == 1 ? "repro" : fmt::format("repro-{}", number));
-    if (!std::filesystem::exists(stem + ".yaml") && number > 1) break;
+  for (const std::filesystem::path& workload : find_reproducers(path_)) {
     const auto is_it = [&](const std::string& input) {
       std::error_code absent;
-      return std::filesystem::equivalent(input, stem + ".yaml", absent);
+      return std::filesystem::equivalent(input, workload, absent);
     };
     if (std::ranges::any_of(inputs, is_it)) continue;
-    set_aside(stem + ".yaml");
-    set_aside(stem + ".py");
+    set_aside(workload);
+    set_aside(std::filesystem::path(workload).replace_extension(".py"));
   }
   // Should the disk be full, an earlier run's list must not pass for this one's.
   std::filesystem::remove(path_ / "good-hosts.txt");

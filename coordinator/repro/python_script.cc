@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "coordinator/repro/mark.h"
 #include "coordinator/repro/python_model.h"
 #include "workloads/text.h"
 
@@ -39,8 +40,8 @@ class Script {
 
   // The first two lines are our own, since Python takes a file's encoding from them.
   std::string text() const {
-    std::string text =
-        "#!/usr/bin/env python3\n# Written by Shakedown. It trains a model on random tensors.\n#\n";
+    std::string text = fmt::format(
+        "#!/usr/bin/env python3\n{} It trains a model on random tensors.\n#\n", kReproducerMark);
     text += as_comment(notes());
     if (request_.fixed) text += "import sys\n\n";
     text += "import torch\nimport torch.nn.functional as F\nfrom torch import nn\n\n";

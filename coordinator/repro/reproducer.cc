@@ -6,6 +6,7 @@
 #include <map>
 
 #include "coordinator/diagnosis/findings.h"
+#include "coordinator/repro/mark.h"
 #include "coordinator/repro/python_script.h"
 #include "proto/protocol.h"
 #include "workloads/packing.h"
@@ -43,8 +44,9 @@ pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& fin
   reproducer.set_replicas(specimen.replicas);
   if (fix) reproducer.set_fix(fix->advice);
 
-  std::vector<std::string> notes = {fmt::format("From {} in run {}: {}.", finding.workload(),
-                                                report.run_id(), finding.summary())};
+  std::vector<std::string> notes = {
+      fmt::format("The smallest case of {} in run {}.", finding.workload(), report.run_id()),
+      finding.summary() + "."};
   if (!finding.error().empty()) notes.push_back("Error: " + finding.error());
   notes.push_back(describe_device(report, finding));
   const std::optional<Misalignment> hazard =
@@ -62,7 +64,7 @@ pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& fin
   for_yaml.push_back(fmt::format("shakedown run {}.yaml --replicas {} --seed {}", reproducer.name(),
                                  specimen.replicas, report.seed()));
   if (fix) for_yaml.push_back(fmt::format("To make it pass, {}.", fix->advice));
-  reproducer.set_workload(as_comment(for_yaml) + to_yaml(workload));
+  reproducer.set_workload(kReproducerMark + ("\n" + as_comment(for_yaml)) + to_yaml(workload));
 
   notes.push_back(fmt::format("Shakedown saw this model fail{}. It has not run this script.",
                               fix ? ", and pass with the fix" : ""));

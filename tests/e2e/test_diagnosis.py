@@ -227,6 +227,9 @@ def test_reproducers_do_not_overwrite_each_other_or_outlive_their_run(shakedown)
     assert files() == {"repro.yaml", "repro-2.previous.yaml"}
     assert run(shakedown, "mlp").code == 0
     assert files() == {"repro.previous.yaml", "repro-2.previous.yaml"}
+    shakedown.write("out/repro.yaml", "# The user's own.")
+    assert run(shakedown, "mlp").code == 0
+    assert "repro.yaml" in files()
 
 
 @pytest.mark.parametrize(
