@@ -45,11 +45,8 @@ class CudnnBatchNorm : public Op {
   }
 
   void backward(const Operands& tensors) override {
-    // cuDNN writes the input's gradient whether or not anything needs it.
     const TensorView input = tensors.inputs[0];
-    void* input_gradient = tensors.input_gradients[0].data;
-    if (input_gradient == nullptr)
-      input_gradient = gpu_.scratch(input.elements * size_of(input.type));
+    void* input_gradient = place_for_input_gradient(gpu_, tensors);
     CHECKED(cudnnBatchNormalizationBackwardEx(
         gpu_.cudnn(), mode_, kPlain, factors_.one, factors_.zero, factors_.one, factors_.zero,
         data_.get(), input.data, nullptr, nullptr, data_.get(), tensors.output_gradient.data,

@@ -48,11 +48,8 @@ class CudnnLstm : public Op {
   }
 
   void backward(const Operands& tensors) override {
-    // cuDNN writes the input's gradient whether or not anything needs it.
     const TensorView input = tensors.inputs[0];
-    void* input_gradient = tensors.input_gradients[0].data;
-    if (input_gradient == nullptr)
-      input_gradient = gpu_.scratch(input.elements * size_of(input.type));
+    void* input_gradient = place_for_input_gradient(gpu_, tensors);
     CHECKED(cudnnRNNBackwardData_v8(
         gpu_.cudnn(), rnn_.get(), lengths(), out_.get(), tensors.output.data,
         tensors.output_gradient.data, in_.get(), input_gradient, state_.get(), nullptr, nullptr,

@@ -12,4 +12,11 @@ std::unique_ptr<Op> make_cudnn_batch_norm(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_pool(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_lstm(Gpu& gpu, const OpSpec& spec);
 
+// Some of cuDNN's calls write it whether or not anything needs it.
+inline void* place_for_input_gradient(Gpu& gpu, const Operands& tensors) {
+  void* wanted = tensors.input_gradients[0].data;
+  const TensorView input = tensors.inputs[0];
+  return wanted != nullptr ? wanted : gpu.scratch(input.elements * size_of(input.type));
+}
+
 }  // namespace shakedown

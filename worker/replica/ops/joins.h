@@ -8,11 +8,11 @@ namespace shakedown {
 // A factor is as large as the product, or a gate with one value for each sample and channel.
 template <class T>
 struct ProductTerms {
-  std::array<const T*, kMaxFactors> factors;
-  std::array<bool, kMaxFactors> gates;
-  int count;
+  std::array<const T*, kMaxFactors> factors{};
+  std::array<bool, kMaxFactors> gates{};
+  int count = 0;
   Channels channels;
-  Index sample_elements;
+  Index sample_elements = 0;
 
   // Of an element, times `first`, and without the factor `left_out`.
   SHAKEDOWN_KERNEL Wide<T> product(Index element, Wide<T> first, int left_out) const {

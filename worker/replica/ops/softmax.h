@@ -82,7 +82,7 @@ class Softmax : public Op {
 template <class T>
 struct Surprise {
   const T* in;
-  const std::int32_t* target;
+  const std::int32_t* target = nullptr;
   Wide<T>* out;
   Channels channels;
 
@@ -98,7 +98,7 @@ struct Surprise {
 template <class T>
 struct SurpriseGradient {
   const T* in;
-  const std::int32_t* target;
+  const std::int32_t* target = nullptr;
   T* in_gradient;
   Channels channels;
   Wide<T> factor;
