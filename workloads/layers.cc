@@ -153,7 +153,7 @@ class Rules {
 
   void dropout(const pb::Layer::Dropout& spec) {
     node_.probability = spec.has_p() ? spec.p() : 0.5;
-    if (!(node_.probability >= 0 && node_.probability < 1))
+    if (std::isnan(node_.probability) || node_.probability < 0 || node_.probability >= 1)
       throw SpecError("p", "needs a value from 0 up to, but not including, 1");
     node_.shape = in_;
     node_.saved = {{node_.name + ".mask", graph_.elements(node_), graph_.activation_type}};

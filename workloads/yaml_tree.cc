@@ -140,7 +140,7 @@ class TreeBuilder : public YAML::EventHandler {
   void merge(Open& map) const {
     std::vector<YamlNode::Entry>& entries = map.node->entries;
     const auto position = std::ranges::find(entries, "<<", &YamlNode::Entry::key);
-    const YamlNode::Entry merged = *position;
+    const YamlNode::Entry merged = std::move(*position);
     entries.erase(position);
     const bool several = merged.value->kind == Kind::list;
     for (const auto& other : several ? merged.value->items : std::vector{merged.value}) {

@@ -40,6 +40,19 @@ std::uint32_t steps_until(const F& finding, const TrialSpec& spec, const TrialRe
                             : result.good_rounds * kStepsPerRound + 1;
 }
 
+// A replica with a fault of its own would spoil every experiment. But without it a global batch
+// would fall into other shares.
+Members without_other_faults(const Trials::Ended& failed, const F& finding) {
+  Members members = failed.spec.members;
+  if (failed.spec.model->graph.global_batch > 0) return members;
+  std::set<std::uint32_t> others;
+  for (const F& other : failed.result.findings)
+    others.insert(other.replicas().begin(), other.replicas().end());
+  for (const std::uint32_t own : finding.replicas()) others.erase(own);
+  std::erase_if(members, [&](const Member& member) { return others.contains(member.id); });
+  return members;
+}
+
 Outcome judge(F::Kind kind, const TrialSpec& spec, const TrialResult& result) {
   Outcome outcome{.steps = result.judged_rounds * kStepsPerRound};
   if (result.findings.empty()) {
@@ -77,7 +90,7 @@ class Investigation {
     template_.on_trial.assign(finding.replicas().begin(), finding.replicas().end());
     case_ = {.finding = finding,
              .train = failed.spec.workload->train(),
-             .members = usable(failed.spec.members),
+             .members = usable(without_other_faults(failed, finding)),
              .spare = spare,
              .steps = steps_until(finding, failed.spec, failed.result),
              .memory = memory_of(failed.spec.members, failed.result, finding),

@@ -96,9 +96,9 @@ class Reducer {
       return node;
     };
     Nodes read = {*kept.rbegin()};
-    for (auto node = kept.rbegin(); node != kept.rend(); ++node) {
-      if (!read.contains(*node)) continue;
-      for (const int input : graph_.nodes[*node].inputs) read.insert(source_of(input));
+    for (int node = *kept.rbegin(); node > 0; --node) {
+      if (!read.contains(node)) continue;
+      for (const int input : graph_.nodes[node].inputs) read.insert(source_of(input));
     }
     read.erase(0);
     if (read.size() == all_.size() || (anchor_ > 0 && !read.contains(anchor_))) return;

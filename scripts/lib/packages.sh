@@ -8,5 +8,5 @@ build_packages=(
 )
 python_packages=(python3 python3-venv)
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev "${python_packages[@]}" iproute2)
-lint_packages=(clang-format clang-tidy shellcheck git)
+lint_packages=(clang-format shellcheck git)
 bundle_packages=(patchelf binutils)

@@ -120,6 +120,15 @@ def test_a_device_that_fails_everything(shakedown, workload, replicas, sick, evi
     assert not (shakedown.directory / "out/repro.yaml").exists()
 
 
+@pytest.mark.parametrize("sick", [0, 2])
+def test_a_sick_device_beside_the_packing_is_two_findings(shakedown, sick):
+    flags = ("--replicas", 5, "--inject", f"broken:replica={sick}")
+    result = run(shakedown, "dataparallel-batchnorm", *STRICT, *flags)
+    expected = [("LIBRARY_EXECUTION", "DEVICE"), ("MISALIGNED_ACCESS", "DATA_PARALLEL")]
+    assert result.findings("kind", "cause") == expected
+    assert [i for i, one in enumerate(result.verdicts("replicas")) if one == "FAIL"] == [sick]
+
+
 def test_a_whole_group_that_fails_is_tried_on_other_devices(shakedown):
     faults = ("--inject", "broken:replica=2", "--inject", "broken:replica=3")
     result = run(shakedown, "mlp", "--replicas", 4, "--set", "groups=pairs", *faults)

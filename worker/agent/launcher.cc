@@ -73,7 +73,8 @@ Launch detect_launch() {
   }
   const char* size = std::getenv("OMPI_COMM_WORLD_SIZE");
   return {true, std::strcmp(rank, "0") == 0,
-          size == nullptr ? std::nullopt : std::optional(std::atoi(size))};
+          size == nullptr ? std::nullopt
+                          : std::optional(static_cast<int>(std::strtol(size, nullptr, 10)))};
 }
 
 Launcher::Launcher(const Launch& launch, const std::function<void()>& watch) {

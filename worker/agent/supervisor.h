@@ -45,7 +45,7 @@ class Supervisor {
   Child child_;
   Report report_;
   std::atomic<Clock::time_point> kill_at_ = Clock::time_point::max();
-  std::atomic<std::chrono::milliseconds> frozen_{};
+  std::atomic<std::chrono::milliseconds> frozen_;
   Clock::time_point next_reading_;
   std::mutex mutex_;  // Guards the next two.
   std::string last_reading_;
