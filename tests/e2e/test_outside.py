@@ -117,6 +117,18 @@ def largest_data(pid):
     return int(start, 16), int(end, 16) - int(start, 16)
 
 
+def flip_many_bits(pid, start, size):
+    """Most strike a tensor that is no longer needed, and one alone might strike a sum on its way
+    round the ring, which names nobody."""
+    os.kill(pid, signal.SIGSTOP)
+    with open(f"/proc/{pid}/mem", "r+b", 0) as file:
+        for count in range(100):
+            address = start + size // 10 + count * 1_299_709 % (size * 7 // 10)
+            old = os.pread(file.fileno(), 1, address)[0]
+            os.pwrite(file.fileno(), bytes([old ^ 1 << count % 8]), address)
+    os.kill(pid, signal.SIGCONT)
+
+
 @pytest.mark.parametrize("replica", [0, 2])
 def test_bits_that_another_process_flips_are_traced_to_that_replica(shakedown, replica):
     if shakedown.tree.name.endswith("san"):
@@ -124,15 +136,12 @@ def test_bits_that_another_process_flips_are_traced_to_that_replica(shakedown, r
     wide = ("--set", "train.layers.fc1.linear.out=2048", "--fail-fast")
     process, pids = shakedown.start_long_run("mlp", *CPU, *wide)
     start, size = largest_data(pids[replica])
-    # Many at once: most strike a tensor that is no longer needed, and one alone might strike a sum
-    # on its way round the ring, which names nobody.
-    os.kill(pids[replica], signal.SIGSTOP)
-    with open(f"/proc/{pids[replica]}/mem", "r+b", 0) as file:
-        for count in range(100):
-            address = start + size // 10 + count * 1_299_709 % (size * 7 // 10)
-            old = os.pread(file.fileno(), 1, address)[0]
-            os.pwrite(file.fileno(), bytes([old ^ 1 << count % 8]), address)
-    os.kill(pids[replica], signal.SIGCONT)
+    # Between two steps no tensor is needed, and then it takes another try.
+    for _ in range(8):
+        flip_many_bits(pids[replica], start, size)
+        with contextlib.suppress(AssertionError):
+            shakedown.await_findings(seconds=5)
+            break
     found = shakedown.finish(process, 20).only_finding("kind", "replicas")
     assert found == ("SILENT_CORRUPTION", [replica])
 
