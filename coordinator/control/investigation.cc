@@ -97,6 +97,10 @@ class Investigation {
              .budget = budget};
     for (const auto& [id, device] : with.fleet.hardware().devices())
       case_.models[id] = device.info.model();
+    const ReplicaIds seated = ids_of(failed.spec.members);
+    const std::set<std::uint32_t> in_trial(seated.begin(), seated.end());
+    case_.idle = usable(failed.spec.group);
+    std::erase_if(case_.idle, [&](const Member& one) { return in_trial.contains(one.id); });
     case_.members.resize(failed.spec.model->graph.replicas_used(case_.members.size()));
   }
 
@@ -185,7 +189,8 @@ class Investigation {
     const Specimen& smallest = shrinker.smallest();
     std::optional<Remedy> fix;
     if (diagnosis.remedy && may_go_on()) {
-      const std::uint32_t sharers = case_.train.has_global_batch() ? case_.members.size() : 1;
+      const std::uint32_t sharers =
+          case_.train.has_global_batch() ? case_.members.size() + case_.idle.size() : 1;
       fix = make_remedy(*diagnosis.remedy, smallest.train, smallest.replicas, finding.layer(),
                         finding.largest_batch() / sharers);
     }
@@ -216,6 +221,7 @@ class Investigation {
     Members idle = usable(case_.members);
     for (const Member& member : usable(case_.spare)) idle.push_back(member);
     with_.laboratory.refresh(idle);
+    with_.laboratory.refresh(case_.idle);
     for (const Experiment& experiment : experiments) {
       const std::optional<Members> members = take_seats(experiment, idle, specs.empty());
       if (!members) break;

@@ -23,8 +23,9 @@ inline std::string unit_of(const Member& member) {
 struct Case {
   pb::Finding finding;
   pb::Train train;
-  Members members;                            // By role.
-  Members spare;                              // Outside that trial, and they passed the workload.
+  Members members;  // By role.
+  Members idle;     // Of the same group, but a global batch left them no share.
+  Members spare;    // Outside that trial, and they passed the workload.
   std::map<std::string, std::string> models;  // By device.
   std::uint32_t steps = 1;                    // From the trial's start to the failure.
   std::optional<pb::MemoryUse> memory;        // Of a device that failed.

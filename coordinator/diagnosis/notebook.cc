@@ -32,13 +32,16 @@ Experiment Notebook::vary(const std::string& change) const {
 }
 
 std::optional<Remedy> Notebook::remedy(Remedy::Kind kind, std::int64_t batch) const {
-  return make_remedy(kind, base.train, replicas(), result.finding.layer(), batch);
+  return make_remedy(kind, base.train, replicas() + of.idle.size(), result.finding.layer(), batch);
 }
 
-// A remedy must work where the failure was, unless that is known to be anywhere.
+// A remedy must work where the failure was, unless that is known to be anywhere. Another global
+// batch is split among the whole group, as it would be in the user's next run.
 Experiment Notebook::apply(const Remedy& change) const {
   Experiment experiment = vary(change.change);
   experiment.train = change.train;
+  experiment.members.insert(experiment.members.end(), of.idle.begin(), of.idle.end());
+  experiment.members.resize(build_graph(change.train).replicas_used(experiment.members.size()));
   experiment.any_devices = result.showcase.has_value();
   return experiment;
 }

@@ -39,9 +39,8 @@ F unrepeatable(F finding, const std::set<std::uint32_t>& all) {
 void blame_chance(F& finding) {
   finding.set_cause(F::TRANSIENT);
   finding.set_disposition(F::RETEST);
-  finding.set_action(
-      "It was wrong once, and right when it did the same work again. The device stays a suspect: "
-      "keep it out of service, and give it a long run.");
+  finding.set_explanation("It was wrong once, and right when it did the same work again.");
+  finding.set_action("The device stays a suspect: keep it out of service, and give it a long run.");
 }
 
 F against_reference(F::Kind kind, const Model& model, const pb::Comparison& comparison) {
@@ -106,9 +105,8 @@ Findings judge_replays(const Model& model, const Schedule& schedule,
 void blame_device(pb::Finding& finding) {
   finding.set_cause(F::DEVICE);
   finding.set_disposition(F::REPLACE);
-  finding.set_action(
-      "This device gets wrong, again and again, what the others get right. Take it out of service; "
-      "the same --seed repeats the fault.");
+  finding.set_explanation("It gets wrong, again and again, what the others get right.");
+  finding.set_action("Take the device out of service; the same --seed repeats the fault.");
 }
 
 pb::Evidence make_evidence(DType type, std::uint64_t element, std::uint64_t expected_bits,

@@ -150,7 +150,8 @@ def test_healthy_models_of_every_kind_give_no_finding(shakedown, full):
     """On a GPU, if there is one."""
     seeds = range(1000 if full else 40)
     specs = [shakedown.write(f"{seed}.json", json.dumps(any_model(seed))) for seed in seeds]
-    result = shakedown("run", *specs, "--replicas", 1, "--no-diagnose", "--json", seconds=900)
+    flags = ("--replicas", 1, "--seed", 1, "--no-diagnose", "--json")
+    result = shakedown("run", *specs, *flags, seconds=900)
     errors = [(one.get("reference_error", 0), one["name"]) for one in result.report["workloads"]]
     print(f"{len(specs)} models; against the reference at worst {sorted(errors)[-5:]}")
     assert result.findings("workload", "summary") == []

@@ -15,7 +15,8 @@ GUARDED = ("--set", "train.guard_pages=true")
 
 
 def run(shakedown, *words, **options):
-    return shakedown("run", *words, "--backend", "cpu", "--steps", 3, "--json", **options)
+    usual = ("--backend", "cpu", "--steps", 3, "--seed", 1, "--json")
+    return shakedown("run", *words, *usual, **options)
 
 
 def check_the_reproducer(shakedown, result, *flags):
@@ -85,6 +86,13 @@ def test_the_last_replica_of_an_uneven_batch(shakedown):
     expected = ("UNSUPPORTED_SHAPE", [3], "DATA_PARALLEL", [], ["use a global batch of 8"])
     assert result.only_finding(*fields) == expected
     assert check_the_reproducer(shakedown, result)["layers"] == 1
+
+
+def test_a_better_global_batch_is_tried_on_the_replicas_that_had_no_share_too(shakedown):
+    flags = ("dataparallel-uneven", "--replicas", 4, "--set")
+    (fixes,) = run(shakedown, *flags, "train.global_batch=5").only_finding("workarounds")
+    assert fixes == ["use a global batch of 8"]
+    assert run(shakedown, *flags, "train.global_batch=8").code == 0
 
 
 def test_replicas_that_a_global_batch_leaves_out_get_a_trial_too(shakedown):
