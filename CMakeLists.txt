@@ -27,5 +27,6 @@ endif()
 # What scripts/bundle takes: the product, and the tests that need a GPU.
 add_custom_target(bundled_programs DEPENDS shakedown)
 if(TARGET shakedown-gpu-tests)
-  add_dependencies(bundled_programs shakedown-gpu-tests shakedown-dump-step)
+  add_dependencies(bundled_programs shakedown-gpu-tests shakedown-dump-step shakedown-step-cost
+                   bad-cublas)
 endif()

@@ -3,13 +3,16 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <sstream>
 
 #include "cli/commands.h"
 #include "proto/exit_code.h"
 #include "workloads/load.h"
+#include "workloads/model.h"
 #include "workloads/packing.h"
 #include "workloads/step_plan.h"
 #include "workloads/text.h"
+#include "workloads/yaml_writer.h"
 
 namespace shakedown {
 namespace {
@@ -46,7 +49,28 @@ std::string warn_about(const Misalignment& hazard) {
                      printable(describe(hazard)), printable(advise(hazard)));
 }
 
+// With its sizes for a GPU.
+std::string describe_drill(const pb::Workload& workload) {
+  const Model model(workload);
+  pb::Workload sizes = model.drill;
+  sizes.clear_name();
+  sizes.clear_description();
+  std::vector<std::string> parts;
+  for (const Node& node : model.graph.nodes) parts.push_back(node.name);
+  std::string text =
+      fmt::format("{}: {}, on a GPU\n\n", printable(workload.name()), kind_of(workload));
+  std::istringstream lines(to_yaml(sizes));
+  for (std::string line; std::getline(lines, line);) text += "  " + line + "\n";
+  text += fmt::format("\n  Layers, for --inject: {}\n", fmt::join(parts, ", "));
+  if (model.plan.arena_bytes > 0)
+    text += fmt::format("  Memory: {} a replica\n", format_bytes(model.plan.arena_bytes));
+  if (workload.has_gemm())
+    text += fmt::format("  A step: {:.4g} GFLOP\n", model.step_flops(1) / 1e9);
+  return text;
+}
+
 std::string describe_workload(const pb::Workload& workload) {
+  if (!workload.has_train()) return describe_drill(workload);
   const pb::Train& train = workload.train();
   const Graph graph = build_graph(train);
   const StepPlan plan = plan_step(graph, 0);
@@ -93,7 +117,7 @@ int check(const std::function<Arguments()>& read_arguments) {
   for (const std::string& operand : arguments.operands) {
     for (const LoadedWorkload& workload : load(operand, arguments.texts("set")).workloads) {
       texts.push_back(describe_workload(workload.spec));
-      if (arguments.is_on("packing"))
+      if (arguments.is_on("packing") && workload.spec.has_train())
         texts.back() += describe_packing(build_graph(workload.spec.train()));
     }
   }

@@ -56,6 +56,7 @@ void try_faults(const RunOptions& options, const Launch& launch) {
 struct Coordinator {
   Coordinator(const Arguments& arguments, RunOptions& options, const Launch& launch,
               Clock::time_point began) {
+    options.request.began = began;
     read_workloads(arguments, options);
     options.request.expected.hosts = read_expected_hosts(arguments);
     try_faults(options, launch);

@@ -1,7 +1,6 @@
 #include "cli/run_options.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
 #include <limits>
@@ -51,27 +50,6 @@ Endpoint parse_endpoint(const std::string& text) {
   return endpoint;
 }
 
-// --steps or --duration, as the fields of a workload. A flag wins over the environment.
-pb::Workload read_length(const Arguments& arguments) {
-  auto steps = arguments.one("steps", whole(1, kMaxSteps));
-  auto duration = arguments.one("duration", parse_duration);
-  if (steps && duration) {
-    const std::string& first = arguments.flags.at("steps").origin;
-    const std::string& second = arguments.flags.at("duration").origin;
-    if (first.starts_with("--") == second.starts_with("--"))
-      throw InputError(fmt::format("give {} or {}, not both", first, second));
-    if (second.starts_with("--")) steps.reset();
-  }
-  pb::Workload length;
-  if (steps) {
-    length.set_steps(*steps);
-  } else if (duration) {
-    *length.mutable_duration() =
-        google::protobuf::util::TimeUtil::MillisecondsToDuration(duration->count());
-  }
-  return length;
-}
-
 }  // namespace
 
 std::vector<Flag> run_flags() {
@@ -79,7 +57,8 @@ std::vector<Flag> run_flags() {
       {"backend", "auto|cuda|cpu", "auto takes the CPU only where there is no NVIDIA device"},
       {"replicas", "N", "For each worker; by default one a GPU"},
       {"steps", "N", "Of each workload, rounded up to a multiple of 3"},
-      {"duration", "TIME", "Of each workload, instead of steps, as in 10m"},
+      {"duration", "TIME",
+       "Instead of steps, as in 10m: of each workload, or of a suite that has a duration"},
       {"seed", "N", "Of all weights and data; by default a random one"},
       {"timeout", "TIME", "No progress for this long is a hang (60s)"},
       {"deadline", "TIME", "End the run as inconclusive after this long, start-up included"},
@@ -92,6 +71,9 @@ std::vector<Flag> run_flags() {
       {"fail-fast", "", "Stop at the first error, and do not finish on the other replicas"},
       {"expect-gpus", "N", "Fail unless the whole run has exactly this many"},
       {"expect-hosts", "FILE", "Fail unless every host of this hostfile takes part"},
+      {"min", "[NAME.]METRIC=N", "Fail what measures less, as in busbw_gbps=350 or gemm.tflops=600",
+       true},
+      {"baseline", "FILE", "Compare speeds with those of the same devices in this report.json"},
       {"out", "DIR", "For report.json, the hostfiles and the replicas' logs (out)"},
       {"json", "", "Print the report, and nothing else, on standard output"},
       {"libs-from", "PYTHON", "Use the cuDNN, cuBLAS and NCCL of that Python environment"},
@@ -141,48 +123,9 @@ RunOptions read_run_options(const Arguments& arguments) {
   request.fail_fast = arguments.is_on("fail-fast");
   if (const auto gpus = arguments.one("expect-gpus", whole(1, 1'000'000)))
     request.expected.gpus = *gpus;
+  request.expected.may_share = options.replicas.has_value();
   request.expected.cpu_counts = !options.fell_back;
   return options;
-}
-
-void read_workloads(const Arguments& arguments, RunOptions& options) {
-  const pb::Workload length = read_length(arguments);
-  const std::vector<SweepRequest> sweeps = arguments.all("sweep", parse_sweep);
-  if (sweeps.size() > 1) throw InputError("--sweep: a run sweeps one field");
-  const auto other_backend =
-      options.backend == "cpu" ? pb::Suite::Entry::CUDA : pb::Suite::Entry::CPU;
-  std::vector<pb::Workload>& workloads = options.request.workloads;
-  const auto add = [&](const LoadedWorkload& loaded) {
-    pb::Workload& workload = workloads.emplace_back(loaded.spec);
-    if (length.length_case() != pb::Workload::LENGTH_NOT_SET) workload.clear_length();
-    workload.MergeFrom(length);
-    return static_cast<int>(workloads.size()) - 1;
-  };
-
-  for (const std::string& operand : options.operands) {
-    const std::size_t before = workloads.size();
-    const std::vector<SweepPoint> points =
-        sweeps.empty()
-            ? std::vector<SweepPoint>{{"", load(operand, arguments.texts("set")).workloads}}
-            : load_sweep(operand, arguments.texts("set"), sweeps[0]);
-    const std::vector<LoadedWorkload>& entries =
-        std::ranges::find(points, "", &SweepPoint::refusal)->workloads;
-    for (std::size_t entry = 0; entry < entries.size(); ++entry) {
-      if (entries[entry].backend == other_backend) continue;
-      SweepPlan plan{entries[entry].spec.name()};
-      for (const auto& [value, loaded, refusal] : points)
-        plan.points.push_back({value,
-                               loaded.empty() ? std::nullopt : std::optional(add(loaded[entry])),
-                               to_utf8(refusal)});
-      if (sweeps.empty()) continue;
-      plan.field = to_utf8(sweeps[0].field);
-      options.request.sweeps.push_back(plan);
-    }
-    if (workloads.size() == before) {
-      throw InputError(fmt::format("{}: no entry of this suite is for the {} back end",
-                                   printable(operand), options.backend));
-    }
-  }
 }
 
 std::optional<std::vector<std::string>> read_expected_hosts(const Arguments& arguments) {

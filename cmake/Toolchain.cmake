@@ -39,7 +39,7 @@ target_compile_options(shakedown_options INTERFACE
   "$<$<COMPILE_LANGUAGE:CXX>:-Wno-missing-field-initializers>"
   # GCC 12 reports overlaps that do not exist inside std::string (GCC bug 105329).
   "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>"
-  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all;--threads=2;-Xcompiler=-Wall,-Wextra>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr;-Xfatbin=-compress-all;--threads=2;-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers>")
 if(SHAKEDOWN_WERROR)
   target_compile_options(shakedown_options INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")

@@ -2,11 +2,12 @@ shakedown_library(diagnosis
   SOURCES diagnosis/batch_search.cc diagnosis/causes.cc diagnosis/conditions.cc
           diagnosis/coverage.cc diagnosis/errors.cc diagnosis/failures.cc diagnosis/findings.cc
           diagnosis/gradients.cc diagnosis/groups.cc diagnosis/hangs.cc diagnosis/hardware.cc
-          diagnosis/health.cc diagnosis/losses.cc diagnosis/merge.cc diagnosis/notebook.cc
+          diagnosis/health.cc diagnosis/links.cc diagnosis/losses.cc diagnosis/memory_shares.cc
+          diagnosis/merge.cc diagnosis/meter.cc diagnosis/mismatches.cc diagnosis/notebook.cc
           diagnosis/preflight.cc diagnosis/remedies.cc diagnosis/replays.cc diagnosis/round.cc
-          diagnosis/schedule.cc diagnosis/stragglers.cc diagnosis/sums.cc diagnosis/sweeps.cc
-          diagnosis/verdict.cc diagnosis/versions.cc diagnosis/vote.cc diagnosis/workarounds.cc
-          diagnosis/xid.cc
+          diagnosis/schedule.cc diagnosis/shortfalls.cc diagnosis/stragglers.cc diagnosis/sums.cc
+          diagnosis/sweeps.cc diagnosis/verdict.cc diagnosis/versions.cc diagnosis/vote.cc
+          diagnosis/workarounds.cc diagnosis/xid.cc
   LINKS workload_model)
 
 shakedown_library(repro
@@ -17,6 +18,7 @@ shakedown_library(repro
 shakedown_library(control
   SOURCES control/experiments.cc control/fleet.cc control/hub.cc control/inquiry.cc
           control/investigation.cc control/laboratory.cc control/ledger.cc control/run.cc
+          control/self_test.cc control/speed_checks.cc control/tailoring.cc
           control/trial.cc control/trial_ending.cc control/trial_state.cc control/trials.cc
           control/workload_run.cc
   LINKS repro service)

@@ -31,8 +31,12 @@ if(SHAKEDOWN_HAS_CUDA)
     LINKS test_support replica_cuda GTest::gtest_main)
   shakedown_program(shakedown-dump-step
     DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}"
-    SOURCES gpu/dump_step.cc
-    LINKS replica_cpu replica_cuda workload_files)
+    SOURCES gpu/dump_step.cc LINKS replica_cpu replica_cuda workload_files)
+  shakedown_program(shakedown-step-cost DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}"
+    SOURCES ../bench/step_cost.cc LINKS replica_cuda workload_files)
+  add_library(bad-cublas SHARED gpu/bad_cublas.cc)
+  target_link_libraries(bad-cublas PRIVATE shakedown_options CUDA::cudart)
+  set_target_properties(bad-cublas PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")
 endif()
 
 # What the end-to-end tests put in the place of a GPU, of NVML and of parts of the C library.

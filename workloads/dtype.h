@@ -7,11 +7,23 @@
 
 namespace shakedown {
 
-enum class DType { f64, f32, f16, bf16, i32 };
+enum class DType {
+  f64,
+  f32,
+  f16,
+  bf16,
+  i32,
+  f8,
+  i8,
+  word
+};  // f8 is E4M3; a word is 64 plain bits.
 
 constexpr std::int64_t size_of(DType type) {
   switch (type) {
-    case DType::f64: return 8;
+    case DType::f64:
+    case DType::word: return 8;
+    case DType::f8:
+    case DType::i8: return 1;
     case DType::f32:
     case DType::i32: return 4;
     case DType::f16:
@@ -20,16 +32,25 @@ constexpr std::int64_t size_of(DType type) {
   return 0;
 }
 
+// What the products of such operands are stored as.
+constexpr DType result_type(DType operands) {
+  return operands == DType::f8 ? DType::bf16 : operands == DType::i8 ? DType::i32 : operands;
+}
+
 constexpr const char* name_of(DType type) {
-  constexpr std::array kNames = {"fp64", "fp32", "fp16", "bf16", "int32"};
+  constexpr std::array kNames = {"fp64", "fp32", "fp16", "bf16", "int32", "fp8", "int8", "uint64"};
   return kNames.at(static_cast<std::size_t>(type));
 }
 
 // The value of an element with those bits.
-inline double decode(DType type, std::uint64_t bits) {
+constexpr double decode(DType type, std::uint64_t bits) {
   const auto low = static_cast<std::uint32_t>(bits);
   if (type == DType::f64) return std::bit_cast<double>(bits);
   if (type == DType::i32) return static_cast<std::int32_t>(low);
+  if (type == DType::i8) return static_cast<std::int8_t>(low);
+  if (type == DType::word) return static_cast<double>(bits);
+  if (type == DType::f8)
+    return std::bit_cast<float>((low & 0x80) << 24 | (low & 0x7f) << 20) * 0x1p120;
   if (type != DType::f16) return std::bit_cast<float>(type == DType::bf16 ? low << 16 : low);
   // In a float's fields, a finite fp16 number is too small by the difference of their biases.
   const bool finite = (low & 0x7c00) != 0x7c00;

@@ -12,6 +12,7 @@
 #include "proto/protocol.h"
 #include "workloads/errors.h"
 #include "workloads/load.h"
+#include "workloads/model.h"
 #include "workloads/scalars.h"
 #include "workloads/text.h"
 
@@ -90,6 +91,7 @@ void read_key(const std::string& key, std::string_view value, FaultRequest& requ
 }
 
 const Tensor& struck_tensor(Target target, const StepPlan& plan, const Stage& stage) {
+  if (stage.sent != kNoTensor) return plan.tensors[stage.sent];
   const std::vector<ParameterTensors>& parameters = plan.layers[stage.node].parameters;
   return plan.tensors[target == Target::weight   ? parameters[0].value
                       : target == Target::bucket ? parameters[0].fixed
@@ -107,6 +109,8 @@ std::vector<std::string> layer_names(const Graph& graph) {
 
 std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& graph,
                                    const StepPlan& plan) {
+  if (graph.nodes[0].kind == LayerKind::drill && !has_key(request.kind, "replica"))
+    throw InputError("only a model can have this fault");
   std::vector<Stage> stages = plan.stages;
   std::erase_if(stages, [&](const Stage& stage) {
     if (stage.action != Action::forward && stage.action != Action::backward) return true;
@@ -116,13 +120,17 @@ std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& gra
   std::erase_if(stages,
                 [&](const Stage& stage) { return request.pass && stage.pass != *request.pass; });
   if (stages.empty()) {
+    if (graph.nodes[0].kind == LayerKind::drill) throw InputError("there is no backward pass");
     throw InputError(quote(*request.layer) + " has no backward pass: no parameter comes before it");
   }
   const Target target = kKinds.at(request.kind).target;
   if (target == Target::weight || target == Target::bucket) {
-    std::erase_if(stages,
-                  [&](const Stage& stage) { return plan.layers[stage.node].parameters.empty(); });
-    if (stages.empty()) throw InputError(quote(request.layer.value_or("")) + " has no weight");
+    std::erase_if(stages, [&](const Stage& stage) {
+      return plan.layers[stage.node].parameters.empty() &&
+             (target == Target::weight || stage.sent == kNoTensor);
+    });
+    if (stages.empty())
+      throw InputError((request.layer ? quote(*request.layer) : "it") + " has no weight");
   }
   const std::uint32_t bits = bits_of(struck_tensor(target, plan, stages.front()));
   std::erase_if(stages, [&](const Stage& stage) {
@@ -138,12 +146,12 @@ PlacedFault place_fault(const FaultRequest& request, const std::vector<pb::Workl
   std::vector<std::string> refusals;
   for (std::size_t index = 0; index < workloads.size(); ++index) {
     const pb::Workload& workload = workloads[index];
-    const Graph graph = build_graph(workload.train());
+    const Model model(workload);
     // A timed workload may reach any step, but is sure of its first round only.
     const std::uint32_t steps =
         workload.has_steps() ? workload.steps() : request.step.value_or(0) + 1;
     try {
-      return {index, draw_fault(request, graph, plan_step(graph, 0), replicas,
+      return {index, draw_fault(request, model.graph, model.plan, replicas,
                                 rounds_for(steps) * kStepsPerRound, key)};
     } catch (const InputError& error) {
       refusals.push_back(fmt::format("in {}: {}", printable(workload.name()), error.what()));
@@ -226,6 +234,7 @@ pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const Step
     fault.set_step(request.step.value_or(rule.lasting ? 0 : draw(Draw::step, steps)));
   fault.set_layer(graph.nodes[stage.node].name);
   fault.set_pass(static_cast<pb::Finding::Pass>(stage.pass));
+  fault.set_call(stage.call);
   fault.set_bit(request.bit.value_or(draw(Draw::bit, bits_of(tensor))));
   fault.set_element(draw(Draw::element, tensor.elements));
   fault.set_factor(request.factor);

@@ -7,10 +7,10 @@
 #include <set>
 
 #include "proto/workload.pb.h"
+#include "workloads/blocks.h"
 #include "workloads/errors.h"
 #include "workloads/layers.h"
 #include "workloads/plain.h"
-#include "workloads/resnet.h"
 #include "workloads/text.h"
 
 namespace shakedown {
@@ -113,23 +113,29 @@ class Builder {
   }
 
   void add(const pb::Layer& layer) {
-    if (!layer.has_resnet()) return add_plain(layer);
-    for (const pb::Layer& part : expand_resnet(layer)) {
+    if (!is_block(layer)) return add_plain(layer, layer.name());
+    for (const pb::Layer& part : expand(layer, graph_.nodes[inputs_of(layer).front()])) {
       try {
-        add_plain(part);
+        add_plain(part, layer.name());
       } catch (const SpecError& error) {
-        const std::string field = error.field().starts_with("from") ? error.field() : "resnet";
+        const std::string field =
+            error.field().starts_with("from") ? error.field() : kind_name(layer);
         throw SpecError(field, fmt::format("in {}: {}", printable(part.name()), error.what()));
       }
     }
-    claim(layer.name(), last_node());
+    if (graph_.nodes.back().name != layer.name()) claim(layer.name(), last_node());
   }
 
-  void add_plain(const pb::Layer& layer) {
+  void add_plain(const pb::Layer& layer, const std::string& owner) {
     if (std::ssize(graph_.nodes) > kMaxLayers) {
       throw SpecError("",
                       fmt::format("a model has at most {} layers, blocks' included", kMaxLayers));
     }
+    append(layer_node(layer, inputs_of(layer), graph_));
+    graph_.nodes.back().owner = owner;
+  }
+
+  std::vector<int> inputs_of(const pb::Layer& layer) const {
     std::vector<int> inputs;
     for (const std::string& name : layer.from()) {
       const auto found = by_name_.find(name);
@@ -140,7 +146,7 @@ class Builder {
       inputs.push_back(found->second);
     }
     if (inputs.empty()) inputs.push_back(last_node());
-    append(layer_node(layer, inputs, graph_));
+    return inputs;
   }
 
   void append(Node node) {

@@ -53,7 +53,9 @@ enum class LayerKind {
   concat,
   embedding,
   lstm,
+  attention,  // Without projections: from [T, 3F] to [T, F].
   loss,
+  drill,  // A part of a workload that is no model.
 };
 
 struct Extent {
@@ -100,11 +102,14 @@ struct Node {
   std::string name;
   LayerKind kind = LayerKind::input;
   std::string kind_name;    // As workload files spell it.
+  std::string owner;        // The spec's own layer: this one, or the block that it is part of.
   std::vector<int> inputs;  // Earlier nodes.
   Dims shape;               // Of one sample of the output.
   Window window;            // For convolutions and pools.
   std::int64_t groups = 1;
   Recurrence recurrence;
+  std::int64_t heads = 0;
+  bool causal = false;
   double probability = 0;   // That dropout zeroes an element.
   std::int64_t tokens = 0;  // If not 0, the output holds ids below this, as 32-bit integers.
   std::vector<Parameter> parameters;

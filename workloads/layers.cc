@@ -125,6 +125,23 @@ class Rules {
     node_.backward_reads_input = node_.backward_reads_output = true;
   }
 
+  // The queries, the keys and the values lie side by side, each head after head.
+  void attention(const pb::Layer::Attention& spec) {
+    if (in_.size() != 2 || in_[1] % 3 != 0)
+      throw SpecError("", "needs [T, 3F] but reads " + described_input());
+    node_.shape = {in_[0], in_[1] / 3};
+    node_.heads = dimension("heads", spec.heads());
+    if (node_.shape[1] % node_.heads != 0)
+      throw SpecError("heads", fmt::format("must divide the {} features", node_.shape[1]));
+    node_.causal = spec.causal();
+    count_elements({in_[0], in_[0]});
+    node_.saved = {{node_.name + ".log_sum", count_elements({graph_.batch, node_.heads, in_[0]}),
+                    graph_.master_type}};
+    node_.forward_flops = (node_.causal ? 2 : 4) * static_cast<double>(in_[0]) *
+                          static_cast<double>(count_elements(node_.shape));
+    node_.backward_reads_input = node_.backward_reads_output = true;
+  }
+
   void pool(const pb::Layer::Pool& spec) {
     need_image();
     const Extent kernel = extent("kernel", spec.kernel(), std::nullopt);
@@ -278,6 +295,11 @@ LayerKind apply_rule(const pb::Layer& layer, Rules rules) {
     case pb::Layer::kConcat: rules.concat(); return LayerKind::concat;
     case pb::Layer::kEmbedding: rules.embedding(layer.embedding()); return LayerKind::embedding;
     case pb::Layer::kLstm: rules.lstm(layer.lstm()); return LayerKind::lstm;
+    case pb::Layer::kDotProductAttention:
+      rules.attention(layer.dot_product_attention());
+      return LayerKind::attention;
+    case pb::Layer::kAttention:
+    case pb::Layer::kTransformer:
     case pb::Layer::kResnet:
     case pb::Layer::KIND_NOT_SET: break;
   }

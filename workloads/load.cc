@@ -8,11 +8,12 @@
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <set>
 
 #include "proto/file_descriptor.h"
 #include "proto/utf8.h"
-#include "workloads/graph.h"
 #include "workloads/library.h"
+#include "workloads/model.h"
 #include "workloads/text.h"
 #include "workloads/yaml_reader.h"
 
@@ -45,8 +46,26 @@ void validate(const pb::Workload& workload) {
   if (workload.has_steps() && (workload.steps() < 1 || workload.steps() > kMaxSteps)) {
     throw SpecError("steps", fmt::format("needs a value from 1 to {}", kMaxSteps));
   }
-  if (!workload.has_train()) throw SpecError("train", "is missing; it describes the model");
-  build_graph(workload.train());
+  if (workload.kind_case() == pb::Workload::KIND_NOT_SET)
+    throw SpecError("train",
+                    "is missing; a workload needs it, or gemm, memory, collective or copy");
+  if (workload.has_train()) {
+    build_graph(workload.train());
+    return;
+  }
+  for (const bool on_cpu : {false, true}) plan_drill(settle(workload, on_cpu));
+}
+
+// The field that an assignment begins with.
+std::string first_field(const Assignment& assignment) {
+  return lower_case(trim(assignment.text.substr(0, assignment.text.find_first_of(".=["))));
+}
+
+// In a suite, "gemm.size=64" is for the entries that are a gemm.
+bool is_for_another_kind(const Assignment& assignment, const pb::Workload& workload) {
+  const auto* field = pb::Workload::descriptor()->FindFieldByName(first_field(assignment));
+  return field != nullptr && field->containing_oneof() != nullptr &&
+         field->containing_oneof()->name() == "kind" && field->number() != workload.kind_case();
 }
 
 std::string default_name(const Source& source) {
@@ -70,7 +89,9 @@ pb::Workload read_workload(const YamlNode& document, const Source& source,
 }
 
 // Throws SpecError with a field relative to the entry, or InputError for the user's assignments.
-LoadedWorkload read_entry(const pb::Suite::Entry& entry, const std::vector<Assignment>& from_user) {
+// Those that apply are added to the entry, and to `used`.
+LoadedWorkload read_entry(const pb::Suite& suite, pb::Suite::Entry& entry,
+                          const std::vector<Assignment>& from_user, std::set<std::string>& used) {
   const auto file = library().find(entry.workload());
   if (file == library().end()) {
     throw SpecError("workload", unknown_name("workload", entry.workload(), library_names()));
@@ -87,12 +108,25 @@ LoadedWorkload read_entry(const pb::Suite::Entry& entry, const std::vector<Assig
   } catch (const InputError& error) {
     throw SpecError("set", error.what());
   }
-  if (!from_user.empty()) {
-    assignments.insert(assignments.end(), from_user.begin(), from_user.end());
-    spec = read_workload(*document, source, assignments);
+  if (entry.has_share() && (entry.share() <= 0 || entry.share() > 1e6))
+    throw SpecError("share", "needs a number above 0 and up to 1,000,000");
+  if (entry.has_share() && !suite.has_duration())
+    throw SpecError("share", "needs a duration for the suite");
+  const std::size_t own = assignments.size();
+  for (const Assignment& assignment : from_user) {
+    if (is_for_another_kind(assignment, spec)) continue;
+    assignments.push_back(assignment);
+    entry.add_set(assignment.text);
+    used.insert(assignment.text);
   }
+  if (assignments.size() > own) spec = read_workload(*document, source, assignments);
+  const bool has_length = std::ranges::any_of(assignments, [](const Assignment& one) {
+    return first_field(one) == "steps" || first_field(one) == "duration";
+  });
+  if (suite.fit()) spec.set_fit(true);
   if (!entry.name().empty()) spec.set_name(entry.name());
-  return {spec, entry.backend()};
+  const double share = entry.has_share() ? entry.share() : 1;
+  return {spec, entry.backend(), suite.has_duration() && !has_length ? share : 0};
 }
 
 Loaded read_suite(const YamlNode& document, const Source& source,
@@ -105,14 +139,19 @@ Loaded read_suite(const YamlNode& document, const Source& source,
     throw reader.locate({"workloads", fmt::format("needs 1 to {} entries", kMaxSuiteEntries)});
   }
   Loaded loaded;
+  std::set<std::string> used;
   for (pb::Suite::Entry& entry : *suite.mutable_workloads()) {
     try {
-      loaded.workloads.push_back(read_entry(entry, assignments));
+      loaded.workloads.push_back(read_entry(suite, entry, assignments, used));
     } catch (const SpecError& error) {
       throw reader.locate(
           {fmt::format("workloads[{}].{}", loaded.workloads.size(), error.field()), error.what()});
     }
-    for (const Assignment& assignment : assignments) entry.add_set(assignment.text);
+  }
+  for (const Assignment& assignment : assignments) {
+    if (used.contains(assignment.text)) continue;
+    throw InputError(fmt::format("{}: no entry of this suite is a {}",
+                                 printable(assignment.source.name), first_field(assignment)));
   }
   loaded.suite = suite;
   return loaded;
@@ -120,16 +159,17 @@ Loaded read_suite(const YamlNode& document, const Source& source,
 
 }  // namespace
 
-std::string read_file(const std::string& path) {
+std::string read_file(const std::string& path, std::size_t limit) {
   constexpr int kPatienceMs = 10'000;
   const auto failure = [&](const std::string& why) {
     return InputError(fmt::format("{}: cannot read it: {}", printable(path), why));
   };
   const FileDescriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   if (!file) throw failure(error_text(errno));
-  std::string text(kMaxYamlBytes + 1, '\0');
+  std::string text;
   std::size_t size = 0;
-  while (size < text.size()) {
+  while (size <= limit) {
+    text.resize(std::min(size + kMaxYamlBytes, limit + 1));
     pollfd waiting{file.get(), POLLIN, 0};
     if (poll(&waiting, 1, kPatienceMs) == 0) throw failure("nothing came for 10 s");
     const ssize_t count = read(file.get(), &text[size], text.size() - size);

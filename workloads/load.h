@@ -8,6 +8,7 @@
 
 #include "proto/pb.h"
 #include "proto/workload.pb.h"
+#include "workloads/yaml_tree.h"
 
 namespace shakedown {
 
@@ -16,6 +17,7 @@ inline constexpr std::uint32_t kMaxSteps = 1'000'000'000;
 struct LoadedWorkload {
   pb::Workload spec;  // Valid, named, and with steps or a duration.
   pb::Suite::Entry::Backend backend = pb::Suite::Entry::ANY;
+  double share = 0;  // Of its suite's duration, which then takes the place of its own length.
 };
 
 struct Loaded {
@@ -25,8 +27,8 @@ struct Loaded {
 
 // All throw InputError.
 
-// Stops one byte past kMaxYamlBytes, so that /dev/zero ends, and gives a silent pipe a deadline.
-std::string read_file(const std::string& path);
+// Stops one byte past the limit, so that /dev/zero ends, and gives a silent pipe a deadline.
+std::string read_file(const std::string& path, std::size_t limit = kMaxYamlBytes);
 
 struct SourceText {
   std::string text;

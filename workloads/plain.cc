@@ -2,23 +2,9 @@
 
 #include <algorithm>
 
-#include "workloads/resnet.h"
-
+#include "workloads/blocks.h"
 namespace shakedown {
 namespace {
-
-// Calls visit(layer, node, name of the spec's own layer) for every plain layer.
-template <class Visit>
-void for_each_plain(const pb::Train& train, const Graph& graph, Visit visit) {
-  std::size_t node = 1;
-  for (pb::Layer layer : train.layers()) {
-    const std::string& first = graph.nodes[node].name;
-    // A block's layers have one more part to their names.
-    layer.set_name(layer.has_resnet() ? first.substr(0, first.rfind('.')) : first);
-    for (const pb::Layer& part : layer.has_resnet() ? expand_resnet(layer) : std::vector{layer})
-      visit(part, graph.nodes[node++], layer.name());
-  }
-}
 
 // In the order of declaration, the name that `unit` gives each node with parameters, unless an
 // earlier name stands for it.
@@ -40,11 +26,16 @@ pb::Train spell_out(const pb::Train& train) {
   const Graph graph = build_graph(train);
   pb::Train plain = train;
   plain.clear_layers();
-  for_each_plain(train, graph, [&](const pb::Layer& layer, const Node& node, const std::string&) {
-    pb::Layer& added = *plain.add_layers() = layer;
-    added.clear_from();
-    for (const int input : node.inputs) added.add_from(graph.nodes[input].name);
-  });
+  std::size_t next = 1;
+  for (pb::Layer layer : train.layers()) {
+    const Node& first = graph.nodes[next];
+    layer.set_name(first.owner);
+    for (const pb::Layer& part : expand(layer, graph.nodes[first.inputs.front()])) {
+      pb::Layer& added = *plain.add_layers() = part;
+      added.clear_from();
+      for (const int input : graph.nodes[next++].inputs) added.add_from(graph.nodes[input].name);
+    }
+  }
   const std::vector<std::string> order =
       name_declarations(graph, [&](int node) { return graph.nodes[node].name; });
   plain.mutable_parameter_order()->Assign(order.begin(), order.end());
@@ -66,15 +57,11 @@ pb::Train tidy_up(pb::Train train) {
 
 std::vector<std::string> declarations(const pb::Train& train) {
   const Graph graph = build_graph(train);
-  std::vector<std::string> owners = {""};
-  for_each_plain(train, graph, [&](const pb::Layer&, const Node&, const std::string& owner) {
-    owners.push_back(owner);
-  });
   return name_declarations(graph, [&](int node) {
     for (const std::string& entry : train.parameter_order()) {
       if (declares(entry, graph.nodes[node].name)) return entry;
     }
-    return owners[node];
+    return graph.nodes[node].owner;
   });
 }
 

@@ -107,6 +107,35 @@ std::string format_duration(std::chrono::milliseconds duration) {
   return fmt::format("{}{}", duration.count() / unit->milliseconds, unit->name);
 }
 
+std::uint64_t parse_bytes(std::string_view text) {
+  const std::string lower = lower_case(trim(text));
+  const std::size_t start = lower.find_last_of("0123456789.") + 1;
+  std::string_view unit = trim(std::string_view(lower).substr(start));
+  const std::size_t prefix =
+      unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit[0]);
+  if (prefix != std::string::npos) unit.remove_prefix(1);
+  if (start == 0 || !(unit.empty() || unit == "b" ||
+                      (prefix != std::string::npos && (unit == "i" || unit == "ib"))))
+    throw InputError("needs a size such as 4096, 64KiB or 1.5GiB, not " + quote(text));
+  if (prefix == std::string::npos)
+    return parse_whole(lower.substr(0, start), 0, std::uint64_t{1} << 50);
+  const double bytes =
+      parse_real(lower.substr(0, start)) * std::pow(unit == "b" ? 1000 : 1024, prefix + 1);
+  if (bytes < 0 || bytes > 0x1p50)
+    throw InputError("needs a size from 0 to 1024TiB, not " + quote(text));
+  return static_cast<std::uint64_t>(bytes);
+}
+
+std::string format_exact_bytes(std::uint64_t bytes) {
+  const char* unit = "";
+  for (const char* larger : {"KiB", "MiB", "GiB", "TiB"}) {
+    if (bytes == 0 || bytes % 1024 != 0) break;
+    bytes /= 1024;
+    unit = larger;
+  }
+  return std::to_string(bytes) + unit;
+}
+
 std::size_t parse_choice(std::string_view what, std::string_view text,
                          const std::vector<std::string>& choices) {
   const auto plain = [](std::string word) {

@@ -24,6 +24,11 @@ bool parse_bool(std::string_view text);
 std::chrono::milliseconds parse_duration(std::string_view text);
 std::string format_duration(std::chrono::milliseconds duration);
 
+// "4096", "64KiB", "1.5 GiB" or "10GB". K, M, G and T alone are powers of two, as in nccl-tests.
+std::uint64_t parse_bytes(std::string_view text);
+// Exactly, in a form that parse_bytes reads.
+std::string format_exact_bytes(std::uint64_t bytes);
+
 // The index of `text` among the lower-case `choices`. Case does not matter, and - is _.
 std::size_t parse_choice(std::string_view what, std::string_view text,
                          const std::vector<std::string>& choices);

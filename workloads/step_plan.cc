@@ -6,6 +6,7 @@
 #include <climits>
 #include <utility>
 
+#include "workloads/fusion.h"
 #include "workloads/packing.h"
 
 namespace shakedown {
@@ -42,6 +43,8 @@ class Planner {
     plan_.first_shared_probe = probe_count();
     for (int node = 0; node < nodes; ++node) update(node);
 
+    plan_.fusions = find_fusions(graph_, plan_);
+    for (const Fusion& fusion : plan_.fusions) keep_apart(fusion);
     plan_.arena_bytes = lay_out(plan_.blocks);
     return std::move(plan_);
   }
@@ -188,6 +191,13 @@ class Planner {
       append(writes, {parameter.value, parameter.momentum, parameter.variance});
     }
     if (!writes.empty()) stage({Action::update, Pass::optimizer, node}, {}, writes);
+  }
+
+  void keep_apart(const Fusion& fusion) {
+    for (Block& used : plan_.blocks) {
+      if (used.last_use >= fusion.first_stage && used.last_use < fusion.last_stage)
+        used.last_use = fusion.last_stage;
+    }
   }
 
   Tensors inputs(const Node& layer) const {

@@ -80,6 +80,8 @@ struct Stage {
   int bucket = -1;
   int first_probe = 0;  // The probes to take once the action is done.
   int end_probe = 0;
+  int call = 0;               // Only a drill runs a node more than once in a step.
+  TensorId sent = kNoTensor;  // In a drill: what the stage sends to other replicas.
 };
 
 struct Probe {
@@ -90,6 +92,16 @@ struct Probe {
   Kind kind = Kind::digest;
 };
 
+// Neighbouring stages that one batch norm's kernels can do together: its ReLU, an add before that,
+// and the sum of the ReLU's gradients. No two of their tensors share memory.
+struct Fusion {
+  int first_stage = 0;
+  int last_stage = 0;
+  int norm = 0;  // These three are nodes.
+  int add = -1;
+  int relu = 0;
+};
+
 struct StepPlan {
   std::vector<Tensor> tensors;
   std::vector<Block> blocks;         // Pieces of the arena. Most hold one tensor.
@@ -97,6 +109,7 @@ struct StepPlan {
   std::vector<Bucket> buckets;
   std::vector<Stage> stages;
   std::vector<Probe> probes;
+  std::vector<Fusion> fusions;
   int end_local_probe = 0;     // Probes before this depend on the replica's own shard only.
   int first_shared_probe = 0;  // Probes from this on are equal on all replicas.
   int parameter_count = 0;

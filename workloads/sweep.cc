@@ -64,7 +64,7 @@ std::vector<SweepPoint> load_sweep(const std::string& name_or_file,
   const auto load_with = [&](const std::string& value) {
     assignments.back() = sweep.field + "=" + value;
     try {
-      return SweepPoint{value, load_text(source.text, source.name, assignments).workloads};
+      return SweepPoint{value, load_text(source.text, source.name, assignments)};
     } catch (const InputError& error) {
       std::string refusal = error.what();
       if (refusal.starts_with("--set " + sweep.field + "=")) refusal.replace(0, 5, "--sweep");

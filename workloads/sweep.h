@@ -21,8 +21,8 @@ SweepRequest parse_sweep(const std::string& text);
 
 struct SweepPoint {
   std::string value;
-  std::vector<LoadedWorkload> workloads;  // None if the value makes one of them invalid;
-  std::string refusal;                    // then this says why.
+  Loaded loaded;        // Empty if the value makes a workload invalid;
+  std::string refusal;  // then this says why.
 };
 
 // As load() with each value. It throws if the field is no number, or takes none of them.

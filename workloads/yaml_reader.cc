@@ -48,7 +48,7 @@ int parse_enum(const Field& field, const std::string& text) {
   return type->value(static_cast<int>(parse_choice("value", text, names)))->number();
 }
 
-// Lists hold numbers, strings or messages; no spec has a list of other scalars.
+// Lists hold numbers, strings, choices or messages; no spec has a list of other scalars.
 void store(const std::string& text, Message& message, const Field& field, int index) {
   const auto& access = *message.GetReflection();
   switch (field.cpp_type()) {
@@ -65,7 +65,13 @@ void store(const std::string& text, Message& message, const Field& field, int in
       return access.SetString(&message, &field, text);
     case Field::CPPTYPE_DOUBLE: return access.SetDouble(&message, &field, parse_real(text));
     case Field::CPPTYPE_BOOL: return access.SetBool(&message, &field, parse_bool(text));
-    case Field::CPPTYPE_ENUM: return access.SetEnumValue(&message, &field, parse_enum(field, text));
+    case Field::CPPTYPE_UINT64: return access.SetUInt64(&message, &field, parse_bytes(text));
+    case Field::CPPTYPE_ENUM: {
+      const int value = parse_enum(field, text);
+      if (index != kNoIndex) return access.SetRepeatedEnumValue(&message, &field, index, value);
+      if (field.is_repeated()) return access.AddEnumValue(&message, &field, value);
+      return access.SetEnumValue(&message, &field, value);
+    }
     case Field::CPPTYPE_MESSAGE:
       return access.MutableMessage(&message, &field)
           ->CopyFrom(google::protobuf::util::TimeUtil::MillisecondsToDuration(

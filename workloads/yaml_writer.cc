@@ -25,7 +25,7 @@ std::vector<const Field*> fields_to_write(const Message& message) {
     const Field* field = message.GetDescriptor()->field(i);
     const bool set = field->is_repeated() ? access.FieldSize(message, field) > 0
                                           : access.HasField(message, field);
-    if (set || field->enum_type() != nullptr) fields.push_back(field);
+    if (set || (field->enum_type() != nullptr && !field->is_repeated())) fields.push_back(field);
   }
   return fields;
 }
@@ -38,6 +38,7 @@ void write_single(YAML::Emitter& out, const Message& message, const Field& field
   const auto& access = *message.GetReflection();
   switch (field.cpp_type()) {
     case Field::CPPTYPE_UINT32: out << access.GetUInt32(message, &field); break;
+    case Field::CPPTYPE_UINT64: out << format_exact_bytes(access.GetUInt64(message, &field)); break;
     case Field::CPPTYPE_DOUBLE: out << fmt::format("{}", access.GetDouble(message, &field)); break;
     case Field::CPPTYPE_BOOL: out << access.GetBool(message, &field); break;
     case Field::CPPTYPE_STRING: out << access.GetString(message, &field); break;
@@ -61,6 +62,8 @@ void write_list(YAML::Emitter& out, const Message& message, const Field& field) 
       out << access.GetRepeatedUInt32(message, &field, i);
     } else if (field.cpp_type() == Field::CPPTYPE_STRING) {
       out << access.GetRepeatedString(message, &field, i);
+    } else if (field.cpp_type() == Field::CPPTYPE_ENUM) {
+      out << lower_case(access.GetRepeatedEnum(message, &field, i)->name());
     } else {
       write_message(out << YAML::Flow, access.GetRepeatedMessage(message, &field, i));
     }

@@ -11,19 +11,6 @@
 #include "coordinator/diagnosis/replays.h"
 
 namespace shakedown {
-namespace {
-
-using namespace std::chrono_literals;
-
-constexpr std::uint32_t kFewestTimedRounds = 6;
-constexpr Seconds kShortestTiming = 2s;
-
-// Other numbers of replicas would split a global batch into other shapes.
-void keep_the_share(TrialSpec& spec) {
-  spec.batch = spec.model->graph.batch_of({0, static_cast<std::uint32_t>(spec.members.size())});
-}
-
-}  // namespace
 
 pb::Finding Experiments::explain(pb::Finding finding, const Trials::Ended& failed,
                                  const Members& others) {
@@ -129,30 +116,53 @@ std::optional<std::vector<bool>> Experiments::try_groups(pb::Finding& finding,
   return sound ? std::optional(failed) : std::nullopt;
 }
 
-std::vector<Timing> Experiments::time_again(const std::vector<Trials::Ended>& trials) {
-  std::vector<TrialSpec> specs;
-  for (const Trials::Ended& trial : trials) {
-    const Members fit = ledger_.fit(trial.spec.members);
-    if (fit.empty()) continue;
-    TrialSpec& spec = specs.emplace_back(trial.spec);
-    if (fit.size() < spec.members.size()) keep_the_share(spec);
-    spec.members = fit;
-    spec.experiment = "the speeds again";
-    spec.reference = false;
-    spec.first_round += trial.result.judged_rounds;
-    spec.duration = Seconds::max();
-    const double rounds =
-        std::ceil(kShortestTiming / trial.result.running * trial.result.judged_rounds);
-    set_rounds(spec, std::max(kFewestTimedRounds, static_cast<std::uint32_t>(rounds)));
+pb::Finding Experiments::repeat(pb::Finding finding, const Trials::Ended& failed,
+                                bool others_passed, Fleet::Time& budget) {
+  using F = pb::Finding;
+  TrialSpec spec = as_experiment(failed);
+  spec.on_trial.assign(finding.replicas().begin(), finding.replicas().end());
+  std::erase_if(spec.members, [&](const Member& member) {
+    return fleet_.is_lost(member.id) ||
+           (!contains(spec.on_trial, member.id) && ledger_.fit({member}).empty());
+  });
+  if (budget.count() <= 0 || !std::ranges::includes(ids_of(spec.members), spec.on_trial))
+    return finding;
+  const Fleet::Time began = fleet_.now();
+  spec.cancel_at = began + budget;
+  set_rounds(spec, std::uint64_t{kTimesToPass} * (failed.result.good_rounds + 1));
+  laboratory_.refresh(spec.members);
+  const TrialResult result = laboratory_.run({spec})[0];
+  budget -= fleet_.now() - began;
+
+  const bool same = std::ranges::any_of(result.findings, [&](const F& one) {
+    return one.kind() == finding.kind() && std::ranges::equal(one.replicas(), finding.replicas());
+  });
+  const bool passed = result.completed && spec.first_round + result.judged_rounds >= spec.end_round;
+  add_experiment(finding, "replay", same ? "fails" : passed ? "passes" : "undecided");
+  const auto is_spared = [&](const Member& member) {
+    return std::ranges::none_of(spec.members, [&](const Member& one) {
+      return contains(spec.on_trial, one.id) && unit_of(one) == unit_of(member);
+    });
+  };
+  if (passed) {
+    blame_chance(finding);
+    finding.set_explanation("It did not come back in five times the steps.");
+  } else if (same &&
+             (finding.kind() == F::OUT_OF_MEMORY || finding.kind() == F::UNSUPPORTED_SHAPE)) {
+    finding.set_cause(F::WORKLOAD);
+    finding.set_disposition(F::FIX_MODEL);
+    finding.set_explanation("It comes back in fresh processes.");
+    finding.set_action("Give smaller sizes, or --set fit=true.");
+  } else if (same && (others_passed || std::ranges::any_of(spec.members, is_spared))) {
+    blame_device(finding);
+    for (const Member& member : spec.members) {
+      if (contains(spec.on_trial, member.id)) add_host(finding, member.host);
+    }
+  } else {
+    finding.set_explanation(same ? "It comes back, and no other device was there to pass."
+                                 : "The replay did not decide.");
   }
-  std::vector<Timing> timings;
-  bool completed = true;
-  for (const TrialResult& result : laboratory_.run(specs)) {
-    ledger_.add(result.findings);
-    timings.insert(timings.end(), result.timings.begin(), result.timings.end());
-    completed = completed && result.completed;
-  }
-  return completed ? timings : std::vector<Timing>();
+  return finding;
 }
 
 }  // namespace shakedown

@@ -7,8 +7,8 @@
 
 namespace shakedown {
 
-// The experiments that find the culprit of a finding which has only suspects, or confirm one. What
-// they find besides goes into the ledger, and ends them.
+// The experiments that find the culprit of a finding which has only suspects, or the cause of a
+// drill's. What they find besides goes into the ledger, and ends them.
 class Experiments {
  public:
   Experiments(const Fleet& fleet, Laboratory& laboratory, Ledger& ledger, RunObserver& observer)
@@ -18,8 +18,10 @@ class Experiments {
   // are healthy replicas outside that trial.
   pb::Finding explain(pb::Finding finding, const Trials::Ended& failed, const Members& others);
 
-  // Runs those trials once more, and returns their timings; none if any did not complete.
-  std::vector<Timing> time_again(const std::vector<Trials::Ended>& trials);
+  // A drill has no model to vary, so the cause of its error is what running it again shows. It
+  // takes its time from `budget`.
+  pb::Finding repeat(pb::Finding finding, const Trials::Ended& failed, bool others_passed,
+                     Fleet::Time& budget);
 
  private:
   void ask_a_third(pb::Finding& tie, TrialSpec spec, const Members& others);

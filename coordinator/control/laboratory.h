@@ -29,6 +29,11 @@ class Laboratory {
 TrialSpec as_experiment(const Trials::Ended& trial);
 void set_rounds(TrialSpec& spec, std::uint64_t rounds);
 
+// Other numbers of replicas would split a global batch into other shapes.
+inline void keep_the_share(TrialSpec& spec) {
+  spec.batch = spec.model->graph.batch_of({0, static_cast<std::uint32_t>(spec.members.size())});
+}
+
 pb::TrialSummary summarise_trial(const Trials::Ended& trial);
 
 }  // namespace shakedown

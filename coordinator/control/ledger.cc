@@ -55,6 +55,12 @@ void Ledger::add(const Findings& findings) {
   update();
 }
 
+void Ledger::add_shortfalls(const Findings& findings) {
+  if (findings.empty()) return;
+  shortfalls_.insert(shortfalls_.end(), findings.begin(), findings.end());
+  update();
+}
+
 void Ledger::replace(const pb::Finding& vague, const pb::Finding& better) {
   std::erase_if(of_trials_, [&](const pb::Finding& known) { return equal(known, vague); });
   add({better});
@@ -88,7 +94,6 @@ void Ledger::update() {
     conditions.push_back(finding);
   Findings all = preflight_;
   for (const pb::Finding& finding : explain_by(conditions, of_trials)) all.push_back(finding);
-  std::ranges::stable_sort(all, {}, &pb::Finding::severity);
 
   std::set<std::string> unfit_hosts;
   unfit_.clear();
@@ -101,6 +106,8 @@ void Ledger::update() {
   for (const Member& member : fleet_.members()) {
     if (unfit_hosts.contains(member.host) || fleet_.is_lost(member.id)) unfit_.insert(member.id);
   }
+  all.insert(all.end(), shortfalls_.begin(), shortfalls_.end());
+  std::ranges::stable_sort(all, {}, &pb::Finding::severity);
   const bool changed = !std::ranges::equal(all, all_, equal);
   all_ = std::move(all);
   if (changed && opened_) observer_.on_findings(snapshot());

@@ -21,6 +21,8 @@ class Ledger {
 
   // The findings of one trial.
   void add(const Findings& findings);
+  // Of speeds against a floor or a baseline. Their replicas are fit to go on.
+  void add_shortfalls(const Findings& findings);
   // One of those, and the same with what has been learnt since.
   void replace(const pb::Finding& vague, const pb::Finding& better);
   // The same where its culprits stay the same, so that it is no more like any other than it was.
@@ -51,6 +53,7 @@ class Ledger {
   Findings preflight_;
   Findings of_trials_;
   Findings pending_;
+  Findings shortfalls_;
   Findings all_;
   std::set<std::uint32_t> unfit_;
   std::uint64_t news_seen_ = 0;

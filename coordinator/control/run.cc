@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <random>
 
+#include "coordinator/control/tailoring.h"
 #include "coordinator/control/workload_run.h"
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/errors.h"
@@ -44,12 +45,14 @@ void plan_sweep(const SweepPlan& plan, pb::Report& report) {
 
 class Run {
  public:
-  Run(Hub& hub, const RunRequest& request, pb::Report report, RunObserver& observer)
-      : request_(request),
+  Run(Hub& hub, RunRequest request, pb::Report report, RunObserver& observer)
+      : request_(std::move(request)),
         observer_(observer),
         fleet_(hub, observer),
         ledger_(fleet_, observer, std::move(report)),
-        report_(ledger_.report()) {}
+        report_(ledger_.report()) {
+    request_.slots.resize(request_.workloads.size());
+  }
 
   pb::Report finish() && {
     int next = 0;
@@ -75,6 +78,11 @@ class Run {
       ledger_.note_gap(left.name() +
                        (left.setting().empty() ? ": not run" : ": not run at every value"));
     }
+    for (const Floor& floor : unmeasured(request_.floors, report_)) {
+      const std::string why = fmt::format("--min {}: it was not measured", floor.text());
+      // Where there is an error already, it must not cost the good hosts their pass.
+      ledger_.has_error() ? ledger_.note_gap(why) : report_.add_inconclusive(why);
+    }
     return ledger_.close();
   }
 
@@ -85,6 +93,7 @@ class Run {
         judge_preflight(fleet_.hellos(), fleet_.hardware(), fleet_.members(), request_.expected),
         request_.expected.hosts.value_or(std::vector<std::string>()));
     if (fleet_.members().empty()) return {};
+    tailor(request_, fleet_, ledger_);
     std::vector<PlacedFault> faults =
         place_faults(request_.faults, request_.workloads, fleet_.members().size(), request_.seed,
                      request_.timeout);
@@ -116,21 +125,48 @@ class Run {
     if (result.setting().empty() || index == 0 ||
         report_.workloads(index - 1).name() != result.name())
       budget_ = request_.diagnosis_budget;
-    const std::set<std::uint32_t> finished =
-        run_workload(fleet_, observer_, ledger_, request_, index, faults, budget_);
+    if (const auto obstacle = find_obstacle(request_.workloads[index], started, fleet_.hardware()))
+      return skip(result, *obstacle, started);
+    const Time began = fleet_.now() - std::chrono::ceil<Time>(Clock::now() - request_.began);
+    const std::optional<Time> finish_by =
+        timetable_.begin(std::span(request_.slots).subspan(index), fleet_.now(), began);
+    const auto [finished, slow] =
+        run_workload(fleet_, observer_, ledger_, request_, {index, faults, finish_by}, budget_);
     for (const std::uint32_t replica : finished) ++completed_[replica];
     fleet_.check_up(std::min(request_.timeout, kCheckupPatience));
     fleet_.await(request_.timeout, [&] { return !fleet_.is_knocking(); });
     ledger_.refresh();
 
+    const bool falls_short = judge_shortfalls(result);
     const bool failed =
-        ledger_.fit(started).size() < started.size() ||
+        slow || falls_short || ledger_.fit(started).size() < started.size() ||
         std::ranges::count(result.trials(), pb::FAIL, &pb::TrialSummary::verdict) > 0;
     result.set_verdict(failed                              ? pb::FAIL
                        : finished.size() == started.size() ? pb::PASS
                                                            : pb::INCONCLUSIVE);
+    if (failed) timetable_.make_up_for_a_finding(fleet_.now());
     summarise_sweeps(request_, report_);
     observer_.on_workload(ledger_.snapshot(), result);
+  }
+
+  // Those that are left after a fault may be too few, and that is not held against them.
+  void skip(const pb::WorkloadResult& result, const std::string& obstacle, const Members& members) {
+    const std::string why = fmt::format("{}: {}", result.name(), obstacle);
+    ledger_.note_gap(why);
+    if (!ledger_.has_error()) return report_.add_inconclusive(why);
+    for (const Member& member : members) ++completed_[member.id];
+  }
+
+  // Returns whether one is an error.
+  bool judge_shortfalls(const pb::WorkloadResult& result) {
+    Findings findings = judge_floors(request_.floors, result, fleet_.members());
+    if (request_.baseline) {
+      const Regressions regressions = judge_baseline(*request_.baseline, result, fleet_.members());
+      findings.insert(findings.end(), regressions.findings.begin(), regressions.findings.end());
+      for (const std::string& gap : regressions.gaps) ledger_.note_gap(gap);
+    }
+    ledger_.add_shortfalls(findings);
+    return std::ranges::count(findings, pb::Finding::ERROR, &pb::Finding::severity) > 0;
   }
 
   // A process that has died while idle, or that dies or hangs as it leaves, is a finding too.
@@ -184,11 +220,12 @@ class Run {
         members, [&](const Member& member) { return fleet_.replica(member.id).alive; });
   }
 
-  const RunRequest& request_;
+  RunRequest request_;
   RunObserver& observer_;
   Fleet fleet_;
   Ledger ledger_;
   pb::Report& report_;
+  Timetable timetable_;
   std::vector<int> completed_;  // How many workloads, for each replica.
   Time budget_{};               // What is left for finding causes.
 };
@@ -201,8 +238,11 @@ pb::Report start_report(const RunRequest& request) {
                                 std::random_device()() & 0xffff));
   report.set_version(kVersion);
   report.set_seed(request.seed);
-  for (const pb::Workload& workload : request.workloads)
-    report.add_workloads()->set_name(workload.name());
+  for (const pb::Workload& workload : request.workloads) {
+    pb::WorkloadResult& result = *report.add_workloads();
+    result.set_name(workload.name());
+    result.set_kind(kind_of(workload));
+  }
   for (const SweepPlan& plan : request.sweeps) plan_sweep(plan, report);
   summarise_sweeps(request, report);
   report.add_inconclusive(kUnfinished);

@@ -6,14 +6,20 @@
 #include <vector>
 
 #include "coordinator/control/fleet.h"
+#include "coordinator/control/timetable.h"
 #include "coordinator/diagnosis/preflight.h"
+#include "coordinator/diagnosis/shortfalls.h"
 #include "coordinator/diagnosis/sweeps.h"
 #include "workloads/faults.h"
 
 namespace shakedown {
 
 struct RunRequest {
-  std::vector<pb::Workload> workloads;  // Valid, and at least one.
+  std::vector<pb::Workload> workloads;  // Valid, settled, and at least one.
+  std::vector<Slot> slots;              // For each, or none.
+  std::vector<Floor> floors;
+  std::optional<pb::Report> baseline;
+  Clock::time_point began = Clock::now();
   std::vector<FaultRequest> faults;
   std::vector<SweepPlan> sweeps;
   std::vector<Fleet::Invited> workers;  // By rank.

@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "coordinator/control/self_test.h"
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/gradients.h"
 #include "coordinator/diagnosis/merge.h"
 #include "coordinator/diagnosis/replays.h"
-#include "proto/mix.h"
 #include "proto/protocol.h"
 #include "workloads/faults.h"
 
@@ -25,12 +25,6 @@ constexpr Seconds kWorkAhead = 250ms;
 constexpr double kFewestRoundsAhead = 3;
 constexpr double kMostRoundsAhead = kRememberedRounds / 2.0;
 
-bool names_exactly(const pb::Finding& finding, const pb::Fault& fault) {
-  return finding.kind() == pb::Finding::SILENT_CORRUPTION && finding.replicas_size() == 1 &&
-         finding.replicas(0) == fault.replica() && finding.step() == fault.step() &&
-         finding.layer() == fault.layer() && finding.pass() == fault.pass();
-}
-
 }  // namespace
 
 Trial::Trial(Fleet& fleet, TrialSpec spec)
@@ -39,7 +33,8 @@ Trial::Trial(Fleet& fleet, TrialSpec spec)
       model_(*spec_.model),
       state_(fleet, spec_, [this] { wind_up(); }),
       next_round_(spec_.first_round),
-      forward_times_(spec_.members.size()) {
+      power_(fleet, spec_.members),
+      meter_(model_, spec_.members) {
   result_.replicas.resize(state_.size());
   for (const Member& member : spec_.members) ranks_.emplace(member.id, ranks_.size());
   progress_ = {spec_.workload->name(),
@@ -76,8 +71,12 @@ void Trial::send_prepare(bool hogs) {
     }
     if (hogs != (std::ranges::count(request.faults(), pb::Fault::OOM, &pb::Fault::kind) > 0))
       continue;
-    *request.mutable_train() = spec_.workload->train();
-    if (spec_.batch > 0) request.mutable_train()->set_batch(spec_.batch);
+    if (model_.is_drill()) {
+      *request.mutable_drill() = model_.drill;
+    } else {
+      *request.mutable_train() = spec_.workload->train();
+      if (spec_.batch > 0) request.mutable_train()->set_batch(spec_.batch);
+    }
     request.set_seed(spec_.seed);
     request.set_replica(rank);
     request.set_replicas(state_.size());
@@ -92,9 +91,12 @@ void Trial::connect() {
   began_ = Clock::now();
   if (spec_.counts()) progress_.phase = "connecting";
   std::vector<Schedule::Member> seats(state_.size());
+  std::vector<int> sharers;
   for (std::size_t rank = 0; rank < seats.size(); ++rank) {
     const pb::Prepared& warm_up = state_.warm_ups[rank];
     seats[rank] = {warm_up.signature(), spec_.members[rank].host};
+    sharers.push_back(fleet_.on_cpu() ? 1
+                                      : fleet_.replica(spec_.members[rank].id).beside_on_device);
     pb::WorkloadResult& totals = result_.totals;
     totals.set_reference_elements(totals.reference_elements() + warm_up.reference().elements());
     totals.set_reference_error(std::max(totals.reference_error(), warm_up.reference().error()));
@@ -102,22 +104,23 @@ void Trial::connect() {
   state_.schedule = Schedule(seats);
   result_.without_a_peer = without_a_peer(state_.schedule, spec_.members);
   pb::ReplicaCommand command;
-  for (const double scale : agree_on_scales(state_.warm_ups))
-    command.mutable_connect()->add_gradient_scales(scale);
-  state_.send_to_all(command);
+  pb::Connect& request = *command.mutable_connect();
+  for (const double scale : agree_on_scales(state_.warm_ups)) request.add_gradient_scales(scale);
+  if (model_.drill.has_memory())
+    memory_ = share_memory(model_.drill.memory(), spec_.members, state_.warm_ups, sharers);
+  for (std::uint32_t rank = 0; rank < state_.size(); ++rank) {
+    if (!memory_.empty()) request.set_memory_bytes(memory_[rank].bytes);
+    state_.send(rank, command);
+  }
   await_answers(spec_.connect_timeout, [this] {
     phase_ = Phase::steps;
     spec_.counts() ? test_the_checks() : begin_rounds();
   });
 }
 
-// Plants a flip in a round that does not count, and has it judged like any other.
 void Trial::test_the_checks() {
   progress_.phase = "testing the checks";
-  // In step 0 the vote is decisive however few replicas a class has.
-  const pb::Fault planted =
-      draw_fault({.step = 0}, model_.graph, model_.plan, state_.size(), kStepsPerRound,
-                 derive(spec_.seed, hash_text(spec_.workload->name())));
+  const pb::Fault planted = plant_flip(spec_);
   std::vector<pb::Fault> faults = state_.faults(false);
   faults.emplace_back(planted).set_replica(spec_.members[planted.replica()].id);
   const auto submitted = Clock::now();
@@ -125,27 +128,27 @@ void Trial::test_the_checks() {
   await_answers(spec_.connect_timeout, [this, ticket, planted, submitted] {
     round_time_ = Clock::now() - submitted;
     result_.connecting = Clock::now() - began_;
-    state_.recall({ticket}, [this, ticket, planted] { judge_self_test(ticket, planted); });
+    state_.recall({ticket}, [this, ticket, planted] { check_self_test(ticket, planted); });
   });
 }
 
-void Trial::judge_self_test(std::uint32_t ticket, const pb::Fault& planted) {
-  Findings findings = judge_round(model_, state_.schedule, state_.records({ticket}));
+void Trial::check_self_test(std::uint32_t ticket, const pb::Fault& planted) {
+  const SelfTest test =
+      judge_self_test(model_, state_.schedule, state_.runs.at(ticket).record, planted);
   state_.runs.erase(ticket);
-  if (findings.empty()) {
+  if (!test.noticed) {
     result_.inconclusive.push_back(
         fmt::format("the checks missed a flip that was planted in {}", planted.layer()));
     return end();
   }
   // A real fault may have struck too. If it lasts, the rounds that count will show it by itself.
-  if (std::erase_if(findings, [&](const pb::Finding& one) { return names_exactly(one, planted); }) >
-      0) {
+  if (test.traced) {
     result_.totals.set_self_test_passed(true);
-    unplanted_ = findings;
+    unplanted_ = test.others;
   } else {
     doubt_ = fmt::format(
         "with one flip planted in {} on replica {}, the checks found something else: {}",
-        planted.layer(), spec_.members[planted.replica()].id, findings.back().summary());
+        planted.layer(), spec_.members[planted.replica()].id, test.others.back().summary());
   }
   progress_.phase = "running";
   begin_rounds();
@@ -153,11 +156,13 @@ void Trial::judge_self_test(std::uint32_t ticket, const pb::Fault& planted) {
 
 void Trial::begin_rounds() {
   began_ = Clock::now();
-  power_before_ = power_so_far();
+  if (spec_.finish_by && spec_.counts())
+    spec_.duration = std::min<Seconds>(spec_.duration, *spec_.finish_by - fleet_.now());
   run_rounds();
 }
 
 void Trial::run_rounds() {
+  power_.look();
   const bool untried = round_time_.count() == 0;
   const double ahead = untried ? 1
                                : std::clamp(std::ceil(kWorkAhead / round_time_), kFewestRoundsAhead,
@@ -198,13 +203,13 @@ void Trial::judge_oldest_round() {
   tickets_.pop_front();
   const RoundRecord& record = state_.runs.at(ticket).record;
   Findings found = judge_round(model_, state_.schedule, {&record, 1});
+  const bool of_warm_up = bad_rounds_.empty() && found.empty() && result_.judged_rounds == 0;
   if (bad_rounds_.empty()) {
     // The votes come first: they can tell one bad device from what all devices share.
-    if (found.empty() && result_.judged_rounds == 0)
-      found = judge_warm_ups(model_, state_.schedule, spec_.members, state_.warm_ups);
+    if (of_warm_up) found = judge_warm_ups(model_, state_.schedule, spec_.members, state_.warm_ups);
     count(record);
     const std::optional<std::string> vacuous =
-        found.empty() ? find_vacuous_step(record) : std::nullopt;
+        found.empty() && !model_.is_drill() ? find_vacuous_step(record) : std::nullopt;
     if (vacuous && result_.inconclusive.empty()) result_.inconclusive.push_back(*vacuous);
     if (found.empty()) ++result_.good_rounds;
   }
@@ -212,7 +217,7 @@ void Trial::judge_oldest_round() {
   if (found.empty()) {
     state_.runs.erase(ticket);
   } else {
-    bad_rounds_.push_back({ticket, std::move(found)});
+    bad_rounds_.push_back({ticket, std::move(found), of_warm_up});
     news_ = true;
   }
 }
@@ -222,13 +227,13 @@ void Trial::count(const RoundRecord& record) {
   for (std::size_t rank = 0; rank < state_.size(); ++rank) {
     pb::ReplicaResult& own = result_.replicas[rank];
     for (const pb::StepFacts& step : record.facts[rank].steps()) {
-      forward_times_[rank].add(step.forward_ns());
       own.set_checked_bytes(own.checked_bytes() + step.checked_bytes());
       total.set_checked_bytes(total.checked_bytes() + step.checked_bytes());
       total.set_clamped_gradients(total.clamped_gradients() + step.clamped_gradients());
       total.set_non_finite_gradients(total.non_finite_gradients() + step.non_finite_gradients());
     }
   }
+  meter_.add(record);
   progress_.steps = (record.round + 1) * kStepsPerRound;
   ++result_.judged_rounds;
   // After a failure, the rounds that were complete are judged late.
@@ -237,10 +242,13 @@ void Trial::count(const RoundRecord& record) {
   round_time_ = result_.running / result_.judged_rounds;
 }
 
-// A wrong sum that names nobody is left to regrouping, and the reference has its evidence already.
+// A wrong sum that names nobody is left to regrouping, and some findings have all that a replay
+// could add.
 void Trial::inquire(std::list<BadRound>::iterator round) {
   round = std::find_if(round, bad_rounds_.end(), [](const BadRound& one) {
-    return !needs_regrouping(one.findings[0]) && !one.findings[0].has_evidence();
+    const pb::Finding& first = one.findings[0];
+    return !needs_regrouping(first) && !one.of_warm_up &&
+           first.kind() != pb::Finding::WRONG_RESULT && first.kind() != pb::Finding::PEER_TO_PEER;
   });
   if (round == bad_rounds_.end() || !spec_.diagnose) return end();
   inquiry_.emplace(state_, spec_, round->ticket, round->findings);
@@ -252,14 +260,18 @@ void Trial::inquire(std::list<BadRound>::iterator round) {
 
 void Trial::finish() {
   phase_ = Phase::finish;
-  const auto [watts, samples] = power_so_far();
-  if (samples > power_before_.second)
-    result_.watts = (watts - power_before_.first) / (samples - power_before_.second);
+  measure_speeds();
   pb::ReplicaCommand command;
   command.mutable_finish();
   state_.send_to_all(command);
   await_answers(std::max(spec_.timeout, spec_.connect_timeout), [this] {
     if (!unplanted_.empty()) bad_rounds_.push_back({0, unplanted_});
+    for (const pb::Finished& last : state_.farewells) {
+      for (const std::string& name : last.transports()) {
+        if (!contains(result_.transports, name)) result_.transports.push_back(name);
+      }
+      result_.gaps.insert(result_.gaps.end(), last.gaps().begin(), last.gaps().end());
+    }
     result_.completed = !doubt_;
     end();
   });
@@ -270,13 +282,19 @@ void Trial::await_answers(Fleet::Time patience, TrialState::Then then) {
       patience, [this] { return state_.all_answered() && !state_.has_failure(); }, std::move(then));
 }
 
-std::pair<double, std::uint32_t> Trial::power_so_far() const {
-  std::pair<double, std::uint32_t> total;
-  for (const Member& member : spec_.members) {
-    const Hardware::Gpu& gpu = fleet_.hardware().devices().at(member.device);
-    total = {total.first + gpu.watts, total.second + gpu.power_samples};
+void Trial::measure_speeds() {
+  result_.figures = meter_.figures();
+  std::vector<pb::Measurement>& measurements = result_.figures.measurements;
+  for (std::size_t rank = 0; rank < state_.size(); ++rank) {
+    const Members self = {spec_.members[rank]};
+    if (const std::optional<double> watts = power_.watts(rank))
+      measurements.push_back(measure(kWatts, *watts, self));
+    if (!memory_.empty())
+      measurements.push_back(measure(kMemoryCovered, memory_[rank].covered_percent, self));
   }
-  return total;
+  if (model_.is_drill()) return;
+  const double flops = model_.step_flops(state_.size()) * kStepsPerRound;
+  measurements.push_back(measure(kTflops, 1e-12 * flops / round_time_.count(), spec_.members));
 }
 
 }  // namespace shakedown

@@ -6,7 +6,9 @@
 #include <optional>
 
 #include "coordinator/control/inquiry.h"
+#include "coordinator/control/power_log.h"
 #include "coordinator/control/trial_state.h"
+#include "coordinator/diagnosis/memory_shares.h"
 
 namespace shakedown {
 
@@ -37,13 +39,14 @@ class Trial {
   struct BadRound {
     std::uint32_t ticket = 0;
     Findings findings;  // By rank.
+    bool of_warm_up = false;
   };
 
   void prepare();
   void send_prepare(bool hogs);
   void connect();
   void test_the_checks();
-  void judge_self_test(std::uint32_t ticket, const pb::Fault& planted);
+  void check_self_test(std::uint32_t ticket, const pb::Fault& planted);
   void begin_rounds();
   void run_rounds();
   void check_round();
@@ -58,7 +61,7 @@ class Trial {
   void end();
 
   void await_answers(Fleet::Time patience, TrialState::Then then);
-  std::pair<double, std::uint32_t> power_so_far() const;
+  void measure_speeds();
 
   Fleet& fleet_;
   TrialSpec spec_;
@@ -76,8 +79,9 @@ class Trial {
   std::uint32_t next_round_ = 0;
   Clock::time_point began_;
   Seconds round_time_{};  // By the coordinator's clock, so it includes every wait.
-  std::pair<double, std::uint32_t> power_before_;
-  std::vector<ForwardTimes> forward_times_;
+  PowerLog power_;
+  Meter meter_;
+  std::vector<MemoryShare> memory_;
 
   std::list<BadRound> bad_rounds_;
   std::optional<Inquiry> inquiry_;

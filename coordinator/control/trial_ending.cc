@@ -119,7 +119,7 @@ void Trial::end() {
   for (std::size_t rank = 0; const ReplicaOutcome& outcome : state_.outcomes()) {
     const Member& member = spec_.members[rank];
     result_.timings.push_back(
-        {member, state_.warm_ups[rank].signature(), forward_times_[rank].milliseconds()});
+        {member, state_.warm_ups[rank].signature(), meter_.own_milliseconds(rank)});
     if (outcome.failure) *result_.replicas[rank].mutable_errors() = outcome.failure->errors();
     if (!result_.completed && started_) fleet_.stop(member.id, 0ms);
     ++rank;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "coordinator/diagnosis/findings.h"
-#include "coordinator/diagnosis/stragglers.h"
+#include "coordinator/diagnosis/meter.h"
 #include "proto/control.pb.h"
 #include "proto/fault.pb.h"
 
@@ -35,7 +35,9 @@ struct TrialSpec {
   std::chrono::milliseconds
       connect_timeout{};  // Also of the first round, which makes the connections.
 
-  std::optional<std::chrono::milliseconds> cancel_at;  // By the fleet's clock.
+  std::optional<std::chrono::milliseconds> cancel_at;  // Both by the fleet's clock.
+  std::optional<std::chrono::milliseconds>
+      finish_by;           // It shortens the duration of one that counts.
   std::string experiment;  // What it changes, if it is one. It then has no self-test, and only
                            // lasting faults.
   ReplicaIds on_trial;     // Members that take part although they are unfit.
@@ -58,7 +60,9 @@ struct TrialResult {
   std::uint32_t judged_rounds = 0;
   Seconds running{};     // The time of the judged rounds.
   Seconds connecting{};  // With the first round; zero if that never ended.
-  std::optional<double> watts;
+  Figures figures;       // Of one that has completed.
+  std::vector<std::string> transports;
+  std::vector<std::string> gaps;
   pb::WorkloadResult totals;  // Bytes, gradients, the self-test and the reference only.
   std::vector<pb::ReplicaResult> replicas;  // By rank; bytes and errors only.
   std::vector<Timing> timings;

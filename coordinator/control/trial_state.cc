@@ -198,6 +198,7 @@ void TrialState::take_answer(std::uint32_t rank, const pb::ReplicaEvent& event) 
         run->second.record.digests[rank] = event.digests();
       return;
     case pb::ReplicaEvent::kPrepared: warm_ups[rank] = event.prepared(); break;
+    case pb::ReplicaEvent::kFinished: farewells.push_back(event.finished()); break;
     case pb::ReplicaEvent::kInspection: inspections[rank] = event.inspection(); break;
     case pb::ReplicaEvent::kRound:
       if (const auto run = runs.find(event.round().ticket()); run != runs.end()) {
@@ -228,14 +229,23 @@ void TrialState::fail(std::uint32_t rank, const pb::Failure& failure) {
 bool TrialState::fits_plan(const pb::ReplicaEvent& event) const {
   const StepPlan& plan = spec_.model->plan;
   if (event.has_failure()) return !event.failure().errors().empty();
+  const auto in_plan = [&](const pb::Mismatch& one) {
+    return one.stage() < plan.stages.size() &&
+           (!one.in_input() || plan.stages[one.stage()].sent != kNoTensor);
+  };
   if (event.has_prepared()) {
-    return event.prepared().largest_gradients_size() == plan.parameter_count &&
+    return std::ranges::all_of(event.prepared().mismatches(), in_plan) &&
+           event.prepared().largest_gradients_size() == plan.parameter_count &&
            event.prepared().reference().probe() < plan.probes.size();
   }
   if (!event.has_round()) return true;
   return event.round().steps_size() == kStepsPerRound &&
          std::ranges::all_of(event.round().steps(), [&](const pb::StepFacts& step) {
-           return step.buckets_size() == std::ssize(plan.buckets);
+           return step.buckets_size() == std::ssize(plan.buckets) &&
+                  std::ranges::all_of(step.mismatches(), in_plan) &&
+                  (!spec_.model->is_drill() ||
+                   (step.transfer_ns_size() == std::ssize(plan.stages) &&
+                    step.checked_bytes() > 0));
          });
 }
 

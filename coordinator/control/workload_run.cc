@@ -4,10 +4,10 @@
 #include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
-#include <numeric>
 
 #include "coordinator/control/experiments.h"
 #include "coordinator/control/investigation.h"
+#include "coordinator/control/speed_checks.h"
 #include "coordinator/diagnosis/causes.h"
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/groups.h"
@@ -24,6 +24,7 @@ using Ended = Trials::Ended;
 // take long.
 constexpr std::chrono::milliseconds kGpuStartUp = 120s;
 constexpr std::chrono::milliseconds kCpuStartUp = 10s;
+constexpr double kEnoughMemoryPercent = 89.9;
 
 class WorkloadRun {
  public:
@@ -34,7 +35,7 @@ class WorkloadRun {
         ledger_(ledger),
         request_(request),
         workload_(request.workloads[index]),
-        model_(workload_.train()),
+        model_(workload_),
         result_(*ledger.report().mutable_workloads(index)),
         trials_(fleet, observer, ledger),
         laboratory_(fleet, trials_),
@@ -43,16 +44,22 @@ class WorkloadRun {
         coverage_{.replicas = fleet.members().size(), .on_cpu = fleet.on_cpu()},
         steps_(fleet.members().size()) {}
 
-  std::set<std::uint32_t> run(const std::vector<pb::Fault>& faults) && {
-    first_ = first_spec(faults);
-    for (const Members& group : form_groups(workload_.groups(), ledger_.fit(fleet_.members())))
+  WorkloadOutcome run(const Assignment& assignment) && {
+    first_ = first_spec(assignment.faults);
+    first_.finish_by = assignment.finish_by;
+    for (const Members& group : form_groups(workload_.groups(), able_members()))
       begin_turn(group, 0);
     do {
       while (const std::optional<Ended> ended = trials_.next()) take(*ended);
     } while (explain_the_rest());
-    compare_speeds();
-    sum_up(faults);
-    return finished_;
+    const SpeedChecks::Outcome speeds =
+        SpeedChecks(fleet_, laboratory_, ledger_, observer_, completed_).run();
+    coverage_.untimed = finished_;
+    for (const std::uint32_t replica : speeds.compared) coverage_.untimed.erase(replica);
+    for (const std::uint32_t replica : speeds.doubtful) finished_.erase(replica);
+    sum_up(assignment.faults);
+    finished_.insert(excused_.begin(), excused_.end());
+    return {finished_, speeds.failed};
   }
 
  private:
@@ -60,6 +67,21 @@ class WorkloadRun {
     Ended trial;
     bool went_on = false;  // Without its culprits.
   };
+
+  Members able_members() {
+    Members able;
+    std::string lack;
+    for (const Member& member : ledger_.fit(fleet_.members())) {
+      const std::optional<std::string> own =
+          find_lack(workload_, fleet_.hardware().devices().at(member.device).info);
+      own ? void(excused_.insert(member.id)) : able.push_back(member);
+      lack = own.value_or(lack);
+    }
+    if (!excused_.empty())
+      ledger_.note_gap(fmt::format("{} on {}: the GPU has no {}", workload_.name(),
+                                   name_replicas({excused_.begin(), excused_.end()}), lack));
+    return able;
+  }
 
   // A group's turns share the workload's duration.
   void begin_turn(const Members& group, std::uint32_t turn) {
@@ -167,6 +189,13 @@ class WorkloadRun {
              !contains(investigated_, one.SerializeAsString());
     });
     if (known == ledger_.findings().end()) return;
+    if (model_.is_drill()) {
+      const pb::Finding vague = *known;
+      if (vague.cause() == pb::Finding::UNKNOWN && vague.kind() != pb::Finding::WRONG_RESULT)
+        ledger_.revise(vague,
+                       experiments_.repeat(vague, trial, !spare_beside(trial).empty(), budget_));
+      return;
+    }
     const pb::Finding better =
         investigate({fleet_, laboratory_, ledger_, observer_}, pb::Finding(*known), trial,
                     spare_beside(trial), budget_);
@@ -193,44 +222,6 @@ class WorkloadRun {
     });
   }
 
-  // A replica is a straggler only if a second measurement, in a trial of its own, says so too.
-  void compare_speeds() {
-    std::vector<Timing> timings;
-    for (const Ended& trial : completed_)
-      timings.insert(timings.end(), trial.result.timings.begin(), trial.result.timings.end());
-    std::vector<double> medians(timings.size());
-    std::ranges::transform(timings, medians.begin(), &Timing::median);
-    std::ranges::sort(medians);
-    if (!medians.empty()) result_.set_forward_ms(medians[medians.size() / 2]);
-
-    const Speeds first = judge(timings);
-    coverage_.untimed = finished_;
-    for (const std::uint32_t replica : first.compared) coverage_.untimed.erase(replica);
-    if (first.findings.empty()) return;
-    observer_.on_note(workload_.name() + ": a replica seems slow; timing them again");
-    timings = experiments_.time_again(completed_);
-    if (timings.empty()) {
-      for (const pb::Finding& finding : first.findings) finished_.erase(finding.replicas(0));
-    }
-    Findings confirmed = judge(timings).findings;
-    std::erase_if(confirmed, [&](const pb::Finding& again) {
-      return std::ranges::none_of(first.findings, [&](const pb::Finding& one) {
-        return one.replicas(0) == again.replicas(0);
-      });
-    });
-    for (pb::Finding& finding : confirmed) {
-      finding.set_workload(workload_.name());
-      add_experiment(finding, "time all replicas again", "it was slow again");
-    }
-    ledger_.add(confirmed);
-  }
-
-  Speeds judge(std::vector<Timing> timings) const {
-    std::erase_if(timings,
-                  [&](const Timing& timing) { return fleet_.shares_gpu(timing.member.id); });
-    return judge_speeds(timings, fleet_.on_cpu());
-  }
-
   void tally(const Ended& trial) {
     const auto& [spec, result] = trial;
     const pb::WorkloadResult& totals = result.totals;
@@ -248,10 +239,7 @@ class WorkloadRun {
     result_.set_self_test_passed(totals.self_test_passed() || result_.self_test_passed());
     running_ += result.running;
     rounds_ += result.judged_rounds;
-    Graph graph = model_.graph;
-    graph.batch = graph.batch_of({0, static_cast<std::uint32_t>(spec.members.size())});
-    flops_ = graph.step_flops();
-    if (result.watts) watts_.push_back(*result.watts);
+    flops_ = model_.step_flops(spec.members.size());
     for (const std::string& why : result.inconclusive) {
       const std::string line = workload_.name() + ": " + why;
       if (!contains(ledger_.report().inconclusive(), line)) ledger_.report().add_inconclusive(line);
@@ -272,6 +260,36 @@ class WorkloadRun {
       if (!contains(result.without_a_peer, member.id)) with_a_peer_.insert(member.id);
     }
     if (spec.members.size() == 1) coverage_.lone.insert(spec.members[0].id);
+    tally_figures(trial);
+  }
+
+  void tally_figures(const Ended& trial) {
+    const auto& [spec, result] = trial;
+    const Figures& figures = result.figures;
+    result_.mutable_measurements()->Add(figures.measurements.begin(), figures.measurements.end());
+    result_.mutable_bandwidths()->Add(figures.bandwidths.begin(), figures.bandwidths.end());
+    for (const std::string& gap : result.gaps) ledger_.note_gap(workload_.name() + ": " + gap);
+    for (const std::string& transport : result.transports) {
+      if (!contains(result_.transports(), transport)) result_.add_transports(transport);
+    }
+    ledger_.add(judge_transports(result.transports, spec.members, fleet_.hardware()));
+    if (!workload_.has_collective() && !workload_.has_copy()) return;
+    if (workload_.has_collective() && spec.members.size() > 1 && result.transports.empty())
+      ledger_.note_gap("NCCL's transport: NCCL_DEBUG_FILE or NCCL_DEBUG_SUBSYS hides it");
+    coverage_.pairs += spec.members.size() * (spec.members.size() - 1) / 2;
+    coverage_.timed_pairs += figures.links.size();
+    for (const Link& link : figures.links) {
+      if (link.relayed) coverage_.relayed.insert({link.one.id, link.other.id});
+    }
+  }
+
+  void set_forward_time() {
+    std::vector<double> medians;
+    for (const Ended& trial : completed_) {
+      for (const Timing& timing : trial.result.timings) medians.push_back(timing.median());
+    }
+    std::ranges::sort(medians);
+    if (!medians.empty()) result_.set_forward_ms(medians[medians.size() / 2]);
   }
 
   void sum_up(const std::vector<pb::Fault>& faults) {
@@ -279,12 +297,17 @@ class WorkloadRun {
     if (rounds_ > 0) {
       const double step_seconds = running_.count() / static_cast<double>(rounds_ * kStepsPerRound);
       result_.set_step_ms(1e3 * step_seconds);
-      result_.set_tflops(1e-12 * flops_ / step_seconds);
+      if (!model_.is_drill() || flops_ > 0) result_.set_tflops(1e-12 * flops_ / step_seconds);
     }
-    if (!watts_.empty())
-      result_.set_watts(std::reduce(watts_.begin(), watts_.end()) /
-                        static_cast<double>(watts_.size()));
+    if (!model_.is_drill()) set_forward_time();
+    set_headlines(result_);
+    if (result_.has_memory_covered_percent() &&
+        result_.memory_covered_percent() < kEnoughMemoryPercent) {
+      ledger_.note_gap(fmt::format("Much of the memory: {} tested {:.2g}% of what was free",
+                                   workload_.name(), result_.memory_covered_percent()));
+    }
     for (const Member& member : fleet_.members()) {
+      if (excused_.contains(member.id)) continue;
       if (!finished_.contains(member.id)) {
         coverage_.unfinished.insert(member.id);
       } else if (!with_a_peer_.contains(member.id)) {
@@ -317,21 +340,21 @@ class WorkloadRun {
   std::vector<Failed> unexplained_;
   std::vector<std::string> investigated_;
   std::set<std::uint32_t> finished_;
+  std::set<std::uint32_t> excused_;  // Their GPUs cannot do it.
   std::set<std::uint32_t> with_a_peer_;
   Coverage coverage_;
   std::vector<std::uint32_t> steps_;  // How far each replica has come.
   Seconds running_{};
   std::uint64_t rounds_ = 0;
   double flops_ = 0;  // Of a step of role 0.
-  std::vector<double> watts_;
 };
 
 }  // namespace
 
-std::set<std::uint32_t> run_workload(Fleet& fleet, RunObserver& observer, Ledger& ledger,
-                                     const RunRequest& request, int index,
-                                     const std::vector<pb::Fault>& faults, Fleet::Time& budget) {
-  return WorkloadRun(fleet, observer, ledger, request, index, budget).run(faults);
+WorkloadOutcome run_workload(Fleet& fleet, RunObserver& observer, Ledger& ledger,
+                             const RunRequest& request, const Assignment& assignment,
+                             Fleet::Time& budget) {
+  return WorkloadRun(fleet, observer, ledger, request, assignment.index, budget).run(assignment);
 }
 
 }  // namespace shakedown

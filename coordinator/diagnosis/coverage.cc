@@ -7,6 +7,7 @@
 #include <set>
 
 #include "workloads/packing.h"
+#include "workloads/text.h"
 
 namespace shakedown {
 
@@ -56,6 +57,20 @@ ReplicaIds without_a_peer(const Schedule& schedule, const Members& members) {
   return alone;
 }
 
+std::optional<std::string> find_lack(const pb::Workload& workload, const pb::DeviceInfo& device) {
+  const std::string precision =
+      lower_case(workload.has_gemm() ? pb::Gemm::Precision_Name(workload.gemm().precision())
+                 : workload.has_train() && workload.fit()
+                     ? pb::Train::Precision_Name(workload.train().precision())
+                     : "");
+  const double needed = precision == "fp8"                           ? 8.9
+                        : precision == "bf16" || precision == "tf32" ? 8.0
+                                                                     : 0;
+  if (!device.has_architecture() || std::strtod(device.architecture().c_str(), nullptr) >= needed)
+    return std::nullopt;
+  return precision;
+}
+
 std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Graph& graph,
                                           const Coverage& coverage) {
   std::vector<std::string> gaps;
@@ -66,12 +81,28 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
         fmt::format("{}: {} {}{}", gap, name_replicas({replicas.begin(), replicas.end()}), why,
                     replicas.size() == coverage.replicas ? "" : " in " + workload.name()));
   };
-  note(coverage.without_a_peer, "Small faults that repeat on one device",
-       "had no other like device to be compared with");
-  note(coverage.untimed, "Stragglers", "had too few steps, a shared GPU or no like device");
+  if (workload.has_train())
+    note(coverage.without_a_peer, "Small faults that repeat on one device",
+         "had no other like device to be compared with");
+  if (workload.has_gemm())
+    note(coverage.without_a_peer, "Small faults in a product that follow the data wherever it lies",
+         "had no other like device to be compared with");
+  if (!workload.has_collective())
+    note(coverage.untimed, "Stragglers", "had too few steps, a shared GPU or no like device");
   note(coverage.unfinished, "Steps", "did not reach the end");
-  if (coverage.replicas > 1) note(coverage.lone, "The all-reduce", "ran alone");
-  if (workload.groups() != pb::Workload::ALL)
+  const bool sums = workload.has_train() || workload.has_collective();
+  if (sums && coverage.replicas > 1) note(coverage.lone, "The all-reduce", "ran alone");
+  if (workload.has_copy())
+    note(coverage.lone, "Copies between GPUs", "had no other on the same host");
+  note(coverage.relayed, "Direct copies between GPUs",
+       "had no peer access to some, and went through the collective library");
+  if (coverage.timed_pairs < coverage.pairs) {
+    gaps.push_back(
+        fmt::format("The speed of {} of {} links in {}: send_receive and a copy time one link of "
+                    "each replica in a round",
+                    coverage.pairs - coverage.timed_pairs, coverage.pairs, workload.name()));
+  }
+  if (sums && workload.groups() != pb::Workload::ALL)
     gaps.push_back(
         fmt::format("Links between the groups of {}: each ran by itself", workload.name()));
   if (graph.data_parallel && coverage.replicas == 1)
@@ -86,7 +117,7 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
         reach == Reach::nothing ? "" : "the weights' gradients of ", workload.name()));
   }
   if (!coverage.on_cpu) return gaps;
-  if (graph.tf32)
+  if (graph.tf32 || workload.gemm().precision() == pb::Gemm::TF32)
     gaps.push_back(fmt::format("TF32 in {}: the CPU computes it as fp32", workload.name()));
   if (const std::optional<Misalignment> hazard = find_misalignment(graph)) {
     gaps.push_back(fmt::format("The unaligned {} in {}: only cuDNN faults on it", hazard->tensor,

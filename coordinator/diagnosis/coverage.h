@@ -17,6 +17,10 @@ std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos, cons
 // The members whose class has no second device.
 ReplicaIds without_a_peer(const Schedule& schedule, const Members& members);
 
+// What a device lacks for a workload, as in "fp8", if anything. A model is held to this only if it
+// is to be fitted: otherwise the library's own error is what its user wants to see.
+std::optional<std::string> find_lack(const pb::Workload& workload, const pb::DeviceInfo& device);
+
 // What befell the run's replicas in one workload.
 struct Coverage {
   std::size_t replicas = 0;
@@ -25,6 +29,9 @@ struct Coverage {
   std::set<std::uint32_t> untimed;
   std::set<std::uint32_t> unfinished;
   std::set<std::uint32_t> lone;
+  std::uint64_t pairs = 0;  // Within its groups, and how many of them swapped data.
+  std::uint64_t timed_pairs = 0;
+  std::set<std::uint32_t> relayed;
 };
 
 std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Graph& graph,

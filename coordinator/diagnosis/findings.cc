@@ -47,7 +47,10 @@ pb::Finding place_in_run(pb::Finding finding, const Members& members) {
     if (hardware) add_host(finding, members[rank].host);
     rank = members[rank].id;
   }
-  for (std::uint32_t& rank : *finding.mutable_suspects()) rank = members[rank].id;
+  for (std::uint32_t& rank : *finding.mutable_suspects()) {
+    if (finding.kind() == pb::Finding::PEER_TO_PEER) add_host(finding, members[rank].host);
+    rank = members[rank].id;
+  }
   return finding;
 }
 
@@ -67,7 +70,7 @@ void locate(pb::Finding& finding, const Model& model, const pb::Position& positi
   finding.set_step(position.step());
   if (position.stage() >= model.plan.stages.size()) return;
   const Stage& stage = model.plan.stages[position.stage()];
-  finding.set_pass(static_cast<pb::Finding::Pass>(stage.pass));
+  if (!model.is_drill()) finding.set_pass(static_cast<pb::Finding::Pass>(stage.pass));
   if (stage.node >= 0) finding.set_layer(model.graph.nodes[stage.node].name);
 }
 

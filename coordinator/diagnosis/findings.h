@@ -8,7 +8,7 @@
 
 #include "proto/replica.pb.h"
 #include "workloads/graph.h"
-#include "workloads/step_plan.h"
+#include "workloads/model.h"
 
 namespace shakedown {
 
@@ -31,13 +31,6 @@ ReplicaIds ids_of(const Members& members);
 
 // One list for each host, in the order in which the hosts first appear.
 std::vector<Members> by_host(const Members& members);
-
-struct Model {
-  explicit Model(const pb::Train& train) : graph(build_graph(train)), plan(plan_step(graph, 0)) {}
-
-  Graph graph;
-  StepPlan plan;
-};
 
 // Names them as culprits, and their hosts as at fault.
 void accuse(pb::Finding& finding, const Members& culprits);

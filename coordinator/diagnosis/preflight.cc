@@ -141,6 +141,28 @@ void judge_shared_memory(std::span<const pb::Hello> hellos, Findings& findings) 
   if (!finding.hosts().empty()) findings.push_back(finding);
 }
 
+void judge_own_gpus(const Members& members, const Expectations& expected, Findings& findings) {
+  F none = configuration(
+      F::ERROR, fmt::format("No GPU, and {} is for testing GPUs", expected.own_gpus_for),
+      "Check the driver and the job's access to the GPUs, or give --backend cpu.");
+  F shared = configuration(
+      F::ERROR,
+      fmt::format("More ranks than GPUs, and {} needs a GPU for each", expected.own_gpus_for),
+      "Look for a missing GPU. To share GPUs on purpose, give --replicas.");
+  std::set<std::string> taken;
+  for (const Member& member : members) {
+    if (member.device.empty()) continue;
+    if (!is_gpu(member.device)) {
+      if (!expected.cpu_counts) add_host(none, member.host);
+    } else if (!taken.insert(member.device).second && !expected.may_share) {
+      add_host(shared, member.host);
+    }
+  }
+  for (const F& finding : {none, shared}) {
+    if (!finding.hosts().empty()) findings.push_back(finding);
+  }
+}
+
 std::string without_domain(const std::string& host) { return host.substr(0, host.find('.')); }
 
 }  // namespace
@@ -169,6 +191,8 @@ Findings judge_preflight(std::span<const pb::Hello> hellos, const Hardware& hard
   if (expected.hosts) whole = judge_host_list(hellos, *expected.hosts, findings) && whole;
   // A worker that is missing or has no device is a finding already, and explains the count.
   if (whole) judge_gpu_count(hellos, expected, findings);
+  if (findings.empty() && !expected.own_gpus_for.empty())
+    judge_own_gpus(members, expected, findings);
   for (const F& finding : judge_versions(hardware)) findings.push_back(finding);
   judge_gpus(hardware, members, findings);
   judge_shared_memory(hellos, findings);

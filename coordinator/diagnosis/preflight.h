@@ -15,6 +15,8 @@ struct Expectations {
   std::optional<std::uint32_t> gpus;  // In the whole run.
   bool cpu_counts = false;            // The CPU was asked for, and each replica stands for a GPU.
   std::optional<std::vector<std::string>> hosts;
+  std::string own_gpus_for;  // A suite that needs a GPU for each replica.
+  bool may_share = false;    // --replicas was given.
 };
 
 // Those of a hostfile that are not among `present`. Case does not matter, nor a domain that only

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "coordinator/diagnosis/mismatches.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
@@ -21,26 +22,19 @@ std::set<std::uint32_t> culprits_of(const Findings& findings) {
   return culprits;
 }
 
-void blame_library(F& finding, const std::string& why) {
+void blame_library(F& finding, const Model& model, const std::string& why) {
   finding.set_cause(F::LIBRARY);
   finding.set_disposition(F::FIX_CONFIG);
-  finding.set_action(why +
-                     ", which points to the library. Run again with --set train.engine=native, or "
-                     "with another version.");
+  finding.set_action(
+      fmt::format("{}, which points to the library. Run again {}with another version.", why,
+                  model.is_drill() ? "" : "with --set train.engine=native, or "));
 }
 
-F unrepeatable(F finding, const std::set<std::uint32_t>& all) {
+F unrepeatable(F finding, const Model& model, const std::set<std::uint32_t>& all) {
   finding.mutable_replicas()->Assign(all.begin(), all.end());
   finding.set_summary("Results that do not repeat" + place_of(finding));
-  blame_library(finding, "Every device disagrees with itself");
+  blame_library(finding, model, "Every device disagrees with itself");
   return finding;
-}
-
-void blame_chance(F& finding) {
-  finding.set_cause(F::TRANSIENT);
-  finding.set_disposition(F::RETEST);
-  finding.set_explanation("It was wrong once, and right when it did the same work again.");
-  finding.set_action("The device stays a suspect: keep it out of service, and give it a long run.");
 }
 
 F against_reference(F::Kind kind, const Model& model, const pb::Comparison& comparison) {
@@ -64,9 +58,10 @@ Findings judge_replays(const Model& model, const Schedule& schedule,
   const std::string change = fmt::format("replay the round {} times", runs.size() - 1);
   const Findings again = judge_round(model, schedule, runs.subspan(1));
   const std::set<std::uint32_t> repeaters = culprits_of(again);
-  if (repeaters.size() > 1 && repeaters.size() == runs[0].facts.size() &&
+  const bool uses_a_library = !model.is_drill() || model.drill.has_gemm();
+  if (uses_a_library && repeaters.size() > 1 && repeaters.size() == runs[0].facts.size() &&
       again[0].kind() == F::SILENT_CORRUPTION) {
-    findings = {unrepeatable(again[0], repeaters)};
+    findings = {unrepeatable(again[0], model, repeaters)};
     add_experiment(findings[0], change, "every replica was wrong");
     return findings;
   }
@@ -100,6 +95,13 @@ Findings judge_replays(const Model& model, const Schedule& schedule,
     if (!repeats && !hidden) blame_chance(finding);
   }
   return findings;
+}
+
+void blame_chance(pb::Finding& finding) {
+  finding.set_cause(F::TRANSIENT);
+  finding.set_disposition(F::RETEST);
+  finding.set_explanation("It was wrong once, and right when it did the same work again.");
+  finding.set_action("The device stays a suspect: keep it out of service, and give it a long run.");
 }
 
 void blame_device(pb::Finding& finding) {
@@ -171,6 +173,7 @@ void settle_by_reference(pb::Finding& tie, std::uint32_t round, const Lead& lead
 
 Findings judge_warm_ups(const Model& model, const Schedule& schedule, const Members& members,
                         std::span<const pb::Prepared> warm_ups) {
+  if (model.is_drill()) return judge_warm_up_mismatches(model, warm_ups);
   Findings findings;
   const pb::Comparison* earliest = nullptr;
   std::set<std::uint32_t> classes;
@@ -199,7 +202,7 @@ Findings judge_warm_ups(const Model& model, const Schedule& schedule, const Memb
   finding.set_summary("A result that differs from the fp64 reference" + place_of(finding));
   finding.set_action(
       "It repeats. Run again beside two like devices, to tell this device from the library.");
-  if (devices.size() > 1) blame_library(finding, "Several devices have it");
+  if (devices.size() > 1) blame_library(finding, model, "Several devices have it");
   return findings;
 }
 

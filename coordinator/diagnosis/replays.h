@@ -15,6 +15,8 @@ Findings judge_replays(const Model& model, const Schedule& schedule,
 
 // Gives a finding the cause of a fault that has come back on the same device.
 void blame_device(pb::Finding& finding);
+// And that of one that has not.
+void blame_chance(pb::Finding& finding);
 
 pb::Evidence make_evidence(DType type, std::uint64_t element, std::uint64_t expected_bits,
                            std::uint64_t actual_bits);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "coordinator/diagnosis/mismatches.h"
 #include "coordinator/diagnosis/sums.h"
 #include "coordinator/diagnosis/vote.h"
 #include "proto/protocol.h"
@@ -236,6 +237,7 @@ std::optional<Lead> lead_in_sums(const StepPlan& plan, const RoundRecord& record
 
 std::optional<Lead> find_lead(const Model& model, const Schedule& schedule,
                               const RoundRecord& record, const pb::Finding& finding) {
+  if (finding.has_evidence()) return std::nullopt;
   if (finding.kind() == pb::Finding::COLLECTIVE_CORRUPTION)
     return lead_in_sums(model.plan, record, finding);
   const Scope scope = finding.pass() == pb::Finding::OPTIMIZER ? Scope::shared : Scope::local;
@@ -257,7 +259,8 @@ ReplicaIds disputants(const Schedule& schedule, std::span<const RoundRecord> run
 
 Findings judge_round(const Model& model, const Schedule& schedule,
                      std::span<const RoundRecord> runs) {
-  Findings findings = judge_scope(model, schedule, runs, Scope::local);
+  Findings findings = judge_mismatches(model, runs);
+  if (findings.empty()) findings = judge_scope(model, schedule, runs, Scope::local);
   for (const RoundRecord& record : runs) {
     if (findings.empty()) findings = judge_sums(record);
   }

@@ -20,6 +20,8 @@ struct Thresholds {
 };
 constexpr Thresholds kOnGpu = {1.10, 1.25, 1.0};
 constexpr Thresholds kOnCpu = {1.75, 1.75, 0.0};
+constexpr Thresholds kOverPcie = {1.5, 1.75,
+                                  1.0};  // GPUs can share a switch, or lie far from the memory.
 constexpr double kLeastDeviations = 3;
 constexpr double kDeviationsInMad = 1.4826;
 
@@ -29,7 +31,7 @@ double quantile(const std::vector<double>& sorted, double share) {
 
 // `like` is sorted by median. The typical replica is a third of the way up, so that it is a healthy
 // one even if half are slow.
-void judge_class(const std::vector<const Timing*>& like, const Thresholds& thresholds,
+void judge_class(const std::vector<const Timing*>& like, const Thresholds& thresholds, bool trains,
                  Findings& findings) {
   const Timing& typical = *like[(like.size() - 1) / 3];
   std::vector<double> distances(like.size());
@@ -49,15 +51,19 @@ void judge_class(const std::vector<const Timing*>& like, const Thresholds& thres
     if (timing->median() < thresholds.error * typical.median())
       finding.set_severity(pb::Finding::WARNING);
     finding.set_disposition(pb::Finding::RETEST);
-    finding.set_pass(pb::Finding::FORWARD);
     accuse(finding, {timing->member});
-    finding.set_summary(fmt::format(
-        "A forward pass takes {:.2f} times as long as on like devices ({:.3g} ms, not {:.3g} ms)",
-        timing->median() / typical.median(), timing->median(), typical.median()));
+    const double times = timing->median() / typical.median();
+    finding.set_summary(
+        fmt::format("The same work takes {:.2f} times as long as on like devices", times));
+    if (trains) {
+      finding.set_pass(pb::Finding::FORWARD);
+      finding.set_summary(fmt::format(
+          "A forward pass takes {:.2f} times as long as on like devices ({:.3g} ms, not {:.3g} ms)",
+          times, timing->median(), typical.median()));
+    }
     finding.set_action(
-        "Every step waits for this device. Compare its clocks, temperature and power limit with "
-        "the "
-        "others', and look for other work on it.");
+        "Every step of a job waits for this device. Compare its clocks, temperature, power limit "
+        "and PCIe link with the others', and look for other work on it.");
   }
 }
 
@@ -80,7 +86,7 @@ std::vector<double> ForwardTimes::milliseconds() const {
   return times;
 }
 
-Speeds judge_speeds(std::span<const Timing> timings, bool on_cpu) {
+Speeds judge_speeds(std::span<const Timing> timings, bool on_cpu, pb::Workload::KindCase kind) {
   std::map<std::string, std::vector<const Timing*>> classes;
   for (const Timing& timing : timings) {
     // A clock that is too coarse for the pass reads zero.
@@ -91,7 +97,11 @@ Speeds judge_speeds(std::span<const Timing> timings, bool on_cpu) {
   for (auto& [signature, like] : classes) {
     if (like.size() < 2) continue;
     std::ranges::sort(like, {}, &Timing::median);
-    judge_class(like, on_cpu ? kOnCpu : kOnGpu, speeds.findings);
+    judge_class(like,
+                on_cpu                        ? kOnCpu
+                : kind == pb::Workload::kCopy ? kOverPcie
+                                              : kOnGpu,
+                kind == pb::Workload::kTrain, speeds.findings);
     for (const Timing* timing : like) speeds.compared.push_back(timing->member.id);
   }
   return speeds;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -68,18 +69,25 @@ std::string headline(const pb::Report& report, const pb::Finding& finding) {
 
 std::string describe_evidence(const pb::Evidence& evidence) {
   const auto show = [&](double value, const std::string& bits) {
+    if (evidence.type() == "uint64") return bits;
     const std::string number =
         evidence.type() == "fp64" ? fmt::format("{}", value) : fmt::format("{:.10g}", value);
     return bits.empty() ? number : fmt::format("{} ({})", number, bits);
   };
-  const ReplicaIds bits(evidence.differing_bits().begin(), evidence.differing_bits().end());
-  return fmt::format(
-      ", element {} ({}) is {}, not {}{}",
+  const bool any_finite = evidence.expected_bits().empty() && std::isnan(evidence.expected());
+  std::string text = fmt::format(
+      ", element {} ({}){} is {}, not {}",
       with_commas(static_cast<std::int64_t>(evidence.element())), evidence.type(),
+      evidence.address().empty() ? "" : " at " + evidence.address(),
       show(evidence.actual(), evidence.actual_bits()),
-      show(evidence.expected(), evidence.expected_bits()),
-      bits.empty() ? ""
-                   : fmt::format(": bit{} {}", bits.size() == 1 ? "" : "s", number_ranges(bits)));
+      any_finite ? "a finite number" : show(evidence.expected(), evidence.expected_bits()));
+  const ReplicaIds bits(evidence.differing_bits().begin(), evidence.differing_bits().end());
+  if (!bits.empty())
+    text += fmt::format(": bit{} {}", bits.size() == 1 ? "" : "s", number_ranges(bits));
+  if (evidence.wrong_elements() > 1)
+    text += fmt::format("; {} are wrong",
+                        counted(static_cast<std::int64_t>(evidence.wrong_elements()), "element"));
+  return text;
 }
 
 std::string describe_cause(const F& finding) {

@@ -4,6 +4,9 @@
 
 #include <stdexcept>
 
+#include "workloads/errors.h"
+#include "workloads/text.h"
+
 namespace shakedown {
 
 std::string to_json(const pb::Report& report) {
@@ -20,6 +23,19 @@ std::string to_json(const pb::Report& report) {
   if (!status.ok())
     throw std::runtime_error("cannot write the report as JSON: " + status.ToString());
   return json;
+}
+
+pb::Report report_from_json(const std::string& json) {
+  google::protobuf::util::JsonParseOptions options;
+  options.ignore_unknown_fields = true;
+  pb::Report report;
+  const std::size_t mark = json.starts_with("\xef\xbb\xbf") ? 3 : 0;
+  const auto status =
+      google::protobuf::util::JsonStringToMessage(json.substr(mark), &report, options);
+  if (!status.ok())
+    throw InputError("not a report: " + printable(std::string(status.message()).substr(0, 200)));
+  if (report.run_id().empty()) throw InputError("not a report: it has no run_id");
+  return report;
 }
 
 }  // namespace shakedown

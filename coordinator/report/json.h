@@ -10,4 +10,7 @@ namespace shakedown {
 // With the .proto's field names, and with zeros and empty lists written out.
 std::string to_json(const pb::Report& report);
 
+// Fields that this version does not know are left out. Throws InputError.
+pb::Report report_from_json(const std::string& json);
+
 }  // namespace shakedown

@@ -58,6 +58,17 @@ std::string describe_result(const pb::WorkloadResult& result) {
   if (!result.has_step_ms()) return line;
   line += fmt::format(", {:.1f} ms a step", result.step_ms());
   if (result.tflops() >= 0.1) line += fmt::format(", {:.1f} TFLOP/s a replica", result.tflops());
+  if (result.has_memory_gbps())
+    line += fmt::format(", {:.4g} GB/s over {:.2g}% of the free memory", result.memory_gbps(),
+                        result.memory_covered_percent());
+  if (result.has_busbw_gbps())
+    line += fmt::format(", {:.3g} GB/s bus bandwidth", result.busbw_gbps());
+  if (result.has_busbw_gbps() && !result.transports().empty())
+    line += fmt::format(" by {}", fmt::join(result.transports(), " and "));
+  if (result.has_h2d_gbps())
+    line += fmt::format(", {:.3g} GB/s in, {:.3g} out", result.h2d_gbps(), result.d2h_gbps());
+  if (result.has_p2p_gbps()) line += fmt::format(", {:.4g} to a peer", result.p2p_gbps());
+  if (!result.fitted().empty()) line += ", fitted with " + result.fitted();
   if (result.has_watts()) line += fmt::format(", {:.0f} W", result.watts());
   return line + fmt::format(", {} checked", format_bytes(result.checked_bytes()));
 }

@@ -137,6 +137,11 @@ std::string PythonModel::call(int index, const std::vector<std::string>& inputs)
       return image ? fmt::format("{}({}.movedim(1, -1)).movedim(-1, 1)", module, x)
                    : fmt::format("{}({})", module, x);
     case LayerKind::lstm: return fmt::format("{}({})[0]", module, x);
+    case LayerKind::attention:
+      return fmt::format(
+          "F.scaled_dot_product_attention(*{}.unflatten(2, (3, {}, -1)).permute(2, 0, 3, 1, 4){})"
+          ".transpose(1, 2).flatten(2)",
+          x, node.heads, node.causal ? ", is_causal=True" : "");
     case LayerKind::max_pool:
     case LayerKind::avg_pool:
       return fmt::format("F.{}2d({}, {})", node.kind_name, x, window_of(node, node.window.kernel));
@@ -153,6 +158,7 @@ std::string PythonModel::call(int index, const std::vector<std::string>& inputs)
     case LayerKind::mul: return fmt::format("{}", fmt::join(inputs, " * "));
     case LayerKind::concat:
       return fmt::format("torch.cat([{}], dim={})", fmt::join(inputs, ", "), image ? 1 : -1);
+    case LayerKind::drill:
     case LayerKind::input:
     case LayerKind::loss: break;
   }

@@ -48,14 +48,26 @@ install_python_tools() {
   PATH=$tools/bin:$PATH
 }
 
-# Puts NVIDIA's nvml.h in build/nvml, unless the CUDA Toolkit has it.
-install_nvml_header() {
-  local target=$root/build/nvml
-  [[ -f ${CUDA_HOME:-/usr/local/cuda}/include/nvml.h || -d $target/nvidia ]] && return
+# install_wheel DIRECTORY PACKAGE: unpacks one of NVIDIA's Python packages under build/, for its headers.
+install_wheel() {
+  local target=$root/build/$1
   install_packages "${python_packages[@]}" &&
     python3 -m venv --clear "$target/venv" &&
-    "$target/venv/bin/python" -m pip install --quiet --no-deps --target "$target" \
-      nvidia-nvml-dev==13.0.87 >&2
+    "$target/venv/bin/python" -m pip install --quiet --no-deps --only-binary :all: \
+      --target "$target" "$2" >&2
+}
+
+# Unless the CUDA Toolkit has nvml.h.
+install_nvml_header() {
+  [[ -f ${CUDA_HOME:-/usr/local/cuda}/include/nvml.h || -d $root/build/nvml/nvidia ]] ||
+    install_wheel nvml nvidia-nvml-dev==13.0.87
+}
+
+# Only where there is a CUDA compiler to use them.
+install_cudnn_frontend() {
+  [[ -n ${CUDNN_FRONTEND_ROOT:-} || -d $root/build/cudnn-frontend/include ]] && return
+  command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]] || return 0
+  install_wheel cudnn-frontend nvidia-cudnn-frontend==1.23.0
 }
 
 # configure PRESET [CMAKE_OPTION]...: quiet unless it fails or leaves the GPU out.

@@ -78,6 +78,7 @@ class Doubling : public Collective {
       output.as<std::int32_t>()[i] = 2 * input.as<std::int32_t>()[i];
   }
   void receive(int /*bucket*/) override {}
+  void exchange(const Exchange& /*call*/) override {}
   void check() override {}
   void close() override {}
 };

@@ -10,10 +10,12 @@
 #include <ctime>
 #include <fstream>
 #include <new>
+#include <thread>
 
 #include "proto/utf8.h"
 #include "worker/replica/cpu/cpu_engine.h"
 #include "worker/replica/cpu/gloo_collective.h"
+#include "worker/replica/cpu/shared_pages.h"
 #include "workloads/arena.h"
 #include "workloads/text.h"
 
@@ -61,13 +63,21 @@ std::uint64_t thread_time() {
   return now.tv_sec * std::uint64_t{1'000'000'000} + now.tv_nsec;
 }
 
+std::uint64_t wall_time() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
 class CpuDevice : public Device {
  public:
   CpuDevice(const DeviceRequest& request, Markers& markers)
-      : request_(request), markers_(markers), engine_(make_cpu_engine(*this)) {}
+      : request_(request),
+        markers_(markers),
+        engine_(make_cpu_engine(*this)),
+        drill_engine_(make_cpu_drill_engine(*this)) {}
 
   DeviceIdentity identity() const override { return cpu_identity(); }
   Engine& engine() override { return *engine_; }
+  DrillEngine& drill_engine() override { return *drill_engine_; }
 
   Memory allocate(std::int64_t bytes) override {
     take(bytes);
@@ -76,6 +86,12 @@ class CpuDevice : public Device {
               ::operator delete(memory, kAlignment);
               own_ -= bytes;
             }};
+  }
+
+  Memory allocate_on_host(std::int64_t bytes) override { return allocate(bytes); }
+  SharedMemory allocate_shared(std::int64_t bytes) override { return allocate_shared_pages(bytes); }
+  Memory open_shared(const std::string& handle, std::int64_t bytes) override {
+    return open_shared_pages(handle, bytes);
   }
 
   Memory map(std::int64_t bytes, std::span<const Range> backed) override {
@@ -108,12 +124,19 @@ class CpuDevice : public Device {
     std::memcpy(to, from, bytes);
   }
 
+  void enqueue_copy(void* to, const void* from, std::int64_t bytes) override {
+    copy(to, from, bytes);
+  }
   std::unique_ptr<Download> make_download(std::size_t words) override {
     return std::make_unique<HostDownload>(words);
   }
 
   void probe(std::span<const ProbeTask> tasks, StageMarker reached) override {
-    for (const ProbeTask& task : tasks) *task.result += task.sum_on_host();
+    for (const ProbeTask& task : tasks) {
+      *task.result += task.sum_on_host();
+      if (task.checksum != nullptr)
+        *task.checksum += ProbeTask{task.data, task.bytes, Probe::Kind::checksum}.sum_on_host();
+    }
     store_marker(markers_.stage, reached.encode());
   }
 
@@ -121,6 +144,14 @@ class CpuDevice : public Device {
     const std::uint64_t now = thread_time();
     const std::uint64_t end = delay.end(*time, now);
     for (*time = now; *time < end;) *time = thread_time();
+  }
+
+  void read_wall_clock(std::uint64_t* time) override { *time = wall_time(); }
+
+  void rest(std::uint64_t* woke, std::uint64_t nanoseconds) override {
+    if (*woke != 0 && wall_time() - *woke < nanoseconds) return;
+    if (*woke != 0) std::this_thread::sleep_for(std::chrono::nanoseconds(nanoseconds));
+    *woke = wall_time();
   }
 
   std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) override {
@@ -147,6 +178,7 @@ class CpuDevice : public Device {
   std::int64_t own_ = 0;
   Markers& markers_;
   std::unique_ptr<Engine> engine_;
+  std::unique_ptr<DrillEngine> drill_engine_;
 };
 
 }  // namespace

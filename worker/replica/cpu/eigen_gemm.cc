@@ -64,9 +64,41 @@ class EigenGemm : public Gemm {
   GemmSpec spec_;
 };
 
+// A B' for any type, in fp64 and term by term. Eigen's own product sums its last rows in another
+// order.
+class UnsplitGemm : public Gemm {
+ public:
+  explicit UnsplitGemm(const GemmSpec& spec) : spec_(spec) {}
+
+  void run(const void* a, const void* b, void* c) override {
+    const Matrix<double> left = widened(a, spec_.m);
+    const Matrix<double> right = widened(b, spec_.n).transpose();
+    Matrix<double> sums = Matrix<double>::Zero(spec_.m, spec_.n);
+    for (Index row = 0; row < spec_.m; ++row) {
+      for (Index k = 0; k < spec_.k; ++k) sums.row(row) += left(row, k) * right.row(k);
+    }
+    const auto narrow = [&]<class T>() {
+      for (Index i = 0; i < sums.size(); ++i) static_cast<T*>(c)[i] = static_cast<T>(sums(i));
+    };
+    const DType type = result_type(spec_.type);
+    type == DType::i32 ? narrow.operator()<std::int32_t>() : with_type<HostTypes>(type, narrow);
+  }
+
+ private:
+  Matrix<double> widened(const void* data, Index rows) const {
+    Matrix<double> matrix(rows, spec_.k);
+    for (Index i = 0; i < matrix.size(); ++i)
+      matrix(i) = decode(spec_.type, element_bits(data, spec_.type, i));
+    return matrix;
+  }
+
+  GemmSpec spec_;
+};
+
 }  // namespace
 
 std::unique_ptr<Gemm> plan_eigen_gemm(const GemmSpec& spec) {
+  if (spec.unsplit) return std::make_unique<UnsplitGemm>(spec);
   // Eigen blocks its sums by the cache sizes, which differ between the cores of some processors.
   Eigen::setCpuCacheSizes(32 << 10, 512 << 10, 4 << 20);
   return with_type<HostTypes>(spec.type, [&]<class T>() -> std::unique_ptr<Gemm> {

@@ -1,12 +1,18 @@
 #include "worker/replica/cpu/gloo_collective.h"
 
 #include <fmt/format.h>
+#include <gloo/allgather.h>
 #include <gloo/allreduce.h>
+#include <gloo/alltoall.h>
+#include <gloo/broadcast.h>
 #include <gloo/config.h>
 #include <gloo/rendezvous/context.h>
 #include <gloo/transport/tcp/device.h>
 
 #include <chrono>
+#include <cstring>
+
+#include "worker/replica/ops/host_types.h"
 
 namespace shakedown {
 namespace {
@@ -47,11 +53,19 @@ class RendezvousStore : public gloo::rendezvous::Store {
   Rendezvous& rendezvous_;
 };
 
-void add_words(void* sum, const void* left, const void* right, std::size_t count) {
-  for (std::size_t i = 0; i < count; ++i) {
-    static_cast<std::uint32_t*>(sum)[i] =
-        static_cast<const std::uint32_t*>(left)[i] + static_cast<const std::uint32_t*>(right)[i];
-  }
+template <class T>
+void add(void* sum, const void* left, const void* right, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i)
+    static_cast<T*>(sum)[i] = static_cast<const T*>(left)[i] + static_cast<const T*>(right)[i];
+}
+
+Index bytes_of(TensorView tensor) { return tensor.elements * size_of(tensor.type); }
+
+template <class Options>
+Options& moving(Options& options, const Exchange& call) {
+  options.setInput(call.input.as<char>(), bytes_of(call.input));
+  options.setOutput(call.output.as<char>(), bytes_of(call.output));
+  return options;
 }
 
 class GlooCollective : public Collective {
@@ -71,24 +85,85 @@ class GlooCollective : public Collective {
 
   void send(int /*bucket*/, TensorView input, TensorView output) override {
     store_marker(markers_.collectives_begun, ++count_);
-    translating_errors("allreduce", [&] {
-      gloo::AllreduceOptions options(context_);
-      options.setInput(input.as<std::uint32_t>(), input.elements);
-      options.setOutput(output.as<std::uint32_t>(), output.elements);
-      options.setReduceFunction(add_words);
-      gloo::allreduce(options);
-    });
+    translating_errors("allreduce", [&] { all_reduce<std::uint32_t>(input, output.data); });
     store_marker(markers_.collectives_finished, count_);
   }
 
   void receive(int /*bucket*/) override {}
+
+  void exchange(const Exchange& call) override {
+    store_marker(markers_.collectives_begun, ++count_);
+    translating_errors("exchange", [&] { perform(call); });
+    store_marker(markers_.collectives_finished, count_);
+  }
+
+  std::vector<std::string> transports() const override {
+    return context_->size > 1 ? std::vector<std::string>{"Gloo/TCP"} : std::vector<std::string>();
+  }
   void check() override {}
   void close() override { context_.reset(); }
 
  private:
+  template <class T>
+  void all_reduce(TensorView input, void* output) {
+    gloo::AllreduceOptions options(context_);
+    options.setInput(input.as<T>(), input.elements);
+    options.setOutput(static_cast<T*>(output), input.elements);
+    options.setReduceFunction(add<T>);
+    gloo::allreduce(options);
+  }
+
+  void perform(const Exchange& call) {
+    const auto sum_into = [&](void* output) {
+      with_type<HostTypes>(call.input.type, [&]<class T>() { all_reduce<T>(call.input, output); });
+    };
+    const Index bytes = bytes_of(call.output);
+    switch (call.kind) {
+      case Exchange::Kind::all_reduce: return sum_into(call.output.data);
+      case Exchange::Kind::reduce_scatter:  // Gloo has none that takes new buffers on each call.
+        whole_.resize(bytes_of(call.input));
+        sum_into(whole_.data());
+        std::memcpy(call.output.data, &whole_[context_->rank * bytes], bytes);
+        return;
+      case Exchange::Kind::all_gather: {
+        gloo::AllgatherOptions options(context_);
+        return gloo::allgather(moving(options, call));
+      }
+      case Exchange::Kind::all_to_all: {
+        gloo::AlltoallOptions options(context_);
+        return gloo::alltoall(moving(options, call));
+      }
+      case Exchange::Kind::broadcast: {
+        gloo::BroadcastOptions options(context_);
+        if (call.other == context_->rank) options.setInput(call.input.as<char>(), bytes);
+        options.setOutput(call.output.as<char>(), bytes);
+        options.setRoot(call.other);
+        return gloo::broadcast(options);
+      }
+      case Exchange::Kind::send_receive: return swap(call);
+    }
+  }
+
+  void swap(const Exchange& call) {
+    constexpr std::uint64_t kSlot = std::uint64_t{0x7f}
+                                    << 56;  // Gloo's own have other first bytes.
+    const Index bytes = bytes_of(call.output);
+    if (call.other == context_->rank) {
+      std::copy_n(call.input.as<char>(), bytes, call.output.as<char>());
+      return;
+    }
+    const auto in = context_->createUnboundBuffer(call.output.data, bytes);
+    const auto out = context_->createUnboundBuffer(call.input.data, bytes);
+    in->recv(call.other, kSlot);
+    out->send(call.other, kSlot);
+    in->waitRecv();
+    out->waitSend();
+  }
+
   Markers& markers_;
   std::shared_ptr<gloo::rendezvous::Context> context_;
   std::uint64_t count_ = 0;
+  std::vector<std::byte> whole_;
 };
 
 }  // namespace

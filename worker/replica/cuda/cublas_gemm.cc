@@ -18,6 +18,9 @@ cudaDataType cuda_type(DType type) {
     case DType::f64: return CUDA_R_64F;
     case DType::f16: return CUDA_R_16F;
     case DType::bf16: return CUDA_R_16BF;
+    case DType::f8: return CUDA_R_8F_E4M3;
+    case DType::i8: return CUDA_R_8I;
+    case DType::i32: return CUDA_R_32I;
     default: return CUDA_R_32F;
   }
 }
@@ -30,14 +33,22 @@ class CublasGemm : public Gemm {
       : gpu_(gpu),
         spec_(spec),
         operation_(make_operation()),
-        a_(make_layout(spec.m, spec.k, spec.a)),
-        b_(make_layout(spec.k, spec.n, spec.b)),
-        c_(make_layout(spec.m, spec.n, spec.c)) {
-    int found = 0;
-    CHECKED(cublasLtMatmulAlgoGetHeuristic(gpu.cublas(), operation_.get(), b_.get(), a_.get(),
-                                           c_.get(), c_.get(), make_preference().get(), 1, &choice_,
-                                           &found));
-    if (found == 0) check(CUBLAS_STATUS_NOT_SUPPORTED, "cublasLtMatmulAlgoGetHeuristic");
+        a_(make_layout(spec.m, spec.k, spec.a, spec.type)),
+        b_(make_layout(spec.k, spec.n, spec.b, spec.type)),
+        c_(make_layout(spec.m, spec.n, spec.c, result_type(spec.type))) {
+    // In the wider types the epilogue would narrow the choice of kernels, and save little.
+    if (spec.bias && size_of(spec.type) == 2) {
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+      adds_bias_ = choose() == CUBLAS_STATUS_SUCCESS;
+      if (adds_bias_) return;
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_DEFAULT);
+    }
+    check(choose(), "cublasLtMatmulAlgoGetHeuristic");
+  }
+
+  bool set_bias(const void* row) override {
+    if (adds_bias_) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, row);
+    return adds_bias_;
   }
 
   void run(const void* a, const void* b, void* c) override {
@@ -62,13 +73,30 @@ class CublasGemm : public Gemm {
   }
 
  private:
+  template <class Value>
+  void set(cublasLtMatmulDescAttributes_t attribute, Value value) {
+    CHECKED(cublasLtMatmulDescSetAttribute(operation_.get(), attribute, &value, sizeof value));
+  }
+
+  cublasStatus_t choose() {
+    int found = 0;
+    const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
+        gpu_.cublas(), operation_.get(), b_.get(), a_.get(), c_.get(), c_.get(),
+        make_preference().get(), 1, &choice_, &found);
+    return status == CUBLAS_STATUS_SUCCESS && found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : status;
+  }
+
   Operation make_operation() const {
     const bool fp64 = spec_.type == DType::f64;
+    const bool int8 = spec_.type == DType::i8;
     const cublasComputeType_t compute = fp64         ? CUBLAS_COMPUTE_64F
+                                        : int8       ? CUBLAS_COMPUTE_32I
                                         : spec_.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32
                                                      : CUBLAS_COMPUTE_32F;
-    auto operation =
-        CREATED(Operation, cublasLtMatmulDescCreate, compute, fp64 ? CUDA_R_64F : CUDA_R_32F);
+    auto operation = CREATED(Operation, cublasLtMatmulDescCreate, compute,
+                             fp64   ? CUDA_R_64F
+                             : int8 ? CUDA_R_32I
+                                    : CUDA_R_32F);
     const auto transpose = [&](cublasLtMatmulDescAttributes_t attribute, bool transposed) {
       const cublasOperation_t value = transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
       CHECKED(cublasLtMatmulDescSetAttribute(operation.get(), attribute, &value, sizeof value));
@@ -78,9 +106,9 @@ class CublasGemm : public Gemm {
     return operation;
   }
 
-  Layout make_layout(Index rows, Index columns, const GemmSpec::Matrix& matrix) const {
+  static Layout make_layout(Index rows, Index columns, const GemmSpec::Matrix& matrix, DType type) {
     if (!matrix.transposed) std::swap(rows, columns);
-    return CREATED(Layout, cublasLtMatrixLayoutCreate, cuda_type(spec_.type), rows, columns,
+    return CREATED(Layout, cublasLtMatrixLayoutCreate, cuda_type(type), rows, columns,
                    matrix.stride);
   }
 
@@ -96,7 +124,8 @@ class CublasGemm : public Gemm {
     };
     prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceLimit);
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-           std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+           static_cast<std::uint32_t>(spec_.unsplit ? CUBLASLT_REDUCTION_SCHEME_NONE
+                                                    : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(spec_.b));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(spec_.a));
     prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(spec_.c));
@@ -111,6 +140,7 @@ class CublasGemm : public Gemm {
   Layout b_;
   Layout c_;
   cublasLtMatmulHeuristicResult_t choice_{};
+  bool adds_bias_ = false;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "worker/replica/cuda/gpu_memory.h"
 #include "worker/replica/cuda/kernels.h"
 #include "worker/replica/cuda/nccl_collective.h"
+#include "worker/replica/cuda/nccl_log.h"
 
 namespace shakedown {
 namespace {
@@ -74,7 +75,8 @@ DeviceIdentity identify(int index) {
       .display_watchdog = watchdog != 0,
       .made_for = {{"cudnn_cuda", two_parts(cudnnGetCudartVersion())},
                    {"cudnn_architecture", fmt::format("{}.{}", newest / 100, newest % 100 / 10)}},
-      .library_files = library_files()};
+      .library_files = library_files(),
+      .memory_bytes = gpu.totalGlobalMem};
 }
 
 class PinnedDownload : public Download {
@@ -110,7 +112,10 @@ class PinnedDownload : public Download {
 class CudaDevice : public Device {
  public:
   CudaDevice(DeviceIdentity identity, Markers& markers)
-      : identity_(std::move(identity)), gpu_(*this), engine_(make_cuda_engine(gpu_)) {
+      : identity_(std::move(identity)),
+        gpu_(*this),
+        engine_(make_cuda_engine(gpu_)),
+        drill_engine_(make_cuda_drill_engine(gpu_)) {
     CHECKED(cudaHostRegister(&markers, FlightRecorder::kBytes, cudaHostRegisterMapped));
     registration_.reset(&markers);
     void* mapped = nullptr;
@@ -120,12 +125,16 @@ class CudaDevice : public Device {
 
   DeviceIdentity identity() const override { return identity_; }
   Engine& engine() override { return *engine_; }
+  DrillEngine& drill_engine() override { return *drill_engine_; }
 
   std::unique_ptr<Op> make_op(const OpSpec& spec) override {
     const LayerKind kind = spec.node.kind;
     if (!spec.graph.use_cudnn) return engine_->make_op(spec);
     if (kind == LayerKind::conv2d) return make_cudnn_conv2d(gpu_, spec);
     if (kind == LayerKind::lstm) return make_cudnn_lstm(gpu_, spec);
+    if (kind == LayerKind::attention) {
+      if (std::unique_ptr<Op> fused = make_cudnn_attention(gpu_, spec)) return fused;
+    }
     if (kind == LayerKind::max_pool || kind == LayerKind::avg_pool)
       return make_cudnn_pool(gpu_, spec);
     if (kind == LayerKind::batch_norm && spec.graph.cudnn_runs_batch_norm())
@@ -134,6 +143,15 @@ class CudaDevice : public Device {
   }
 
   Memory allocate(std::int64_t bytes) override { return memory_.allocate(bytes); }
+  Memory allocate_on_host(std::int64_t bytes) override {
+    return GpuMemory::allocate_on_host(bytes);
+  }
+  SharedMemory allocate_shared(std::int64_t bytes) override {
+    return memory_.allocate_shared(bytes);
+  }
+  Memory open_shared(const std::string& handle, std::int64_t /*bytes*/) override {
+    return GpuMemory::open_shared(handle);
+  }
   std::int64_t page_bytes() const override { return GpuMemory::page_bytes(); }
   Memory map(std::int64_t bytes, std::span<const Range> backed) override {
     return memory_.map(bytes, backed);
@@ -146,8 +164,12 @@ class CudaDevice : public Device {
   }
 
   void copy(void* to, const void* from, std::int64_t bytes) override {
-    CHECKED(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpu_.stream()));
+    enqueue_copy(to, from, bytes);
     CHECKED(cudaStreamSynchronize(gpu_.stream()));
+  }
+
+  void enqueue_copy(void* to, const void* from, std::int64_t bytes) override {
+    CHECKED(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, gpu_.stream()));
   }
 
   std::unique_ptr<Download> make_download(std::size_t words) override {
@@ -161,6 +183,11 @@ class CudaDevice : public Device {
 
   void read_clock(std::uint64_t* time, Delay delay) override {
     launch_clock(time, delay, gpu_.stream());
+  }
+
+  void read_wall_clock(std::uint64_t* time) override { read_clock(time, {}); }
+  void rest(std::uint64_t* woke, std::uint64_t nanoseconds) override {
+    launch_rest(woke, nanoseconds, gpu_.stream());
   }
 
   std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) override {
@@ -180,6 +207,7 @@ class CudaDevice : public Device {
   GpuMemory memory_;
   Gpu gpu_;
   std::unique_ptr<Engine> engine_;
+  std::unique_ptr<DrillEngine> drill_engine_;
 };
 
 }  // namespace
@@ -195,6 +223,7 @@ std::vector<DeviceIdentity> list_gpus() {
 std::unique_ptr<Device> open_gpu(const DeviceRequest& request, Markers& markers) {
   // cuDNN's LSTM calls cuBLAS on several streams, and repeats its results only with this.
   setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);
+  NcclLog::instance();
   const std::vector<DeviceIdentity> gpus = list_gpus();
   const auto found = std::ranges::find(gpus, request.id, &DeviceIdentity::id);
   if (found == gpus.end()) throw cuda_error(cudaErrorNoDevice, "looking for " + request.id);

@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <optional>
 
@@ -105,36 +107,53 @@ CudnnPlan plan(Gpu& gpu, const OpSpec& spec, const Direction& direction) {
   return {gpu, operation, graph.activation_type != DType::f32 || graph.tf32};
 }
 
-class CudnnConv2d : public Op {
- public:
-  CudnnConv2d(Gpu& gpu, const OpSpec& spec)
-      : forward_(plan(gpu, spec, kForward)), weight_gradient_(plan(gpu, spec, kWeightGradient)) {
-    if (spec.needs_input_gradient()) input_gradient_.emplace(plan(gpu, spec, kInputGradient));
+struct Plans {
+  Plans(Gpu& gpu, const OpSpec& spec)
+      : forward(plan(gpu, spec, kForward)), weight_gradient(plan(gpu, spec, kWeightGradient)) {
+    if (spec.needs_input_gradient()) input_gradient.emplace(plan(gpu, spec, kInputGradient));
   }
 
+  CudnnPlan forward;
+  CudnnPlan weight_gradient;
+  std::optional<CudnnPlan> input_gradient;
+};
+
+// Layers of one graph that are alike share their plans.
+std::string key_of(const OpSpec& spec) {
+  const Window& window = spec.node.window;
+  return fmt::format(
+      "conv2d {} {} {} {} {}", fmt::ptr(&spec.graph), format_dims(spec.input_shape()),
+      format_dims(spec.node.parameters[0].dims),
+      format_dims({window.stride.height, window.stride.width, window.padding.height,
+                   window.padding.width, std::min(spec.alignments[0], kLargestAlignment)}),
+      spec.needs_input_gradient());
+}
+
+class CudnnConv2d : public Op {
+ public:
+  CudnnConv2d(Gpu& gpu, const OpSpec& spec) : plans_(gpu.shared<Plans>(key_of(spec), spec)) {}
+
   void forward(const Operands& tensors) override {
-    forward_.run(
+    plans_->forward.run(
         std::array{tensors.inputs[0].data, tensors.parameters[0].data, tensors.output.data});
   }
 
   void backward(const Operands& tensors) override {
     void* gradient = tensors.output_gradient.data;
-    weight_gradient_.run(
+    plans_->weight_gradient.run(
         std::array{tensors.inputs[0].data, tensors.parameter_gradients[0].data, gradient});
-    if (!input_gradient_) return;
-    input_gradient_->run(
+    if (!plans_->input_gradient) return;
+    plans_->input_gradient->run(
         std::array{tensors.input_gradients[0].data, tensors.parameters[0].data, gradient});
   }
 
   std::string algorithm() const override {
-    return "cudnn " + forward_.name() + weight_gradient_.name() +
-           (input_gradient_ ? input_gradient_->name() : "");
+    return "cudnn " + plans_->forward.name() + plans_->weight_gradient.name() +
+           (plans_->input_gradient ? plans_->input_gradient->name() : "");
   }
 
  private:
-  CudnnPlan forward_;
-  CudnnPlan weight_gradient_;
-  std::optional<CudnnPlan> input_gradient_;
+  std::shared_ptr<Plans> plans_;
 };
 
 }  // namespace

@@ -11,6 +11,8 @@ std::unique_ptr<Op> make_cudnn_conv2d(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_batch_norm(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_pool(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_lstm(Gpu& gpu, const OpSpec& spec);
+// Null where cuDNN has no deterministic kernel for the precision and the shape.
+std::unique_ptr<Op> make_cudnn_attention(Gpu& gpu, const OpSpec& spec);
 
 // Some of cuDNN's calls write it whether or not anything needs it.
 inline void* place_for_input_gradient(Gpu& gpu, const Operands& tensors) {

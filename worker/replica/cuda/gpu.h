@@ -1,19 +1,23 @@
 #pragma once
 
 #include <array>
+#include <map>
+#include <memory>
 
 #include "worker/replica/cuda/status.h"
 #include "worker/replica/step/scratch.h"
 
 namespace shakedown {
 
-// The libraries take alpha and beta by pointer: doubles for fp64 data, and floats for the rest.
+// The libraries take alpha and beta by pointer: doubles for fp64, integers for int8, else floats.
 struct Factors {
   explicit Factors(DType type) {
     static constexpr std::array<double, 2> kDoubles = {0, 1};
     static constexpr std::array<float, 2> kFloats = {0, 1};
+    static constexpr std::array<std::int32_t, 2> kIntegers = {0, 1};
     const auto pick = [&](int value) -> const void* {
       if (type == DType::f64) return &kDoubles.at(value);
+      if (type == DType::i8) return &kIntegers.at(value);
       return &kFloats.at(value);
     };
     zero = pick(0);
@@ -42,6 +46,14 @@ class Gpu {
 
   Memory allocate(std::int64_t bytes) { return device_.allocate(bytes); }
 
+  // One Plans(*this, spec) for all the layers that have this key, for as long as any holds it.
+  template <class Plans>
+  std::shared_ptr<Plans> shared(const std::string& key, const OpSpec& spec) {
+    std::shared_ptr<void> plans = plans_[key].lock();
+    if (!plans) plans_[key] = plans = std::make_shared<Plans>(*this, spec);
+    return std::static_pointer_cast<Plans>(plans);
+  }
+
  private:
   Device& device_;
   Stream stream_;
@@ -50,6 +62,7 @@ class Gpu {
   Owned<cublasLtHandle_t, cublasLtDestroy> cublas_;
   Scratch scratch_;
   Scratch workspace_;
+  std::map<std::string, std::weak_ptr<void>> plans_;
 };
 
 }  // namespace shakedown

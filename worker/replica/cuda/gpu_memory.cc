@@ -59,6 +59,36 @@ Memory GpuMemory::allocate(std::int64_t bytes) {
           }};
 }
 
+Memory GpuMemory::allocate_on_host(std::int64_t bytes) {
+  void* memory = nullptr;
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped),
+        "cudaHostAlloc of " + format_bytes(bytes));
+  return {static_cast<std::byte*>(memory), [](std::byte* owned) {
+            if (!is_failing()) cudaFreeHost(owned);
+          }};
+}
+
+SharedMemory GpuMemory::allocate_shared(std::int64_t bytes) {
+  SharedMemory shared{allocate(bytes)};
+  if (cudaIpcMemHandle_t handle{}; cudaIpcGetMemHandle(&handle, shared.memory.get()) == cudaSuccess)
+    shared.handle.assign(handle.reserved, sizeof handle.reserved);
+  cudaGetLastError();
+  return shared;
+}
+
+Memory GpuMemory::open_shared(const std::string& handle) {
+  cudaIpcMemHandle_t opened{};
+  handle.copy(opened.reserved, sizeof opened.reserved);
+  void* memory = nullptr;
+  if (cudaIpcOpenMemHandle(&memory, opened, cudaIpcMemLazyEnablePeerAccess) != cudaSuccess) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  return {static_cast<std::byte*>(memory), [](std::byte* owned) {
+            if (!is_failing()) cudaIpcCloseMemHandle(owned);
+          }};
+}
+
 std::int64_t GpuMemory::page_bytes() {
   const CUmemAllocationProp properties = on_this_gpu();
   std::size_t bytes = 0;

@@ -12,6 +12,9 @@ namespace shakedown {
 class GpuMemory {
  public:
   Memory allocate(std::int64_t bytes);
+  static Memory allocate_on_host(std::int64_t bytes);
+  SharedMemory allocate_shared(std::int64_t bytes);
+  static Memory open_shared(const std::string& handle);
   static std::int64_t page_bytes();
   Memory map(std::int64_t bytes, std::span<const Range> backed);
   static void exhaust(std::int64_t leave);

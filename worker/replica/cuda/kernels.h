@@ -10,6 +10,7 @@ namespace shakedown {
 
 // The native engine: our kernels, and cuBLASLt for matrix products.
 std::unique_ptr<Engine> make_cuda_engine(Gpu& gpu);
+std::unique_ptr<DrillEngine> make_cuda_drill_engine(Gpu& gpu);
 
 // A word of the flight recorder, at its address on the device, and the value to give it.
 struct MarkerWrite {
@@ -23,5 +24,7 @@ void launch_probes(std::span<const ProbeTask> tasks, MarkerWrite write, int mult
 
 // See Device::read_clock.
 void launch_clock(std::uint64_t* time, Delay delay, cudaStream_t stream);
+// See Device::rest.
+void launch_rest(std::uint64_t* woke, std::uint64_t nanoseconds, cudaStream_t stream);
 
 }  // namespace shakedown

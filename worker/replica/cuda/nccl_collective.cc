@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "worker/replica/cuda/kernels.h"
+#include "worker/replica/cuda/nccl_log.h"
 
 namespace shakedown {
 namespace {
@@ -24,12 +25,28 @@ Stream urgent_stream() {
   return CREATED(Stream, cudaStreamCreateWithPriority, cudaStreamNonBlocking, highest);
 }
 
+ncclDataType_t nccl_type(DType type) {
+  switch (type) {
+    case DType::f64: return ncclFloat64;
+    case DType::f16: return ncclFloat16;
+    case DType::bf16: return ncclBfloat16;
+    default: return ncclFloat32;
+  }
+}
+
+void copy_within(Gpu& gpu, TensorView input, TensorView output) {
+  if (input.elements == 0) return;
+  CHECKED(cudaMemcpyAsync(output.data, input.data, input.elements * size_of(input.type),
+                          cudaMemcpyDeviceToDevice, gpu.stream()));
+}
+
 // Only close() releases the communicator. With a peer gone that could hang, as can ncclCommAbort;
 // a replica in that state is killed instead.
 class NcclCollective : public Collective {
  public:
   NcclCollective(Gpu& gpu, int rank, int size, Rendezvous& rendezvous, Markers* markers)
-      : gpu_(gpu), markers_(markers), stream_(urgent_stream()) {
+      : gpu_(gpu), rank_(rank), size_(size), markers_(markers), stream_(urgent_stream()) {
+    NcclLog::instance().forget();
     CHECKED(ncclCommInitRank(&communicator_, size, agree_on_id(rank, rendezvous), rank));
   }
 
@@ -37,16 +54,24 @@ class NcclCollective : public Collective {
     while (std::ssize(summed_) <= bucket) summed_.push_back(make_event());
     CHECKED(cudaEventRecord(filled_.get(), gpu_.stream()));
     CHECKED(cudaStreamWaitEvent(stream_.get(), filled_.get()));
-    mark({&markers_->collectives_begun, ++count_});
+    mark({&markers_->collectives_begun, ++count_}, stream_.get());
     CHECKED(ncclAllReduce(input.data, output.data, input.elements, ncclUint32, ncclSum,
                           communicator_, stream_.get()));
-    mark({&markers_->collectives_finished, count_});
+    mark({&markers_->collectives_finished, count_}, stream_.get());
     CHECKED(cudaEventRecord(summed_[bucket].get(), stream_.get()));
   }
 
   void receive(int bucket) override {
     CHECKED(cudaStreamWaitEvent(gpu_.stream(), summed_[bucket].get()));
   }
+
+  void exchange(const Exchange& call) override {
+    mark({&markers_->collectives_begun, ++count_}, gpu_.stream());
+    perform(call);
+    mark({&markers_->collectives_finished, count_}, gpu_.stream());
+  }
+
+  std::vector<std::string> transports() const override { return NcclLog::instance().transports(); }
 
   void check() override {
     ncclResult_t status = ncclSuccess;
@@ -57,9 +82,51 @@ class NcclCollective : public Collective {
   void close() override { CHECKED(ncclCommDestroy(communicator_)); }
 
  private:
-  void mark(MarkerWrite write) { launch_probes({}, write, gpu_.multiprocessors(), stream_.get()); }
+  void mark(MarkerWrite write, cudaStream_t stream) {
+    launch_probes({}, write, gpu_.multiprocessors(), stream);
+  }
+
+  void perform(const Exchange& call) {
+    const auto& [kind, input, output, other] = call;
+    const ncclDataType_t type = nccl_type(input.type);
+    cudaStream_t stream = gpu_.stream();
+    switch (kind) {
+      case Exchange::Kind::all_reduce:
+        return CHECKED(ncclAllReduce(input.data, output.data, input.elements, type, ncclSum,
+                                     communicator_, stream));
+      case Exchange::Kind::all_gather:
+        return CHECKED(
+            ncclAllGather(input.data, output.data, input.elements, type, communicator_, stream));
+      case Exchange::Kind::reduce_scatter:
+        return CHECKED(ncclReduceScatter(input.data, output.data, output.elements, type, ncclSum,
+                                         communicator_, stream));
+      case Exchange::Kind::broadcast:
+        return CHECKED(ncclBroadcast(input.data, output.data, input.elements, type, other,
+                                     communicator_, stream));
+      case Exchange::Kind::all_to_all: return swap_parts(call, 0, size_);
+      case Exchange::Kind::send_receive:
+        return other == rank_ ? copy_within(gpu_, input, output) : swap_parts(call, other, 1);
+    }
+  }
+
+  // One part with each of so many ranks.
+  void swap_parts(const Exchange& call, int first, int ranks) {
+    const Index part = call.input.elements / ranks;
+    const ncclDataType_t type = nccl_type(call.input.type);
+    CHECKED(ncclGroupStart());
+    for (int i = 0; i < ranks; ++i) {
+      const Index offset = i * part * size_of(call.input.type);
+      CHECKED(ncclSend(call.input.as<std::byte>() + offset, part, type, first + i, communicator_,
+                       gpu_.stream()));
+      CHECKED(ncclRecv(call.output.as<std::byte>() + offset, part, type, first + i, communicator_,
+                       gpu_.stream()));
+    }
+    CHECKED(ncclGroupEnd());
+  }
 
   Gpu& gpu_;
+  int rank_;
+  int size_;
   Markers* markers_;
   Stream stream_;
   ncclComm_t communicator_ = nullptr;
@@ -74,9 +141,9 @@ class LoneCollective : public Collective {
   explicit LoneCollective(Gpu& gpu) : gpu_(gpu) {}
 
   void send(int /*bucket*/, TensorView input, TensorView output) override {
-    CHECKED(cudaMemcpyAsync(output.data, input.data, input.elements * size_of(input.type),
-                            cudaMemcpyDeviceToDevice, gpu_.stream()));
+    copy_within(gpu_, input, output);
   }
+  void exchange(const Exchange& call) override { copy_within(gpu_, call.input, call.output); }
   void receive(int /*bucket*/) override {}
   void check() override {}
   void close() override {}

@@ -4,7 +4,7 @@
 namespace shakedown {
 namespace {
 
-constexpr int kTasksPerLaunch = 12;
+constexpr int kTasksPerLaunch = 32;
 constexpr int kLoadsInFlight = 4;
 constexpr int kBlocksPerMultiprocessor = 8;
 
@@ -15,10 +15,10 @@ struct Batch {
 };
 
 // Reads from the end, since that is the part of a fresh tensor that the L2 cache still holds.
-__device__ std::uint64_t sum_pairs(const ProbeTask& task, Index pairs, Index thread,
-                                   Index threads) {
+template <class Add>
+__device__ void read_pairs(const ProbeTask& task, Index pairs, Index thread, Index threads,
+                           Add add) {
   const auto* data = static_cast<const ulonglong2*>(task.data);
-  std::uint64_t sum = 0;
   for (Index last = pairs - 1 - thread; last >= 0; last -= kLoadsInFlight * threads) {
     std::array<ulonglong2, kLoadsInFlight> loaded{};
     for (int k = 0; k < kLoadsInFlight; ++k) {
@@ -26,10 +26,11 @@ __device__ std::uint64_t sum_pairs(const ProbeTask& task, Index pairs, Index thr
     }
     for (int k = 0; k < kLoadsInFlight; ++k) {
       const Index pair = last - k * threads;
-      if (pair >= 0) sum += task.term(2 * pair, loaded[k].x) + task.term(2 * pair + 1, loaded[k].y);
+      if (pair < 0) continue;
+      add(2 * pair, loaded[k].x);
+      add(2 * pair + 1, loaded[k].y);
     }
   }
-  return sum;
 }
 
 __global__ void probe_kernel(const __grid_constant__ Batch batch, MarkerWrite write) {
@@ -41,11 +42,17 @@ __global__ void probe_kernel(const __grid_constant__ Batch batch, MarkerWrite wr
   const Index threads = Index{batch.first_block[index + 1] - batch.first_block[index]} * kThreads;
 
   const Index pairs = reinterpret_cast<std::uintptr_t>(task.data) % 16 == 0 ? task.bytes / 16 : 0;
-  std::uint64_t sum = sum_pairs(task, pairs, thread, threads);
-  for (Index word = 2 * pairs + thread; word < task.words(); word += threads) {
-    sum += task.term(word, task.word(word));
-  }
+  std::uint64_t sum = 0;
+  std::uint64_t checksum = 0;
+  const auto add = [&](Index word, std::uint64_t value) {
+    sum += task.term(word, value);
+    checksum += ProbeTask::checksum_term(word, value);
+  };
+  read_pairs(task, pairs, thread, threads, add);
+  for (Index word = 2 * pairs + thread; word < task.words(); word += threads)
+    add(word, task.word(word));
   add_from_block(task.result, sum);
+  if (task.checksum != nullptr) add_from_block(task.checksum, checksum);
 }
 
 __global__ void marker_kernel(MarkerWrite write) { *write.marker = write.value; }
@@ -65,7 +72,19 @@ __global__ void clock_kernel(std::uint64_t* time, Delay delay) {
   *time = now;
 }
 
+__global__ void rest_kernel(std::uint64_t* woke, std::uint64_t nanoseconds) {
+  const std::uint64_t began = global_time();
+  if (*woke != 0 && began - *woke < nanoseconds) return;
+  while (*woke != 0 && global_time() - began < nanoseconds) {
+  }
+  *woke = global_time();
+}
+
 }  // namespace
+
+void launch_rest(std::uint64_t* woke, std::uint64_t nanoseconds, cudaStream_t stream) {
+  launch(rest_kernel, 1, 1, stream, woke, nanoseconds);
+}
 
 void launch_clock(std::uint64_t* time, Delay delay, cudaStream_t stream) {
   launch(clock_kernel, 1, 1, stream, time, delay);

@@ -1,10 +1,12 @@
 // Batch norm in training mode. Each pass is one reduction, which leaves a few coefficients for each
-// channel in scratch memory, and one sweep that applies them.
+// channel, and one sweep that applies them. The same kernels run it alone and as a Fusion, so both
+// give the same bits.
 #pragma once
 
 #include <algorithm>
 #include <cmath>
 
+#include "worker/replica/ops/batch_norm_sweeps.h"
 #include "worker/replica/ops/layout.h"
 
 namespace shakedown {
@@ -12,14 +14,6 @@ namespace shakedown {
 // PyTorch's defaults.
 inline constexpr double kBatchNormEpsilon = 1e-5;
 inline constexpr double kBatchNormMomentum = 0.1;
-
-// For each channel: result = of_input * x + of_gradient * dy + constant.
-template <class A>
-struct Coefficients {
-  A* of_input;
-  A* of_gradient;
-  A* constant;
-};
 
 // Measured from each channel's first value, so that a large mean does not swamp the variance.
 template <class T, int W>
@@ -66,20 +60,6 @@ struct FinishMoments {
   }
 };
 
-template <class T, int W>
-struct GradientSums {
-  const T* in;
-  const T* gradient;
-  const Wide<T>* mean;
-
-  SHAKEDOWN_KERNEL TwoSums<T, W> operator()(Index element, Index channel) const {
-    const Lanes<T, W> average = load<W>(mean + channel);
-    TwoSums<T, W> sums{load<W>(gradient + element), load<W>(in + element)};
-    for (int k = 0; k < W; ++k) sums.second[k] = sums.first[k] * (sums.second[k] - average[k]);
-    return sums;
-  }
-};
-
 template <class A>
 struct FinishGradientSums {
   const A* weight;
@@ -102,86 +82,98 @@ struct FinishGradientSums {
   }
 };
 
-template <class T, int W, bool kWithGradient>
-struct ApplyCoefficients {
-  const T* in;
-  const T* gradient;
-  T* out;
-  Coefficients<Wide<T>> coefficients;
-  Channels channels;
-
-  SHAKEDOWN_KERNEL void operator()(Index i) const {
-    const Index channel = channels.channel_of(i * W);
-    Lanes<T, W> result = load<W>(coefficients.constant + channel);
-    accumulate(result, load<W>(coefficients.of_input + channel), load<W>(in + i * W));
-    if constexpr (kWithGradient) {
-      accumulate(result, load<W>(coefficients.of_gradient + channel), load<W>(gradient + i * W));
-    }
-    store<W>(out + i * W, result);
-  }
-
-  static SHAKEDOWN_KERNEL void accumulate(Lanes<T, W>& sum, const Lanes<T, W>& factor,
-                                          const Lanes<T, W>& value) {
-    for (int k = 0; k < W; ++k) sum[k] += factor[k] * value[k];
-  }
-};
-
 template <class Exec, class T>
 class BatchNorm : public Op {
  public:
   BatchNorm(Exec& exec, const OpSpec& spec)
-      : exec_(exec), channels_(channels_of(spec.graph, spec.node.shape)) {}
+      : exec_(exec),
+        channels_(channels_of(spec.graph, spec.node.shape)),
+        coefficients_(exec.allocate(2 * 3 * channels_.count * Index{sizeof(A)})) {}
 
   void forward(const Operands& tensors) override {
-    const T* in = tensors.inputs[0].as<T>();
-    const FinishMoments<T> finish{in,
+    const TensorView in = tensors.inputs[0];
+    const FinishMoments<T> finish{in.as<T>(),
                                   tensors.parameters[0].as<A>(),
                                   tensors.parameters[1].as<A>(),
                                   tensors.buffers[0].as<A>(),
                                   tensors.buffers[1].as<A>(),
                                   tensors.saved[0].as<A>(),
                                   tensors.saved[1].as<A>(),
-                                  coefficients(),
+                                  coefficients(Pass::forward),
                                   channels_};
+    const FusedOperands& fused = tensors.fused;
+    const bool relu = fused.activation.data != nullptr;
     with_lanes<T>(channels_.adjacent(), [&]<int W>() {
-      exec_.template sum_channels<W>(channels_, Moments<T, W>{in, channels_.inner}, finish);
-      exec_.for_each(channels_.elements() / W,
-                     ApplyCoefficients<T, W, false>{in, nullptr, tensors.output.as<T>(),
-                                                    finish.result, channels_});
+      sum_channels<T, W>(exec_, channels_, Moments<T, W>{in.as<T>(), channels_.inner}, finish);
+      const Totals<4> digests = {in.claim<W>(), relu ? tensors.output.claim<W>() : nullptr,
+                                 fused.residual.claim<W>(), fused.sum.claim<W>()};
+      const TensorView out = relu ? fused.activation : tensors.output;
+      exec_.template sweep<W>(
+          channels_, Normalise<T, W>{in.as<T>(), fused.residual.as<T>(), out.as<T>(), finish.result,
+                                     relu, digests});
     });
   }
 
   void backward(const Operands& tensors) override {
     const T* in = tensors.inputs[0].as<T>();
-    const T* gradient = tensors.output_gradient.as<T>();
     T* out = tensors.input_gradients[0].as<T>();
     const FinishGradientSums<A> finish{tensors.parameters[0].as<A>(),
                                        tensors.saved[0].as<A>(),
                                        tensors.saved[1].as<A>(),
                                        tensors.parameter_gradients[0].as<A>(),
                                        tensors.parameter_gradients[1].as<A>(),
-                                       coefficients(),
+                                       coefficients(Pass::backward),
                                        static_cast<double>(channels_.per_channel())};
     with_lanes<T>(channels_.adjacent(), [&]<int W>() {
-      exec_.template sum_channels<W>(channels_, GradientSums<T, W>{in, gradient, finish.mean},
-                                     finish);
+      const GradientSums<T, W> sums = gradient_sums<W>(tensors);
+      exec_.template sweep<W>(channels_, sums, finish);
       if (out == nullptr) return;
-      exec_.for_each(channels_.elements() / W,
-                     ApplyCoefficients<T, W, true>{in, gradient, out, finish.result, channels_});
+      const TensorView gradient =
+          sums.gate.is_on() ? tensors.fused.activation_gradient : tensors.output_gradient;
+      exec_.template sweep<W>(
+          channels_,
+          InputGradient<T, W>{
+              in, gradient.as<T>(), out, sums.gate, finish.result, {gradient.claim<W>()}});
     });
   }
 
  private:
   using A = Wide<T>;
 
-  Coefficients<A> coefficients() {
+  // A ReLU that follows directly is worked out again from the input. Otherwise its gradient is
+  // stored.
+  template <int W>
+  GradientSums<T, W> gradient_sums(const Operands& tensors) const {
+    const FusedOperands& fused = tensors.fused;
+    GradientSums<T, W> sums{tensors.inputs[0].as<T>(), tensors.saved[0].as<A>()};
+    const bool two_terms = fused.terms[0].data != nullptr;
+    if (fused.activation.data == nullptr) {
+      sums.gradient = tensors.output_gradient.as<T>();
+    } else if (fused.sum.data == nullptr && !two_terms) {
+      sums.gradient = fused.activation_gradient.as<T>();
+      sums.gate = {coefficients(Pass::forward)};
+      sums.totals[0] = tensors.output_gradient.claim<W>();
+    } else {
+      const TensorView first = two_terms ? fused.terms[0] : fused.activation_gradient;
+      sums.gradient = first.as<T>();
+      sums.second_term = fused.terms[1].as<T>();
+      sums.activation = fused.activation.as<T>();
+      sums.gated = tensors.output_gradient.as<T>();
+      sums.totals = {two_terms ? fused.activation_gradient.claim<W>() : nullptr, first.claim<W>(),
+                     fused.terms[1].claim<W>(), fused.activation.claim<W>()};
+    }
+    return sums;
+  }
+
+  Coefficients<A> coefficients(Pass pass) const {
     const Index count = channels_.count;
-    A* memory = static_cast<A*>(exec_.scratch(3 * count * Index{sizeof(A)}));
+    A* memory = reinterpret_cast<A*>(coefficients_.get()) + (pass == Pass::forward ? 0 : 3 * count);
     return {memory, memory + count, memory + 2 * count};
   }
 
   Exec& exec_;
   Channels channels_;
+  Memory coefficients_;
 };
 
 }  // namespace shakedown

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "worker/replica/ops/data.h"
+#include "worker/replica/ops/digest.h"
 #include "worker/replica/ops/layout.h"
 
 namespace shakedown {
@@ -23,11 +24,20 @@ struct AddBias {
 };
 
 template <class T, int W>
-struct Values {
+struct SumValues {
+  using Sums = TwoSums<T, W>;
   const T* values;
+  Totals<1> totals{};  // Their digest.
 
-  SHAKEDOWN_KERNEL TwoSums<T, W> operator()(Index element, Index /*channel*/) const {
-    return {load<W>(values + element), {}};
+  SHAKEDOWN_KERNEL int constants(Index /*channel*/) const { return 0; }
+  SHAKEDOWN_KERNEL Packed<T, W> fetch(Place at) const {
+    return fetch_packed<W>(values + at.element);
+  }
+  SHAKEDOWN_KERNEL void apply(int /*none*/, const Packed<T, W>& stored, Place at, Sums& sums,
+                              Counts<1>& digests) const {
+    const Lanes<T, W> more = widen(stored);
+    for (int k = 0; k < W; ++k) sums.first[k] += more[k];
+    add_digest(digests[0], totals[0], stored, at.element);
   }
 };
 
@@ -41,7 +51,9 @@ class WithBias : public Op {
         inner_(std::move(inner)) {}
 
   void forward(const Operands& tensors) override {
+    const bool taken = inner_->take_bias(tensors.parameters[1]);
     inner_->forward(tensors);
+    if (taken) return;
     with_lanes<T>(channels_.adjacent(), [&]<int W>() {
       exec_.for_each(
           channels_.elements() / W,
@@ -52,8 +64,9 @@ class WithBias : public Op {
   void backward(const Operands& tensors) override {
     inner_->backward(tensors);
     with_lanes<T>(channels_.adjacent(), [&]<int W>() {
-      exec_.template sum_channels<W>(channels_, Values<T, W>{tensors.output_gradient.as<T>()},
-                                     StoreSum<T>{tensors.parameter_gradients[1].as<T>(), 1});
+      const TensorView gradient = tensors.output_gradient;
+      exec_.template sweep<W>(channels_, SumValues<T, W>{gradient.as<T>(), {gradient.claim<W>()}},
+                              StoreSum<T>{tensors.parameter_gradients[1].as<T>(), 1});
     });
   }
 

@@ -13,19 +13,37 @@ SHAKEDOWN_KERNEL std::uint64_t random_bits(std::uint64_t key, Index i) {
   return mix(key + static_cast<std::uint64_t>(i) * kGoldenRatio);
 }
 
-template <class T>
+template <class A>
+SHAKEDOWN_KERNEL A random_value(Uniform values, std::uint64_t key, Index i) {
+  const auto bits = static_cast<std::int64_t>(random_bits(key, i));
+  const A unit = static_cast<A>(bits) * static_cast<A>(0x1p-63);  // From -1 to 1.
+  return multiply_add(static_cast<A>(values.spread), unit, static_cast<A>(values.centre));
+}
+
+template <class T, int W>
+SHAKEDOWN_KERNEL Lanes<T, W> random_lanes(Uniform values, std::uint64_t key, Index first) {
+  Lanes<T, W> lanes;
+  for (int k = 0; k < W; ++k) lanes[k] = random_value<Wide<T>>(values, key, first + k);
+  return lanes;
+}
+
+template <class T, int W>
 struct Fill {
   T* out = nullptr;
   Uniform values;
   std::uint64_t key = 0;
 
   SHAKEDOWN_KERNEL void operator()(Index i) const {
-    using A = Wide<T>;
-    const auto bits = static_cast<std::int64_t>(random_bits(key, i));
-    const A unit = static_cast<A>(bits) * static_cast<A>(0x1p-63);  // From -1 to 1.
-    out[i] = static_cast<T>(static_cast<A>(values.centre) + static_cast<A>(values.spread) * unit);
+    store<W>(out + i * W, random_lanes<T, W>(values, key, i * W));
   }
 };
+
+template <class T, class Exec>
+void fill_randomly(Exec& exec, TensorView out, Uniform values, std::uint64_t key) {
+  with_lanes<T>(are_aligned(out.data) ? out.elements : 1, [&]<int W>() {
+    exec.for_each(out.elements / W, Fill<T, W>{out.as<T>(), values, key});
+  });
+}
 
 // Tokens, or classes.
 struct FillIds {
@@ -48,7 +66,7 @@ class Input : public Op {
     if (tokens_ > 0)
       return exec_.for_each(out.elements,
                             FillIds{out.as<std::int32_t>(), tokens_, tensors.data_key});
-    exec_.for_each(out.elements, Fill<T>{out.as<T>(), kUnitVariance, tensors.data_key});
+    fill_randomly<T>(exec_, out, kUnitVariance, tensors.data_key);
   }
   void backward(const Operands& /*tensors*/) override {}
 
@@ -116,7 +134,7 @@ struct SquaredError {
   }
 };
 
-// Finishes sum_channels by storing its first sum, times a factor.
+// Finishes a sweep by storing its first sum, times a factor.
 template <class T>
 struct StoreSum {
   T* out;
@@ -150,9 +168,9 @@ class MeanSquaredError : public Op {
 
   void forward(const Operands& tensors) override {
     auto* target = tensors.saved[0].as<Wide<T>>();
-    exec_.for_each(samples_.elements(), Fill<Wide<T>>{target, kUnitVariance, tensors.data_key});
-    exec_.template sum_channels<1>(
-        samples_, SquaredError<T>{tensors.inputs[0].as<T>(), target},
+    fill_randomly<Wide<T>>(exec_, tensors.saved[0], kUnitVariance, tensors.data_key);
+    sum_channels<T, 1>(
+        exec_, samples_, SquaredError<T>{tensors.inputs[0].as<T>(), target},
         StoreSum<Wide<T>>{tensors.output.as<Wide<T>>(), 1 / static_cast<double>(samples_.inner)});
   }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 
 #include "proto/mix.h"
 #include "worker/replica/ops/executor.h"
@@ -10,12 +11,30 @@
 
 namespace shakedown {
 
+SHAKEDOWN_KERNEL std::uint64_t digest_term(Index index, std::uint64_t word) {
+  return mix(word + (static_cast<std::uint64_t>(index) + 1) * kGoldenRatio);
+}
+
+// Adds the terms of W elements, the first of which is `element`, if they are wanted.
+template <class T, int W>
+SHAKEDOWN_KERNEL void add_digest(std::uint64_t& sum, const std::uint64_t* wanted,
+                                 const Packed<T, W>& packed, Index element) {
+  if constexpr (sizeof packed == 16) {
+    if (wanted == nullptr) return;
+    std::array<std::uint64_t, 2> words{};
+    std::memcpy(&words, &packed, sizeof words);
+    const auto index = static_cast<Index>(static_cast<std::uint64_t>(element) / (W / 2));
+    sum += digest_term(index, words[0]) + digest_term(index + 1, words[1]);
+  }
+}
+
 // Adds a tensor's digest or checksum to *result. Tensors are aligned to two bytes at least.
 struct ProbeTask {
   const void* data = nullptr;
   Index bytes = 0;
   Probe::Kind kind = Probe::Kind::digest;
   std::uint64_t* result = nullptr;
+  std::uint64_t* checksum = nullptr;  // Gets that as well, from the same reading.
 
   SHAKEDOWN_KERNEL Index words() const { return (bytes + 7) / 8; }
 
@@ -33,17 +52,19 @@ struct ProbeTask {
   // to change the sum. A checksum is the sum of (2i + 1) x[i] over 32-bit elements, modulo 2^32:
   // being linear, it is the same for a sum of tensors as the sum of their checksums.
   SHAKEDOWN_KERNEL std::uint64_t term(Index index, std::uint64_t value) const {
-    const auto position = static_cast<std::uint64_t>(index);
-    if (kind == Probe::Kind::digest) return mix(value + (position + 1) * kGoldenRatio);
-    const auto odd = static_cast<std::uint32_t>(4 * position + 1);
+    return kind == Probe::Kind::digest ? digest_term(index, value) : checksum_term(index, value);
+  }
+
+  static SHAKEDOWN_KERNEL std::uint64_t checksum_term(Index index, std::uint64_t value) {
+    const auto odd = static_cast<std::uint32_t>(4 * index + 1);
     const std::uint32_t sum = odd * static_cast<std::uint32_t>(value) +
                               (odd + 2) * static_cast<std::uint32_t>(value >> 32);
     return sum;
   }
 
   // The word that has this term in a digest.
-  static std::uint64_t word_with(Index index, std::uint64_t digest_term) {
-    return unmix(digest_term) - (static_cast<std::uint64_t>(index) + 1) * kGoldenRatio;
+  static std::uint64_t word_with(Index index, std::uint64_t term) {
+    return unmix(term) - (static_cast<std::uint64_t>(index) + 1) * kGoldenRatio;
   }
 
   // Of a tensor in host memory.

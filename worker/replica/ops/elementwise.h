@@ -5,6 +5,7 @@
 #include <numbers>
 #include <vector>
 
+#include "worker/replica/ops/digest.h"
 #include "worker/replica/ops/engine.h"
 #include "worker/replica/ops/executor.h"
 
@@ -14,11 +15,16 @@ template <class T, int W, class Function>
 struct MapOne {
   const T* in;
   T* out;
+  Totals<1> totals;
 
-  SHAKEDOWN_KERNEL void operator()(Index i) const {
-    Lanes<T, W> values = load<W>(in + i * W);
+  SHAKEDOWN_KERNEL Counts<1> operator()(Index i) const {
+    const Packed<T, W> stored = fetch_packed<W>(in + i * W);
+    Lanes<T, W> values = widen(stored);
     for (int k = 0; k < W; ++k) values[k] = Function{}(values[k]);
     store<W>(out + i * W, values);
+    Counts<1> digests{};
+    add_digest(digests[0], totals[0], stored, i * W);
+    return digests;
   }
 };
 
@@ -27,27 +33,33 @@ struct MapTwo {
   const T* left;
   const T* right;
   T* out;
+  Totals<2> totals;
 
-  SHAKEDOWN_KERNEL void operator()(Index i) const {
-    Lanes<T, W> values = load<W>(left + i * W);
-    const Lanes<T, W> others = load<W>(right + i * W);
+  SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
+    const std::array stored = {fetch_packed<W>(left + i * W), fetch_packed<W>(right + i * W)};
+    Lanes<T, W> values = widen(stored[0]);
+    const Lanes<T, W> others = widen(stored[1]);
     for (int k = 0; k < W; ++k) values[k] = Function{}(values[k], others[k]);
     store<W>(out + i * W, values);
+    Counts<2> digests{};
+    for (int k = 0; k < 2; ++k) add_digest(digests[k], totals[k], stored[k], i * W);
+    return digests;
   }
 };
 
 template <class T, class Function, class Exec>
 void map(Exec& exec, TensorView in, TensorView out) {
   with_lanes<T>(out.elements, [&]<int W>() {
-    exec.for_each(out.elements / W, MapOne<T, W, Function>{in.as<T>(), out.as<T>()});
+    exec.tally(out.elements / W, MapOne<T, W, Function>{in.as<T>(), out.as<T>(), {in.claim<W>()}});
   });
 }
 
 template <class T, class Function, class Exec>
 void map(Exec& exec, TensorView left, TensorView right, TensorView out) {
   with_lanes<T>(out.elements, [&]<int W>() {
-    exec.for_each(out.elements / W,
-                  MapTwo<T, W, Function>{left.as<T>(), right.as<T>(), out.as<T>()});
+    exec.tally(out.elements / W,
+               MapTwo<T, W, Function>{
+                   left.as<T>(), right.as<T>(), out.as<T>(), {left.claim<W>(), right.claim<W>()}});
   });
 }
 
@@ -105,7 +117,7 @@ struct Sigmoid {
 struct Gelu {
   template <class A>
   static SHAKEDOWN_KERNEL A probability(A x) {
-    return std::erfc(-x * static_cast<A>(std::numbers::sqrt2 / 2)) / 2;
+    return (1 + std::erf(x * static_cast<A>(std::numbers::sqrt2 / 2))) / 2;
   }
   template <class A>
   SHAKEDOWN_KERNEL A operator()(A x) const {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "worker/replica/ops/executor.h"
@@ -13,16 +14,40 @@
 
 namespace shakedown {
 
+// A digest that is still to be taken. A kernel that reads all of the tensor anyway can save a pass.
+struct Tap {
+  std::uint64_t* result = nullptr;
+  bool taken = false;
+};
+
 // Borrowed device memory. `data` is null for a tensor that the step does not have.
 struct TensorView {
   void* data = nullptr;
   DType type = DType::f32;
   std::int64_t elements = 0;
+  Tap* tap = nullptr;
+
+  // The word that a kernel of W lanes must now add the tensor's digest to, if any.
+  template <int W>
+  std::uint64_t* claim() const {
+    if (W == 1 || tap == nullptr || std::exchange(tap->taken, true)) return nullptr;
+    return tap->result;
+  }
 
   template <class T>
   T* as() const {
     return static_cast<T*>(data);
   }
+};
+
+// The tensors of the other layers of a Fusion. Those that only the fusion reads are digested and
+// never stored.
+struct FusedOperands {
+  TensorView residual;  // These two are the add's, if there is one.
+  TensorView sum;
+  TensorView activation;  // The ReLU's output; null if nothing is fused.
+  TensorView activation_gradient;
+  std::array<TensorView, 2> terms;  // Of that, if the fusion is to add them up.
 };
 
 // A layer's tensors in one step. Parameters and buffers may be aligned to one element only;
@@ -37,6 +62,7 @@ struct Operands {
   std::vector<TensorView> input_gradients;
   std::vector<TensorView> parameter_gradients;
   std::uint64_t data_key = 0;  // Differs by seed, round, shard and layer.
+  FusedOperands fused;
 };
 
 // One layer. Equal operands give equal bytes, and every output is overwritten whole.
@@ -47,6 +73,10 @@ class Op {
   virtual void backward(const Operands& tensors) = 0;
   // Names whatever a library chose for it. Replicas are compared only where these are equal.
   virtual std::string algorithm() const { return {}; }
+  // Whether the next forward pass adds the bias itself.
+  virtual bool take_bias(TensorView /*bias*/) { return false; }
+  // What it does in another way than the workload asks.
+  virtual std::string gap() const { return {}; }
 };
 
 // The graph outlives the op.
@@ -73,6 +103,21 @@ struct Update {
   TensorView variance;  // Adam has one, SGD does not.
   TensorView summed;
   double unscale = 1;  // From the fixed-point sum to the mean gradient.
+
+  // Otherwise it claims no digest, and overwrites the tensors all the same.
+  bool has_lanes() const {
+    return value.elements * size_of(value.type) % 16 == 0 && are_aligned(value.data, summed.data);
+  }
+};
+
+// A parameter at the start of a round.
+struct Draw {
+  TensorView value;
+  TensorView autocast;  // A copy in 16 bits, if the layer reads one.
+  TensorView momentum;
+  TensorView variance;
+  Uniform initial;
+  std::array<std::uint64_t, 3> keys{};
 };
 
 class Engine {
@@ -84,11 +129,15 @@ class Engine {
   virtual std::unique_ptr<Op> with_bias(const OpSpec& spec, std::unique_ptr<Op> op) = 0;
 
   virtual void fill(TensorView tensor, Uniform values, std::uint64_t key) = 0;
-  virtual void autocast(TensorView fp32, TensorView copy) = 0;
+  virtual void draw(const Draw& draw) = 0;
   virtual void sum(const std::vector<TensorView>& terms, TensorView total) = 0;
   virtual void quantize(TensorView gradient, TensorView fixed, FixedPoint format,
                         std::uint64_t* counters) = 0;
   virtual void update(const Update& update) = 0;
+  // Raises `largest`, the bits of a double, to the tensor's largest finite magnitude.
+  virtual void find_largest(TensorView tensor, std::uint64_t* largest) = 0;
+  // Sets each words[i] to words[sources[i]], which stays as it is.
+  virtual void repeat_words(std::uint64_t* words, TensorView sources) = 0;
   // Sets some bits of one element, and then flips some.
   virtual void alter(TensorView tensor, std::int64_t element, std::uint64_t set,
                      std::uint64_t flip) = 0;

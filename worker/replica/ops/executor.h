@@ -1,11 +1,15 @@
 // The layers in this folder are written once, as templates over an executor `Exec` that has:
 //
+//   Exec::kOnGpu                      whether it is a GPU's
 //   Exec::Half, Exec::BFloat16        its 16-bit types, which convert to and from float
 //   for_each(count, work)             calls work(i) for each i, in any order
-//   tally<K>(count, work, totals)     adds the K counts that each work(i) returns to totals[0..K)
-//   sum_channels<W>(channels, term, finish)
-//                                     adds up term(element, channel), W channels at a time and in
-//                                     an order that repeats; calls finish(channel, first, second)
+//   tally(count, work)                adds the counts that each work(i) returns to work.totals
+//   sweep<W>(channels, work[, finish])
+//                                     visits W channels at a time, in an order that repeats. It
+//                                     calls work.constants(channel) once, and then
+//                                     work.fetch(place) and work.apply(constants, fetched, place,
+//                                     sums, counts). The counts go to work.totals, the sums to
+//                                     finish(channel, first, second)
 //   for_each_row(count, work)         calls work(i, team) for each i. All of a team make the call,
 //                                     and share out loops: team.each(n, f) calls f(0) to f(n - 1),
 //                                     and team.sum(n, f) and team.max(n, f) tell all the result
@@ -17,6 +21,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -52,27 +57,84 @@ struct alignas(sizeof(T) * W < 16 ? sizeof(T) * W : 16) Packed {
   std::array<T, W> values;
 };
 
-// Both move up to 16 bytes at a time, and need a pointer aligned for that.
+template <class T>
+inline constexpr int kFullLanes = 16 / sizeof(T);
+
+// These move up to 16 bytes at a time, and need a pointer aligned for that.
 template <int W, class T>
-SHAKEDOWN_KERNEL Lanes<T, W> load(const T* from) {
-  const Packed<T, W> packed = *reinterpret_cast<const Packed<T, W>*>(from);
+SHAKEDOWN_KERNEL Packed<T, W> fetch_packed(const T* from) {
+  return *reinterpret_cast<const Packed<T, W>*>(from);
+}
+
+template <int W, class T>
+SHAKEDOWN_KERNEL void store(T* to, const Packed<T, W>& packed) {
+  *reinterpret_cast<Packed<T, W>*>(to) = packed;
+}
+
+template <int W, class T>
+SHAKEDOWN_KERNEL Lanes<T, W> widen(const Packed<T, W>& packed) {
   Lanes<T, W> lanes;
   for (int k = 0; k < W; ++k) lanes[k] = static_cast<Wide<T>>(packed.values[k]);
   return lanes;
 }
 
-template <int W, class T>
-SHAKEDOWN_KERNEL void store(T* to, const Lanes<T, W>& lanes) {
+template <class T, int W>
+SHAKEDOWN_KERNEL Packed<T, W> narrow(const Lanes<T, W>& lanes) {
   Packed<T, W> packed{};
   for (int k = 0; k < W; ++k) packed.values[k] = static_cast<T>(lanes[k]);
-  *reinterpret_cast<Packed<T, W>*>(to) = packed;
+  return packed;
+}
+
+template <int W, class T>
+SHAKEDOWN_KERNEL Lanes<T, W> load(const T* from) {
+  return widen(fetch_packed<W>(from));
+}
+
+template <int W, class T>
+SHAKEDOWN_KERNEL void store(T* to, const Lanes<T, W>& lanes) {
+  store(to, narrow<T, W>(lanes));
+}
+
+// Rounded alike in every kernel, whatever the compiler would contract.
+template <class A>
+SHAKEDOWN_KERNEL A multiply_add(A a, A b, A c) {
+#if defined(__CUDA_ARCH__) || defined(FP_FAST_FMA)
+  return std::fma(a, b, c);
+#else
+  return a * b + c;
+#endif
+}
+
+// Raises a device word to at least `value`. Threads may race.
+SHAKEDOWN_KERNEL void raise_to(std::uint64_t* word, std::uint64_t value) {
+  if (value <= *word) return;
+#ifdef __CUDA_ARCH__
+  atomicMax(reinterpret_cast<unsigned long long*>(word), value);
+#else
+  *word = value;
+#endif
+}
+
+// True for just one of the threads that race for a device word, which starts as 0.
+SHAKEDOWN_KERNEL bool is_first(std::uint64_t* word) {
+  if (*word != 0) return false;
+#ifdef __CUDA_ARCH__
+  return atomicExch(reinterpret_cast<unsigned long long*>(word), 1) == 0;
+#else
+  *word = 1;
+  return true;
+#endif
+}
+
+template <class... Pointers>
+bool are_aligned(Pointers... pointers) {
+  return (reinterpret_cast<std::uintptr_t>(pointers) | ...) % 16 == 0;
 }
 
 // Calls work.operator()<W>() with as many lanes as fill 16 bytes if they divide `count`, else 1.
 template <class T, class Work>
 void with_lanes(Index count, Work work) {
-  constexpr int kFull = 16 / sizeof(T);
-  if (count % kFull == 0) return work.template operator()<kFull>();
+  if (count % kFullLanes<T> == 0) return work.template operator()<kFullLanes<T>>();
   work.template operator()<1>();
 }
 
@@ -108,12 +170,48 @@ struct Channels {
   Index adjacent() const { return inner == 1 ? count : 1; }
 };
 
-// What a term of sum_channels returns.
+// Of W neighbouring channels.
+struct Place {
+  Index element;
+  Index channel;
+  Index value;  // See Channels::value_of.
+};
+
+template <int K>
+using Counts = std::array<std::uint64_t, K>;
+
+// Device words that counts are added to. A count whose word is null is dropped.
+template <int K>
+using Totals = std::array<std::uint64_t*, K>;
+
 template <class T, int W>
 struct TwoSums {
   Lanes<T, W> first;
   Lanes<T, W> second;
 };
+
+template <class T, int W, class Term>
+struct SumTerms {
+  using Sums = TwoSums<T, W>;
+  Term term;
+  Totals<1> totals{};
+
+  SHAKEDOWN_KERNEL int constants(Index /*channel*/) const { return 0; }
+  SHAKEDOWN_KERNEL Sums fetch(Place at) const { return term(at.element, at.channel); }
+  SHAKEDOWN_KERNEL void apply(int /*none*/, const Sums& more, Place /*at*/, Sums& sums,
+                              Counts<1>& /*none*/) const {
+    for (int k = 0; k < W; ++k) {
+      sums.first[k] += more.first[k];
+      sums.second[k] += more.second[k];
+    }
+  }
+};
+
+// A sweep that only adds up term(element, channel).
+template <class T, int W, class Exec, class Term, class Finish>
+void sum_channels(Exec& exec, const Channels& channels, const Term& term, const Finish& finish) {
+  exec.template sweep<W>(channels, SumTerms<T, W, Term>{term}, finish);
+}
 
 // Row-major C[m, n] = A[m, k] B[k, n], where A and B may be stored transposed.
 struct GemmSpec {
@@ -131,12 +229,16 @@ struct GemmSpec {
   Matrix c;
   DType type = DType::f32;
   bool tf32 = false;
+  bool bias = false;     // Add a row, aligned to 16 bytes, if the library can.
+  bool unsplit = false;  // Every element is summed in the same order, wherever it lies.
 };
 
 class Gemm {
  public:
   virtual ~Gemm() = default;
   virtual void run(const void* a, const void* b, void* c) = 0;
+  // For the runs that follow. Returns whether they will add it.
+  virtual bool set_bias(const void* /*row*/) { return false; }
   virtual std::string algorithm() const { return {}; }
 };
 

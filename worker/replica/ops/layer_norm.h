@@ -3,15 +3,15 @@
 
 #include <cmath>
 
+#include "worker/replica/ops/digest.h"
 #include "worker/replica/ops/layout.h"
-#include "worker/replica/ops/row.h"
 
 namespace shakedown {
 
 inline constexpr double kLayerNormEpsilon = 1e-5;  // PyTorch's default.
 
-// What both passes read.
-template <class T, class A = Wide<T>>
+// What both passes read. A row is so many groups of W features.
+template <class T, int W, class A = Wide<T>>
 struct NormalisedRows {
   const T* in;
   const A* weight;
@@ -19,66 +19,115 @@ struct NormalisedRows {
   A* inverse_deviation;
   Channels channels;
 
-  SHAKEDOWN_KERNEL A normalised(Index row, A x) const {
-    return (x - mean[row]) * inverse_deviation[row];
+  SHAKEDOWN_KERNEL Index groups() const { return channels.count / W; }
+  SHAKEDOWN_KERNEL Index stride() const { return W > 1 ? W : channels.inner; }
+  SHAKEDOWN_KERNEL Index start(Index row) const {
+    return W > 1 ? row * channels.count : channels.element_of(0, row);
+  }
+
+  // The mean over a row of term(lanes, k), where lanes = read(group).
+  template <class Team, class Read, class Term>
+  SHAKEDOWN_KERNEL A average(const Team& team, const Read& read, const Term& term) const {
+    const A sum = team.sum(groups(), [&](Index group) {
+      const auto lanes = read(group);
+      A part = 0;
+      for (int k = 0; k < W; ++k) part += term(lanes, k);
+      return part;
+    });
+    return sum / static_cast<A>(channels.count);
   }
 };
 
-template <class T, class A = Wide<T>>
+template <class T, int W, class A = Wide<T>>
 struct LayerNormForward {
-  NormalisedRows<T> rows;
+  NormalisedRows<T, W> rows;
   const A* bias;
   T* out;
 
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index row, const Team& team) const {
-    const Index count = rows.channels.count;
-    const Row<const T> x(rows.in, rows.channels, row);
-    const Row<T> y(out, rows.channels, row);
-    const A mean = team.sum(count, [&](Index c) { return x[c]; }) / static_cast<A>(count);
-    const A squares = team.sum(count, [&](Index c) { return (x[c] - mean) * (x[c] - mean); });
-    const A inverse =
-        1 / std::sqrt(squares / static_cast<A>(count) + static_cast<A>(kLayerNormEpsilon));
+    const Index start = rows.start(row);
+    const auto read = [&](Index group) { return load<W>(rows.in + start + group * rows.stride()); };
+    const A mean = rows.average(team, read, [](const Lanes<T, W>& x, int k) { return x[k]; });
+    const A variance = rows.average(
+        team, read, [&](const Lanes<T, W>& x, int k) { return (x[k] - mean) * (x[k] - mean); });
+    const A inverse = 1 / std::sqrt(variance + static_cast<A>(kLayerNormEpsilon));
     team.each(1, [&](Index /*first*/) {
       rows.mean[row] = mean;
       rows.inverse_deviation[row] = inverse;
     });
-    team.each(count,
-              [&](Index c) { y.set(c, (x[c] - mean) * inverse * rows.weight[c] + bias[c]); });
+    team.each(rows.groups(), [&](Index group) {
+      Lanes<T, W> y = read(group);
+      const Lanes<T, W> gain = load<W>(rows.weight + group * W);
+      const Lanes<T, W> shift = load<W>(bias + group * W);
+      for (int k = 0; k < W; ++k) y[k] = (y[k] - mean) * inverse * gain[k] + shift[k];
+      store<W>(out + start + group * rows.stride(), y);
+    });
   }
 };
 
-template <class T, class A = Wide<T>>
+template <class T, int W, class A = Wide<T>>
 struct LayerNormBackward {
-  NormalisedRows<T> rows;
+  NormalisedRows<T, W> rows;
   const T* out_gradient;
   T* in_gradient;
 
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index row, const Team& team) const {
-    const Index count = rows.channels.count;
-    const Row<const T> x(rows.in, rows.channels, row);
-    const Row<const T> dy(out_gradient, rows.channels, row);
-    const Row<T> dx(in_gradient, rows.channels, row);
-    const auto pull = [&](Index c) { return dy[c] * rows.weight[c]; };
-    const A shift = team.sum(count, pull);
-    const A slope = team.sum(count, [&](Index c) { return pull(c) * rows.normalised(row, x[c]); });
-    team.each(count, [&](Index c) {
-      const A common = (shift + slope * rows.normalised(row, x[c])) / static_cast<A>(count);
-      dx.set(c, (pull(c) - common) * rows.inverse_deviation[row]);
+    struct Group {
+      Lanes<T, W> normalised, pull;
+    };
+    const Index start = rows.start(row);
+    const A mean = rows.mean[row];
+    const A inverse = rows.inverse_deviation[row];
+    const auto read = [&](Index group) {
+      const Index element = start + group * rows.stride();
+      Group own{load<W>(rows.in + element), load<W>(out_gradient + element)};
+      const Lanes<T, W> gain = load<W>(rows.weight + group * W);
+      for (int k = 0; k < W; ++k) {
+        own.normalised[k] = (own.normalised[k] - mean) * inverse;
+        own.pull[k] *= gain[k];
+      }
+      return own;
+    };
+    const A slope = rows.average(
+        team, read, [](const Group& own, int k) { return own.pull[k] * own.normalised[k]; });
+    const A shift = rows.average(team, read, [](const Group& own, int k) { return own.pull[k]; });
+    team.each(rows.groups(), [&](Index group) {
+      Group own = read(group);
+      for (int k = 0; k < W; ++k)
+        own.pull[k] = (own.pull[k] - shift - slope * own.normalised[k]) * inverse;
+      store<W>(in_gradient + start + group * rows.stride(), own.pull);
     });
   }
 };
 
-template <class T, class A = Wide<T>>
+template <class T, int W, class A = Wide<T>>
 struct LayerNormSums {
-  NormalisedRows<T> rows;
-  const T* out_gradient;
+  using Sums = TwoSums<T, W>;
+  struct Fetched {
+    Packed<T, W> in, gradient;
+    A mean, inverse;
+  };
 
-  SHAKEDOWN_KERNEL TwoSums<T, 1> operator()(Index element, Index /*channel*/) const {
-    const auto dy = static_cast<A>(out_gradient[element]);
-    const A x = rows.normalised(rows.channels.value_of(element), static_cast<A>(rows.in[element]));
-    return {{dy * x}, {dy}};
+  NormalisedRows<T, W> rows;
+  const T* out_gradient;
+  Totals<1> totals;  // The digest of the gradient.
+
+  SHAKEDOWN_KERNEL int constants(Index /*channel*/) const { return 0; }
+  SHAKEDOWN_KERNEL Fetched fetch(Place at) const {
+    return {fetch_packed<W>(rows.in + at.element), fetch_packed<W>(out_gradient + at.element),
+            rows.mean[at.value], rows.inverse_deviation[at.value]};
+  }
+  SHAKEDOWN_KERNEL void apply(int /*none*/, const Fetched& fetched, Place at, Sums& sums,
+                              Counts<1>& digests) const {
+    const Lanes<T, W> x = widen(fetched.in);
+    const Lanes<T, W> dy = widen(fetched.gradient);
+    for (int k = 0; k < W; ++k) {
+      sums.first[k] = multiply_add(dy[k], (x[k] - fetched.mean) * fetched.inverse, sums.first[k]);
+      sums.second[k] += dy[k];
+    }
+    add_digest(digests[0], totals[0], fetched.gradient, at.element);
   }
 };
 
@@ -97,34 +146,43 @@ template <class Exec, class T>
 class LayerNorm : public Op {
  public:
   LayerNorm(Exec& exec, const OpSpec& spec)
-      : exec_(exec), channels_(channels_of(spec.graph, spec.node.shape)) {}
+      : exec_(exec),
+        channels_(channels_of(spec.graph, spec.node.shape)),
+        adjacent_((spec.alignments[0] | spec.alignments[1]) % 16 == 0 ? channels_.adjacent() : 1) {}
 
   void forward(const Operands& tensors) override {
-    exec_.for_each_row(
-        channels_.per_channel(),
-        LayerNormForward<T>{rows(tensors), tensors.parameters[1].as<A>(), tensors.output.as<T>()});
+    with_lanes<T>(adjacent_, [&]<int W>() {
+      exec_.for_each_row(channels_.per_channel(),
+                         LayerNormForward<T, W>{rows<W>(tensors), tensors.parameters[1].as<A>(),
+                                                tensors.output.as<T>()});
+    });
   }
 
   void backward(const Operands& tensors) override {
-    const T* gradient = tensors.output_gradient.as<T>();
-    exec_.template sum_channels<1>(channels_, LayerNormSums<T>{rows(tensors), gradient},
-                                   StoreBothSums<A>{tensors.parameter_gradients[0].as<A>(),
-                                                    tensors.parameter_gradients[1].as<A>()});
-    if (T* out = tensors.input_gradients[0].as<T>())
-      exec_.for_each_row(channels_.per_channel(),
-                         LayerNormBackward<T>{rows(tensors), gradient, out});
+    const TensorView gradient = tensors.output_gradient;
+    with_lanes<T>(adjacent_, [&]<int W>() {
+      exec_.template sweep<W>(
+          channels_, LayerNormSums<T, W>{rows<W>(tensors), gradient.as<T>(), {gradient.claim<W>()}},
+          StoreBothSums<A>{tensors.parameter_gradients[0].as<A>(),
+                           tensors.parameter_gradients[1].as<A>()});
+      if (T* out = tensors.input_gradients[0].as<T>())
+        exec_.for_each_row(channels_.per_channel(),
+                           LayerNormBackward<T, W>{rows<W>(tensors), gradient.as<T>(), out});
+    });
   }
 
  private:
   using A = Wide<T>;
 
-  NormalisedRows<T> rows(const Operands& tensors) const {
+  template <int W>
+  NormalisedRows<T, W> rows(const Operands& tensors) const {
     return {tensors.inputs[0].as<T>(), tensors.parameters[0].as<A>(), tensors.saved[0].as<A>(),
             tensors.saved[1].as<A>(), channels_};
   }
 
   Exec& exec_;
   Channels channels_;
+  Index adjacent_;
 };
 
 }  // namespace shakedown

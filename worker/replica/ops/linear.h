@@ -15,6 +15,7 @@ struct ProductShape {
   Index weight_alignment = 0;
   Index groups = 1;
   Index slices = groups;  // How many parts of that size a row has.
+  bool bias = false;
 };
 
 // Of a linear layer or a convolution.
@@ -45,11 +46,14 @@ class Products {
     const auto weight = matrix(inputs_, shape.weight_alignment, groups_, outputs_ * inputs_);
     const DType type = graph.activation_type;
     const bool tf32 = graph.tf32;
-    forward_ = exec.plan_gemm({rows, outputs_, inputs_, in, transposed(weight), out, type, tf32});
+    forward_ = exec.plan_gemm(
+        {rows, outputs_, inputs_, in, transposed(weight), out, type, tf32, shape.bias});
     weight_gradient_ =
         exec.plan_gemm({outputs_, inputs_, rows, transposed(out), in, weight, type, tf32});
     input_gradient_ = exec.plan_gemm({rows, inputs_, outputs_, out, weight, in, type, tf32});
   }
+
+  bool set_bias(const T* bias) const { return forward_->set_bias(bias); }
 
   void forward(const T* in, const T* weight, T* out) const {
     for (Index g = 0; g < groups_; ++g) {
@@ -87,7 +91,9 @@ class Products {
 template <class Exec, class T>
 class Linear : public Op {
  public:
-  Linear(Exec& exec, const OpSpec& spec) : products_(exec, spec.graph, product_shape(spec)) {}
+  Linear(Exec& exec, const OpSpec& spec) : products_(exec, spec.graph, with_epilogue(spec)) {}
+
+  bool take_bias(TensorView bias) override { return products_.set_bias(bias.as<T>()); }
 
   void forward(const Operands& tensors) override {
     products_.forward(tensors.inputs[0].as<T>(), tensors.parameters[0].as<T>(),
@@ -106,6 +112,12 @@ class Linear : public Op {
   std::string algorithm() const override { return products_.algorithm(); }
 
  private:
+  static ProductShape with_epilogue(const OpSpec& spec) {
+    ProductShape shape = product_shape(spec);
+    shape.bias = spec.node.has_bias() && spec.alignments[1] % 16 == 0;
+    return shape;
+  }
+
   Products<T> products_;
 };
 

@@ -158,8 +158,8 @@ class Lstm : public Op {
       cell.input.weight_gradient(gates, input_of(layer, tensors), gradients[kInputWeight].as<T>());
       cell.all_steps.weight_gradient(gates, cell.states, gradients[kStateWeight].as<T>());
       for (const LstmParameter bias : {kInputBias, kStateBias}) {
-        exec_.template sum_channels<1>({batch_ * length_, 4 * size_.hidden, 1}, Values<T, 1>{gates},
-                                       StoreSum<T>{gradients[bias].as<T>(), 1});
+        exec_.template sweep<1>({batch_ * length_, 4 * size_.hidden, 1}, SumValues<T, 1>{gates},
+                                StoreSum<T>{gradients[bias].as<T>(), 1});
       }
 
       const TensorView in = layer > 0 ? inner_gradients_[layer - 1] : tensors.input_gradients[0];

@@ -5,6 +5,7 @@
 #include <stdexcept>
 #include <utility>
 
+#include "worker/replica/ops/attention.h"
 #include "worker/replica/ops/batch_norm.h"
 #include "worker/replica/ops/bias.h"
 #include "worker/replica/ops/conv2d.h"
@@ -21,12 +22,13 @@
 
 namespace shakedown {
 
-template <class T>
-struct Narrow {
-  const float* in;
-  T* out;
+struct RepeatWord {
+  std::uint64_t* words;
+  const std::int32_t* sources;
 
-  SHAKEDOWN_KERNEL void operator()(Index i) const { out[i] = static_cast<T>(in[i]); }
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    if (sources[i] != i) words[i] = words[sources[i]];
+  }
 };
 
 struct AlterByte {
@@ -71,15 +73,21 @@ class NativeEngine : public Engine {
   }
 
   void fill(TensorView tensor, Uniform values, std::uint64_t key) override {
-    with_type<Exec>(tensor.type, [&]<class T>() {
-      exec_.for_each(tensor.elements, Fill<T>{tensor.as<T>(), values, key});
-    });
+    with_type<Exec>(tensor.type, [&]<class T>() { fill_randomly<T>(exec_, tensor, values, key); });
   }
 
-  void autocast(TensorView fp32, TensorView copy) override {
-    with_type<Exec>(copy.type, [&]<class T>() {
-      exec_.for_each(copy.elements, Narrow<T>{fp32.as<float>(), copy.as<T>()});
-    });
+  void draw(const Draw& draw) override {
+    const TensorView value = draw.value;
+    with_type<Exec>(
+        draw.autocast.data != nullptr ? draw.autocast.type : value.type, [&]<class T>() {
+          using A = Wide<T>;
+          with_lanes<A>(are_aligned(value.data) ? value.elements : 1, [&]<int W>() {
+            exec_.for_each(
+                value.elements / W,
+                DrawParameter<T, W>{value.as<A>(), draw.autocast.as<T>(), draw.variance.as<A>(),
+                                    draw.momentum.as<A>(), draw.initial, draw.keys});
+          });
+        });
   }
 
   void sum(const std::vector<TensorView>& terms, TensorView total) override {
@@ -89,20 +97,38 @@ class NativeEngine : public Engine {
   void quantize(TensorView gradient, TensorView fixed, FixedPoint format,
                 std::uint64_t* counters) override {
     with_type<Exec>(gradient.type, [&]<class T>() {
-      exec_.template tally<kGradientCounters>(
-          gradient.elements, Quantize<T>{gradient.as<T>(), fixed.as<std::int32_t>(), format},
-          counters);
+      with_lanes<T>(are_aligned(fixed.data) ? gradient.elements : 1, [&]<int W>() {
+        exec_.tally(gradient.elements / W,
+                    Quantize<T, W>{gradient.as<T>(),
+                                   fixed.as<std::int32_t>(),
+                                   format,
+                                   {counters, counters + 1, counters + 2, gradient.claim<W>()}});
+      });
     });
   }
 
   void update(const Update& update) override {
     with_type<Exec>(update.value.type, [&]<class T>() {
       using A = Wide<T>;
-      exec_.for_each(
-          update.value.elements,
-          Descend<A>{update.value.as<A>(), update.momentum.as<A>(), update.variance.as<A>(),
-                     update.summed.as<std::int32_t>(), update.unscale});
+      with_lanes<A>(update.has_lanes() ? update.value.elements : 1, [&]<int W>() {
+        const Totals<3> digests = {update.value.claim<W>(), update.momentum.claim<W>(),
+                                   update.variance.claim<W>()};
+        exec_.tally(
+            update.value.elements / W,
+            Descend<A, W>{update.value.as<A>(), update.momentum.as<A>(), update.variance.as<A>(),
+                          update.summed.as<std::int32_t>(), update.unscale, digests});
+      });
     });
+  }
+
+  void find_largest(TensorView tensor, std::uint64_t* largest) override {
+    with_type<Exec>(tensor.type, [&]<class T>() {
+      exec_.for_each(tensor.elements, FindLargest<T>{tensor.as<T>(), largest});
+    });
+  }
+
+  void repeat_words(std::uint64_t* words, TensorView sources) override {
+    exec_.for_each(sources.elements, RepeatWord{words, sources.as<std::int32_t>()});
   }
 
   void alter(TensorView tensor, std::int64_t element, std::uint64_t set,
@@ -143,6 +169,8 @@ class NativeEngine : public Engine {
       case LayerKind::concat: return make<Concat<Exec, T>>(spec);
       case LayerKind::embedding: return make<Embedding<Exec, T>>(spec);
       case LayerKind::lstm: return make<Lstm<Exec, T>>(spec);
+      case LayerKind::attention: return make<Attention<Exec, T>>(spec);
+      case LayerKind::drill: break;
       case LayerKind::loss:
         return spec.graph.cross_entropy ? make<CrossEntropy<Exec, T>>(spec)
                                         : make<MeanSquaredError<Exec, T>>(spec);

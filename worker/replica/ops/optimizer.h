@@ -1,10 +1,11 @@
-// From a gradient to fixed point, and from the summed gradient to new weights.
+// A parameter's life: its first state, its gradient in fixed point, and its update.
 #pragma once
 
+#include <bit>
 #include <cmath>
 
-#include "worker/replica/ops/engine.h"
-#include "worker/replica/ops/executor.h"
+#include "worker/replica/ops/data.h"
+#include "worker/replica/ops/digest.h"
 
 namespace shakedown {
 
@@ -18,46 +19,104 @@ inline constexpr double kAdamEpsilon = 1e-8;
 inline constexpr Uniform kInitialMomentum{0, 1e-3};
 inline constexpr Uniform kInitialVariance{1e-4, 5e-5};
 
+template <class T, int W, class A = Wide<T>>
+struct DrawParameter {
+  A* value;
+  T* autocast;  // These two may be null.
+  A* variance;
+  A* momentum;
+  Uniform initial;
+  std::array<std::uint64_t, 3> keys;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    constexpr Uniform kMomentum = kInitialMomentum;
+    constexpr Uniform kVariance = kInitialVariance;
+    const Lanes<A, W> values = random_lanes<A, W>(initial, keys[0], i * W);
+    store<W>(value + i * W, values);
+    if (autocast != nullptr) store<W>(autocast + i * W, values);
+    store<W>(momentum + i * W, random_lanes<A, W>(kMomentum, keys[1], i * W));
+    if (variance != nullptr)
+      store<W>(variance + i * W, random_lanes<A, W>(kVariance, keys[2], i * W));
+  }
+};
+
 template <class T>
+struct FindLargest {
+  const T* values;
+  std::uint64_t* largest;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    const double size = std::abs(static_cast<Wide<T>>(values[i]));
+    if (std::isfinite(size)) raise_to(largest, std::bit_cast<std::uint64_t>(size));
+  }
+};
+
+template <class T, int W>
 struct Quantize {
   const T* gradient = nullptr;
   std::int32_t* out = nullptr;
   FixedPoint format;
+  Totals<kGradientCounters + 1> totals{};  // The last is the gradient's digest.
 
-  SHAKEDOWN_KERNEL std::array<std::uint64_t, kGradientCounters> operator()(Index i) const {
-    const double value = static_cast<Wide<T>>(gradient[i]);
-    const double scaled = std::isnan(value) ? 0 : std::rint(value * format.scale);
+  SHAKEDOWN_KERNEL Counts<kGradientCounters + 1> operator()(Index i) const {
+    const Packed<T, W> stored = fetch_packed<W>(gradient + i * W);
     const double limit = format.limit;
-    const double clamped = scaled > limit ? limit : scaled < -limit ? -limit : scaled;
-    out[i] = static_cast<std::int32_t>(clamped);
-    std::array<std::uint64_t, kGradientCounters> counts{};
-    counts[kNonzero] = clamped != 0 ? 1 : 0;
-    counts[kClamped] = clamped != scaled ? 1 : 0;
-    counts[kNonFinite] = std::isfinite(value) ? 0 : 1;
-    return counts;
+    Packed<std::int32_t, W> fixed{};
+    std::array<std::uint32_t, kGradientCounters> counts{};
+    for (int k = 0; k < W; ++k) {
+      const auto value = static_cast<Wide<T>>(stored.values[k]);
+      const double scaled = std::isnan(value) ? 0 : std::rint(value * format.scale);
+      const double clamped = scaled > limit ? limit : scaled < -limit ? -limit : scaled;
+      fixed.values[k] = static_cast<std::int32_t>(clamped);
+      counts[kNonzero] += fixed.values[k] != 0 ? 1 : 0;
+      counts[kClamped] += clamped != scaled ? 1 : 0;
+      counts[kNonFinite] += std::isfinite(value) ? 0 : 1;
+    }
+    store(out + i * W, fixed);
+    Counts<kGradientCounters + 1> all = {counts[0], counts[1], counts[2], 0};
+    add_digest(all[kGradientCounters], totals[kGradientCounters], stored, i * W);
+    return all;
   }
 };
 
 // Adam, or without a variance SGD with momentum, as PyTorch defines them.
-template <class A>
+template <class A, int W>
 struct Descend {
   A* value;
   A* momentum;
   A* variance;
   const std::int32_t* summed;
   double unscale;
+  Totals<3> totals;  // The digests of the first three, as they were.
 
-  SHAKEDOWN_KERNEL void operator()(Index i) const {
-    const auto gradient = static_cast<A>(summed[i] * unscale);
+  SHAKEDOWN_KERNEL Counts<3> operator()(Index i) const {
+    const Packed<std::int32_t, W> sums = fetch_packed<W>(summed + i * W);
+    std::array<Packed<A, W>, 3> state = {fetch_packed<W>(value + i * W),
+                                         fetch_packed<W>(momentum + i * W)};
+    if (variance != nullptr) state[2] = fetch_packed<W>(variance + i * W);
+    Counts<3> digests{};
+    for (int part = 0; part < 3; ++part)
+      add_digest(digests[part], totals[part], state[part], i * W);
+    for (int k = 0; k < W; ++k) {
+      move(static_cast<A>(sums.values[k] * unscale), state[0].values[k], state[1].values[k],
+           state[2].values[k]);
+    }
+    store(value + i * W, state[0]);
+    store(momentum + i * W, state[1]);
+    if (variance != nullptr) store(variance + i * W, state[2]);
+    return digests;
+  }
+
+  SHAKEDOWN_KERNEL void move(A gradient, A& weight, A& mean, A& square) const {
     if (variance == nullptr) {
-      momentum[i] = static_cast<A>(kMomentumDecay) * momentum[i] + gradient;
-      value[i] -= static_cast<A>(kLearningRate) * momentum[i];
+      mean = static_cast<A>(kMomentumDecay) * mean + gradient;
+      weight -= static_cast<A>(kLearningRate) * mean;
       return;
     }
-    momentum[i] += static_cast<A>(1 - kMomentumDecay) * (gradient - momentum[i]);
-    variance[i] += static_cast<A>(1 - kVarianceDecay) * (gradient * gradient - variance[i]);
-    value[i] -= static_cast<A>(kLearningRate) * momentum[i] /
-                (std::sqrt(variance[i]) + static_cast<A>(kAdamEpsilon));
+    mean += static_cast<A>(1 - kMomentumDecay) * (gradient - mean);
+    square += static_cast<A>(1 - kVarianceDecay) * (gradient * gradient - square);
+    weight -=
+        static_cast<A>(kLearningRate) * mean / (std::sqrt(square) + static_cast<A>(kAdamEpsilon));
   }
 };
 

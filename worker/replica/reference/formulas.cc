@@ -12,6 +12,7 @@ Estimate summed_gradient(const LayerView& l, Index i) {
 
 Rules rules_of(const Graph& graph, const Node& node) {
   if (node.kind == LayerKind::input) return {};
+  if (node.kind == LayerKind::attention) return attention_rules();
   if (node.kind == LayerKind::lstm) return lstm_rules(graph, node);
   for (const std::optional<Rules>& rules :
        {image_rules(node.kind), pointwise_rules(node.kind), row_rules(graph, node.kind)}) {

@@ -63,6 +63,7 @@ inline Estimate bias_gradient(const LayerView& l, Index channel) {
 std::optional<Rules> image_rules(LayerKind kind);
 std::optional<Rules> pointwise_rules(LayerKind kind);
 std::optional<Rules> row_rules(const Graph& graph, LayerKind kind);
+Rules attention_rules();
 Rules lstm_rules(const Graph& graph, const Node& node);
 
 }  // namespace shakedown

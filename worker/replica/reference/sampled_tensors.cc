@@ -21,20 +21,20 @@ void SampledTensors::fetch_page(TensorId tensor, Index page) {
   cost_ += kPageCost;
 }
 
-const std::vector<double>& SampledTensors::channel(TensorId tensor, const Channels& channels,
-                                                   Index which) {
-  std::vector<double>& values = channels_[{tensor, which}];
+const std::vector<double>& SampledTensors::slice(TensorId tensor, const Channels& channels,
+                                                 Index which, Index first, Index count) {
+  std::vector<double>& values = channels_[{tensor, which, first}];
   const TensorView whole = runner_.view(tensor);
-  while (std::ssize(values) < channels.per_channel()) {
+  while (std::ssize(values) < count) {
     const Index done = std::ssize(values);
     if (whole.elements <= kPageElements) {
-      values.push_back(at(tensor, channels.element_of(which, done)));
+      values.push_back(at(tensor, channels.element_of(which, first + done)));
       ++cost_;
       continue;
     }
     const TensorView part{scratch_.get(kMostGathered * 8), whole.type,
-                          std::min(kMostGathered, channels.per_channel() - done)};
-    runner_.device().engine().gather(whole, channels, which, done, part);
+                          std::min(kMostGathered, count - done)};
+    runner_.device().engine().gather(whole, channels, which, first + done, part);
     const std::vector<double> more = read_values(runner_.device(), part);
     values.insert(values.end(), more.begin(), more.end());
     cost_ += kGatherCost;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -27,10 +28,16 @@ class SampledTensors {
 
   // All values of one channel, however they are spread over the tensor. A tensor is always read
   // with the same `channels`.
-  const std::vector<double>& channel(TensorId tensor, const Channels& channels, Index which);
+  const std::vector<double>& channel(TensorId tensor, const Channels& channels, Index which) {
+    return slice(tensor, channels, which, 0, channels.per_channel());
+  }
+  // Some of them, which are always asked for with the same `count`.
+  const std::vector<double>& slice(TensorId tensor, const Channels& channels, Index which,
+                                   Index first, Index count);
 
   // What the fetching has cost, in units of about one multiplication.
   Index cost() const { return cost_; }
+  void charge(Index multiplications) { cost_ += multiplications; }
 
  private:
   using Pages = std::vector<std::vector<double>>;
@@ -40,7 +47,7 @@ class SampledTensors {
   const StepRunner& runner_;
   Scratch& scratch_;
   std::vector<Pages> pages_;  // For each tensor.
-  std::map<std::pair<TensorId, Index>, std::vector<double>> channels_;
+  std::map<std::tuple<TensorId, Index, Index>, std::vector<double>> channels_;
   Index cost_ = 0;
 };
 

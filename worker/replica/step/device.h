@@ -11,6 +11,7 @@
 #include <string>
 
 #include "worker/ipc/flight_recorder.h"
+#include "worker/replica/drills/drill_engine.h"
 #include "worker/replica/ops/digest.h"
 #include "worker/replica/ops/engine.h"
 #include "worker/replica/step/device_error.h"
@@ -40,6 +41,7 @@ struct DeviceIdentity {
   std::optional<bool> display_watchdog;
   std::map<std::string, std::string> made_for;
   std::map<std::string, std::string> library_files;
+  std::optional<std::uint64_t> memory_bytes;
 };
 
 // How long a device is to spin: a fixed time, and a multiple of that since its clock was last read.
@@ -60,14 +62,35 @@ class Rendezvous {
   virtual std::string await(const std::string& key) = 0;
 };
 
-// Sums buckets of 32-bit integers over all replicas, modulo 2^32.
+// One call of a `collective`, on floating-point tensors.
+struct Exchange {
+  // Numbered as the workload's operations.
+  enum class Kind { all_reduce, all_gather, reduce_scatter, broadcast, all_to_all, send_receive };
+
+  Kind kind = Kind::all_reduce;
+  TensorView input;
+  TensorView output;
+  int other = 0;  // A broadcast's root, or the partner, which may be this replica itself.
+};
+
+// Memory that other replicas of the host can open by its handle.
+struct SharedMemory {
+  Memory memory;
+  std::string handle;  // Empty if none can.
+};
+
 class Collective {
  public:
   virtual ~Collective() = default;
-  // Starts once the work so far is done, and runs beside later work.
+  // Sums a bucket of 32-bit integers over all replicas, modulo 2^32. It starts once the work so far
+  // is done, and runs beside later work.
   virtual void send(int bucket, TensorView input, TensorView output) = 0;
   // Holds later work back until the bucket's sum is there.
   virtual void receive(int bucket) = 0;
+  // In order with all other work.
+  virtual void exchange(const Exchange& call) = 0;
+  // Those that it has connected by so far, as far as they are known.
+  virtual std::vector<std::string> transports() const { return {}; }
   // Throws if the transport has failed.
   virtual void check() = 0;
   // Parts from the peers, who must all do the same.
@@ -89,10 +112,16 @@ class Device {
 
   virtual DeviceIdentity identity() const = 0;
   virtual Engine& engine() = 0;
+  virtual DrillEngine& drill_engine() = 0;
   // The engine's op, unless the back end has a library for that layer.
   virtual std::unique_ptr<Op> make_op(const OpSpec& spec) { return engine().make_op(spec); }
 
   virtual Memory allocate(std::int64_t bytes) = 0;
+  // On the host, where kernels can reach it too.
+  virtual Memory allocate_on_host(std::int64_t bytes) = 0;
+  virtual SharedMemory allocate_shared(std::int64_t bytes) = 0;
+  // Null if this device has no direct way to it.
+  virtual Memory open_shared(const std::string& handle, std::int64_t bytes) = 0;
   // Addresses of which only those ranges, of whole pages, have memory. Touching the rest faults.
   virtual Memory map(std::int64_t bytes, std::span<const Range> backed) = 0;
   virtual std::int64_t page_bytes() const = 0;
@@ -102,6 +131,8 @@ class Device {
   virtual void clear(void* memory, std::int64_t bytes) = 0;
   // In either direction. It waits for all earlier work, so a step never calls it.
   virtual void copy(void* to, const void* from, std::int64_t bytes) = 0;
+  // The same without the wait.
+  virtual void enqueue_copy(void* to, const void* from, std::int64_t bytes) = 0;
   virtual std::unique_ptr<Download> make_download(std::size_t words) = 0;
 
   // Takes the probes, and writes `reached` to the flight recorder once the earlier work is done.
@@ -110,6 +141,11 @@ class Device {
   // Once the earlier work is done, spins for `delay` and writes the device's clock, in nanoseconds,
   // to the device word `time`.
   virtual void read_clock(std::uint64_t* time, Delay delay) = 0;
+  // The same with no delay, by a clock that also runs while the device waits.
+  virtual void read_wall_clock(std::uint64_t* time) = 0;
+  // Idles for that long if that long has passed since it last did, which `woke` keeps. It starts as
+  // 0.
+  virtual void rest(std::uint64_t* woke, std::uint64_t nanoseconds) = 0;
 
   virtual std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) = 0;
 

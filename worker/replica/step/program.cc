@@ -29,6 +29,7 @@ pb::ReplicaEvent list_devices(const Backend& backend) {
       info.mutable_library_files()->insert(identity.library_files.begin(),
                                            identity.library_files.end());
       if (!identity.architecture.empty()) info.set_architecture(identity.architecture);
+      if (identity.memory_bytes) info.set_memory_bytes(*identity.memory_bytes);
       if (identity.display_watchdog) info.set_display_watchdog(*identity.display_watchdog);
     }
   } catch (const std::exception& error) {

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "proto/protocol.h"
+#include "worker/replica/step/probe_schedule.h"
 #include "workloads/arena.h"
 #include "workloads/packing.h"
 
@@ -21,6 +22,7 @@ bool is_due(const Fault& fault, const Saboteur::Moment& now) {
 bool is_its_stage(const Fault& fault, const Saboteur::Moment& now) {
   return (now.stage.action == Action::forward || now.stage.action == Action::backward) &&
          static_cast<Pass>(fault.pass()) == now.stage.pass &&
+         (fault.lasting() || static_cast<int>(fault.call()) == now.stage.call) &&
          fault.layer() == now.runner.graph().nodes[now.stage.node].name;
 }
 
@@ -39,6 +41,14 @@ const ParameterTensors* weight_in_transit(const Fault& fault, const Saboteur::Mo
   if (weight == nullptr) return nullptr;
   const Tensor& bucket = plan.tensors[plan.buckets[now.stage.bucket].input];
   return plan.tensors[weight->fixed].block == bucket.block ? weight : nullptr;
+}
+
+// Whether it is a drill's transfer of the fault's layer, or any if the drill has no such layer.
+bool is_its_transfer(const Fault& fault, const Saboteur::Moment& now) {
+  const std::vector<Node>& nodes = now.runner.graph().nodes;
+  return now.stage.sent != kNoTensor &&
+         (nodes[now.stage.node].name == fault.layer() ||
+          std::ranges::count(nodes, fault.layer(), &Node::name) == 0);
 }
 
 // As cuDNN would put it, or on the CPU its own library.
@@ -81,6 +91,19 @@ Saboteur::Saboteur(Device& device, const Faults& faults)
   }
 }
 
+bool Saboteur::needs_every_stage(const Runner& runner, std::uint32_t step, const Faults& faults) {
+  for (const Fault& fault : faults) {
+    for (int index = 0; const Stage& stage : runner.plan().stages) {
+      const Moment then{runner, step, stage};
+      if (is_due(fault, then) && is_its_stage(fault, then) &&
+          is_hidden_by_fusing(runner.graph(), runner.plan(), index))
+        return true;
+      ++index;
+    }
+  }
+  return false;
+}
+
 void Saboteur::before(const Moment& now, const Faults& faults) {
   for (const Fault& fault : faults) {
     if (!is_due(fault, now)) continue;
@@ -89,17 +112,19 @@ void Saboteur::before(const Moment& now, const Faults& faults) {
     } else if (fault.kind() == Fault::OOM) {
       if (fault.step() == 0) continue;
       device_.exhaust_memory(bytes_left_by(fault));
-      device_.allocate(now.runner.plan().arena_bytes);
+      device_.allocate(std::max(now.runner.plan().arena_bytes, kArenaAlignment));
     } else if (fault.kind() == Fault::BROKEN) {
-      if (now.stage.action == Action::forward && now.stage.node > 0)
+      if (now.stage.action == Action::forward &&
+          now.runner.graph().nodes[now.stage.node].kind != LayerKind::input)
         throw library_failure(device_, 5000, "EXECUTION_FAILED", "a layer");
     } else if (fault.kind() == Fault::STRICT_ALIGNMENT) {
       insist_on_alignment(now);
     } else if (fault.kind() == Fault::OVERREAD) {
-      if (is_its_stage(fault, now)) overread(now, fault);
+      if (is_its_stage(fault, now) && !now.runner.plan().blocks.empty()) overread(now, fault);
     } else if (fault.kind() == Fault::CORRUPT_SEND) {
       if (const auto* weight = weight_in_transit(fault, now, Action::send))
         flip(now, weight->fixed, fault);
+      if (is_its_transfer(fault, now)) flip(now, now.stage.sent, fault);
     } else if (fault.kind() == Fault::FLIP_WEIGHT && is_its_stage(fault, now)) {
       flip(now, now.runner.plan().layers[now.stage.node].parameters.at(0).value, fault);
     } else if (is_its_stage(fault, now)) {
@@ -118,6 +143,10 @@ void Saboteur::after(const Moment& now, const Faults& faults) {
       // The sender's bit is put back: it changed on the way, and not in the sender's memory.
       if (const auto* weight = weight_in_transit(fault, now, Action::receive))
         flip(now, kind == Fault::CORRUPT_SEND ? weight->fixed : weight->summed, fault);
+      if (is_its_transfer(fault, now))
+        flip(now,
+             kind == Fault::CORRUPT_SEND ? now.stage.sent : now.runner.plan().result_of(now.stage),
+             fault);
     } else if ((kind == Fault::FLIP || kind == Fault::STUCK) && is_its_stage(fault, now)) {
       flip(now, now.runner.plan().result_of(now.stage), fault);
     } else if (kind == Fault::NOT_A_NUMBER && is_its_stage(fault, now)) {

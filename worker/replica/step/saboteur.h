@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "proto/fault.pb.h"
-#include "worker/replica/step/step_runner.h"
+#include "worker/replica/step/runner.h"
 
 namespace shakedown {
 
@@ -13,13 +13,16 @@ using Faults = google::protobuf::RepeatedPtrField<pb::Fault>;
 class Saboteur {
  public:
   struct Moment {
-    const StepRunner& runner;
+    const Runner& runner;
     std::uint32_t step;
     const Stage& stage;
   };
 
   // Commits those of `faults` that come before a trial's set-up.
   Saboteur(Device& device, const Faults& faults);
+
+  // Whether a fault is to strike a stage that a fused step does not show.
+  static bool needs_every_stage(const Runner& runner, std::uint32_t step, const Faults& faults);
 
   // See StepRunner::run.
   void before(const Moment& now, const Faults& faults);

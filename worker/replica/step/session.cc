@@ -5,11 +5,19 @@
 #include <utility>
 
 #include "proto/utf8.h"
+#include "worker/replica/drills/drill_part.h"
+#include "worker/replica/step/trainer.h"
 
 namespace shakedown {
 namespace {
 
 constexpr int kPollMs = 1;
+
+std::unique_ptr<TrialPart> make_part(Device& device, const pb::Prepare& request,
+                                     std::optional<StageMarker>& attempt) {
+  if (request.has_drill()) return make_drill_part(device, request, attempt);
+  return std::make_unique<Trainer>(device, request, attempt);
+}
 
 }  // namespace
 
@@ -39,7 +47,7 @@ void Session::serve() {
   pb::ReplicaCommand command;
   try {
     while (true) {
-      while (trainer_ && trainer_->rounds_in_flight() > 0) {
+      while (part_ && part_->rounds_in_flight() > 0) {
         if (!report_round() && channel_.readable(kPollMs)) break;
       }
       if (!channel_.receive(command)) return;
@@ -57,11 +65,11 @@ void Session::obey(const pb::ReplicaCommand& command) {
   switch (command.command_case()) {
     case pb::ReplicaCommand::kPrepare:
       if (!device_) device_ = open_device_();
-      trainer_ = std::make_unique<Trainer>(*device_, command.prepare(), attempt_);
-      *reply.mutable_prepared() = trainer_->warm_up(command.prepare());
+      part_ = make_part(*device_, command.prepare(), attempt_);
+      *reply.mutable_prepared() = part_->warm_up(command.prepare());
       break;
     case pb::ReplicaCommand::kConnect:
-      trainer().connect(command.connect(), *this);
+      part().connect(command.connect(), *this);
       reply.mutable_connected();
       break;
     case pb::ReplicaCommand::kRendezvous:
@@ -69,20 +77,19 @@ void Session::obey(const pb::ReplicaCommand& command) {
       return;
     case pb::ReplicaCommand::kRound:
       drain_to(kMaxRoundsInFlight - 1);
-      trainer().submit(command.round());
+      part().submit(command.round());
       return;
     case pb::ReplicaCommand::kInspect:
-      *reply.mutable_inspection() = trainer().inspect(command.inspect());
+      *reply.mutable_inspection() = part().inspect(command.inspect());
       break;
     case pb::ReplicaCommand::kFinish:
       drain_to(0);
-      trainer().finish();
-      trainer_.reset();
+      *reply.mutable_finished() = part().finish();
+      part_.reset();
       published_.clear();
       store_marker(recorder_.markers().stage, 0);
       store_marker(recorder_.markers().collectives_begun, 0);
       store_marker(recorder_.markers().collectives_finished, 0);
-      reply.mutable_finished();
       break;
     default: throw std::invalid_argument("an unknown command");
   }
@@ -90,7 +97,7 @@ void Session::obey(const pb::ReplicaCommand& command) {
 }
 
 bool Session::report_round() {
-  std::optional<Trainer::Outcome> outcome = trainer_->poll();
+  std::optional<TrialPart::Outcome> outcome = part_->poll();
   if (!outcome) return false;
   pb::ReplicaEvent event;
   *event.mutable_digests() = std::move(outcome->digests);
@@ -101,7 +108,7 @@ bool Session::report_round() {
 }
 
 void Session::drain_to(std::size_t rounds) {
-  while (trainer().rounds_in_flight() > rounds) {
+  while (part().rounds_in_flight() > rounds) {
     if (!report_round()) std::this_thread::sleep_for(std::chrono::milliseconds(kPollMs));
   }
 }
@@ -130,9 +137,9 @@ void Session::report_failure(const std::exception& error) {
   channel_.send(event);
 }
 
-Trainer& Session::trainer() {
-  if (!trainer_) throw std::invalid_argument("a command outside a trial");
-  return *trainer_;
+TrialPart& Session::part() {
+  if (!part_) throw std::invalid_argument("a command outside a trial");
+  return *part_;
 }
 
 void Session::publish(const std::string& key, const std::string& value) {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "worker/ipc/channel.h"
-#include "worker/replica/step/trainer.h"
+#include "worker/replica/step/trial_part.h"
 
 namespace shakedown {
 
@@ -31,7 +31,7 @@ class Session : private Rendezvous {
   bool report_round();
   void drain_to(std::size_t rounds);
   void report_failure(const std::exception& error);
-  Trainer& trainer();
+  TrialPart& part();
 
   void publish(const std::string& key, const std::string& value) override;
   std::string await(const std::string& key) override;
@@ -41,7 +41,7 @@ class Session : private Rendezvous {
   OpenDevice open_device_;
   std::optional<StageMarker> attempt_;
   std::unique_ptr<Device> device_;
-  std::unique_ptr<Trainer> trainer_;
+  std::unique_ptr<TrialPart> part_;
   std::map<std::string, std::string> published_;
 };
 

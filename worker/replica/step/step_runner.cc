@@ -1,7 +1,9 @@
 #include "worker/replica/step/step_runner.h"
 
+#include <algorithm>
 #include <limits>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "proto/mix.h"
@@ -10,6 +12,9 @@
 
 namespace shakedown {
 namespace {
+
+// Probes wait for others only while the L2 cache can hold their tensors.
+constexpr std::int64_t kMostQueuedBytes = 16 << 20;
 
 enum class Stream { state, data, unwritten };
 enum class Part { value, momentum, variance, buffer };
@@ -42,59 +47,85 @@ std::vector<double> read_values(Device& device, TensorView tensor) {
     case DType::f16: widen.operator()<DType::f16>(); break;
     case DType::bf16: widen.operator()<DType::bf16>(); break;
     case DType::i32: widen.operator()<DType::i32>(); break;
+    default: throw std::logic_error("no model has such a tensor");
   }
   return values;
 }
 
-StepRunner::StepRunner(Device& device, Graph graph, std::uint32_t replica,
-                       std::optional<StageMarker>& attempt)
-    : device_(device),
-      attempt_(attempt),
-      graph_(std::move(graph)),
-      plan_(plan_step(graph_, replica)),
-      memory_(device, graph_, plan_, derive(replica, Stream::unwritten)),
-      results_(device.allocate(static_cast<std::int64_t>(result_words()) * 8)) {
-  for (std::uint32_t index = 0; index < plan_.stages.size(); ++index) {
-    if (plan_.stages[index].action != Action::forward) continue;
-    attempt_ = StageMarker{0, index};
-    make_op(plan_.stages[index].node);
+StepRunner::StepRunner(Device& device, const Graph& model, std::uint32_t replica,
+                       std::optional<StageMarker>& marker)
+    : Runner(device, model, plan_step(model, replica), kGradientCounters, marker),
+      memory_(device, graph(), plan(), derive(replica, Stream::unwritten)),
+      schedule_(graph(), plan()),
+      sources_(device.allocate(4 * std::ssize(schedule_.sources))),
+      taps_(plan().probes.size()) {
+  device.copy(sources_.get(), schedule_.sources.data(), 4 * std::ssize(schedule_.sources));
+  for (std::uint32_t index = 0; index < plan().stages.size(); ++index) {
+    if (plan().stages[index].action != Action::forward) continue;
+    attempt(StageMarker{0, index});
+    make_op(plan().stages[index].node);
   }
-  attempt_.reset();
+  attempt(std::nullopt);
 }
 
 void StepRunner::make_op(int node) {
-  OpSpec spec{graph_, graph_.nodes[node]};
+  OpSpec spec{graph(), graph().nodes[node]};
   refuse_a_lone_value(spec);
-  for (const ParameterTensors& parameter : plan_.layers[node].parameters)
+  for (const ParameterTensors& parameter : plan().layers[node].parameters)
     spec.alignments.push_back(
-        std::gcd(graph_.alignment(), plan_.tensors[parameter.working].offset));
-  std::unique_ptr<Op> op = device_.make_op(spec);
-  ops_.push_back(spec.node.has_bias() ? device_.engine().with_bias(spec, std::move(op))
+        std::gcd(graph().alignment(), plan().tensors[parameter.working].offset));
+  std::unique_ptr<Op> op = device().make_op(spec);
+  ops_.push_back(spec.node.has_bias() ? device().engine().with_bias(spec, std::move(op))
                                       : std::move(op));
 }
 
 void StepRunner::run(const StepInput& input, const Reduction& reduction, const StageHook& after,
                      const StageHook& before) {
-  step_ = input.step;
-  device_.clear(results_.get(), static_cast<std::int64_t>(result_words()) * 8);
-  device_.probe({}, {input.step, 0});
-  std::uint64_t* times = result(result_words() - kStepTimes);
-  device_.read_clock(times + kStepBegan, {});
-  for (std::uint32_t index = 0; index < plan_.stages.size(); ++index) {
-    const Stage& stage = plan_.stages[index];
-    attempt_ = StageMarker{input.step, index};
-    if (before) before(stage);
-    perform(stage, input, reduction);
-    if (after) after(stage);
-    probe(stage, {input.step, index + 1});
-    if (stage.action == Action::forward && stage.node + 1 == std::ssize(graph_.nodes))
-      device_.read_clock(times + kForwardEnded, {});
+  begin_step(input.step);
+  device().read_clock(time(kStepBegan), {});
+  pace_ = input.pace;
+  tasks_.clear();
+  for (std::size_t probe = 0; probe < taps_.size(); ++probe) taps_[probe] = {result(probe)};
+  auto fusion = pace_ == Pace::stage_by_stage ? plan().fusions.end() : plan().fusions.begin();
+  for (int first = 0, last = 0; first < std::ssize(plan().stages); first = ++last) {
+    const bool fused = fusion != plan().fusions.end() && fusion->first_stage == first;
+    if (fused) last = fusion->last_stage;
+    const auto stages = std::span(plan().stages).subspan(first, last - first + 1);
+    attempt(StageMarker{input.step, static_cast<std::uint32_t>(first)});
+    written_ = fused ? last + 1 : first;
+    if (before) std::ranges::for_each(stages, std::cref(before));
+    fused ? perform(*fusion++, input) : perform(stages[0], input, reduction);
+    if (after) std::ranges::for_each(stages, std::cref(after));
+    probe_after(first, last);
+    if (stages[0].action == Action::forward && stages[0].node + 1 == std::ssize(graph().nodes))
+      device().read_clock(time(kForwardEnded), {});
   }
-  attempt_.reset();
+  // The empty call loads the kernel during the warm-up.
+  const Index repeated = pace_ == Pace::fused ? std::ssize(schedule_.sources) : 0;
+  device().engine().repeat_words(result(0), {sources_.get(), DType::i32, repeated});
+  attempt(std::nullopt);
+}
+
+void StepRunner::perform(const Fusion& fusion, const StepInput& input) {
+  const LayerTensors& relu = plan().layers[fusion.relu];
+  const Action first = plan().stages[fusion.first_stage].action;
+  Operands& tensors = operands(fusion.norm, input);
+  FusedOperands& fused = tensors.fused;
+  fused.activation = offer(relu.output);
+  fused.activation_gradient = offer(relu.output_gradient);
+  if (fusion.add >= 0) {
+    const std::vector<int>& terms = graph().nodes[fusion.add].inputs;
+    fused.residual = offer(plan().layers[terms[terms[0] == fusion.norm ? 1 : 0]].output);
+    fused.sum = offer(plan().layers[fusion.add].output);
+  }
+  if (first == Action::sum_gradients)
+    fused.terms = {offer(relu.gradient_terms[0]), offer(relu.gradient_terms[1])};
+  first == Action::forward ? ops_[fusion.norm]->forward(tensors)
+                           : ops_[fusion.norm]->backward(tensors);
 }
 
 void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduction& reduction) {
-  Engine& engine = device_.engine();
+  Engine& engine = device().engine();
   const auto scale = [&](const ParameterTensors& parameter) {
     return reduction.scales.empty() ? 1.0 : reduction.scales[parameter.index];
   };
@@ -105,22 +136,22 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
     case Action::forward: return ops_[stage.node]->forward(operands(stage.node, input));
     case Action::backward: return ops_[stage.node]->backward(operands(stage.node, input));
     case Action::sum_gradients:
-      view_all(plan_.layers[stage.node].gradient_terms, terms_);
-      return engine.sum(terms_, view(plan_.layers[stage.node].output_gradient));
+      offer_all(plan().layers[stage.node].gradient_terms, terms_);
+      return engine.sum(terms_, view(plan().layers[stage.node].output_gradient));
     case Action::quantize:
-      for (const ParameterTensors& parameter : plan_.layers[stage.node].parameters) {
+      for (const ParameterTensors& parameter : plan().layers[stage.node].parameters) {
         // With this limit the sum over all replicas cannot wrap around.
         const auto limit = static_cast<std::int32_t>(std::numeric_limits<std::int32_t>::max() /
                                                      reduction.replicas);
-        engine.quantize(view(parameter.gradient), view(parameter.fixed), {scale(parameter), limit},
-                        result(plan_.probes.size()));
+        engine.quantize(offer(parameter.gradient), view(parameter.fixed), {scale(parameter), limit},
+                        result(plan().probes.size()));
       }
       return;
     case Action::inspect: return;
     case Action::send: {
-      const Bucket& bucket = plan_.buckets[stage.bucket];
+      const Bucket& bucket = plan().buckets[stage.bucket];
       if (reduction.collective == nullptr) {
-        return device_.clear(view(bucket.output).data, plan_.tensors[bucket.output].bytes());
+        return device().clear(view(bucket.output).data, plan().tensors[bucket.output].bytes());
       }
       return reduction.collective->send(stage.bucket, view(bucket.input), view(bucket.output));
     }
@@ -128,28 +159,26 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
       if (reduction.collective != nullptr) reduction.collective->receive(stage.bucket);
       return;
     case Action::update:
-      for (const ParameterTensors& parameter : plan_.layers[stage.node].parameters) {
-        engine.update({view(parameter.value), view(parameter.momentum), view(parameter.variance),
-                       view(parameter.summed),
-                       1 / (scale(parameter) * reduction.replicas * graph_.loss_scale())});
+      for (const ParameterTensors& parameter : plan().layers[stage.node].parameters) {
+        update(parameter, 1 / (scale(parameter) * reduction.replicas * graph().loss_scale()));
       }
       return;
   }
 }
 
 void StepRunner::generate(int node, std::uint64_t state_key) {
-  Engine& engine = device_.engine();
-  const Node& layer = graph_.nodes[node];
-  const LayerTensors& tensors = plan_.layers[node];
+  Engine& engine = device().engine();
+  const Node& layer = graph().nodes[node];
+  const LayerTensors& tensors = plan().layers[node];
   for (std::size_t i = 0; i < layer.parameters.size(); ++i) {
     const ParameterTensors& parameter = tensors.parameters[i];
-    engine.fill(view(parameter.value), layer.parameters[i].initial,
-                derive(state_key, Part::value, i));
-    if (parameter.working != parameter.value)
-      engine.autocast(view(parameter.value), view(parameter.working));
-    engine.fill(view(parameter.momentum), kInitialMomentum, derive(state_key, Part::momentum, i));
-    if (parameter.variance == kNoTensor) continue;
-    engine.fill(view(parameter.variance), kInitialVariance, derive(state_key, Part::variance, i));
+    const auto key = [&](Part part) { return derive(state_key, part, i); };
+    engine.draw({view(parameter.value),
+                 view(parameter.working == parameter.value ? kNoTensor : parameter.working),
+                 view(parameter.momentum),
+                 view(parameter.variance),
+                 layer.parameters[i].initial,
+                 {key(Part::value), key(Part::momentum), key(Part::variance)}});
   }
   for (std::size_t i = 0; i < layer.buffers.size(); ++i) {
     engine.fill(view(tensors.buffers[i]), layer.buffers[i].initial,
@@ -157,57 +186,101 @@ void StepRunner::generate(int node, std::uint64_t state_key) {
   }
 }
 
-const Operands& StepRunner::operands(int node, const StepInput& input) {
-  const LayerTensors& tensors = plan_.layers[node];
+void StepRunner::update(const ParameterTensors& parameter, double unscale) {
+  const Update work{offer(parameter.value), offer(parameter.momentum), offer(parameter.variance),
+                    view(parameter.summed), unscale};
+  if (pace_ == Pace::fused && !work.has_lanes()) {
+    for (const TensorId id : {parameter.value, parameter.momentum, parameter.variance}) {
+      if (id != kNoTensor) queue(schedule_.waiting[id]);
+    }
+    take_probes(written_);
+  }
+  device().engine().update(work);
+}
+
+Operands& StepRunner::operands(int node, const StepInput& input) {
+  const LayerTensors& tensors = plan().layers[node];
   operands_.inputs.clear();
-  for (const int source : graph_.nodes[node].inputs)
-    operands_.inputs.push_back(view(plan_.layers[source].output));
+  for (const int source : graph().nodes[node].inputs)
+    operands_.inputs.push_back(offer(plan().layers[source].output));
   operands_.parameters.clear();
   operands_.parameter_gradients.clear();
   for (const ParameterTensors& parameter : tensors.parameters) {
     operands_.parameters.push_back(view(parameter.working));
     operands_.parameter_gradients.push_back(view(parameter.gradient));
   }
-  view_all(tensors.buffers, operands_.buffers);
-  view_all(tensors.saved, operands_.saved);
-  operands_.output = view(tensors.output);
-  operands_.output_gradient = view(tensors.output_gradient);
-  view_all(tensors.input_gradients, operands_.input_gradients);
+  offer_all(tensors.buffers, operands_.buffers);
+  offer_all(tensors.saved, operands_.saved);
+  operands_.fused = {};
+  operands_.output = offer(tensors.output);
+  operands_.output_gradient = offer(tensors.output_gradient);
+  offer_all(tensors.input_gradients, operands_.input_gradients);
   operands_.data_key =
       derive(input.seed, Stream::data, input.step / kStepsPerRound, input.shard, node);
   return operands_;
 }
 
-void StepRunner::probe(const Stage& stage, StageMarker reached) {
-  tasks_.clear();
-  for (int index = stage.first_probe; index < stage.end_probe; ++index) {
-    const Probe& probe = plan_.probes[index];
-    tasks_.push_back(
-        {view(probe.tensor).data, plan_.tensors[probe.tensor].bytes(), probe.kind, result(index)});
+TensorView StepRunner::offer(TensorId id) {
+  TensorView tensor = view(id);
+  const int probe = id == kNoTensor ? ProbeSchedule::kNone : schedule_.waiting[id];
+  if (pace_ == Pace::fused && probe != ProbeSchedule::kNone &&
+      plan().probes[probe].stage < written_)
+    tensor.tap = &taps_[probe];
+  return tensor;
+}
+
+void StepRunner::probe_after(int first, int last) {
+  if (pace_ == Pace::unchecked) return;
+  if (pace_ == Pace::stage_by_stage) {
+    const Stage& stage = plan().stages[first];
+    for (int probe = stage.first_probe; probe < stage.end_probe; ++probe) queue(probe);
+    return take_probes(last + 1);
   }
-  device_.probe(tasks_, reached);
+  for (int stage = first; stage <= last; ++stage) {
+    for (const int probe : schedule_.due[stage]) queue(probe);
+  }
+  std::int64_t queued = 0;
+  for (const ProbeTask& task : tasks_) queued += task.bytes;
+  if (!schedule_.shares_a_launch[last] || queued > kMostQueuedBytes) take_probes(last + 1);
+}
+
+void StepRunner::queue(int index) {
+  if (std::exchange(taps_[index].taken, true)) return;
+  const Probe& probe = plan().probes[index];
+  const ProbeTask task{view(probe.tensor).data, plan().tensors[probe.tensor].bytes(), probe.kind,
+                       result(index)};
+  const auto same = std::ranges::find_if(tasks_, [&](const ProbeTask& other) {
+    return task.kind == Probe::Kind::checksum && other.data == task.data &&
+           other.bytes == task.bytes;
+  });
+  if (same == tasks_.end()) return tasks_.push_back(task);
+  same->checksum = task.result;
+}
+
+void StepRunner::take_probes(int next_stage) {
+  device().probe(tasks_, {step(), static_cast<std::uint32_t>(next_stage)});
+  tasks_.clear();
 }
 
 TensorView StepRunner::view(TensorId id) const {
   if (id == kNoTensor) return {};
-  const Tensor& tensor = plan_.tensors[id];
-  return {memory_.address(tensor, step_), tensor.type, tensor.elements};
+  const Tensor& tensor = plan().tensors[id];
+  return {memory_.address(tensor, step()), tensor.type, tensor.elements};
 }
 
-void StepRunner::view_all(const std::vector<TensorId>& ids, std::vector<TensorView>& views) const {
+void StepRunner::offer_all(const std::vector<TensorId>& ids, std::vector<TensorView>& views) {
   views.clear();
-  for (const TensorId id : ids) views.push_back(view(id));
+  for (const TensorId id : ids) views.push_back(offer(id));
 }
 
-std::uint64_t* StepRunner::result(std::size_t index) const {
-  return reinterpret_cast<std::uint64_t*>(results_.get()) + index;
-}
+std::vector<double> StepRunner::read(TensorId id) const { return read_values(device(), view(id)); }
 
-std::vector<double> StepRunner::read(TensorId id) const { return read_values(device_, view(id)); }
-
-void StepRunner::wait() const {
-  std::uint64_t word = 0;
-  device_.copy(&word, results_.get(), sizeof word);
+std::vector<std::string> StepRunner::gaps() const {
+  std::vector<std::string> all;
+  for (const auto& op : ops_) {
+    if (!op->gap().empty()) all.push_back(op->gap());
+  }
+  return all;
 }
 
 std::string StepRunner::algorithms() const {

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "coordinator/control/experiments.h"
+#include "coordinator/diagnosis/links.h"
+
+namespace shakedown {
+
+// Looks for outliers among the devices and the links of one workload's completed trials, which have
+// no replica in common. One is a finding only if a second measurement, in a trial of its own, says
+// so too.
+class SpeedChecks {
+ public:
+  SpeedChecks(const Fleet& fleet, Laboratory& laboratory, Ledger& ledger, RunObserver& observer,
+              const std::vector<Trials::Ended>& completed)
+      : fleet_(fleet),
+        laboratory_(laboratory),
+        ledger_(ledger),
+        observer_(observer),
+        completed_(completed) {}
+
+  struct Outcome {
+    ReplicaIds compared;
+    ReplicaIds doubtful;  // They seemed slow, and could not be timed again.
+    bool failed = false;
+  };
+  Outcome run() &&;
+
+ private:
+  void compare_devices();
+  void compare_links();
+  Speeds judge(std::vector<Timing> timings) const;
+  std::vector<Timing> time_devices_again();
+  std::optional<Link> time_alone(const Link& link);
+  void report(Findings findings);
+
+  const Fleet& fleet_;
+  Laboratory& laboratory_;
+  Ledger& ledger_;
+  RunObserver& observer_;
+  const std::vector<Trials::Ended>& completed_;
+  Outcome outcome_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,222 @@
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <bit>
+
+#include "worker/replica/cuda/cublas_gemm.h"
+#include "worker/replica/cuda/launch.cuh"
+
+namespace shakedown {
+
+template <class Work>
+__global__ void for_each_kernel(Index count, Work work) {
+  for (Index i = thread_index(); i < count; i += thread_count()) work(i);
+}
+
+// The threads of a warp. Their exchanges form a butterfly, so all get the same bits.
+struct WarpTeam {
+  Index lane;
+
+  template <class Work>
+  SHAKEDOWN_KERNEL void each(Index count, const Work& work) const {
+    for (Index i = lane; i < count; i += kWarp) work(i);
+  }
+  template <class Term>
+  SHAKEDOWN_KERNEL auto sum(Index count, const Term& term) const {
+    return reduce(count, term, decltype(term(0)){0}, [](auto a, auto b) { return a + b; });
+  }
+  template <class Term>
+  SHAKEDOWN_KERNEL auto max(Index count, const Term& term) const {
+    return reduce(count, term, term(0), [](auto a, auto b) { return std::fmax(a, b); });
+  }
+  template <class Term, class Number, class Combine>
+  SHAKEDOWN_KERNEL Number reduce(Index count, const Term& term, Number result,
+                                 Combine combine) const {
+    each(count, [&](Index i) { result = combine(result, term(i)); });
+#ifdef __CUDA_ARCH__
+    for (int distance = kWarp / 2; distance > 0; distance /= 2)
+      result = combine(result, __shfl_xor_sync(~0U, result, distance));
+#endif
+    return result;
+  }
+};
+
+template <class Work>
+__global__ void for_each_row_kernel(Index count, Work work) {
+  const WarpTeam team{threadIdx.x % kWarp};
+  for (Index i = thread_index() / kWarp; i < count; i += thread_count() / kWarp) work(i, team);
+}
+
+template <class Work, class Sums>
+__device__ void add_to_totals(const Work& work, const Sums& sums) {
+  for (std::size_t k = 0; k < sums.size(); ++k) {
+    if (work.totals[k] != nullptr) add_from_block(work.totals[k], sums[k]);
+  }
+}
+
+template <class Work>
+__global__ void tally_kernel(Index count, const __grid_constant__ Work work) {
+  decltype(work(0)) sums{};
+  for (Index i = thread_index(); i < count; i += thread_count()) {
+    const auto counts = work(i);
+    for (std::size_t k = 0; k < sums.size(); ++k) sums[k] += counts[k];
+  }
+  add_to_totals(work, sums);
+}
+
+// Leaves a block's sums for each of its channels in partials[channel][row of blocks].
+template <int W, class Sums>
+__device__ void store_partials(Sums sums, unsigned across, bool active, double2* partials) {
+  // NOLINTNEXTLINE(*-member-init): shared memory cannot have an initialiser.
+  __shared__ std::array<Sums, kThreads> shared;
+  for (unsigned half = kThreads / 2; half >= across; half /= 2) {
+    shared[threadIdx.x] = sums;
+    __syncthreads();
+    for (int k = 0; k < W && threadIdx.x < half; ++k) {
+      sums.first[k] += shared[threadIdx.x + half].first[k];
+      sums.second[k] += shared[threadIdx.x + half].second[k];
+    }
+    __syncthreads();
+  }
+  if (threadIdx.x >= across || !active) return;
+  for (int k = 0; k < W; ++k)
+    partials[k * gridDim.y + blockIdx.y] = {sums.first[k], sums.second[k]};
+}
+
+// A block is `across` groups of W channels wide, and a thread keeps to one of them. Sums begin at
+// the end, which is the part of a fresh tensor that the L2 cache still holds; the sweep that
+// follows them then finds the start there.
+template <int W, bool kSums, class Work>
+__global__ void __launch_bounds__(kThreads, 2)
+    sweep_kernel(Channels channels, unsigned across, const __grid_constant__ Work work,
+                 double2* partials) {
+  using Fetched = decltype(work.fetch({}));
+  constexpr int kInFlight = W == 1 || sizeof(Fetched) > 48 ? 2 : 4;
+  const Index channel = (Index{blockIdx.x} * across + threadIdx.x % across) * W;
+  const Index values = channel < channels.count ? channels.per_channel() : 0;
+  const Index stride = Index{gridDim.y} * (kThreads / across);
+  const auto place = [&](Index turn) {
+    const Index value = kSums ? values - 1 - turn : turn;
+    const bool rows = W > 1 || channels.inner == 1;
+    return Place{rows ? value * channels.count + channel : channels.element_of(channel, value),
+                 channel, value};
+  };
+  const auto constants = work.constants(values > 0 ? channel : 0);
+  typename Work::Sums sums{};
+  Counts<std::tuple_size_v<decltype(work.totals)>> counts{};
+  for (Index turn = (Index{blockIdx.y} * kThreads + threadIdx.x) / across; turn < values;
+       turn += kInFlight * stride) {
+    std::array<Fetched, kInFlight> fetched{};
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      if (turn + k * stride < values) fetched[k] = work.fetch(place(turn + k * stride));
+    }
+#pragma unroll
+    for (int k = 0; k < kInFlight; ++k) {
+      if (turn + k * stride < values)
+        work.apply(constants, fetched[k], place(turn + k * stride), sums, counts);
+    }
+  }
+  add_to_totals(work, counts);
+  if constexpr (kSums) store_partials<W>(sums, across, values > 0, partials + channel * gridDim.y);
+}
+
+// One warp for each channel.
+template <class Finish>
+__global__ void finish_sums_kernel(Index channels, Index rows, const double2* partials,
+                                   Finish finish) {
+  const Index channel = thread_index() / kWarp;
+  if (channel >= channels) return;
+  double first = 0;
+  double second = 0;
+  for (Index row = threadIdx.x % kWarp; row < rows; row += kWarp) {
+    const double2 partial = partials[channel * rows + row];
+    first += partial.x;
+    second += partial.y;
+  }
+  first = sum_over_warp(first);
+  second = sum_over_warp(second);
+  if (threadIdx.x % kWarp == 0) finish(channel, first, second);
+}
+
+// See ops/executor.h.
+class CudaExecutor {
+ public:
+  static constexpr bool kOnGpu = true;
+  using Half = __half;
+  using BFloat16 = __nv_bfloat16;
+
+  explicit CudaExecutor(Gpu& gpu) : gpu_(gpu) {}
+
+  template <class Work>
+  void for_each(Index count, const Work& work) {
+    launch(for_each_kernel<Work>, blocks_for(count, blocks(64)), kThreads, gpu_.stream(), count,
+           work);
+  }
+
+  template <class Work>
+  void for_each_row(Index count, const Work& work) {
+    launch(for_each_row_kernel<Work>, blocks_for(count * kWarp, blocks(64)), kThreads,
+           gpu_.stream(), count, work);
+  }
+
+  template <class Work>
+  void tally(Index count, const Work& work) {
+    launch(tally_kernel<Work>, blocks_for(count, 4 * wave<tally_kernel<Work>>()), kThreads,
+           gpu_.stream(), count, work);
+  }
+
+  template <int W, class Work>
+  void sweep(const Channels& channels, const Work& work) {
+    const auto [grid, across] = shape_sweep(channels, W, wave<sweep_kernel<W, false, Work>>());
+    launch(sweep_kernel<W, false, Work>, grid, kThreads, gpu_.stream(), channels, across, work,
+           nullptr);
+  }
+
+  template <int W, class Work, class Finish>
+  void sweep(const Channels& channels, const Work& work, const Finish& finish) {
+    const auto [grid, across] = shape_sweep(channels, W, wave<sweep_kernel<W, true, Work>>());
+    const Index rows = grid.y;
+    auto* partials =
+        static_cast<double2*>(gpu_.workspace(channels.count * rows * Index{sizeof(double2)}));
+    launch(sweep_kernel<W, true, Work>, grid, kThreads, gpu_.stream(), channels, across, work,
+           partials);
+    launch(finish_sums_kernel<Finish>, divide_up(channels.count * kWarp, kThreads), kThreads,
+           gpu_.stream(), channels.count, rows, partials, finish);
+  }
+
+  std::unique_ptr<Gemm> plan_gemm(const GemmSpec& spec) { return plan_cublas_gemm(gpu_, spec); }
+  void* scratch(Index bytes) { return gpu_.scratch(bytes); }
+  Memory allocate(Index bytes) { return gpu_.allocate(bytes); }
+
+ private:
+  // How many of a kernel's blocks the GPU runs at once.
+  template <auto kKernel>
+  Index wave() const {
+    static const int resident = [] {
+      int count = 0;
+      CHECKED(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&count, kKernel, kThreads, 0));
+      return count;
+    }();
+    return blocks(resident);
+  }
+
+  static std::pair<dim3, unsigned> shape_sweep(const Channels& channels, int lanes, Index wave) {
+    const unsigned across =
+        std::bit_ceil(static_cast<unsigned>(std::min<Index>(channels.adjacent() / lanes, kWarp)));
+    const Index columns = divide_up(channels.count / lanes, across);
+    const Index rows = std::min(divide_up(channels.per_channel(), Index{4} * kThreads / across),
+                                std::max<Index>(wave / columns, 1));
+    return {dim3(columns, rows), across};
+  }
+
+  Index blocks(Index per_multiprocessor) const {
+    return per_multiprocessor * gpu_.multiprocessors();
+  }
+
+  Gpu& gpu_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,193 @@
+// cuDNN's fused attention. Only NVIDIA's frontend can ask for its deterministic backward pass.
+#include <cudnn_frontend.h>
+#include <fmt/format.h>
+
+#include <cmath>
+#include <future>
+#include <map>
+
+#include "worker/replica/cuda/cudnn_ops.h"
+
+namespace shakedown {
+namespace {
+
+namespace fe = cudnn_frontend;
+using FrontendTensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+// The queries, the keys and the values follow each other, as do their gradients.
+enum Id : std::int64_t { kInput = 1, kInputGradient = 4, kOutput = 7, kOutputGradient, kLogSum };
+
+struct Unsupported : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+void require(fe::error_t outcome, const char* call) {
+  if (outcome.is_good()) return;
+  throw DeviceError("cudnn", CUDNN_STATUS_EXECUTION_FAILED,
+                    cudnnGetErrorString(CUDNN_STATUS_EXECUTION_FAILED), outcome.get_message(),
+                    call);
+}
+
+// One pass at one shape.
+class Plan {
+ public:
+  Plan(const OpSpec& spec, Pass pass) : node_(spec.node), batch_(spec.graph.batch) {
+    graph_
+        .set_io_data_type(spec.graph.activation_type == DType::f16 ? fe::DataType_t::HALF
+                                                                   : fe::DataType_t::BFLOAT16)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+    pass == Pass::forward ? describe_forward() : describe_backward();
+  }
+
+  void choose(cudnnHandle_t handle) {
+    const auto supported = [](fe::error_t outcome) {
+      if (outcome.is_bad()) throw Unsupported(outcome.get_message());
+    };
+    supported(graph_.validate());
+    supported(graph_.build_operation_graph(handle));
+    supported(graph_.create_execution_plans({fe::HeurMode_t::A}));
+    graph_.deselect_numeric_notes({fe::NumericalNote_t::NONDETERMINISTIC});
+    supported(graph_.check_support());
+  }
+
+  // It compiles a kernel, which takes most of a second.
+  void build(int device) {
+    CHECKED(cudaSetDevice(device));
+    require(graph_.build_plans(), "build_plans");
+    require(graph_.get_workspace_size(workspace_bytes_), "get_workspace_size");
+    require(graph_.get_plan_name(name_), "get_plan_name");
+  }
+
+  void run(Gpu& gpu, std::unordered_map<std::int64_t, void*>& pointers) const {
+    require(graph_.execute(gpu.cudnn(), pointers, gpu.workspace(workspace_bytes_)),
+            "cudnnBackendExecute");
+  }
+
+  const std::string& name() const { return name_; }
+
+ private:
+  void describe_forward() {
+    const auto options = fe::graph::SDPA_attributes()
+                             .set_generate_stats(true)
+                             .set_causal_mask(node_.causal)
+                             .set_attn_scale(scale());
+    const auto [output, log_sum] =
+        graph_.sdpa(given(kInput), given(kInput + 1), given(kInput + 2), options);
+    shape(*output, kOutput).set_output(true);
+    shape(*log_sum, kLogSum).set_output(true);
+  }
+
+  void describe_backward() {
+    const auto options = fe::graph::SDPA_backward_attributes()
+                             .set_deterministic_algorithm(true)
+                             .set_causal_mask(node_.causal)
+                             .set_attn_scale(scale());
+    const auto gradients =
+        graph_.sdpa_backward(given(kInput), given(kInput + 1), given(kInput + 2), given(kOutput),
+                             given(kOutputGradient), given(kLogSum), options);
+    for (int part = 0; part < 3; ++part)
+      shape(*gradients.at(part), kInputGradient + part).set_output(true);
+  }
+
+  FrontendTensor given(std::int64_t id) {
+    fe::graph::Tensor_attributes tensor;
+    return graph_.tensor(shape(tensor, id));
+  }
+
+  fe::graph::Tensor_attributes& shape(fe::graph::Tensor_attributes& tensor, std::int64_t id) const {
+    const std::int64_t length = node_.shape[0];
+    const std::int64_t row = (id < kOutput ? 3 : 1) * node_.shape[1];
+    tensor.set_uid(id);
+    if (id != kLogSum) {
+      return tensor.set_dim({batch_, node_.heads, length, depth()})
+          .set_stride({length * row, depth(), row, 1});
+    }
+    return tensor.set_dim({batch_, node_.heads, length, 1})
+        .set_stride({node_.heads * length, length, 1, 1})
+        .set_data_type(fe::DataType_t::FLOAT);
+  }
+
+  std::int64_t depth() const { return node_.shape[1] / node_.heads; }
+  float scale() const { return 1 / std::sqrt(static_cast<float>(depth())); }
+
+  Node node_;
+  std::int64_t batch_;
+  fe::graph::Graph graph_;
+  std::int64_t workspace_bytes_ = 0;
+  std::string name_;
+};
+
+struct Plans {
+  Plans(Gpu& gpu, const OpSpec& spec)
+      : forward(spec, Pass::forward), backward(spec, Pass::backward) {
+    forward.choose(gpu.cudnn());
+    backward.choose(gpu.cudnn());
+    int device = 0;
+    CHECKED(cudaGetDevice(&device));
+    std::future<void> other = std::async(std::launch::async, [&] { forward.build(device); });
+    backward.build(device);
+    other.get();
+  }
+
+  Plan forward;
+  Plan backward;
+};
+
+class CudnnAttention : public Op {
+ public:
+  CudnnAttention(Gpu& gpu, const OpSpec& spec)
+      : gpu_(gpu),
+        part_bytes_(spec.node.shape[1] * size_of(spec.graph.activation_type)),
+        plans_(gpu.shared<Plans>(
+            fmt::format("attention {} {} {} {} {}", name_of(spec.graph.activation_type),
+                        spec.graph.batch, format_dims(spec.node.shape), spec.node.heads,
+                        spec.node.causal),
+            spec)) {}
+
+  void forward(const Operands& tensors) override {
+    point_at(tensors);
+    plans_->forward.run(gpu_, pointers_);
+  }
+
+  void backward(const Operands& tensors) override {
+    point_at(tensors);
+    pointers_[kOutputGradient] = tensors.output_gradient.data;
+    point_at_parts(kInputGradient, tensors.input_gradients[0]);
+    plans_->backward.run(gpu_, pointers_);
+  }
+
+  std::string algorithm() const override {
+    return fmt::format("cudnn attention {} {}", plans_->forward.name(), plans_->backward.name());
+  }
+
+ private:
+  void point_at(const Operands& tensors) {
+    pointers_ = {{kOutput, tensors.output.data}, {kLogSum, tensors.saved[0].data}};
+    point_at_parts(kInput, tensors.inputs[0]);
+  }
+
+  void point_at_parts(std::int64_t first, TensorView tensor) {
+    for (int part = 0; part < 3; ++part)
+      pointers_[first + part] = tensor.as<std::byte>() + part * part_bytes_;
+  }
+
+  Gpu& gpu_;
+  std::int64_t part_bytes_;
+  std::shared_ptr<Plans> plans_;
+  std::unordered_map<std::int64_t, void*> pointers_;
+};
+
+}  // namespace
+
+std::unique_ptr<Op> make_cudnn_attention(Gpu& gpu, const OpSpec& spec) {
+  if (size_of(spec.graph.activation_type) != 2) return nullptr;
+  try {
+    return std::make_unique<CudnnAttention>(gpu, spec);
+  } catch (const Unsupported&) {
+    take_cudnn_words();  // Or they could be quoted for a later error.
+    return nullptr;
+  }
+}
+
+}  // namespace shakedown

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "proto/replica.pb.h"
+#include "worker/replica/step/runner.h"
+#include "workloads/model.h"
+
+namespace shakedown {
+
+// Runs the steps of a workload that knows its right answers. A kind of drill says what a stage does
+// first, what its work is, and how that is checked.
+class Drill : public Runner {
+ public:
+  struct Setting {
+    Device& device;
+    const pb::Workload& workload;
+    Role role;
+    std::optional<StageMarker>& attempt;  // See Runner.
+  };
+  // Connects this replica to the trial's others.
+  using Join = std::function<Collective&()>;
+
+  // As StepRunner::run. Before connect() it runs alone.
+  void run(const StepInput& input, const StageHook& after = {}, const StageHook& before = {});
+  virtual void connect(const pb::Connect& /*request*/, Rendezvous& /*rendezvous*/,
+                       const Join& /*join*/) {}
+  virtual void leave() {}
+  // Adds what the results of a step say.
+  virtual void summarise(std::uint32_t step, std::span<const std::uint64_t> results,
+                         pb::StepFacts& facts) const;
+  virtual std::string algorithm() const { return {}; }
+
+ protected:
+  // A stage has two verdicts: on its result, and one more.
+  enum Subject { kResult, kOther, kSubjects };
+
+  explicit Drill(const Setting& setting) : Drill(setting, Model(setting.workload)) {}
+
+  virtual void begin(const StepInput& /*input*/) {}
+  virtual void prepare(int /*stage*/, const StepInput& /*input*/) {}
+  virtual void work(int stage, const StepInput& input) = 0;
+  virtual void check(int stage, const StepInput& input) = 0;
+
+  DrillEngine& engine() const { return device().drill_engine(); }
+  Role role() const { return role_; }
+  Verdict* verdict(int stage, Subject subject = kResult) const {
+    return &record(stage)->verdicts.at(subject);
+  }
+  void start_transfer(int stage) { device().read_wall_clock(&record(stage)->began); }
+  void end_transfer(int stage) { device().read_wall_clock(&record(stage)->ended); }
+
+  void join(const Join& join) { collective_ = &join(); }
+  Collective* collective() const { return collective_; }
+  // Holds later work back until every replica has come this far.
+  void meet();
+
+ private:
+  struct Record {
+    std::array<Verdict, kSubjects> verdicts;
+    std::uint64_t began;
+    std::uint64_t ended;
+  };
+
+  Drill(const Setting& setting, Model model);
+  Record* record(int stage) const {
+    return reinterpret_cast<Record*>(result(plan().probes.size())) + stage;
+  }
+
+  Role role_;
+  Collective* collective_ = nullptr;
+  Memory token_;  // What meet() sums.
+};
+
+std::unique_ptr<Drill> make_gemm_drill(const Drill::Setting& setting);
+std::unique_ptr<Drill> make_memory_drill(const Drill::Setting& setting);
+std::unique_ptr<Drill> make_collective_drill(const Drill::Setting& setting);
+std::unique_ptr<Drill> make_copy_drill(const Drill::Setting& setting);
+
+// By the workload's kind.
+std::unique_ptr<Drill> make_drill(const Drill::Setting& setting);
+
+}  // namespace shakedown

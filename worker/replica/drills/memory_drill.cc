@@ -1,0 +1,65 @@
+// Each stage writes one pattern over all of the memory, in the pass that reads the one before back.
+#include "proto/mix.h"
+#include "worker/replica/drills/drill.h"
+
+namespace shakedown {
+namespace {
+
+constexpr Index kWarmUpBytes = 4096;
+
+class MemoryDrill : public Drill {
+ public:
+  explicit MemoryDrill(const Setting& setting) : Drill(setting) { take(kWarmUpBytes); }
+
+  void connect(const pb::Connect& request, Rendezvous& /*rendezvous*/,
+               const Join& /*join*/) override {
+    take(std::max(static_cast<Index>(request.memory_bytes()), kWarmUpBytes));
+  }
+
+  TensorView view(TensorId /*id*/) const override { return {memory_.get(), DType::word, words_}; }
+
+  void summarise(std::uint32_t step, std::span<const std::uint64_t> results,
+                 pb::StepFacts& facts) const override {
+    Drill::summarise(step, results, facts);
+    facts.set_checked_bytes(8 * words_ * plan().stages.size());
+  }
+
+ private:
+  void take(Index bytes) {
+    words_ = bytes / 16 * 2;
+    memory_ = device().allocate(8 * words_);
+  }
+
+  WordPattern pattern(int stage, const StepInput& input) const {
+    using Kind = WordPattern::Kind;
+    if (stage < 0 || stage >= std::ssize(plan().stages)) return {};
+    const std::uint64_t inversion = stage % 2 == 0 ? 0 : ~0ULL;
+    switch (static_cast<Pattern>(stage - stage % 2)) {
+      case Pattern::address:
+        return {Kind::address, reinterpret_cast<std::uintptr_t>(memory_.get()), inversion};
+      case Pattern::walking_one: return {Kind::walking, input.step, inversion};
+      default: return {Kind::random, derive(input.seed, input.step), inversion};
+    }
+  }
+
+  // The passes of a step go the same way, so that none begins with what the cache still holds.
+  void work(int stage, const StepInput& input) override {
+    engine().pass({view(0), pattern(stage - 1, input), pattern(stage, input), input.step % 2 == 1,
+                   stage > 0 ? verdict(stage - 1) : nullptr});
+  }
+
+  void check(int stage, const StepInput& input) override {
+    if (stage + 1 == std::ssize(plan().stages)) work(stage + 1, input);
+  }
+
+  Memory memory_;
+  Index words_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Drill> make_memory_drill(const Drill::Setting& setting) {
+  return std::make_unique<MemoryDrill>(setting);
+}
+
+}  // namespace shakedown

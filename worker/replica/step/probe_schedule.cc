@@ -1,0 +1,80 @@
+#include "worker/replica/step/probe_schedule.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace shakedown {
+namespace {
+
+bool passes_through(const Graph& graph, const Stage& stage) {
+  return stage.action == Action::backward && graph.nodes[stage.node].kind == LayerKind::add;
+}
+
+// The stage until which a probe can wait, if it can.
+std::optional<int> last_chance(const StepPlan& plan, const Probe& probe) {
+  const Stage& stage = plan.stages[probe.stage];
+  if (stage.node < 0) return std::nullopt;
+  const LayerTensors& layer = plan.layers[stage.node];
+  const auto is_a = [&](TensorId ParameterTensors::*part) {
+    return std::ranges::count(layer.parameters, probe.tensor, part) > 0;
+  };
+  const auto next = [&](Action action, int node) {
+    const auto found =
+        std::find_if(plan.stages.begin() + probe.stage, plan.stages.end(),
+                     [&](const Stage& one) { return one.action == action && one.node == node; });
+    return static_cast<int>(found - plan.stages.begin());
+  };
+  switch (stage.action) {
+    case Action::generate:
+      if (!is_a(&ParameterTensors::momentum) && !is_a(&ParameterTensors::variance)) break;
+      return next(Action::update, stage.node);
+    case Action::inspect:
+      if (!is_a(&ParameterTensors::value)) break;
+      return next(Action::update, stage.node);
+    case Action::quantize: return next(Action::inspect, -1);
+    case Action::forward:
+    case Action::sum_gradients:
+    case Action::backward:
+      if (std::ranges::count(layer.buffers, probe.tensor) > 0) break;
+      if (is_a(&ParameterTensors::gradient)) return next(Action::quantize, stage.node);
+      return plan.blocks[plan.tensors[probe.tensor].block].last_use;
+    default: break;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
+    : due(plan.stages.size()),
+      waiting(plan.tensors.size(), kNone),
+      sources(plan.probes.size()),
+      shares_a_launch(plan.stages.size()) {
+  std::iota(sources.begin(), sources.end(), 0);
+  for (int index = 0; index < std::ssize(plan.probes); ++index) {
+    const Probe& probe = plan.probes[index];
+    if (passes_through(graph, plan.stages[probe.stage])) {
+      sources[index] = waiting[probe.tensor];
+      continue;
+    }
+    const std::optional<int> last = last_chance(plan, probe);
+    if (last) waiting[probe.tensor] = index;
+    due[last.value_or(probe.stage)].push_back(index);
+  }
+  // These touch nothing but their own layer's lasting tensors.
+  for (std::size_t index = 0; index + 1 < plan.stages.size(); ++index) {
+    const Stage& stage = plan.stages[index];
+    shares_a_launch[index] = stage.node >= 0 && stage.action == plan.stages[index + 1].action &&
+                             (stage.action == Action::generate || stage.action == Action::inspect ||
+                              stage.action == Action::update);
+  }
+}
+
+bool is_hidden_by_fusing(const Graph& graph, const StepPlan& plan, int stage) {
+  return passes_through(graph, plan.stages[stage]) ||
+         std::ranges::any_of(plan.fusions, [&](const Fusion& fusion) {
+           return stage >= fusion.first_stage && stage <= fusion.last_stage;
+         });
+}
+
+}  // namespace shakedown

@@ -1,0 +1,37 @@
+name: burn-in
+description: The hottest loads in turn, with other precisions and data each time, for an hour
+duration: 1h
+own_gpus: true
+fit: true
+workloads:
+  # Each device by itself. Memory comes again once it is hot.
+  - {workload: memory, share: 2}
+  - {workload: gemm, share: 6}
+  - {workload: memory, name: memory-hot, share: 4}
+  - {workload: gemm, name: gemm-fp16, share: 2, set: [gemm.precision=fp16, gemm.data=wide]}
+  - {workload: gemm, name: gemm-fp8, share: 2, set: [gemm.precision=fp8]}
+  - {workload: gemm, name: gemm-int8, set: [gemm.precision=int8, gemm.data=sparse]}
+  - {workload: gemm, name: gemm-tf32, set: [gemm.precision=tf32, gemm.data=positive]}
+  - {workload: gemm, name: gemm-fp32, set: [gemm.precision=fp32]}
+  - {workload: gemm, name: gemm-fp64, backend: cuda, set: [gemm.precision=fp64, gemm.data=wide, gemm.size=4096]}
+  - {workload: gemm, name: gemm-flat, backend: cuda, set: [gemm.m=24576, gemm.n=12288, gemm.k=512]}
+  - {workload: gemm, name: gemm-pulse, share: 2, set: [gemm.pulse=20ms, gemm.products=3]}
+  - {workload: gemm, name: gemm-slow-pulse, share: 2, set: [gemm.pulse=500ms]}
+  # Each node.
+  - {workload: copy, share: 2}
+  - {workload: resnet50, share: 5, backend: cuda, set: [groups=node]}
+  - {workload: resnet50, name: resnet50-tf32, share: 2, backend: cuda, set: [groups=node, train.precision=tf32]}
+  - {workload: cnn, share: 7, backend: cpu, set: [groups=node]}
+  # Pairs, and the whole.
+  - {workload: collective, name: collective-pairs, set: [groups=pairs, collective.precision=fp16]}
+  - {workload: collective, share: 3}
+  - workload: transformer
+    name: transformer-causal
+    share: 4
+    backend: cuda
+    set: [train.precision=fp16, train.layers.net.transformer.causal=true]
+  - {workload: transformer, share: 8, backend: cuda}
+  - workload: transformer
+    share: 12
+    backend: cpu
+    set: ["train.input=[32,32]", train.batch=2, "train.layers.net.transformer={layers: 2, heads: 4}"]

@@ -1,0 +1,4 @@
+name: memory
+description: Address tests and moving patterns over 95% of the free memory
+duration: 10s
+memory: {}
