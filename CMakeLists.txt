@@ -27,6 +27,5 @@ endif()
 # What scripts/bundle takes: the product, and the tests that need a GPU.
 add_custom_target(bundled_programs DEPENDS shakedown)
 if(TARGET shakedown-gpu-tests)
-  add_dependencies(bundled_programs shakedown-gpu-tests shakedown-dump-step shakedown-step-cost
-                   bad-cublas)
+  add_dependencies(bundled_programs shakedown-gpu-tests bad-cublas)
 endif()

@@ -87,8 +87,8 @@ class Bench:
         for peer in peers[1:]:
             yield Row(what, ours["step_ms"], "torch.compile", peer["ms"], None, True)
         yield self.power(name, ours, 0.97 if name == "transformer" else None)
-        tool = self.options.shakedown.parent.parent / "libexec/shakedown/shakedown-step-cost"
-        cost = json.loads(output_of([tool, 6, name]))
+        tool = self.options.shakedown.parent.parent / "libexec/shakedown/shakedown-gpu-tests"
+        cost = json.loads(output_of([tool, "step-cost", 6, name]))
         checked, unchecked = cost["checked_ms"], cost["unchecked_ms"]
         yield Row(what, checked, "itself, unchecked", unchecked, 1 - most_for_checks, True)
         print(f"{name}, ms by stage: {cost['stages']}", file=sys.stderr)

@@ -1,4 +1,4 @@
-// shakedown-step-cost STEPS WORKLOAD [FIELD=VALUE]...
+// shakedown-gpu-tests step-cost STEPS WORKLOAD [FIELD=VALUE]...
 //
 // Times a training step on the first GPU with its checks and without, in turn, and prints JSON: the
 // median milliseconds of each, and the checked step's milliseconds by kind of stage.
@@ -8,6 +8,7 @@
 #include <chrono>
 #include <map>
 
+#include "tests/gpu/tools.h"
 #include "worker/replica/cuda/cuda_device.h"
 #include "worker/replica/step/step_runner.h"
 #include "workloads/load.h"
@@ -65,7 +66,9 @@ std::map<std::string, double> profile(StepRunner& runner, const Reduction& reduc
   return totals;
 }
 
-void measure(const std::vector<std::string>& arguments) {
+}  // namespace
+
+void step_cost(const std::vector<std::string>& arguments) {
   constexpr int kTurns = 5;
   const std::uint32_t steps = std::stoul(arguments.at(0));
   const Loaded loaded = load(arguments.at(1), {arguments.begin() + 2, arguments.end()});
@@ -100,15 +103,4 @@ void measure(const std::vector<std::string>& arguments) {
              fmt::join(parts, ", "));
 }
 
-}  // namespace
 }  // namespace shakedown
-
-int main(int argc, char** argv) {
-  try {
-    shakedown::measure({argv + 1, argv + argc});
-    return 0;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "shakedown-step-cost: %s\n", error.what());
-    return 1;
-  }
-}

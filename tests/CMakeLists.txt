@@ -27,13 +27,8 @@ if(SHAKEDOWN_HAS_CUDA)
   # Beside the replica programs, so that scripts/bundle takes them to a GPU host.
   shakedown_program(shakedown-gpu-tests
     DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}"
-    SOURCES gpu/gpu_test.cc
-    LINKS test_support replica_cuda GTest::gtest_main)
-  shakedown_program(shakedown-dump-step
-    DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}"
-    SOURCES gpu/dump_step.cc LINKS replica_cpu replica_cuda workload_files)
-  shakedown_program(shakedown-step-cost DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}"
-    SOURCES ../bench/step_cost.cc LINKS replica_cuda workload_files)
+    SOURCES gpu/dump_step.cc gpu/gpu_test.cc gpu/main.cc ../bench/step_cost.cc
+    LINKS test_support replica_cuda)
   add_library(bad-cublas SHARED gpu/bad_cublas.cc)
   target_link_libraries(bad-cublas PRIVATE shakedown_options CUDA::cudart)
   set_target_properties(bad-cublas PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")

@@ -30,10 +30,10 @@ def torchvision_resnet(depth):
 
 
 def dump_step(shakedown, directory, *words):
-    program = shakedown.tree / "libexec/shakedown/shakedown-dump-step"
+    program = shakedown.tree / "libexec/shakedown/shakedown-gpu-tests"
     if not program.exists():
         pytest.skip("needs a build with CUDA")
-    subprocess.run([program, DEVICE, directory, *words], check=True, timeout=120)
+    subprocess.run([program, "dump-step", DEVICE, directory, *words], check=True, timeout=120)
 
 
 def pytorch_step(directory, depth, layout, precision):

@@ -1,4 +1,4 @@
-// shakedown-dump-step cuda|cpu DIRECTORY WORKLOAD [FIELD=VALUE]...
+// shakedown-gpu-tests dump-step cuda|cpu DIRECTORY WORKLOAD [FIELD=VALUE]...
 //
 // Runs one step on the first GPU or the CPU, and writes what another framework needs to repeat it:
 // the input, the targets, dropout's masks, the weights, the loss and the gradients, each as raw
@@ -7,15 +7,15 @@
 #include <filesystem>
 #include <fstream>
 
+#include "tests/gpu/tools.h"
 #include "worker/replica/cpu/cpu_device.h"
 #include "worker/replica/cuda/cuda_device.h"
 #include "worker/replica/step/step_runner.h"
 #include "workloads/load.h"
 
 namespace shakedown {
-namespace {
 
-void dump(const std::vector<std::string>& arguments) {
+void dump_step(const std::vector<std::string>& arguments) {
   const std::filesystem::path directory = arguments.at(1);
   const std::string& workload = arguments.at(2);
   const Loaded loaded = load(workload, {arguments.begin() + 3, arguments.end()});
@@ -48,15 +48,4 @@ void dump(const std::vector<std::string>& arguments) {
   });
 }
 
-}  // namespace
 }  // namespace shakedown
-
-int main(int argc, char** argv) {
-  try {
-    shakedown::dump({argv + 1, argv + argc});
-    return 0;
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "shakedown-dump-step: %s\n", error.what());
-    return 1;
-  }
-}

@@ -24,6 +24,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <functional>
 #include <memory>
 #include <string>
@@ -68,6 +69,14 @@ SHAKEDOWN_KERNEL Packed<T, W> fetch_packed(const T* from) {
 
 template <int W, class T>
 SHAKEDOWN_KERNEL void store(T* to, const Packed<T, W>& packed) {
+#ifdef __CUDA_ARCH__
+  // Left to itself, the compiler can split a store of 16-bit elements into eight.
+  if constexpr (sizeof(T) == 2 && W == 8) {
+    uint4 words;
+    std::memcpy(&words, &packed, sizeof words);
+    return __stwb(reinterpret_cast<uint4*>(to), words);
+  }
+#endif
   *reinterpret_cast<Packed<T, W>*>(to) = packed;
 }
 
@@ -78,10 +87,18 @@ SHAKEDOWN_KERNEL Lanes<T, W> widen(const Packed<T, W>& packed) {
   return lanes;
 }
 
+// A device that rounds two values at once has its own.
+template <class T>
+SHAKEDOWN_KERNEL void narrow_two(T* to, Wide<T> first, Wide<T> second) {
+  to[0] = static_cast<T>(first);
+  to[1] = static_cast<T>(second);
+}
+
 template <class T, int W>
 SHAKEDOWN_KERNEL Packed<T, W> narrow(const Lanes<T, W>& lanes) {
   Packed<T, W> packed{};
-  for (int k = 0; k < W; ++k) packed.values[k] = static_cast<T>(lanes[k]);
+  if constexpr (W == 1) packed.values[0] = static_cast<T>(lanes[0]);
+  for (int k = 1; k < W; k += 2) narrow_two(&packed.values[k - 1], lanes[k - 1], lanes[k]);
   return packed;
 }
 
