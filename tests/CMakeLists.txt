@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
 shakedown_library(test_support
-  SOURCES support/models.cc support/reference.cc
+  SOURCES support/drills.cc support/fusing.cc support/models.cc support/reference.cc
   LINKS replica_cpu workload_files GTest::gtest)
 
 # unit_tests(NAME SOURCES file... LINKS target...)
@@ -16,11 +16,13 @@ endfunction()
 
 unit_tests(workloads_tests SOURCES unit/model_test.cc unit/yaml_test.cc LINKS workload_files)
 unit_tests(worker_tests
-  SOURCES unit/agent_test.cc unit/layers_test.cc unit/reference_test.cc unit/step_test.cc
+  SOURCES unit/agent_test.cc unit/drills_test.cc unit/fusion_test.cc
+          unit/layers_test.cc unit/reference_test.cc unit/step_test.cc
   LINKS agent)
 unit_tests(coordinator_tests
   SOURCES unit/blame_test.cc unit/causes_test.cc unit/control_test.cc unit/failures_test.cc
           unit/hardware_test.cc unit/regroup_test.cc unit/round_test.cc unit/shrink_test.cc
+          unit/speeds_test.cc
   LINKS control report)
 
 if(SHAKEDOWN_HAS_CUDA)

@@ -34,6 +34,12 @@ MODELS = {
           - {name: b, softmax: {}}
           - {mul: {}, from: [a, b, a]}
           - {linear: {out: 9}}""",
+    "sequences": """
+        input: [19, 32]
+        layers:
+          - {attention: {heads: 4, causal: true}}
+          - {name: net, transformer: {layers: 2, heads: 2, feedforward: 40}}
+          - {linear: {out: 5}}""",
     "tokens": """
         input: [21]
         layers:
@@ -92,7 +98,7 @@ def any_model(seed):
     def trained():
         if rank == 3:
             return {"conv2d": {"out": width(), "kernel": 3, "padding": 1}}
-        if rank == 2 and draw.random() < 0.6:
+        if rank == 2 and draw.random() < 0.5:
             sizes = {"hidden": draw.choice((1, 2, 5, 32)), "layers": draw.randint(1, 3)}
             return {"lstm": sizes | {"bidirectional": draw.random() < 0.5}}
         return {"linear": {"out": width()}}
@@ -102,6 +108,10 @@ def any_model(seed):
     for block in "abc"[: draw.randint(1, 3)]:
         layers += [{"name": block} | trained(), {"name": f"{block}1", draw.choice(plain): {}}]
         layers.append({draw.choice(("mul", "concat", "add")): {}, "from": [block, f"{block}1"]})
+    if rank == 2 and draw.random() < 0.5:
+        heads = {"heads": draw.choice((1, 2, 3)), "causal": draw.random() < 0.5}
+        layers.append({"linear": {"out": heads["heads"] * draw.choice((1, 5, 8, 64))}})
+        layers.append(draw.choice(({"attention": heads}, {"transformer": heads | {"layers": 1}})))
     layers.append(trained() if rank == 3 else {"linear": {"out": width()}})
     train = {
         "input": shape,

@@ -132,6 +132,10 @@ def sanitize(shakedown, options, *words):
 )
 def test_compute_sanitizer_is_clean(shakedown, options, words):
     others = [shakedown.write(f"{name}.yaml", f"train:{MODELS[name]}") for name in MODELS]
+    drills = ["gemm: {m: 100, n: 75, k: 33}", "gemm: {size: 64, precision: fp8, products: 3}"]
+    drills += ["memory: {size: 4112}", "collective: {largest: 1000}", "copy: {size: 4112}"]
+    if "train" not in words:
+        others += [shakedown.write(f"drill{i}.yaml", text) for i, text in enumerate(drills)]
     result = sanitize(shakedown, options, "cnn", *others, *words.split())
     assert result.code == 0, result.out
     assert "SUMMARY: 0 " in result.out

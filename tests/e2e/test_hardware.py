@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import with_library
+from harness import mpirun, with_library
 
 HEALTHY = {
     "vbios": "96.00",
@@ -283,3 +283,22 @@ def test_a_transport_that_can_be_turned_off_is_a_workaround(shakedown):
     flags = ("--replicas", 2, "--timeout", "1s")
     result = run(shakedown, *flags, env=with_library(shakedown, "broken-p2p"))
     assert result.only_finding("kind", "workarounds") == ("NETWORK", ["set NCCL_P2P_DISABLE=1"])
+
+
+@pytest.mark.usefixtures("machine")
+def test_what_a_gpu_cannot_do_is_not_covered_and_never_passed(shakedown):
+    fp8 = shakedown.write("fp8.yaml", "gemm: {precision: fp8, size: 32}")
+    assert run(shakedown, fp8).verdicts("workloads") == ["PASS", "PASS"]
+    ampere = {"STAND_IN_architecture": "8.0"}
+    result = run(shakedown, fp8, env=ampere)
+    assert (result.code, result.verdicts("workloads")) == (0, ["PASS"])
+    assert "fp8: no GPU has fp8" in result.report["not_covered"]
+    assert shakedown("run", fp8, env=ampere).code == 3
+
+
+@pytest.mark.usefixtures("machine")
+def test_a_suite_shares_a_gpu_only_when_asked(shakedown):
+    suite = shakedown.write("s.yaml", "{own_gpus: true, workloads: [{workload: mlp}]}")
+    options = {"under": mpirun(4)}
+    assert run(shakedown, suite, **options).only_finding("kind") == ("CONFIGURATION",)
+    assert run(shakedown, suite, "--replicas", 1, **options).code == 0

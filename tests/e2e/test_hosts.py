@@ -64,6 +64,10 @@ class Cluster:
             nowhere = "lladdr 02:00:00:00:00:01 dev eth0 nud permanent"
             self.ip(f"-n @{host} neigh replace {self.address(peer)} {nowhere}")
 
+    def throttle(self, host):
+        limit = "qdisc add dev eth0 root tbf rate 20mbit burst 8kb latency 200ms"
+        self.ip(f"netns exec @{host} tc {limit}")
+
     def kill(self, host):
         for pid in self.ip(f"netns pids @{host}").split():
             with contextlib.suppress(ProcessLookupError):
@@ -172,3 +176,15 @@ def test_a_killed_host_is_in_the_report(shakedown, cluster, ranks):
     assert shakedown.finish(process).code != 0
     assert saved_findings(shakedown) == [("WORKER_LOST", ["c"])]
     assert shakedown.hostfiles() == [[], ["c"], ["a", "b", "d"]]
+
+
+def test_a_collective_finds_the_host_with_a_slow_link(shakedown, cluster):
+    try:
+        cluster.throttle("c")
+    except subprocess.CalledProcessError as error:
+        pytest.skip(f"cannot limit a link's rate here: {error.stderr}")
+    spec = "collective={operations: [send_receive], smallest: 128KiB, largest: 128KiB}"
+    words = ("run", "collective", "--backend", "cpu", "--set", spec, "--steps", 9, "--json")
+    result = shakedown.finish(shakedown.start(*words, under=cluster.mpirun()))
+    assert result.only_finding("kind", "cause", "hosts") == ("STRAGGLER", "LINK", ["c"])
+    assert shakedown.hostfiles() == [["a", "b", "d"], ["c"], []]

@@ -2,6 +2,8 @@
 #include <gtest/gtest.h>
 
 #include "proto/mix.h"
+#include "tests/support/drills.h"
+#include "tests/support/fusing.h"
 #include "tests/support/models.h"
 #include "tests/support/reference.h"
 #include "worker/replica/cuda/cuda_device.h"
@@ -49,6 +51,10 @@ TEST_P(OnGpu, PackedWeightsWorkWhereTheyLie) {
       "{conv2d: {out: 3, kernel: 1, bias: false}}, {conv2d: {out: 16, kernel: 3}}, "
       "{conv2d: {out: 16, kernel: 1}}, flatten, {linear: {out: 32}}]";
   expect_agreement_with_fp64(gpu(), train_of(fields, assignments(GetParam())), 1);
+}
+
+TEST_P(OnGpu, FusingChangesNoDigest) {
+  expect_fusing_changes_no_digest(gpu(), assignments(GetParam()));
 }
 
 TEST_P(OnGpu, AStepRepeatsBitForBitWhereverItsTensorsLie) {
@@ -103,6 +109,28 @@ std::vector<std::uint64_t> probe_pieces(Device& device) {
 
 TEST(Gpu, DigestsAndChecksumsEqualTheCpusAtAnySizeAndAlignment) {
   EXPECT_EQ(probe_pieces(*gpu().device), probe_pieces(*TestDevice().device));
+}
+
+TEST(Gpu, GemmPassesHealthyProductsAndCatchesSpoiltOnes) {
+  // Among them the shapes at which a library likes to split the sums.
+  for (const char* sizes : {"size: 16", "m: 1104, n: 2000, k: 4112", "m: 64, n: 48, k: 65536",
+                            "m: 1001, n: 777, k: 331"})
+    expect_gemm_checks_to_work(gpu(), sizes);
+}
+
+TEST(Gpu, MemoryReportsTheAddressAndTheBits) { expect_memory_checks_to_work(gpu()); }
+
+TEST(Gpu, AttentionIsCudnnsWhereItHasAKernelAndSaysSoElsewhere) {
+  for (const std::string precision : {"bf16", "fp16", "fp32"}) {
+    const pb::Train train =
+        train_of("input: [200, 128], batch: 2, layers: [{attention: {heads: 2}}]",
+                 {"train.precision=" + precision});
+    expect_agreement_with_fp64(gpu(), train);
+    const StepRunner runner(*gpu().device, build_graph(train), 0, gpu().attempt);
+    EXPECT_EQ(runner.algorithms().find("cudnn attention") == std::string::npos,
+              precision == "fp32");
+    EXPECT_EQ(runner.gaps().size(), precision == "fp32" ? 1 : 0);
+  }
 }
 
 TEST(Gpu, TheCudnnEngineUsesCudnnAndTheNativeOneDoesNot) {

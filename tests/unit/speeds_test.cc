@@ -1,0 +1,177 @@
+#include <gmock/gmock.h>
+
+#include "coordinator/control/timetable.h"
+#include "coordinator/diagnosis/links.h"
+#include "coordinator/diagnosis/memory_shares.h"
+#include "coordinator/diagnosis/shortfalls.h"
+#include "tests/support/messages.h"
+#include "workloads/fit.h"
+#include "workloads/load.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::IsEmpty;
+
+pb::Workload settled(const std::string& name, const std::vector<std::string>& assignments = {}) {
+  return settle(load(name, assignments).workloads[0].spec, false);
+}
+
+Hardware hardware_of(const Members& members, const std::string& readings = "") {
+  Hardware hardware;
+  for (const Member& member : members) {
+    hardware.add_worker(parse<pb::Hello>(
+        fmt::format("rank: {0} host: '{1}' slots {{device: '{2}' host: '{1}'}} readings {{{3}}}",
+                    member.id, member.host, member.device, readings)));
+  }
+  return hardware;
+}
+
+TEST(Meter, GivesBandwidthsAsNcclTestsDefinesThem) {
+  const Model model(settled("collective", {"collective.largest=1GB", "collective.smallest=1GB"}));
+  const Members members = members_on("abcd");
+  RoundRecord record{.facts = std::vector<pb::RoundFacts>(4)};
+  for (pb::RoundFacts& facts : record.facts) {
+    for (int step = 0; step < 3; ++step)
+      facts.add_steps()->mutable_transfer_ns()->Resize(6, 10'000'000);
+  }
+  Meter meter(model, members);
+  meter.add(record);
+  std::map<std::string, double> bus;
+  for (const pb::Bandwidth& row : meter.figures().bandwidths) {
+    EXPECT_NEAR(row.algbw_gbps(), 100, 1e-9);
+    bus[row.operation()] = std::round(row.busbw_gbps());
+  }
+  EXPECT_EQ(bus, (std::map<std::string, double>{{"all_reduce", 150},
+                                                {"all_gather", 75},
+                                                {"reduce_scatter", 75},
+                                                {"all_to_all", 75},
+                                                {"broadcast", 100},
+                                                {"send_receive", 100}}));
+}
+
+// With 1 ms for every link, but for those whose two digits are in `odd`.
+std::vector<std::string> judge_links(const std::string& hosts, const std::string& odd,
+                                     double milliseconds) {
+  const Members members = members_on(hosts);
+  std::vector<Link> links;
+  for (const Member& one : members) {
+    for (const Member& other : std::span(members).subspan(one.id + 1))
+      links.push_back(
+          {one, other,
+           odd.find(one.device + other.device) == std::string::npos ? 1 : milliseconds});
+  }
+  const std::vector<SlowLink> slow = find_slow_links(links, hardware_of(members));
+  return in_short(blame_links(slow, slow, links));
+}
+
+TEST(Links, ASlowOneNamesAnEndOnlyIfAllItsLinksAreSlow) {
+  EXPECT_THAT(judge_links("abcd", "12", 1.3), IsEmpty());
+  EXPECT_THAT(judge_links("abcd", "12", 2), ElementsAre("STRAGGLER maybe 1,2"));
+  EXPECT_THAT(judge_links("abc", "01 12", 2), ElementsAre("STRAGGLER 1 on b"));
+  EXPECT_THAT(judge_links("aaaa", "03 13 23", 2), ElementsAre("STRAGGLER 3 on a"));
+  EXPECT_THAT(judge_links("aaaa", "13", 2), ElementsAre("STRAGGLER maybe 1,3 on a"));
+  EXPECT_THAT(judge_links("aabbcc", "04 05 14 15 24 25 34 35", 2),
+              ElementsAre("STRAGGLER 4,5 on c"));
+  EXPECT_THAT(judge_links("aabbcc", "05 15 25 35", 2), ElementsAre("STRAGGLER 5 on c"));
+}
+
+TEST(Links, FasterOnesByDesignAccuseNobody) {
+  EXPECT_THAT(judge_links("aaaa", "01 23", 0.1), IsEmpty());
+  EXPECT_THAT(judge_links("aabb", "01 23", 0.1), IsEmpty());
+}
+
+TEST(Transports, SocketsAreAWarningOnlyBetweenHostsWithInfiniband) {
+  const auto judge = [](const std::string& hosts, const std::string& transport,
+                        const std::string& state) {
+    const Members members = members_on(hosts);
+    return in_short(
+        judge_transports({"P2P", transport}, members,
+                         hardware_of(members, "ports {port: 'mlx5_0:1' state: '" + state + "'}")));
+  };
+  EXPECT_THAT(judge("ab", "NET/Socket", "ACTIVE"), ElementsAre("warning CONFIGURATION 0,1 on a,b"));
+  EXPECT_THAT(judge("ab", "NET/IB", "ACTIVE"), IsEmpty());
+  EXPECT_THAT(judge("ab", "NET/Socket", "DOWN"), IsEmpty());
+  EXPECT_THAT(judge("aa", "NET/Socket", "ACTIVE"), IsEmpty());
+}
+
+pb::WorkloadResult rates(const Members& members, const std::vector<double>& tflops) {
+  auto result = parse<pb::WorkloadResult>("name: 'gemm' fingerprint: 'f' verdict: PASS");
+  for (const Member& member : members)
+    *result.add_measurements() = measure(kTflops, tflops[member.id], {member});
+  return result;
+}
+
+TEST(Floors, NameADeviceAndSuspectAGroup) {
+  const Members members = members_on("aab");
+  pb::WorkloadResult result = rates(members, {600, 599, 700});
+  *result.add_measurements() = measure(kBusGbps, 100, members);
+  EXPECT_THAT(in_short(judge_floors({{"", kTflops, 600}}, result, members)),
+              ElementsAre("STRAGGLER 1 on a"));
+  EXPECT_THAT(in_short(judge_floors({{"gemm", kBusGbps, 101}}, result, members)),
+              ElementsAre("STRAGGLER maybe 0,1,2"));
+  EXPECT_THAT(judge_floors({{"other", kTflops, 900}, {"", kBusGbps, 100}}, result, members),
+              IsEmpty());
+}
+
+TEST(Baseline, GoesByDeviceAndByWork) {
+  Members members = members_on("abcd");
+  pb::Report baseline;
+  *baseline.add_workloads() = rates(members, {100, 200, 300, 400});
+  std::swap(members[0].device, members[1].device);
+  members[3].device = "new";
+  pb::WorkloadResult result = rates(members, {150, 95, 260, 10});
+  Regressions found = judge_baseline(baseline, result, members);
+  EXPECT_THAT(in_short(found.findings),
+              ElementsAre("STRAGGLER 0 on a", "warning STRAGGLER 2 on c"));
+  EXPECT_THAT(found.gaps, ElementsAre(testing::EndsWith("replica 3")));
+  result.set_fingerprint("other sizes");
+  found = judge_baseline(baseline, result, members);
+  EXPECT_THAT(found.findings, IsEmpty());
+  EXPECT_THAT(found.gaps, ElementsAre(testing::EndsWith("replicas 0-3")));
+}
+
+TEST(Timetable, GivesOverrunsToTheRestButNotTheTimeOfAFinding) {
+  const std::vector<Slot> slots = {{0, 100s, 1}, {0, 100s, 1}, {0, 100s, 2}, {}, {1, 10s, 1}};
+  Timetable timetable;
+  const auto begin = [&](int index, Timetable::Time now) {
+    return timetable.begin(std::span(slots).subspan(index), now, -4s);
+  };
+  EXPECT_EQ(begin(0, 0s), 24s);
+  EXPECT_EQ(begin(1, 36s), 56s);
+  timetable.make_up_for_a_finding(156s);
+  EXPECT_EQ(begin(2, 156s), 196s);
+  EXPECT_EQ(begin(3, 196s), std::nullopt);
+  EXPECT_EQ(begin(4, 200s), 210s);
+}
+
+TEST(MemoryShares, SplitAGpuAmongItsReplicas) {
+  const Members members = {{0, "a", "A"}, {1, "a", "A"}, {2, "a", "B"}};
+  const std::vector warm_ups = {parse<pb::Prepared>("free_bytes: 90000000000"),
+                                parse<pb::Prepared>("free_bytes: 80000000000"),
+                                parse<pb::Prepared>("free_bytes: 10000000000")};
+  const auto shares =
+      share_memory(settled("memory").memory(), members, warm_ups, std::array{2, 2, 1});
+  EXPECT_EQ(shares[0].bytes, 38'000'000'000);
+  EXPECT_EQ(shares[2].bytes, 9'500'000'000);
+  for (const MemoryShare& share : shares) EXPECT_NEAR(share.covered_percent, 95, 1e-6);
+}
+
+TEST(Fit, LeavesWhatFitsAndBringsEverySuiteOntoASmallGpu) {
+  for (const char* suite : {"prolog", "acceptance", "burn-in"}) {
+    for (const LoadedWorkload& entry : load(suite).workloads) {
+      pb::Workload workload = settle(entry.spec, false);
+      EXPECT_TRUE(workload.fit());
+      EXPECT_EQ(fit(workload, 80ULL << 30), "") << workload.name();
+      fit(workload, 6ULL << 30);
+      EXPECT_LT(Model(workload).plan.arena_bytes, 4LL << 30) << workload.name();
+    }
+  }
+  pb::Workload resnet = settled("resnet50");
+  EXPECT_EQ(fit(resnet, 12ULL << 30), "train.batch=128");
+}
+
+}  // namespace
+}  // namespace shakedown
