@@ -105,7 +105,9 @@ class Bench:
             ours = self.ours("gemm", "--set", f"gemm.precision={precision}")
             what = f"gemm {precision}, TFLOP/s"
             target = 0.97 if precision == "bf16" else None
-            yield Row(what, ours["tflops"], "torch.matmul", 1e3 * GEMM_TERAFLOP / peer["ms"], target)
+            yield Row(
+                what, ours["tflops"], "torch.matmul", 1e3 * GEMM_TERAFLOP / peer["ms"], target
+            )
             yield self.power(f"gemm {precision}", ours, target)
             if self.options.gpu_burn and precision in ("fp32", "tf32"):
                 yield Row(what, ours["tflops"], *self.gpu_burn(precision == "tf32"))

@@ -23,7 +23,7 @@ std::string layer_table(const Graph& graph) {
   const auto row = [&](std::string_view name, std::string_view kind, std::string_view shape,
                        std::string_view count) {
     const std::string line =
-        fmt::format("  {:<{}}  {:<16}{:<24}{:>12}", name, width, kind, shape, count);
+        fmt::format("  {:<{}}  {:<23}{:<24}{:>12}", name, width, kind, shape, count);
     return line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   };
   std::string table = row("layer", "kind", "output", "parameters");
@@ -55,8 +55,8 @@ std::string describe_drill(const pb::Workload& workload) {
   pb::Workload sizes = model.drill;
   sizes.clear_name();
   sizes.clear_description();
-  std::vector<std::string> parts;
-  for (const Node& node : model.graph.nodes) parts.push_back(node.name);
+  std::vector<std::string> parts(model.graph.nodes.size());
+  std::ranges::transform(model.graph.nodes, parts.begin(), &Node::name);
   std::string text =
       fmt::format("{}: {}, on a GPU\n\n", printable(workload.name()), kind_of(workload));
   std::istringstream lines(to_yaml(sizes));

@@ -22,7 +22,7 @@ void settle_gemm(pb::Gemm& gemm, bool on_cpu) {
   if (!gemm.has_k()) gemm.set_k(size);
   const bool slow =
       on_cpu || gemm.precision() == pb::Gemm::FP32 || gemm.precision() == pb::Gemm::FP64;
-  if (!gemm.has_products()) gemm.set_products((slow ? 1 : 8) * kPlacements);
+  if (!gemm.has_products()) gemm.set_products((slow ? 1 : 16) * kPlacements);
 }
 
 void settle_collective(pb::Collective& collective, bool on_cpu) {
@@ -80,7 +80,8 @@ class Planner {
     node("product");
     for (std::uint32_t i = 0; i < spec.products(); ++i) stage(result_type(type), elements);
     const std::int64_t rows = spec.m() + std::int64_t{kPlacements} * spec.n();
-    plan_.arena_bytes = rows * spec.k() * size_of(type) + kPlacements * plan_.tensors[0].bytes();
+    plan_.arena_bytes =
+        rows * spec.k() * size_of(type) + 2 * kPlacements * plan_.tensors[0].bytes();
   }
 
   // How much there is to test is known only when the trial starts.

@@ -114,8 +114,8 @@ std::uint64_t parse_bytes(std::string_view text) {
   const std::size_t prefix =
       unit.empty() ? std::string::npos : std::string_view("kmgt").find(unit[0]);
   if (prefix != std::string::npos) unit.remove_prefix(1);
-  if (start == 0 || !(unit.empty() || unit == "b" ||
-                      (prefix != std::string::npos && (unit == "i" || unit == "ib"))))
+  const bool binary = prefix != std::string::npos && (unit == "i" || unit == "ib");
+  if (start == 0 || (!unit.empty() && unit != "b" && !binary))
     throw InputError("needs a size such as 4096, 64KiB or 1.5GiB, not " + quote(text));
   if (prefix == std::string::npos)
     return parse_whole(lower.substr(0, start), 0, std::uint64_t{1} << 50);

@@ -190,11 +190,11 @@ class WorkloadRun {
     });
     if (known == ledger_.findings().end()) return;
     if (model_.is_drill()) {
-      const pb::Finding vague = *known;
-      if (vague.cause() == pb::Finding::UNKNOWN && vague.kind() != pb::Finding::WRONG_RESULT)
-        ledger_.revise(vague,
-                       experiments_.repeat(vague, trial, !spare_beside(trial).empty(), budget_));
-      return;
+      if (known->cause() != pb::Finding::UNKNOWN || known->kind() == pb::Finding::WRONG_RESULT)
+        return;
+      const pb::Finding vague = pb::Finding(*known);  // The ledger changes meanwhile.
+      return ledger_.revise(
+          vague, experiments_.repeat(vague, trial, !spare_beside(trial).empty(), budget_));
     }
     const pb::Finding better =
         investigate({fleet_, laboratory_, ledger_, observer_}, pb::Finding(*known), trial,

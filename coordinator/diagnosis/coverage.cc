@@ -58,7 +58,7 @@ ReplicaIds without_a_peer(const Schedule& schedule, const Members& members) {
 }
 
 std::optional<std::string> find_lack(const pb::Workload& workload, const pb::DeviceInfo& device) {
-  const std::string precision =
+  std::string precision =
       lower_case(workload.has_gemm() ? pb::Gemm::Precision_Name(workload.gemm().precision())
                  : workload.has_train() && workload.fit()
                      ? pb::Train::Precision_Name(workload.train().precision())

@@ -110,8 +110,9 @@ void Meter::add_transfers(const RoundRecord& record, int phase) {
     }
     // The mean, as in nccl-tests; but not where some are done before the data has arrived.
     const C::Operation operation = transfers_[stage].operation;
-    calls_[stage].add(operation == C::BROADCAST || operation == C::SEND_RECEIVE ? longest
-                                                                                : total / replicas);
+    calls_[stage].add(operation == C::BROADCAST || operation == C::SEND_RECEIVE
+                          ? longest
+                          : total / std::max(replicas, 1U));
   }
   for (std::uint32_t rank = 0; rank < replicas && link_stage_ >= 0; ++rank) {
     const std::uint32_t partner = partner_of({rank, replicas}, record.round);

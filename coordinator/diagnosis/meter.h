@@ -7,7 +7,7 @@
 
 namespace shakedown {
 
-// The names of measurements. docs/performance.md says what each is.
+// The names of measurements. docs/acceptance.md says what each is.
 inline constexpr const char* kTflops = "tflops";
 inline constexpr const char* kForwardTflops = "forward_tflops";
 inline constexpr const char* kWatts = "watts";

@@ -63,8 +63,8 @@ F on_the_way(const Model& model, const Seen& seen, const ReplicaIds& suspects) {
   if (suspects.empty()) finding.add_replicas(seen.role.rank);
   finding.set_action(
       suspects.empty()
-          ? "The others received the same data intact, so it changed on its way to this "
-            "receiver. Check its links, and run again."
+          ? "No other replica has it wrong, so it changed on its way to this receiver. Check its "
+            "links, and run again."
           : "A link or one of its ends changed the data. Run again with smaller groups "
             "(--set groups=pairs) to find which.");
   return finding;
@@ -98,7 +98,7 @@ Findings judge_exchange(const Model& model, const std::vector<Seen>& all) {
       for (std::uint32_t rank = 0; rank < replicas; ++rank) suspects.insert(rank);
     }
   }
-  if (suspects.size() == 1) return {in_own_device(model, first)};
+  if (suspects.size() == 1) return {on_the_way(model, first, {})};
   return {on_the_way(model, first, {suspects.begin(), suspects.end()})};
 }
 

@@ -12,13 +12,13 @@ namespace {
 
 using F = pb::Finding;
 
-// Shares of the baseline's speed, which docs/findings.md states.
+// Shares of the baseline's speed, which docs/acceptance.md states.
 struct Thresholds {
   double warning;
   double error;
 };
-constexpr Thresholds kOnGpu = {0.9, 0.8};
-constexpr Thresholds kOnCpu = {0.5, 0.25};
+constexpr Thresholds kOnOwnGpu = {0.9, 0.8};
+constexpr Thresholds kWhenShared = {0.5, 0.25};
 
 // One finding for each replica by itself, for each host's links and groups, and for those between
 // hosts.
@@ -117,6 +117,8 @@ Regressions judge_baseline(const pb::Report& baseline, const pb::WorkloadResult&
   }
   Shortfalls shortfalls(result, members);
   std::set<std::uint32_t> unknown;
+  std::map<std::string, int> sharers;
+  for (const Member& member : members) ++sharers[member.device];
   for (const pb::Measurement& measured : result.measurements()) {
     if (measured.metric() == kWatts || measured.metric() == kMemoryCovered) continue;
     const auto found = before.find(key_of(measured));
@@ -124,7 +126,9 @@ Regressions judge_baseline(const pb::Report& baseline, const pb::WorkloadResult&
       unknown.insert(measured.replicas().begin(), measured.replicas().end());
       continue;
     }
-    const Thresholds& thresholds = is_gpu(measured.devices(0)) ? kOnGpu : kOnCpu;
+    const std::string& device = measured.devices(0);
+    const bool own_gpu = is_gpu(device) && sharers.at(device) == 1;
+    const Thresholds& thresholds = own_gpu ? kOnOwnGpu : kWhenShared;
     if (measured.value() >= thresholds.warning * found->second) continue;
     shortfalls.add(measured, found->second,
                    measured.value() < thresholds.error * found->second ? F::ERROR : F::WARNING,

@@ -71,7 +71,9 @@ def test_every_collective_is_exact_at_every_size(shakedown, precision, replicas)
     ],
 )
 def test_a_wrong_bit_names_its_replica(shakedown, kind, fault, replicas, cause):
-    result = run(shakedown, kind, "--inject", f"{fault},replica={replicas - 1}", "--replicas", replicas)
+    result = run(
+        shakedown, kind, "--inject", f"{fault},replica={replicas - 1}", "--replicas", replicas
+    )
     found = result.only_finding("kind", "replicas", "cause", "step")
     assert found == ("SILENT_CORRUPTION", [replicas - 1], cause, 0 if "step=0" in fault else 4)
     (evidence,) = result.only_finding("evidence")
@@ -92,7 +94,11 @@ def test_a_wrong_bit_names_its_replica(shakedown, kind, fault, replicas, cause):
 )
 def test_a_replica_that_spoils_a_collective_is_found(shakedown, fault):
     result = run(shakedown, "collective", "--inject", f"{fault},replica=1", "--replicas", 4)
-    assert result.only_finding("kind", "replicas", "cause") == ("COLLECTIVE_CORRUPTION", [1], "DEVICE")
+    assert result.only_finding("kind", "replicas", "cause") == (
+        "COLLECTIVE_CORRUPTION",
+        [1],
+        "DEVICE",
+    )
 
 
 def test_a_wrong_direct_copy_suspects_both_ends_and_fails_their_host(shakedown):
@@ -122,9 +128,10 @@ def test_a_slow_device_is_an_outlier(shakedown):
 
 
 def test_a_pulse_rests_every_replica(shakedown):
-    result = run(shakedown, "gemm", "--set", "gemm.pulse=1ms", "--set", "gemm.size=128")
-    assert result.code == 0, result.err
-    assert result.report["workloads"][0]["transports"] == ["Gloo/TCP"]
+    words = ("gemm", "--backend", "cpu", "--replicas", 2, "--duration", "1s", "--json")
+    (workload,) = shakedown("run", *words, "--set", "gemm.pulse=100ms").report["workloads"]
+    assert workload["verdict"] == "PASS"
+    assert [workload["tflops"] < 0.7 * one["value"] for one in workload["measurements"]] == [True] * 2
 
 
 def test_a_collective_of_one_replica_is_never_a_pass(shakedown):

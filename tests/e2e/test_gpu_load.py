@@ -1,6 +1,8 @@
 """The drills, the transformer and the suites on a real GPU. bench/ has their speeds."""
 
+import itertools
 import json
+import subprocess
 
 import pytest
 from harness import mpirun, needs_gpu
@@ -44,6 +46,21 @@ def test_replicas_that_share_a_gpu_pass_every_drill(shakedown):
     assert collective["transports"]
     assert copy["p2p_gbps"] > 0
     print(result.err)
+
+
+def test_a_pulse_swings_the_power(shakedown):
+    words = ("gemm", "--set", "gemm.pulse=400ms", "--replicas", 1, "--duration", "3s")
+    query = ["--query-gpu=power.draw.instant", "--format=csv,noheader,nounits", "-i", "0"]
+    with subprocess.Popen(["nvidia-smi", *query, "-lms", "50"], stdout=subprocess.PIPE) as watcher:
+        try:
+            assert shakedown("run", *words).code == 0
+        finally:
+            watcher.terminate()
+        watts = [float(word) for word in watcher.stdout.read().split()]
+    print(watts)
+    high = [one > (min(watts) + max(watts)) / 2 for one in watts]
+    assert sum(before != after for before, after in itertools.pairwise(high)) >= 6
+    assert max(watts) > 2 * min(watts)
 
 
 def test_a_flip_is_traced_through_fused_layers(shakedown):

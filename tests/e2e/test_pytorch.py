@@ -162,8 +162,12 @@ def test_every_layer_agrees_with_pytorch(shakedown, tmp_path, name, layout, engi
 
 def test_the_transformer_is_pytorchs_pre_norm_encoder(shakedown, tmp_path):
     block = "train.layers.net.transformer={layers: 2, heads: 4, feedforward: 24}"
-    dump_step(shakedown, tmp_path, "transformer", "train.input=[7,16]", "train.precision=fp64", block)
-    layer = torch.nn.TransformerEncoderLayer(16, 4, 24, 0.0, "gelu", batch_first=True, norm_first=True)
+    dump_step(
+        shakedown, tmp_path, "transformer", "train.input=[7,16]", "train.precision=fp64", block
+    )
+    layer = torch.nn.TransformerEncoderLayer(
+        16, 4, 24, 0.0, "gelu", batch_first=True, norm_first=True
+    )
     model = torch.nn.TransformerEncoder(layer, 2, enable_nested_tensor=False).to(DEVICE).double()
     parameters = {
         "net." + name.replace("in_proj_", "in_proj.").replace(".out_proj", ""): parameter
@@ -171,7 +175,9 @@ def test_the_transformer_is_pytorchs_pre_norm_encoder(shakedown, tmp_path):
     }
     for name, parameter in parameters.items():
         parameter.data = read(tmp_path, name, parameter.shape, "nchw")
-    x, target = (read(tmp_path, name, (8, 7, 16), "nchw") for name in ("input.output", "loss.target"))
+    x, target = (
+        read(tmp_path, name, (8, 7, 16), "nchw") for name in ("input.output", "loss.target")
+    )
     torch.nn.functional.mse_loss(model(x), target).backward()
     exact = {name: parameter.grad for name, parameter in parameters.items()}
     ours = {name: read(tmp_path, f"{name}.grad", exact[name].shape, "nchw") for name in exact}

@@ -6,7 +6,14 @@ import pytest
 from harness import has_gpu
 
 GEMM = ("run", "gemm", "--backend", "cpu", "--steps", 9, "--json")
-SMALL = ("--set", "memory.size=1MiB", "--set", "collective.largest=16KiB", "--set", "copy.size=64KiB")
+SMALL = (
+    "--set",
+    "memory.size=1MiB",
+    "--set",
+    "collective.largest=16KiB",
+    "--set",
+    "copy.size=64KiB",
+)
 
 
 @pytest.mark.parametrize("suite", ["prolog", "acceptance", "burn-in"])
@@ -40,7 +47,9 @@ def test_a_suites_duration_is_for_all_of_it(shakedown):
 def test_set_goes_to_the_entries_of_its_kind(shakedown):
     shown = shakedown("show", "prolog", "--set", "gemm.size=512").out.splitlines()
     assert {"gemm" in line.split(",")[0] for line in shown if "size=512" in line} == {True}
-    assert "no entry of this suite is a gemm" in shakedown("show", "quick", "--set", "gemm.m=32").err
+    assert (
+        "no entry of this suite is a gemm" in shakedown("show", "quick", "--set", "gemm.m=32").err
+    )
 
 
 def test_a_floor_fails_its_device_and_the_run_goes_on(shakedown):
@@ -52,7 +61,10 @@ def test_a_floor_fails_its_device_and_the_run_goes_on(shakedown):
 
 def test_a_floor_that_was_not_measured_is_no_pass(shakedown):
     result = shakedown(*GEMM, "--min", "watts=100")
-    assert (result.code, result.report["inconclusive"]) == (3, ["--min watts=100: it was not measured"])
+    assert (result.code, result.report["inconclusive"]) == (
+        3,
+        ["--min watts=100: it was not measured"],
+    )
 
 
 def test_a_baseline_is_compared_with_the_same_work(shakedown):

@@ -112,10 +112,11 @@ TEST(Gpu, DigestsAndChecksumsEqualTheCpusAtAnySizeAndAlignment) {
 }
 
 TEST(Gpu, GemmPassesHealthyProductsAndCatchesSpoiltOnes) {
-  // Among them the shapes at which a library likes to split the sums.
-  for (const char* sizes : {"size: 16", "m: 1104, n: 2000, k: 4112", "m: 64, n: 48, k: 65536",
-                            "m: 1001, n: 777, k: 331"})
+  for (const char* sizes : {"size: 16", "m: 1104, n: 2000, k: 4112"})
     expect_gemm_checks_to_work(gpu(), sizes);
+  // At the first a library likes to split the sums, and in fp8 cuBLASLt has no other way.
+  for (const char* sizes : {"m: 64, n: 48, k: 65536", "m: 1001, n: 777, k: 331"})
+    expect_gemm_checks_to_work(gpu(), sizes, false);
 }
 
 TEST(Gpu, MemoryReportsTheAddressAndTheBits) { expect_memory_checks_to_work(gpu()); }

@@ -59,13 +59,13 @@ pb::StepFacts LoneDrill::run(std::uint32_t step,
   return facts;
 }
 
-void expect_gemm_checks_to_work(TestDevice& subject, const std::string& sizes) {
+void expect_gemm_checks_to_work(TestDevice& subject, const std::string& sizes, bool in_8_bits) {
   for (const std::string precision : {"fp8", "bf16", "fp16", "tf32", "fp32", "fp64", "int8"}) {
     for (const std::string data : {"dense", "wide", "sparse", "positive"}) {
       const std::string yaml =
           fmt::format("gemm: {{precision: {}, data: {}, products: 6, {}}}", precision, data, sizes);
       SCOPED_TRACE(yaml);
-      if (precision.ends_with('8') && sizes.ends_with('1')) continue;  // It needs multiples of 16.
+      if (precision.ends_with('8') && !in_8_bits) continue;
       LoneDrill drill(subject, yaml);
       std::vector<std::uint64_t> digests;
       for (const std::uint32_t step : {0, 2, 3}) {

@@ -21,7 +21,8 @@ class LoneDrill {
 };
 
 // In every precision and on every kind of data, healthy products pass and spoilt ones do not.
-void expect_gemm_checks_to_work(TestDevice& subject, const std::string& sizes);
+void expect_gemm_checks_to_work(TestDevice& subject, const std::string& sizes,
+                                bool in_8_bits = true);
 
 void expect_memory_checks_to_work(TestDevice& subject);
 

@@ -8,14 +8,16 @@
 namespace shakedown {
 namespace {
 
-const std::vector<std::string> kFusing = {"train.precision=bf16", "train.layout=nhwc"};
+pb::Train fusable(const std::string& fields) {
+  return train_of(fields, {"train.precision=bf16", "train.layout=nhwc"});
+}
 
 std::size_t count_fusions(const pb::Train& train) {
   return plan_step(build_graph(train), 0).fusions.size();
 }
 
 TEST(Fusion, TakesEveryBatchNormBeforeAReluInBothPassesButNoneOfCudnns) {
-  EXPECT_EQ(count_fusions(train_of(kFusedModel, kFusing)), 2 * 4);
+  EXPECT_EQ(count_fusions(fusable(kFusedModel)), 2 * 4);
   // Of its 53, four go into an add together with another.
   EXPECT_EQ(count_fusions(library_train("resnet50")), 2 * 49);
   EXPECT_EQ(count_fusions(library_train("resnet50", {"train.precision=fp16"})), 0);
@@ -35,7 +37,7 @@ TEST(Fusion, LeavesNoTensorInMemoryUnchecked) {
   for (const std::string fields :
        {kFusedModel, "input: [4, 16], layers: [{transformer: {layers: 1, heads: 2}}]"}) {
     TestDevice cpu;
-    StepRunner runner(*cpu.device, build_graph(train_of(fields, kFusing)), 0, cpu.attempt);
+    StepRunner runner(*cpu.device, build_graph(fusable(fields)), 0, cpu.attempt);
     const StepPlan& plan = runner.plan();
     runner.run({.pace = Pace::fused});
     const std::vector<std::uint64_t> healthy = cpu.results(runner);
@@ -61,7 +63,12 @@ TEST(Fusion, LeavesNoTensorInMemoryUnchecked) {
         const TensorView tensor = runner.view(probe.tensor);
         if (&stage == &struck) cpu.device->engine().alter(tensor, tensor.elements - 1, 0, 1);
       });
-      EXPECT_NE(cpu.results(runner)[index], healthy[index]) << plan.tensors[probe.tensor].name;
+      // A weight, and a gradient in fixed point, are read back by a later probe.
+      const bool later = struck.action == Action::generate || struck.action == Action::quantize;
+      const std::vector<std::uint64_t> results = cpu.results(runner);
+      EXPECT_TRUE(later ? !std::equal(&results[0], &results[plan.end_local_probe], &healthy[0])
+                        : results[index] != healthy[index])
+          << plan.tensors[probe.tensor].name;
     }
   }
 }

@@ -37,6 +37,7 @@ class CpuExecutor : public HostTypes {
 
   template <class Work>
   void for_each(Index count, const Work& work) {
+    static_assert(std::is_void_v<decltype(work(0))>, "counts would be dropped; call tally");
     for (Index i = 0; i < count; ++i) work(i);
   }
 
@@ -64,7 +65,7 @@ class CpuExecutor : public HostTypes {
   void sweep(const Channels& channels, const Work& work, const Finish& finish) {
     first_.assign(channels.count, 0);
     second_.assign(channels.count, 0);
-    visit<W>(channels, work, [&](Index channel, const typename Work::Sums& sums) {
+    visit<W>(channels, work, [&](Index channel, const auto& sums) {
       for (int k = 0; k < W; ++k) {
         first_[channel + k] += sums.first[k];
         second_[channel + k] += sums.second[k];

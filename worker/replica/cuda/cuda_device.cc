@@ -177,8 +177,7 @@ class CudaDevice : public Device {
   }
 
   void probe(std::span<const ProbeTask> tasks, StageMarker reached) override {
-    launch_probes(tasks, {&markers_->stage, reached.encode()}, gpu_.multiprocessors(),
-                  gpu_.stream());
+    launch_probes(tasks, {&markers_->stage, reached.encode()}, gpu_.stream());
   }
 
   void read_clock(std::uint64_t* time, Delay delay) override {
@@ -189,6 +188,9 @@ class CudaDevice : public Device {
   void rest(std::uint64_t* woke, std::uint64_t nanoseconds) override {
     launch_rest(woke, nanoseconds, gpu_.stream());
   }
+
+  void beside(const std::function<void()>& enqueue) override { gpu_.beside(enqueue); }
+  void await_beside() override { gpu_.await_beside(); }
 
   std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) override {
     return connect_nccl(gpu_, rank, size, rendezvous, markers_);

@@ -24,6 +24,7 @@ SHAKEDOWN_KERNEL void narrow_two(__half* to, float first, float second) {
 
 template <class Work>
 __global__ void for_each_kernel(Index count, Work work) {
+  await_earlier_kernels();
   for (Index i = thread_index(); i < count; i += thread_count()) work(i);
 }
 
@@ -57,6 +58,7 @@ struct WarpTeam {
 
 template <class Work>
 __global__ void for_each_row_kernel(Index count, Work work) {
+  await_earlier_kernels();
   const WarpTeam team{threadIdx.x % kWarp};
   for (Index i = thread_index() / kWarp; i < count; i += thread_count() / kWarp) work(i, team);
 }
@@ -68,10 +70,14 @@ __device__ void add_to_totals(const Work& work, const Sums& sums) {
   }
 }
 
+// A block has so many turns of neighbouring items.
 template <class Work>
-__global__ void tally_kernel(Index count, const __grid_constant__ Work work) {
+__global__ void tally_kernel(Index count, Index turns, const __grid_constant__ Work work) {
+  await_earlier_kernels();
   decltype(work(0)) sums{};
-  for (Index i = thread_index(); i < count; i += thread_count()) {
+  const Index first = Index{blockIdx.x} * turns * kThreads;
+  const Index end = std::min(first + turns * kThreads, count);
+  for (Index i = first + threadIdx.x; i < end; i += kThreads) {
     const auto counts = work(i);
     for (std::size_t k = 0; k < sums.size(); ++k) sums[k] += counts[k];
   }
@@ -97,6 +103,16 @@ __device__ void store_partials(Sums sums, unsigned across, bool active, double2*
     partials[k * gridDim.y + blockIdx.y] = {sums.first[k], sums.second[k]};
 }
 
+// Into the L2 cache. It keeps the memory busy while a thread computes, and takes no registers.
+template <class Tensors>
+__device__ void prefetch([[maybe_unused]] const Tensors& tensors, [[maybe_unused]] Index element) {
+#ifdef __CUDA_ARCH__
+  for (const auto* tensor : tensors) {
+    if (tensor != nullptr) asm volatile("prefetch.global.L2 [%0];" ::"l"(tensor + element));
+  }
+#endif
+}
+
 // A block is `across` groups of W channels wide, and a thread keeps to one of them. Sums begin at
 // the end, which is the part of a fresh tensor that the L2 cache still holds; the sweep that
 // follows them then finds the start there.
@@ -104,8 +120,12 @@ template <int W, bool kSums, class Work>
 __global__ void __launch_bounds__(kThreads, 2)
     sweep_kernel(Channels channels, unsigned across, const __grid_constant__ Work work,
                  double2* partials) {
+  await_earlier_kernels();
   using Fetched = decltype(work.fetch({}));
-  constexpr int kInFlight = W == 1 || sizeof(Fetched) > 48 ? 2 : 4;
+  // As many turns at once as the registers hold, and so many ahead into the L2 cache.
+  constexpr bool kCrowded = W == 1 || sizeof(work.constants(0)) > 64;
+  constexpr int kInFlight = !kCrowded ? 4 : sizeof(Fetched) > 48 ? 1 : 2;
+  constexpr int kAhead = kCrowded ? 2 : 4;
   const Index channel = (Index{blockIdx.x} * across + threadIdx.x % across) * W;
   const Index values = channel < channels.count ? channels.per_channel() : 0;
   const Index stride = Index{gridDim.y} * (kThreads / across);
@@ -118,12 +138,17 @@ __global__ void __launch_bounds__(kThreads, 2)
   const auto constants = work.constants(values > 0 ? channel : 0);
   typename Work::Sums sums{};
   Counts<std::tuple_size_v<decltype(work.totals)>> counts{};
+#pragma unroll 1
   for (Index turn = (Index{blockIdx.y} * kThreads + threadIdx.x) / across; turn < values;
        turn += kInFlight * stride) {
     std::array<Fetched, kInFlight> fetched{};
 #pragma unroll
     for (int k = 0; k < kInFlight; ++k) {
       if (turn + k * stride < values) fetched[k] = work.fetch(place(turn + k * stride));
+      if constexpr (W > 1) {
+        if (turn + (k + kAhead) * stride < values)
+          prefetch(work.reads(), place(turn + (k + kAhead) * stride).element);
+      }
     }
 #pragma unroll
     for (int k = 0; k < kInFlight; ++k) {
@@ -139,10 +164,12 @@ __global__ void __launch_bounds__(kThreads, 2)
 template <class Finish>
 __global__ void finish_sums_kernel(Index channels, Index rows, const double2* partials,
                                    Finish finish) {
+  await_earlier_kernels();
   const Index channel = thread_index() / kWarp;
   if (channel >= channels) return;
   double first = 0;
   double second = 0;
+#pragma unroll 8
   for (Index row = threadIdx.x % kWarp; row < rows; row += kWarp) {
     const double2 partial = partials[channel * rows + row];
     first += partial.x;
@@ -164,27 +191,30 @@ class CudaExecutor {
 
   template <class Work>
   void for_each(Index count, const Work& work) {
-    launch(for_each_kernel<Work>, blocks_for(count, blocks(64)), kThreads, gpu_.stream(), count,
-           work);
+    launch<for_each_kernel<Work>>(blocks_for(count, blocks(64)), kThreads, gpu_.stream(), count,
+                                  work);
   }
 
   template <class Work>
   void for_each_row(Index count, const Work& work) {
-    launch(for_each_row_kernel<Work>, blocks_for(count * kWarp, blocks(64)), kThreads,
-           gpu_.stream(), count, work);
+    launch<for_each_row_kernel<Work>>(blocks_for(count * kWarp, blocks(64)), kThreads,
+                                      gpu_.stream(), count, work);
   }
 
   template <class Work>
   void tally(Index count, const Work& work) {
-    launch(tally_kernel<Work>, blocks_for(count, 4 * wave<tally_kernel<Work>>()), kThreads,
-           gpu_.stream(), count, work);
+    constexpr Index kMostTurns = 4;
+    const Index turns =
+        std::clamp<Index>(count / kThreads / wave<tally_kernel<Work>>(), 1, kMostTurns);
+    launch<tally_kernel<Work>>(std::max<Index>(divide_up(count, turns * kThreads), 1), kThreads,
+                               gpu_.stream(), count, turns, work);
   }
 
   template <int W, class Work>
   void sweep(const Channels& channels, const Work& work) {
     const auto [grid, across] = shape_sweep(channels, W, wave<sweep_kernel<W, false, Work>>());
-    launch(sweep_kernel<W, false, Work>, grid, kThreads, gpu_.stream(), channels, across, work,
-           nullptr);
+    launch<sweep_kernel<W, false, Work>>(grid, kThreads, gpu_.stream(), channels, across, work,
+                                         nullptr);
   }
 
   template <int W, class Work, class Finish>
@@ -193,10 +223,10 @@ class CudaExecutor {
     const Index rows = grid.y;
     auto* partials =
         static_cast<double2*>(gpu_.workspace(channels.count * rows * Index{sizeof(double2)}));
-    launch(sweep_kernel<W, true, Work>, grid, kThreads, gpu_.stream(), channels, across, work,
-           partials);
-    launch(finish_sums_kernel<Finish>, divide_up(channels.count * kWarp, kThreads), kThreads,
-           gpu_.stream(), channels.count, rows, partials, finish);
+    launch<sweep_kernel<W, true, Work>>(grid, kThreads, gpu_.stream(), channels, across, work,
+                                        partials);
+    launch<finish_sums_kernel<Finish>>(divide_up(channels.count * kWarp, kThreads), kThreads,
+                                       gpu_.stream(), channels.count, rows, partials, finish);
   }
 
   std::unique_ptr<Gemm> plan_gemm(const GemmSpec& spec) { return plan_cublas_gemm(gpu_, spec); }
@@ -207,12 +237,7 @@ class CudaExecutor {
   // How many of a kernel's blocks the GPU runs at once.
   template <auto kKernel>
   Index wave() const {
-    static const int resident = [] {
-      int count = 0;
-      CHECKED(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&count, kKernel, kThreads, 0));
-      return count;
-    }();
-    return blocks(resident);
+    return blocks(facts_of<kKernel>().resident);
   }
 
   static std::pair<dim3, unsigned> shape_sweep(const Channels& channels, int lanes, Index wave) {

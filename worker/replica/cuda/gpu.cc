@@ -4,13 +4,25 @@ namespace shakedown {
 
 Gpu::Gpu(Device& device)
     : device_(device),
-      stream_(CREATED(Stream, cudaStreamCreateWithFlags, cudaStreamNonBlocking)),
+      stream_(CREATED(Stream, cudaStreamCreateWithPriority, cudaStreamNonBlocking, -1)),
+      side_(CREATED(Stream, cudaStreamCreateWithPriority, cudaStreamNonBlocking, 0)),
       scratch_(device),
       workspace_(device) {
   int index = 0;
   CHECKED(cudaGetDevice(&index));
   CHECKED(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, index));
 }
+
+void Gpu::beside(const std::function<void()>& enqueue) {
+  CHECKED(cudaEventRecord(forked_.get(), stream_.get()));
+  CHECKED(cudaStreamWaitEvent(side_.get(), forked_.get()));
+  is_beside_ = true;
+  enqueue();
+  is_beside_ = false;
+  CHECKED(cudaEventRecord(joined_.get(), side_.get()));
+}
+
+void Gpu::await_beside() { CHECKED(cudaStreamWaitEvent(stream_.get(), joined_.get())); }
 
 cudnnHandle_t Gpu::cudnn() {
   if (!cudnn_) {

@@ -28,12 +28,16 @@ struct Factors {
   const void* one;
 };
 
-// What all work on the current GPU shares. Everything but the all-reduce runs on the one stream.
+// What all work on the current GPU shares. But for the all-reduce, it runs on stream().
 class Gpu {
  public:
   explicit Gpu(Device& device);
 
-  cudaStream_t stream() const { return stream_.get(); }
+  cudaStream_t stream() const { return (is_beside_ ? side_ : stream_).get(); }
+  // See Device. Neither is for a library's calls.
+  void beside(const std::function<void()>& enqueue);
+  void await_beside();
+
   int multiprocessors() const { return multiprocessors_; }
 
   // Made on first use, so that the native engine never touches cuDNN.
@@ -57,6 +61,10 @@ class Gpu {
  private:
   Device& device_;
   Stream stream_;
+  Stream side_;
+  bool is_beside_ = false;
+  Event forked_ = make_event();
+  Event joined_ = make_event();
   int multiprocessors_ = 0;
   Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
   Owned<cublasLtHandle_t, cublasLtDestroy> cublas_;

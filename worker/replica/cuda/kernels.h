@@ -19,8 +19,7 @@ struct MarkerWrite {
 };
 
 // Writes the marker as it starts, which is when the stream's earlier work has ended.
-void launch_probes(std::span<const ProbeTask> tasks, MarkerWrite write, int multiprocessors,
-                   cudaStream_t stream);
+void launch_probes(std::span<const ProbeTask> tasks, MarkerWrite write, cudaStream_t stream);
 
 // See Device::read_clock.
 void launch_clock(std::uint64_t* time, Delay delay, cudaStream_t stream);

@@ -21,14 +21,41 @@ inline unsigned blocks_for(Index items, Index most) {
   return static_cast<unsigned>(std::clamp<Index>(divide_up(items, kThreads), 1, most));
 }
 
-template <class... Parameters, class... Arguments>
-void launch(void (*kernel)(Parameters...), dim3 grid, dim3 block, cudaStream_t stream,
-            const Arguments&... arguments) {
-  cudaLaunchConfig_t config{};
-  config.gridDim = grid;
-  config.blockDim = block;
-  config.stream = stream;
-  CHECKED(cudaLaunchKernelEx(&config, kernel, arguments...));
+// Every kernel begins with this. From Hopper on, a kernel is launched while the one before it ends,
+// which hides the gap between them, and waits here for that one's results.
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+struct KernelFacts {
+  int resident = 0;     // Blocks of kThreads on a multiprocessor.
+  bool awaits = false;  // Not if the driver has compiled it from older code.
+};
+
+template <auto kKernel>
+const KernelFacts& facts_of() {
+  static const KernelFacts facts = [] {
+    KernelFacts found;
+    cudaFuncAttributes attributes{};
+    CHECKED(cudaFuncGetAttributes(&attributes, kKernel));
+    CHECKED(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&found.resident, kKernel, kThreads, 0));
+    found.awaits = attributes.ptxVersion >= 90;
+    return found;
+  }();
+  return facts;
+}
+
+template <auto kKernel, class... Arguments>
+void launch(dim3 grid, dim3 block, cudaStream_t stream, const Arguments&... arguments) {
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{grid,   block,  0,
+                                  stream, &early, facts_of<kKernel>().awaits ? 1U : 0U};
+  CHECKED(cudaLaunchKernelEx(&config, kKernel, arguments...));
 }
 
 __device__ inline Index thread_index() { return Index{blockIdx.x} * blockDim.x + threadIdx.x; }

@@ -82,9 +82,7 @@ class NcclCollective : public Collective {
   void close() override { CHECKED(ncclCommDestroy(communicator_)); }
 
  private:
-  void mark(MarkerWrite write, cudaStream_t stream) {
-    launch_probes({}, write, gpu_.multiprocessors(), stream);
-  }
+  void mark(MarkerWrite write, cudaStream_t stream) { launch_probes({}, write, stream); }
 
   void perform(const Exchange& call) {
     const auto& [kind, input, output, other] = call;

@@ -14,7 +14,8 @@
 namespace shakedown {
 namespace {
 
-constexpr Index kRowShift = 389;  // A prime, so that a row also moves within its tile.
+constexpr int kResults = 2 * kPlacements;  // Three are checked while the next three are computed.
+constexpr Index kRowShift = 389;           // A prime, so that a row also moves within its tile.
 
 // Of an element: the widths of its fields, and how far its results and its sums are rounded.
 struct Format {
@@ -53,7 +54,7 @@ class GemmDrill : public Drill {
                  spec_.products() * kArenaAlignment),
         b_bytes_(round_up(spec_.n() * row_bytes_)),
         c_bytes_(round_up(plan().tensors[0].bytes())),
-        memory_(device().allocate(a_bytes_ + kPlacements * (b_bytes_ + c_bytes_) +
+        memory_(device().allocate(a_bytes_ + kPlacements * b_bytes_ + kResults * c_bytes_ +
                                   kStepsPerRound * kArenaAlignment)),
         woke_(device().allocate(8)) {
     const GemmSpec::Matrix operand{spec_.k(), std::gcd(kArenaAlignment, row_bytes_)};
@@ -77,7 +78,7 @@ class GemmDrill : public Drill {
 
   TensorView view(TensorId id) const override {
     const Tensor& tensor = plan().tensors[id];
-    return {b(kPlacements) + id % kPlacements * c_bytes_, tensor.type, tensor.elements};
+    return {b(kPlacements) + id % kResults * c_bytes_, tensor.type, tensor.elements};
   }
 
   std::string algorithm() const override { return ", " + gemm_->algorithm(); }
@@ -135,8 +136,10 @@ class GemmDrill : public Drill {
 
   void check(int stage, const StepInput& /*input*/) override {
     if ((stage + 1) % kPlacements != 0) return;
+    const int first = stage + 1 - kPlacements;
+    const bool last = stage + 1 == std::ssize(plan().stages);
     // The placements' digest stands for the first's, whose order it has.
-    ProductCheck check{{view(0), view(1), view(2)},
+    ProductCheck check{{view(first), view(first + 1), view(stage)},
                        placement_,
                        {a(stage), type_},
                        {b(0), type_},
@@ -144,12 +147,14 @@ class GemmDrill : public Drill {
                        format_.result_rounding,
                        format_.sum_rounding + format_.term_rounding * spec_.k(),
                        derive(key_, 2, step()),
-                       result(stage + 1 - kPlacements),
+                       result(first),
                        verdict(stage)};
-    engine().vote(check);
-    if (stage + 1 < std::ssize(plan().stages)) return;
+    device().await_beside();  // The next products take the place of those before these.
+    device().beside([&] { engine().vote(check); });
+    if (!last) return;
     check.verdict = verdict(stage, kOther);
     engine().sample(check);
+    device().await_beside();
   }
 
   // The steps of a round repeat each other, so all moves, or a stuck cell would spoil them alike.

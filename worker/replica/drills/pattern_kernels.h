@@ -21,8 +21,9 @@ SHAKEDOWN_KERNEL std::uint64_t word_of(const WordPattern& pattern, Index index) 
 
 // An item is two pairs of words, half the memory apart, so that two loads are in flight.
 struct PassOverWords {
+  static constexpr Index kPagePairs = (2 << 20) / 16;
   MemoryPass pass;
-  Totals<1> totals;
+  Totals<1> totals{};
 
   Index items() const { return (pass.words.elements / 2 + 1) / 2; }
 
@@ -37,6 +38,7 @@ struct PassOverWords {
       if (reads && first + k * half < pairs)
         stored[k] = fetch_packed<2>(words + 2 * (first + k * half));
     }
+    if (first % kPagePairs == 0) touch_pages_ahead(first, half);
     Counts<1> wrong{};
     for (int k = 0; k < 2; ++k) {
       const Index index = 2 * (first + k * half);
@@ -52,6 +54,14 @@ struct PassOverWords {
             Packed<std::uint64_t, 2>{{word_of(pass.next, index), word_of(pass.next, index + 1)}});
     }
     return wrong;
+  }
+
+  // All of a GPU's memory is more than its TLBs reach, and a miss would hold up many threads.
+  SHAKEDOWN_KERNEL void touch_pages_ahead(Index pair, Index half) const {
+    const Index ahead = pair + (pass.downwards ? -32 : 32) * kPagePairs;
+    if (ahead < 0 || ahead + 1 >= half) return;
+    const auto* words = static_cast<const volatile std::uint64_t*>(pass.words.data);
+    [[maybe_unused]] const std::uint64_t both = words[2 * ahead] ^ words[2 * (ahead + half)];
   }
 };
 

@@ -71,8 +71,8 @@ SHAKEDOWN_KERNEL void note_estimate(const ProductCheck& check, Index element, do
 template <class Bits, int W>
 struct VoteOnProducts {
   ProductCheck check;
-  Bits exponent;     // All its bits; 0 for integers.
-  Totals<2> totals;  // The wrong elements, and the digest.
+  Bits exponent;       // All its bits; 0 for integers.
+  Totals<2> totals{};  // The wrong elements, and the digest.
 
   SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
     const Placement& placement = check.placement;

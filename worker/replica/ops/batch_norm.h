@@ -18,17 +18,24 @@ inline constexpr double kBatchNormMomentum = 0.1;
 // Measured from each channel's first value, so that a large mean does not swamp the variance.
 template <class T, int W>
 struct Moments {
+  using Sums = TwoSums<T, W>;
   const T* in;
   Index inner;
+  Totals<1> totals;  // The input's digest.
 
-  SHAKEDOWN_KERNEL TwoSums<T, W> operator()(Index element, Index channel) const {
-    const Lanes<T, W> pivot = load<W>(in + channel * inner);
-    TwoSums<T, W> sums{load<W>(in + element), {}};
+  SHAKEDOWN_KERNEL auto reads() const { return std::array{in}; }
+  SHAKEDOWN_KERNEL Lanes<T, W> constants(Index channel) const {
+    return load<W>(in + channel * inner);
+  }
+  SHAKEDOWN_KERNEL Packed<T, W> fetch(Place at) const { return fetch_packed<W>(in + at.element); }
+  SHAKEDOWN_KERNEL void apply(const Lanes<T, W>& pivot, const Packed<T, W>& stored, Place at,
+                              Sums& sums, Counts<1>& digests) const {
+    const Lanes<T, W> x = widen(stored);
     for (int k = 0; k < W; ++k) {
-      sums.first[k] -= pivot[k];
-      sums.second[k] = sums.first[k] * sums.first[k];
+      sums.first[k] += x[k] - pivot[k];
+      sums.second[k] = multiply_add(x[k] - pivot[k], x[k] - pivot[k], sums.second[k]);
     }
-    return sums;
+    add_digest(digests[0], totals[0], stored, at.element);
   }
 };
 
@@ -104,8 +111,9 @@ class BatchNorm : public Op {
     const FusedOperands& fused = tensors.fused;
     const bool relu = fused.activation.data != nullptr;
     with_lanes<T>(channels_.adjacent(), [&]<int W>() {
-      sum_channels<T, W>(exec_, channels_, Moments<T, W>{in.as<T>(), channels_.inner}, finish);
-      const Totals<4> digests = {in.claim<W>(), relu ? tensors.output.claim<W>() : nullptr,
+      exec_.template sweep<W>(channels_,
+                              Moments<T, W>{in.as<T>(), channels_.inner, {in.claim<W>()}}, finish);
+      const Totals<3> digests = {relu ? tensors.output.claim<W>() : nullptr,
                                  fused.residual.claim<W>(), fused.sum.claim<W>()};
       const TensorView out = relu ? fused.activation : tensors.output;
       exec_.template sweep<W>(

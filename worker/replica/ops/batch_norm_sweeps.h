@@ -65,8 +65,9 @@ struct Normalise {
   T* out;
   Coefficients<Wide<T>> coefficients;
   bool relu;
-  Totals<4> totals;  // The digests of the input, of its norm, of the residual and of their sum.
+  Totals<3> totals;  // The digests of the norm, of the residual and of their sum.
 
+  SHAKEDOWN_KERNEL auto reads() const { return std::array{in, residual}; }
   SHAKEDOWN_KERNEL Affine<T, W> constants(Index channel) const {
     return Affine<T, W>::of(coefficients, channel);
   }
@@ -78,14 +79,13 @@ struct Normalise {
   }
 
   SHAKEDOWN_KERNEL void apply(const Affine<T, W>& affine, const Fetched& fetched, Place at,
-                              Sums& /*none*/, Counts<4>& digests) const {
+                              Sums& /*none*/, Counts<3>& digests) const {
     Packed<T, W> result = affine(widen(fetched[0]));
-    add_digest(digests[0], totals[0], fetched[0], at.element);
-    add_digest(digests[1], totals[1], result, at.element);
+    add_digest(digests[0], totals[0], result, at.element);
     if (residual != nullptr) {
       result = add_packed(result, fetched[1]);
-      add_digest(digests[2], totals[2], fetched[1], at.element);
-      add_digest(digests[3], totals[3], result, at.element);
+      add_digest(digests[1], totals[1], fetched[1], at.element);
+      add_digest(digests[2], totals[2], result, at.element);
     }
     if (!relu) return store(out + at.element, result);
     Lanes<T, W> values = widen(result);
@@ -116,6 +116,7 @@ struct GradientSums {
   // The digests of the tensor that is not stored, of the gradient's terms and of the activation.
   Totals<4> totals{};
 
+  SHAKEDOWN_KERNEL auto reads() const { return std::array{in, gradient, second_term, activation}; }
   SHAKEDOWN_KERNEL Constants constants(Index channel) const {
     return {load<W>(mean + channel), Affine<T, W>::of(gate.forward, channel)};
   }
@@ -168,6 +169,7 @@ struct InputGradient {
   Coefficients<Wide<T>> coefficients;
   Totals<1> totals;  // The digest of the gradient.
 
+  SHAKEDOWN_KERNEL auto reads() const { return std::array{in, gradient}; }
   SHAKEDOWN_KERNEL Constants constants(Index channel) const {
     return {load<W>(coefficients.of_input + channel), load<W>(coefficients.of_gradient + channel),
             load<W>(coefficients.constant + channel), Affine<T, W>::of(gate.forward, channel)};

@@ -29,6 +29,7 @@ struct SumValues {
   const T* values;
   Totals<1> totals{};  // Their digest.
 
+  SHAKEDOWN_KERNEL auto reads() const { return std::array{values}; }
   SHAKEDOWN_KERNEL int constants(Index /*channel*/) const { return 0; }
   SHAKEDOWN_KERNEL Packed<T, W> fetch(Place at) const {
     return fetch_packed<W>(values + at.element);

@@ -125,12 +125,18 @@ class Dropout : public Op {
 
 template <class T>
 struct SquaredError {
+  using Sums = TwoSums<T, 1>;
   const T* predicted;
   const Wide<T>* target;
+  Totals<1> totals{};
 
-  SHAKEDOWN_KERNEL TwoSums<T, 1> operator()(Index element, Index /*sample*/) const {
-    const Wide<T> error = static_cast<Wide<T>>(predicted[element]) - target[element];
-    return {{error * error}, {}};
+  SHAKEDOWN_KERNEL int constants(Index /*sample*/) const { return 0; }
+  SHAKEDOWN_KERNEL Wide<T> fetch(Place at) const {
+    return static_cast<Wide<T>>(predicted[at.element]) - target[at.element];
+  }
+  SHAKEDOWN_KERNEL void apply(int /*none*/, Wide<T> error, Place /*at*/, Sums& sums,
+                              Counts<1>& /*none*/) const {
+    sums.first[0] += error * error;
   }
 };
 
@@ -169,8 +175,8 @@ class MeanSquaredError : public Op {
   void forward(const Operands& tensors) override {
     auto* target = tensors.saved[0].as<Wide<T>>();
     fill_randomly<Wide<T>>(exec_, tensors.saved[0], kUnitVariance, tensors.data_key);
-    sum_channels<T, 1>(
-        exec_, samples_, SquaredError<T>{tensors.inputs[0].as<T>(), target},
+    exec_.template sweep<1>(
+        samples_, SquaredError<T>{tensors.inputs[0].as<T>(), target},
         StoreSum<Wide<T>>{tensors.output.as<Wide<T>>(), 1 / static_cast<double>(samples_.inner)});
   }
 

@@ -19,12 +19,13 @@ SHAKEDOWN_KERNEL std::uint64_t digest_term(Index index, std::uint64_t word) {
 template <class T, int W>
 SHAKEDOWN_KERNEL void add_digest(std::uint64_t& sum, const std::uint64_t* wanted,
                                  const Packed<T, W>& packed, Index element) {
-  if constexpr (sizeof packed == 16) {
+  if constexpr (W > 1) {
     if (wanted == nullptr) return;
-    std::array<std::uint64_t, 2> words{};
+    std::array<std::uint64_t, sizeof packed / 8> words{};
     std::memcpy(&words, &packed, sizeof words);
-    const auto index = static_cast<Index>(static_cast<std::uint64_t>(element) / (W / 2));
-    sum += digest_term(index, words[0]) + digest_term(index + 1, words[1]);
+    const auto first = static_cast<Index>(static_cast<std::uint64_t>(element) / (8 / sizeof(T)));
+    for (int k = 0; k < static_cast<int>(words.size()); ++k)
+      sum += digest_term(first + k, words[k]);
   }
 }
 
@@ -34,12 +35,14 @@ struct ProbeTask {
   Index bytes = 0;
   Probe::Kind kind = Probe::Kind::digest;
   std::uint64_t* result = nullptr;
-  std::uint64_t* checksum = nullptr;  // Gets that as well, from the same reading.
+  std::uint64_t* checksum = nullptr;  // Beside a digest, from the same reading.
 
   SHAKEDOWN_KERNEL Index words() const { return (bytes + 7) / 8; }
 
   // The 64-bit word at that index, wherever the tensor lies; zeros continue its end.
   SHAKEDOWN_KERNEL std::uint64_t word(Index index) const {
+    if (8 * index + 8 <= bytes && reinterpret_cast<std::uintptr_t>(data) % 8 == 0)
+      return static_cast<const Packed<std::uint64_t, 1>*>(data)[index].values[0];
     const auto* halves = static_cast<const std::uint16_t*>(data) + 4 * index;
     std::uint64_t value = 0;
     for (Index k = 0; k < 4 && 8 * index + 2 * k < bytes; ++k) {
@@ -57,9 +60,9 @@ struct ProbeTask {
 
   static SHAKEDOWN_KERNEL std::uint64_t checksum_term(Index index, std::uint64_t value) {
     const auto odd = static_cast<std::uint32_t>(4 * index + 1);
-    const std::uint32_t sum = odd * static_cast<std::uint32_t>(value) +
-                              (odd + 2) * static_cast<std::uint32_t>(value >> 32);
-    return sum;
+    const std::uint32_t first = odd * static_cast<std::uint32_t>(value);
+    const std::uint32_t second = (odd + 2) * static_cast<std::uint32_t>(value >> 32);
+    return std::uint64_t{first} + second;
   }
 
   // The word that has this term in a digest.

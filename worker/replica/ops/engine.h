@@ -103,6 +103,10 @@ struct Update {
   TensorView variance;  // Adam has one, SGD does not.
   TensorView summed;
   double unscale = 1;  // From the fixed-point sum to the mean gradient.
+  // If it has lanes, it can add the sums' share of their bucket's digest and checksum to these
+  // words.
+  Totals<2> of_bucket{};
+  Index in_bucket = 0;  // The place of the first sum.
 
   // Otherwise it claims no digest, and overwrites the tensors all the same.
   bool has_lanes() const {

@@ -8,8 +8,9 @@
 //                                     visits W channels at a time, in an order that repeats. It
 //                                     calls work.constants(channel) once, and then
 //                                     work.fetch(place) and work.apply(constants, fetched, place,
-//                                     sums, counts). The counts go to work.totals, the sums to
-//                                     finish(channel, first, second)
+//                                     sums, counts). Counts go to work.totals, and sums to
+//                                     finish(channel, first, second). work.reads() lists the
+//                                     tensors that it fetches from
 //   for_each_row(count, work)         calls work(i, team) for each i. All of a team make the call,
 //                                     and share out loops: team.each(n, f) calls f(0) to f(n - 1),
 //                                     and team.sum(n, f) and team.max(n, f) tell all the result
@@ -206,29 +207,6 @@ struct TwoSums {
   Lanes<T, W> first;
   Lanes<T, W> second;
 };
-
-template <class T, int W, class Term>
-struct SumTerms {
-  using Sums = TwoSums<T, W>;
-  Term term;
-  Totals<1> totals{};
-
-  SHAKEDOWN_KERNEL int constants(Index /*channel*/) const { return 0; }
-  SHAKEDOWN_KERNEL Sums fetch(Place at) const { return term(at.element, at.channel); }
-  SHAKEDOWN_KERNEL void apply(int /*none*/, const Sums& more, Place /*at*/, Sums& sums,
-                              Counts<1>& /*none*/) const {
-    for (int k = 0; k < W; ++k) {
-      sums.first[k] += more.first[k];
-      sums.second[k] += more.second[k];
-    }
-  }
-};
-
-// A sweep that only adds up term(element, channel).
-template <class T, int W, class Exec, class Term, class Finish>
-void sum_channels(Exec& exec, const Channels& channels, const Term& term, const Finish& finish) {
-  exec.template sweep<W>(channels, SumTerms<T, W, Term>{term}, finish);
-}
 
 // Row-major C[m, n] = A[m, k] B[k, n], where A and B may be stored transposed.
 struct GemmSpec {

@@ -114,6 +114,7 @@ struct LayerNormSums {
   const T* out_gradient;
   Totals<1> totals;  // The digest of the gradient.
 
+  SHAKEDOWN_KERNEL auto reads() const { return std::array{rows.in, out_gradient}; }
   SHAKEDOWN_KERNEL int constants(Index /*channel*/) const { return 0; }
   SHAKEDOWN_KERNEL Fetched fetch(Place at) const {
     return {fetch_packed<W>(rows.in + at.element), fetch_packed<W>(out_gradient + at.element),

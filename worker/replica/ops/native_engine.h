@@ -82,10 +82,14 @@ class NativeEngine : public Engine {
         draw.autocast.data != nullptr ? draw.autocast.type : value.type, [&]<class T>() {
           using A = Wide<T>;
           with_lanes<A>(are_aligned(value.data) ? value.elements : 1, [&]<int W>() {
-            exec_.for_each(
-                value.elements / W,
-                DrawParameter<T, W>{value.as<A>(), draw.autocast.as<T>(), draw.variance.as<A>(),
-                                    draw.momentum.as<A>(), draw.initial, draw.keys});
+            exec_.tally(value.elements / W,
+                        DrawParameter<T, W>{value.as<A>(),
+                                            draw.autocast.as<T>(),
+                                            draw.variance.as<A>(),
+                                            draw.momentum.as<A>(),
+                                            draw.initial,
+                                            draw.keys,
+                                            {value.claim<W>(), draw.autocast.claim<W>()}});
           });
         });
   }
@@ -98,11 +102,11 @@ class NativeEngine : public Engine {
                 std::uint64_t* counters) override {
     with_type<Exec>(gradient.type, [&]<class T>() {
       with_lanes<T>(are_aligned(fixed.data) ? gradient.elements : 1, [&]<int W>() {
-        exec_.tally(gradient.elements / W,
-                    Quantize<T, W>{gradient.as<T>(),
-                                   fixed.as<std::int32_t>(),
-                                   format,
-                                   {counters, counters + 1, counters + 2, gradient.claim<W>()}});
+        exec_.tally(gradient.elements / W, Quantize<T, W>{gradient.as<T>(),
+                                                          fixed.as<std::int32_t>(),
+                                                          format,
+                                                          {counters, counters + 1, counters + 2,
+                                                           gradient.claim<W>(), fixed.claim<W>()}});
       });
     });
   }
@@ -111,12 +115,13 @@ class NativeEngine : public Engine {
     with_type<Exec>(update.value.type, [&]<class T>() {
       using A = Wide<T>;
       with_lanes<A>(update.has_lanes() ? update.value.elements : 1, [&]<int W>() {
-        const Totals<3> digests = {update.value.claim<W>(), update.momentum.claim<W>(),
-                                   update.variance.claim<W>()};
-        exec_.tally(
-            update.value.elements / W,
-            Descend<A, W>{update.value.as<A>(), update.momentum.as<A>(), update.variance.as<A>(),
-                          update.summed.as<std::int32_t>(), update.unscale, digests});
+        const Totals<5> digests = {update.value.claim<W>(), update.momentum.claim<W>(),
+                                   update.variance.claim<W>(), update.of_bucket[0],
+                                   update.of_bucket[1]};
+        exec_.tally(update.value.elements / W,
+                    Descend<A, W>{update.value.as<A>(), update.momentum.as<A>(),
+                                  update.variance.as<A>(), update.summed.as<std::int32_t>(),
+                                  update.unscale, update.in_bucket, digests});
       });
     });
   }
@@ -160,7 +165,9 @@ class NativeEngine : public Engine {
       case LayerKind::add: return make<Add<Exec, T>>(spec);
       case LayerKind::flatten: return make<Flatten<Exec, T>>(spec);
       case LayerKind::sigmoid: return make<Activation<Exec, T, Sigmoid>>(spec);
-      case LayerKind::gelu: return make<Activation<Exec, T, Gelu>>(spec);
+      case LayerKind::gelu:
+        return make<Activation<Exec, T, std::conditional_t<sizeof(T) == 2, NarrowGelu, Gelu>>>(
+            spec);
       case LayerKind::mish: return make<Activation<Exec, T, Mish>>(spec);
       case LayerKind::softmax: return make<Softmax<Exec, T>>(spec);
       case LayerKind::layer_norm: return make<LayerNorm<Exec, T>>(spec);

@@ -26,17 +26,22 @@ struct DrawParameter {
   A* variance;
   A* momentum;
   Uniform initial;
-  std::array<std::uint64_t, 3> keys;
+  std::array<std::uint64_t, 3> keys{};
+  Totals<2> totals{};  // The digests of the first two.
 
-  SHAKEDOWN_KERNEL void operator()(Index i) const {
+  SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
     constexpr Uniform kMomentum = kInitialMomentum;
     constexpr Uniform kVariance = kInitialVariance;
     const Lanes<A, W> values = random_lanes<A, W>(initial, keys[0], i * W);
+    Counts<2> digests{};
     store<W>(value + i * W, values);
+    add_digest(digests[0], totals[0], narrow<A, W>(values), i * W);
     if (autocast != nullptr) store<W>(autocast + i * W, values);
+    add_digest(digests[1], totals[1], narrow<T, W>(values), i * W);
     store<W>(momentum + i * W, random_lanes<A, W>(kMomentum, keys[1], i * W));
     if (variance != nullptr)
       store<W>(variance + i * W, random_lanes<A, W>(kVariance, keys[2], i * W));
+    return digests;
   }
 };
 
@@ -56,9 +61,9 @@ struct Quantize {
   const T* gradient = nullptr;
   std::int32_t* out = nullptr;
   FixedPoint format;
-  Totals<kGradientCounters + 1> totals{};  // The last is the gradient's digest.
+  Totals<kGradientCounters + 2> totals{};  // The last two are the tensors' digests.
 
-  SHAKEDOWN_KERNEL Counts<kGradientCounters + 1> operator()(Index i) const {
+  SHAKEDOWN_KERNEL Counts<kGradientCounters + 2> operator()(Index i) const {
     const Packed<T, W> stored = fetch_packed<W>(gradient + i * W);
     const double limit = format.limit;
     Packed<std::int32_t, W> fixed{};
@@ -73,8 +78,9 @@ struct Quantize {
       counts[kNonFinite] += std::isfinite(value) ? 0 : 1;
     }
     store(out + i * W, fixed);
-    Counts<kGradientCounters + 1> all = {counts[0], counts[1], counts[2], 0};
+    Counts<kGradientCounters + 2> all = {counts[0], counts[1], counts[2], 0, 0};
     add_digest(all[kGradientCounters], totals[kGradientCounters], stored, i * W);
+    add_digest(all[kGradientCounters + 1], totals[kGradientCounters + 1], fixed, i * W);
     return all;
   }
 };
@@ -87,14 +93,20 @@ struct Descend {
   A* variance;
   const std::int32_t* summed;
   double unscale;
-  Totals<3> totals;  // The digests of the first three, as they were.
+  Index in_bucket;  // The place of the first sum.
+  Totals<5>
+      totals;  // The digests of the first three, as they were; the bucket's, and its checksum.
 
-  SHAKEDOWN_KERNEL Counts<3> operator()(Index i) const {
+  SHAKEDOWN_KERNEL Counts<5> operator()(Index i) const {
     const Packed<std::int32_t, W> sums = fetch_packed<W>(summed + i * W);
     std::array<Packed<A, W>, 3> state = {fetch_packed<W>(value + i * W),
                                          fetch_packed<W>(momentum + i * W)};
     if (variance != nullptr) state[2] = fetch_packed<W>(variance + i * W);
-    Counts<3> digests{};
+    Counts<5> digests{};
+    add_digest(digests[3], totals[3], sums, in_bucket + i * W);
+    for (int k = 0; k < W; ++k)
+      digests[4] += static_cast<std::uint32_t>(2 * (in_bucket + i * W + k) + 1) *
+                    static_cast<std::uint32_t>(sums.values[k]);
     for (int part = 0; part < 3; ++part)
       add_digest(digests[part], totals[part], state[part], i * W);
     for (int k = 0; k < W; ++k) {

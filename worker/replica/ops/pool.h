@@ -73,11 +73,29 @@ struct PoolBackward {
   }
 };
 
+// The backward pass of an average over a whole image whose channels come last.
+template <class T, int W>
+struct SpreadGradient {
+  const T* out_gradient;
+  T* in_gradient;
+  Index groups;  // Of W channels.
+  Index pixels;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    Lanes<T, W> share = load<W>(out_gradient + (i / (groups * pixels) * groups + i % groups) * W);
+    for (int k = 0; k < W; ++k) share[k] /= static_cast<Wide<T>>(pixels);
+    store<W>(in_gradient + i * W, share);
+  }
+};
+
 template <class Exec, class T>
 class Pool : public Op {
  public:
   Pool(Exec& exec, const OpSpec& spec)
-      : exec_(exec), sliding_(spec), maximum_(spec.node.kind == LayerKind::max_pool) {}
+      : exec_(exec),
+        sliding_(spec),
+        maximum_(spec.node.kind == LayerKind::max_pool),
+        global_(spec.node.kind == LayerKind::global_avg_pool) {}
 
   void forward(const Operands& tensors) override {
     exec_.for_each(
@@ -86,6 +104,14 @@ class Pool : public Op {
   }
 
   void backward(const Operands& tensors) override {
+    constexpr int kLanes = kFullLanes<T>;
+    const Image& in = sliding_.in;
+    if (global_ && in.channels_last && in.channels % kLanes == 0) {
+      return exec_.for_each(in.elements() / kLanes,
+                            SpreadGradient<T, kLanes>{tensors.output_gradient.as<T>(),
+                                                      tensors.input_gradients[0].as<T>(),
+                                                      in.channels / kLanes, in.pixels()});
+    }
     exec_.for_each(sliding_.in.elements(),
                    PoolBackward<T>{tensors.inputs[0].as<T>(), tensors.output_gradient.as<T>(),
                                    tensors.input_gradients[0].as<T>(), sliding_, maximum_});
@@ -95,6 +121,7 @@ class Pool : public Op {
   Exec& exec_;
   Sliding sliding_;
   bool maximum_;
+  bool global_;
 };
 
 }  // namespace shakedown

@@ -9,8 +9,11 @@
 namespace shakedown {
 namespace {
 
-// For each tensor, in multiplications; and what an element costs besides its terms.
+// In multiplications: for each tensor, at most and at least; for all layers of a model; and what an
+// element costs besides its terms.
 constexpr Index kBudget = 1 << 18;
+constexpr Index kLeastBudget = 1 << 16;
+constexpr Index kModelBudget = 1 << 24;
 constexpr Index kElementCost = 128;
 constexpr Index kScatter = 1'000'003;  // A prime larger than a page, so its multiples visit all.
 
@@ -88,7 +91,8 @@ void Reference::compare_tensor(int probe, const Formula& formula, SampledTensors
 
   std::vector<Sampled> sample;
   double sizes = 0;
-  Index budget = kBudget + tensors.cost();
+  Index budget = tensors.cost() + std::clamp(kModelBudget / std::ssize(runner_.graph().nodes),
+                                             kLeastBudget, kBudget);
   for (Index i = 0; i <= count && tensors.cost() < budget; ++i) {
     const Index element = i > 0  ? first + (drawn + i * kScatter) % count
                           : only ? drawn

@@ -147,6 +147,12 @@ class Device {
   // 0.
   virtual void rest(std::uint64_t* woke, std::uint64_t nanoseconds) = 0;
 
+  // What `enqueue` asks for starts once the work so far is done, and runs in the gaps of later
+  // work.
+  virtual void beside(const std::function<void()>& enqueue) { enqueue(); }
+  // Holds later work back until all of that is done.
+  virtual void await_beside() {}
+
   virtual std::unique_ptr<Collective> connect(int rank, int size, Rendezvous& rendezvous) = 0;
 
   // The error that has made the device unusable, if there is one. It does not wait.

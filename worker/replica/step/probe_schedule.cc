@@ -1,6 +1,7 @@
 #include "worker/replica/step/probe_schedule.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 
 namespace shakedown {
@@ -43,12 +44,33 @@ std::optional<int> last_chance(const StepPlan& plan, const Probe& probe) {
   return std::nullopt;
 }
 
+// See Update::has_lanes.
+std::vector<int> find_buckets_for_updates(const StepPlan& plan) {
+  std::map<int, int> by_block;
+  for (int index = 0; const Bucket& bucket : plan.buckets)
+    by_block[plan.tensors[bucket.output].block] = index++;
+  for (const LayerTensors& layer : plan.layers) {
+    for (const ParameterTensors& parameter : layer.parameters) {
+      const Tensor& value = plan.tensors[parameter.value];
+      if (value.offset % 16 != 0 || value.elements % 4 != 0)
+        by_block[plan.tensors[parameter.summed].block] = ProbeSchedule::kNone;
+    }
+  }
+  std::vector<int> buckets;
+  for (const LayerTensors& layer : plan.layers) {
+    for (const ParameterTensors& parameter : layer.parameters)
+      buckets.push_back(by_block.at(plan.tensors[parameter.summed].block));
+  }
+  return buckets;
+}
+
 }  // namespace
 
 ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
     : due(plan.stages.size()),
       waiting(plan.tensors.size(), kNone),
       sources(plan.probes.size()),
+      summed_in(find_buckets_for_updates(plan)),
       shares_a_launch(plan.stages.size()) {
   std::iota(sources.begin(), sources.end(), 0);
   for (int index = 0; index < std::ssize(plan.probes); ++index) {
@@ -57,6 +79,10 @@ ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
       sources[index] = waiting[probe.tensor];
       continue;
     }
+    const int bucket = plan.stages[probe.stage].bucket;
+    if (bucket >= 0 && probe.tensor == plan.buckets[bucket].output &&
+        std::ranges::count(summed_in, bucket) > 0)
+      continue;
     const std::optional<int> last = last_chance(plan, probe);
     if (last) waiting[probe.tensor] = index;
     due[last.value_or(probe.stage)].push_back(index);

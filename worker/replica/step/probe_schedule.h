@@ -8,7 +8,9 @@ namespace shakedown {
 
 // When the probes of a fused step are taken. A tensor's digest waits for a kernel that reads the
 // tensor anyway, and is taken by itself only if none has by the time that the memory is reused. The
-// checksums, and a weight's first digest, say when a value changed, and so do not wait.
+// checksums, and a weight's first digest, say when a value changed, and so do not wait. That
+// digest, and a gradient's in fixed point, can be taken as the value is written: the second digest,
+// or the checksum, reads it back.
 struct ProbeSchedule {
   static constexpr int kNone = -1;
 
@@ -17,6 +19,8 @@ struct ProbeSchedule {
   std::vector<std::vector<int>> due;  // For each stage, the probes that can wait no longer.
   std::vector<int> waiting;           // For each tensor, the probe that a kernel may take.
   std::vector<std::int32_t> sources;  // For each probe, itself or an earlier one of the same bytes.
+  // For each parameter, its bucket if the updates can take the probes of that bucket's sums.
+  std::vector<int> summed_in;
   std::vector<bool> shares_a_launch;  // For each stage, whether its probes can go with the next's.
 };
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <malloc.h>
 #include <sys/prctl.h>
 
 #include <csignal>
@@ -57,6 +58,9 @@ void run_replica_program(std::span<char*> arguments, const Backend& backend) {
   // If the worker died before this call, the channel is already closed, which ends the session.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::signal(SIGPIPE, SIG_IGN);
+  // The reference takes and frees many large vectors, and fresh pages are slow.
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, 256 << 20);
 
   const Channel channel{FileDescriptor(kChannelDescriptor)};
   const FlightRecorder recorder{FileDescriptor(kRecorderDescriptor)};

@@ -131,7 +131,7 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
   };
   switch (stage.action) {
     case Action::generate:
-      return generate(stage.node,
+      return generate(stage,
                       derive(input.seed, Stream::state, input.step / kStepsPerRound, stage.node));
     case Action::forward: return ops_[stage.node]->forward(operands(stage.node, input));
     case Action::backward: return ops_[stage.node]->backward(operands(stage.node, input));
@@ -143,8 +143,8 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
         // With this limit the sum over all replicas cannot wrap around.
         const auto limit = static_cast<std::int32_t>(std::numeric_limits<std::int32_t>::max() /
                                                      reduction.replicas);
-        engine.quantize(offer(parameter.gradient), view(parameter.fixed), {scale(parameter), limit},
-                        result(plan().probes.size()));
+        engine.quantize(offer(parameter.gradient), offer_as_written(stage, parameter.fixed),
+                        {scale(parameter), limit}, result(plan().probes.size()));
       }
       return;
     case Action::inspect: return;
@@ -166,15 +166,17 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
   }
 }
 
-void StepRunner::generate(int node, std::uint64_t state_key) {
+void StepRunner::generate(const Stage& stage, std::uint64_t state_key) {
+  const int node = stage.node;
   Engine& engine = device().engine();
   const Node& layer = graph().nodes[node];
   const LayerTensors& tensors = plan().layers[node];
   for (std::size_t i = 0; i < layer.parameters.size(); ++i) {
     const ParameterTensors& parameter = tensors.parameters[i];
     const auto key = [&](Part part) { return derive(state_key, part, i); };
-    engine.draw({view(parameter.value),
-                 view(parameter.working == parameter.value ? kNoTensor : parameter.working),
+    engine.draw({offer_as_written(stage, parameter.value),
+                 offer_as_written(
+                     stage, parameter.working == parameter.value ? kNoTensor : parameter.working),
                  view(parameter.momentum),
                  view(parameter.variance),
                  layer.parameters[i].initial,
@@ -187,9 +189,14 @@ void StepRunner::generate(int node, std::uint64_t state_key) {
 }
 
 void StepRunner::update(const ParameterTensors& parameter, double unscale) {
-  const Update work{offer(parameter.value), offer(parameter.momentum), offer(parameter.variance),
-                    view(parameter.summed), unscale};
-  if (pace_ == Pace::fused && !work.has_lanes()) {
+  Update work{offer(parameter.value), offer(parameter.momentum), offer(parameter.variance),
+              view(parameter.summed), unscale};
+  const int bucket = schedule_.summed_in[parameter.index];
+  if (pace_ == Pace::fused && bucket != ProbeSchedule::kNone) {
+    work.of_bucket = {result(plan().buckets[bucket].output_digest),
+                      result(plan().buckets[bucket].output_checksum)};
+    work.in_bucket = plan().tensors[parameter.summed].offset / size_of(DType::i32);
+  } else if (pace_ == Pace::fused && !work.has_lanes()) {
     for (const TensorId id : {parameter.value, parameter.momentum, parameter.variance}) {
       if (id != kNoTensor) queue(schedule_.waiting[id]);
     }
@@ -229,6 +236,14 @@ TensorView StepRunner::offer(TensorId id) {
   return tensor;
 }
 
+TensorView StepRunner::offer_as_written(const Stage& stage, TensorId id) {
+  TensorView tensor = view(id);
+  for (int probe = stage.first_probe; probe < stage.end_probe && pace_ == Pace::fused; ++probe) {
+    if (plan().probes[probe].tensor == id) tensor.tap = &taps_[probe];
+  }
+  return tensor;
+}
+
 void StepRunner::probe_after(int first, int last) {
   if (pace_ == Pace::unchecked) return;
   if (pace_ == Pace::stage_by_stage) {
@@ -250,8 +265,8 @@ void StepRunner::queue(int index) {
   const ProbeTask task{view(probe.tensor).data, plan().tensors[probe.tensor].bytes(), probe.kind,
                        result(index)};
   const auto same = std::ranges::find_if(tasks_, [&](const ProbeTask& other) {
-    return task.kind == Probe::Kind::checksum && other.data == task.data &&
-           other.bytes == task.bytes;
+    return task.kind == Probe::Kind::checksum && other.kind == Probe::Kind::digest &&
+           other.data == task.data && other.bytes == task.bytes;
   });
   if (same == tasks_.end()) return tasks_.push_back(task);
   same->checksum = task.result;

@@ -42,10 +42,11 @@ class StepRunner : public Runner {
   void make_op(int node);
   void perform(const Stage& stage, const StepInput& input, const Reduction& reduction);
   void perform(const Fusion& fusion, const StepInput& input);
-  void generate(int node, std::uint64_t state_key);
+  void generate(const Stage& stage, std::uint64_t state_key);
   void update(const ParameterTensors& parameter, double unscale);
   Operands& operands(int node, const StepInput& input);
   TensorView offer(TensorId id);
+  TensorView offer_as_written(const Stage& stage, TensorId id);
   void offer_all(const std::vector<TensorId>& ids, std::vector<TensorView>& views);
   void probe_after(int first, int last);
   void queue(int index);
