@@ -22,7 +22,7 @@ void settle_gemm(pb::Gemm& gemm, bool on_cpu) {
   if (!gemm.has_k()) gemm.set_k(size);
   const bool slow =
       on_cpu || gemm.precision() == pb::Gemm::FP32 || gemm.precision() == pb::Gemm::FP64;
-  if (!gemm.has_products()) gemm.set_products((slow ? 1 : 16) * kPlacements);
+  if (!gemm.has_products()) gemm.set_products((slow ? 1 : gemm.has_pulse() ? 2 : 32) * kPlacements);
 }
 
 void settle_collective(pb::Collective& collective, bool on_cpu) {
@@ -215,7 +215,7 @@ Transfer::Transfer(const Graph& graph, const StepPlan& plan, const Stage& stage,
 // A round-robin tournament: among an odd number each meets the one that is opposite, and whoever is
 // opposite itself meets the last of an even number.
 std::uint32_t partner_of(Role role, std::uint32_t round) {
-  const std::uint64_t odd = role.replicas - 1 + role.replicas % 2;
+  const std::uint64_t odd = rounds_to_meet(role.replicas);
   const std::uint64_t alone = round % odd;
   if (role.rank == odd) return alone;
   if (role.rank == alone) return odd < role.replicas ? odd : alone;

@@ -41,5 +41,7 @@ struct Transfer {
 // With whom a replica swaps data in that round; itself if it sits the round out. Within so many
 // rounds as there are replicas, each has met all the others.
 std::uint32_t partner_of(Role role, std::uint32_t round);
+// In so many rounds each meets all the others.
+inline std::uint32_t rounds_to_meet(std::uint32_t replicas) { return replicas - 1 + replicas % 2; }
 
 }  // namespace shakedown

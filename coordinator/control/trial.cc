@@ -167,10 +167,13 @@ void Trial::run_rounds() {
   const double ahead = untried ? 1
                                : std::clamp(std::ceil(kWorkAhead / round_time_), kFewestRoundsAhead,
                                             kMostRoundsAhead);
+  // However short its time, a copy goes on until every pair has met.
+  const std::uint32_t fewest = model_.drill.has_copy() ? rounds_to_meet(state_.size()) : 1;
   const auto wants_round = [&] {
     const Seconds would_start = Clock::now() - began_ + round_time_ * tickets_.size();
     return next_round_ == spec_.first_round ||
-           (next_round_ < spec_.end_round && would_start < spec_.duration);
+           (next_round_ < spec_.end_round &&
+            (next_round_ < spec_.first_round + fewest || would_start < spec_.duration));
   };
   while (static_cast<double>(tickets_.size()) < ahead && wants_round())
     tickets_.push_back(state_.submit({next_round_++, 0, state_.faults(spec_.counts())}));

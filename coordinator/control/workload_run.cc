@@ -47,8 +47,9 @@ class WorkloadRun {
   WorkloadOutcome run(const Assignment& assignment) && {
     first_ = first_spec(assignment.faults);
     first_.finish_by = assignment.finish_by;
-    for (const Members& group : form_groups(workload_.groups(), able_members()))
-      begin_turn(group, 0);
+    const std::vector<Members> groups = form_groups(workload_.groups(), able_members());
+    coverage_.groups = groups.size();
+    for (const Members& group : groups) begin_turn(group, 0);
     do {
       while (const std::optional<Ended> ended = trials_.next()) take(*ended);
     } while (explain_the_rest());

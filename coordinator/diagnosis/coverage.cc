@@ -102,7 +102,7 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
                     "each replica in a round",
                     coverage.pairs - coverage.timed_pairs, coverage.pairs, workload.name()));
   }
-  if (sums && workload.groups() != pb::Workload::ALL)
+  if (sums && coverage.groups > 1)
     gaps.push_back(
         fmt::format("Links between the groups of {}: each ran by itself", workload.name()));
   if (graph.data_parallel && coverage.replicas == 1)

@@ -25,6 +25,7 @@ std::optional<std::string> find_lack(const pb::Workload& workload, const pb::Dev
 struct Coverage {
   std::size_t replicas = 0;
   bool on_cpu = false;
+  std::size_t groups = 0;
   std::set<std::uint32_t> without_a_peer;
   std::set<std::uint32_t> untimed;
   std::set<std::uint32_t> unfinished;

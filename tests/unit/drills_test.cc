@@ -65,7 +65,7 @@ TEST(Payload, HasOneExactSumInAnyOrderAndPrecision) {
 TEST(Partners, AreMutualAndAllMeet) {
   for (std::uint32_t replicas = 1; replicas < 20; ++replicas) {
     std::set<std::pair<std::uint32_t, std::uint32_t>> met;
-    for (std::uint32_t round = 5; round < 5 + replicas; ++round) {
+    for (std::uint32_t round = 5; round < 5 + rounds_to_meet(replicas); ++round) {
       for (std::uint32_t rank = 0; rank < replicas; ++rank) {
         const std::uint32_t partner = partner_of({rank, replicas}, round);
         ASSERT_LT(partner, replicas);

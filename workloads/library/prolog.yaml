@@ -5,8 +5,8 @@ own_gpus: true
 fit: true
 workloads:
   - {workload: memory, share: 2}
-  - {workload: gemm, share: 2}
-  - {workload: gemm, name: gemm-fp8, set: [gemm.precision=fp8]}
+  - {workload: gemm, share: 2, set: [gemm.products=12]}
+  - {workload: gemm, name: gemm-fp8, set: [gemm.precision=fp8, gemm.products=12]}
   - {workload: gemm, name: gemm-fp32, backend: cuda, set: [gemm.precision=fp32, gemm.size=4096]}
   - {workload: copy, share: 2}
   - {workload: collective, share: 2, set: [collective.factor=1024]}

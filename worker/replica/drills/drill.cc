@@ -26,7 +26,8 @@ void Drill::run(const StepInput& input, const StageHook& after, const StageHook&
     work(number, input);
     if (after) after(stage);
     check(number, input);
-    device().probe({}, {input.step, ++index});
+    ++index;
+    if (is_recorded(number)) device().probe({}, {input.step, index});
   }
   device().read_clock(time(kForwardEnded), {});
   attempt(std::nullopt);

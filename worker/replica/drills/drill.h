@@ -42,6 +42,8 @@ class Drill : public Runner {
   virtual void prepare(int /*stage*/, const StepInput& /*input*/) {}
   virtual void work(int stage, const StepInput& input) = 0;
   virtual void check(int stage, const StepInput& input) = 0;
+  // Whether the flight recorder is told when a stage has ended. That leaves a small gap.
+  virtual bool is_recorded(int /*stage*/) const { return true; }
 
   DrillEngine& engine() const { return device().drill_engine(); }
   Role role() const { return role_; }

@@ -157,6 +157,8 @@ class GemmDrill : public Drill {
     device().await_beside();
   }
 
+  bool is_recorded(int stage) const override { return (stage + 1) % kPlacements == 0; }
+
   // The steps of a round repeat each other, so all moves, or a stuck cell would spoil them alike.
   std::byte* a(int stage = 0) const {
     return memory_.get() + (step() % kStepsPerRound + stage / kPlacements) * kArenaAlignment;

@@ -15,7 +15,7 @@ class NativeDrillEngine : public DrillEngine {
 
   void pass(const MemoryPass& pass) override {
     const PassOverWords work{pass, {pass.verdict == nullptr ? nullptr : &pass.verdict->count}};
-    exec_.tally(work.items(), work);
+    exec_.tally(static_cast<Index>(work.items()), work);
   }
 
   std::unique_ptr<Gemm> plan_gemm(const GemmSpec& spec) override { return exec_.plan_gemm(spec); }

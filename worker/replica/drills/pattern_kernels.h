@@ -19,49 +19,46 @@ SHAKEDOWN_KERNEL std::uint64_t word_of(const WordPattern& pattern, Index index) 
   return word ^ pattern.inversion;
 }
 
-// An item is two pairs of words, half the memory apart, so that two loads are in flight.
+// An item is one pair of words from each of some neighbouring lines, so that several loads are in
+// flight.
 struct PassOverWords {
-  static constexpr Index kPagePairs = (2 << 20) / 16;
+  static constexpr int kLines = 4;
+  static constexpr std::uint64_t kLinePairs = 256;
+
   MemoryPass pass;
   Totals<1> totals{};
 
-  Index items() const { return (pass.words.elements / 2 + 1) / 2; }
-
-  SHAKEDOWN_KERNEL Counts<1> operator()(Index i) const {
-    const Index pairs = pass.words.elements / 2;
-    const Index half = (pairs + 1) / 2;
-    const Index first = pass.downwards ? half - 1 - i : i;
-    auto* words = static_cast<std::uint64_t*>(pass.words.data);
-    const bool reads = pass.expected.kind != WordPattern::Kind::none;
-    std::array<Packed<std::uint64_t, 2>, 2> stored{};
-    for (int k = 0; k < 2; ++k) {
-      if (reads && first + k * half < pairs)
-        stored[k] = fetch_packed<2>(words + 2 * (first + k * half));
-    }
-    if (first % kPagePairs == 0) touch_pages_ahead(first, half);
-    Counts<1> wrong{};
-    for (int k = 0; k < 2; ++k) {
-      const Index index = 2 * (first + k * half);
-      if (index >= 2 * pairs) break;
-      for (int lane = 0; lane < 2 && reads; ++lane) {
-        const std::uint64_t right = word_of(pass.expected, index + lane);
-        if (stored[k].values[lane] == right) continue;
-        ++wrong[0];
-        pass.verdict->note(words, index + lane, right, stored[k].values[lane]);
-      }
-      if (pass.next.kind == WordPattern::Kind::none) continue;
-      store(words + index,
-            Packed<std::uint64_t, 2>{{word_of(pass.next, index), word_of(pass.next, index + 1)}});
-    }
-    return wrong;
+  SHAKEDOWN_KERNEL std::uint64_t items() const {
+    return (pass.words.elements / 2 + kLines * kLinePairs - 1) / (kLines * kLinePairs) * kLinePairs;
   }
 
-  // All of a GPU's memory is more than its TLBs reach, and a miss would hold up many threads.
-  SHAKEDOWN_KERNEL void touch_pages_ahead(Index pair, Index half) const {
-    const Index ahead = pair + (pass.downwards ? -32 : 32) * kPagePairs;
-    if (ahead < 0 || ahead + 1 >= half) return;
-    const auto* words = static_cast<const volatile std::uint64_t*>(pass.words.data);
-    [[maybe_unused]] const std::uint64_t both = words[2 * ahead] ^ words[2 * (ahead + half)];
+  SHAKEDOWN_KERNEL Counts<1> operator()(Index i) const {
+    const std::uint64_t item = pass.downwards ? items() - 1 - i : i;
+    const auto first =
+        static_cast<Index>(2 * (item / kLinePairs * kLines * kLinePairs + item % kLinePairs));
+    const auto index = [&](int line) { return first + line * Index{2 * kLinePairs}; };
+    auto* words = static_cast<std::uint64_t*>(pass.words.data);
+    const bool reads = pass.expected.kind != WordPattern::Kind::none;
+    std::array<Packed<std::uint64_t, 2>, kLines> stored{};
+    for (int line = 0; line < kLines; ++line) {
+      if (reads && index(line) < pass.words.elements)
+        stored[line] = fetch_packed<2>(words + index(line));
+    }
+    Counts<1> wrong{};
+    for (int line = 0; line < kLines; ++line) {
+      const Index at = index(line);
+      if (at >= pass.words.elements) continue;
+      for (int lane = 0; lane < 2 && reads; ++lane) {
+        const std::uint64_t right = word_of(pass.expected, at + lane);
+        if (stored[line].values[lane] == right) continue;
+        ++wrong[0];
+        pass.verdict->note(words, at + lane, right, stored[line].values[lane]);
+      }
+      if (pass.next.kind == WordPattern::Kind::none) continue;
+      store(words + at,
+            Packed<std::uint64_t, 2>{{word_of(pass.next, at), word_of(pass.next, at + 1)}});
+    }
+    return wrong;
   }
 };
 

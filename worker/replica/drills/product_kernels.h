@@ -76,7 +76,7 @@ struct VoteOnProducts {
 
   SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
     const Placement& placement = check.placement;
-    const Index row = i / placement.groups;
+    const Index row = static_cast<std::uint32_t>(i) / static_cast<std::uint32_t>(placement.groups);
     const Index group = i - row * placement.groups;
     std::array<Packed<Bits, W>, 3> copies{};
     for (int which = 0; which < 3; ++which) {
@@ -84,14 +84,8 @@ struct VoteOnProducts {
           (placement.row(which, row) * placement.groups + placement.group(which, group)) * W;
       copies[which] = fetch_packed<W>(static_cast<const Bits*>(check.results[which].data) + start);
     }
-    bool sound = true;
-    for (int k = 0; k < W; ++k) {
-      const Bits first = copies[0].values[k];
-      sound &= first == copies[1].values[(k + 1) % W] && first == copies[2].values[(k + 2) % W] &&
-               is_finite(first);
-    }
     Counts<2> counts{};
-    if (!sound) {
+    if (!are_sound(copies)) {
       for (int k = 0; k < W; ++k) {
         copies[0].values[k] = settle(
             row, group * W + k,
@@ -102,6 +96,32 @@ struct VoteOnProducts {
     if constexpr (W == 1) counts[1] = digest_term(i, copies[0].values[0]);
     add_digest(counts[1], totals[1], copies[0], i * W);
     return counts;
+  }
+
+  // In whole words, since this competes with the products for power.
+  SHAKEDOWN_KERNEL bool are_sound(const std::array<Packed<Bits, W>, 3>& copies) const {
+    if constexpr (W == 1) {
+      const Bits first = copies[0].values[0];
+      return first == copies[1].values[0] && first == copies[2].values[0] && is_finite(first);
+    } else {
+      std::array<std::array<std::uint32_t, 4>, 3> words{};
+      std::memcpy(&words, &copies, sizeof words);
+      // Adding one to an exponent of all ones carries into the sign.
+      const std::uint32_t high =
+          sizeof(Bits) == 2 ? exponent * 0x10001U : exponent >> 8 * (sizeof(Bits) / 8 * 4);
+      const std::uint32_t ones = high & ~(high << 1);
+      std::uint32_t wrong = 0;
+      for (int k = 0; k < 4; ++k) {
+        for (int which = 1; which < 3; ++which) {
+          const int bytes = which * sizeof(Bits);
+          const std::uint32_t low = words[which][(k + bytes / 4) % 4];
+          const std::uint32_t next = words[which][(k + bytes / 4 + 1) % 4];
+          wrong |= words[0][k] ^ (bytes % 4 == 0 ? low : low >> 16 | next << 16);
+        }
+        if (sizeof(Bits) < 8 || k % 2 == 1) wrong |= ((words[0][k] & high) + ones) & ~high;
+      }
+      return wrong == 0;
+    }
   }
 
   SHAKEDOWN_KERNEL bool is_finite(Bits value) const {
