@@ -38,8 +38,7 @@ struct Transfer {
   double bus_factor = 1;  // From the algorithm's bandwidth to the bus's.
 };
 
-// With whom a replica swaps data in that round; itself if it sits the round out. Within so many
-// rounds as there are replicas, each has met all the others.
+// With whom a replica swaps data in that round; itself if it sits the round out.
 std::uint32_t partner_of(Role role, std::uint32_t round);
 // In so many rounds each meets all the others.
 inline std::uint32_t rounds_to_meet(std::uint32_t replicas) { return replicas - 1 + replicas % 2; }

@@ -152,7 +152,7 @@ pb::Finding Experiments::repeat(pb::Finding finding, const Trials::Ended& failed
     finding.set_cause(F::WORKLOAD);
     finding.set_disposition(F::FIX_MODEL);
     finding.set_explanation("It comes back in fresh processes.");
-    finding.set_action("Give smaller sizes, or --set fit=true.");
+    finding.set_action("Give smaller sizes with --set; `shakedown check` prints them.");
   } else if (same && (others_passed || std::ranges::any_of(spec.members, is_spared))) {
     blame_device(finding);
     for (const Member& member : spec.members) {

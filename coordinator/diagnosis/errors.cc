@@ -89,7 +89,8 @@ Wording wording(F::Kind kind) {
       return {"An uncorrectable NVLink error", F::RESET, "Reset the GPUs and run again."};
     case F::OUT_OF_MEMORY:
       return {"Out of memory", F::FIX_CONFIG,
-              "Free the device, or lower train.batch with --set; `shakedown check` prints what a "
+              "Free the device, or lower train.batch or a size with --set; `shakedown check` "
+              "prints what a "
               "workload needs."};
     case F::UNSUPPORTED_SHAPE:
       return {

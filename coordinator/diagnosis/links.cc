@@ -14,7 +14,7 @@ struct Threshold {
   double least_ms;  // Below this excess it is latency that is measured.
 };
 constexpr Threshold kBetweenGpus = {1.4, 0.1};
-constexpr Threshold kSharingCores = {3, 5};
+constexpr Threshold kSharingCores = {2.5, 2};
 
 bool crosses_hosts(const Link& link) { return link.one.host != link.other.host; }
 

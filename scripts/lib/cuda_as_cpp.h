@@ -11,3 +11,7 @@ void __syncthreads();
 unsigned long long atomicAdd(unsigned long long* total, unsigned long long value);
 template <class Number>
 Number __shfl_down_sync(unsigned mask, Number value, int distance);
+template <class Kernel>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, Kernel* kernel) {
+  return cudaFuncGetAttributes(attributes, reinterpret_cast<const void*>(kernel));
+}

@@ -127,11 +127,20 @@ def test_a_slow_device_is_an_outlier(shakedown):
     assert result.only_finding("kind", "replicas") == ("STRAGGLER", [2])
 
 
+def test_a_replica_whose_links_are_all_slow_is_named(shakedown):
+    spec = "collective={operations: [send_receive], smallest: 1MiB}"
+    slow = ("--inject", "slow:replica=2,factor=300", "--replicas", 4)
+    result = run(shakedown, "collective", "--set", spec, *slow)
+    assert result.only_finding("kind", "cause", "replicas") == ("STRAGGLER", "LINK", [2])
+
+
 def test_a_pulse_rests_every_replica(shakedown):
     words = ("gemm", "--backend", "cpu", "--replicas", 2, "--duration", "1s", "--json")
     (workload,) = shakedown("run", *words, "--set", "gemm.pulse=100ms").report["workloads"]
     assert workload["verdict"] == "PASS"
-    assert [workload["tflops"] < 0.7 * one["value"] for one in workload["measurements"]] == [True] * 2
+    assert [workload["tflops"] < 0.7 * one["value"] for one in workload["measurements"]] == [
+        True
+    ] * 2
 
 
 def test_a_collective_of_one_replica_is_never_a_pass(shakedown):

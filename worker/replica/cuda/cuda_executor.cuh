@@ -13,13 +13,13 @@ namespace shakedown {
 template <>
 SHAKEDOWN_KERNEL void narrow_two(__nv_bfloat16* to, float first, float second) {
   const __nv_bfloat162 both = __floats2bfloat162_rn(first, second);
-  std::memcpy(static_cast<void*>(to), &both, sizeof both);
+  std::memcpy(static_cast<void*>(to), static_cast<const void*>(&both), sizeof both);
 }
 
 template <>
 SHAKEDOWN_KERNEL void narrow_two(__half* to, float first, float second) {
   const __half2 both = __floats2half2_rn(first, second);
-  std::memcpy(static_cast<void*>(to), &both, sizeof both);
+  std::memcpy(static_cast<void*>(to), static_cast<const void*>(&both), sizeof both);
 }
 
 template <class Work>
