@@ -21,8 +21,8 @@ unit_tests(worker_tests
   LINKS agent)
 unit_tests(coordinator_tests
   SOURCES unit/blame_test.cc unit/causes_test.cc unit/control_test.cc unit/failures_test.cc
-          unit/hardware_test.cc unit/regroup_test.cc unit/round_test.cc unit/shrink_test.cc
-          unit/speeds_test.cc
+          unit/hardware_test.cc unit/links_test.cc unit/regroup_test.cc unit/round_test.cc
+          unit/shrink_test.cc unit/speeds_test.cc
   LINKS control report)
 
 if(SHAKEDOWN_HAS_CUDA)

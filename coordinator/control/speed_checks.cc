@@ -13,18 +13,19 @@ using namespace std::chrono_literals;
 
 constexpr std::uint32_t kFewestTimedRounds = 6;
 constexpr Seconds kShortestTiming = 2s;
-constexpr std::size_t kMostLinksTimedAgain = 8;
+constexpr int kMostLinksTimedAgain = 32;
+constexpr int kMostLinksTimedInVain = 8;
 
 }  // namespace
 
 SpeedChecks::Outcome SpeedChecks::run() && {
   if (completed_.empty()) return outcome_;
-  compare_devices();
-  compare_links();
+  check_devices();
+  check_links();
   return outcome_;
 }
 
-void SpeedChecks::compare_devices() {
+void SpeedChecks::check_devices() {
   std::vector<Timing> timings;
   for (const Trials::Ended& trial : completed_)
     timings.insert(timings.end(), trial.result.timings.begin(), trial.result.timings.end());
@@ -84,40 +85,53 @@ std::vector<Timing> SpeedChecks::time_devices_again() {
 
 // Pairs that swap data at the same time can share a path, so the second measurement is of one at a
 // time.
-void SpeedChecks::compare_links() {
+void SpeedChecks::check_links() {
   std::vector<Link> links;
   for (const Trials::Ended& trial : completed_) {
     for (const Link& link : trial.result.figures.links) {
       if (ledger_.fit({link.one, link.other}).size() == 2) links.push_back(link);
     }
   }
-  std::vector<SlowLink> slow = find_slow_links(links, fleet_.hardware());
-  if (slow.empty()) return;
+  LinkComparisons comparisons = compare_links(links, fleet_.hardware());
+  std::vector<std::size_t> open = find_open_links(comparisons);
+  if (open.empty()) return;
   const std::string& name = completed_[0].spec.workload->name();
   observer_.on_note(name + ": a link seems slow; timing it by itself");
-  std::vector<SlowLink> confirmed;
-  std::map<std::pair<std::uint32_t, std::uint32_t>, std::optional<Link>> usual;
-  auto next = slow.begin();
-  for (std::size_t tried = 0; tried < kMostLinksTimedAgain && next != slow.end(); ++tried) {
-    const auto [known, fresh] = usual.try_emplace({next->typical.one.id, next->typical.other.id});
-    if (fresh) known->second = time_alone(next->typical);
-    const std::optional<Link> again = known->second ? time_alone(next->link) : std::nullopt;
-    if (!again) {
-      outcome_.doubtful.insert(outcome_.doubtful.end(), {next->link.one.id, next->link.other.id});
-    } else if (is_slower(*again, *known->second)) {
-      confirmed.push_back({*again, *known->second});
-    } else {
-      next = slow.erase(next);
-      continue;
-    }
-    ++next;
+  for (int timed = 0, in_vain = 0;
+       !open.empty() && timed < kMostLinksTimedAgain && in_vain < kMostLinksTimedInVain; ++timed) {
+    if (!confirm(comparisons[open[0]])) ++in_vain;
+    open = find_open_links(comparisons);
   }
-  if (next != slow.end()) {
+  if (!open.empty()) {
     ledger_.note_gap(
-        fmt::format("{} in {} that seemed slow: only the slowest {} were timed by themselves",
-                    counted(slow.end() - next, "more link"), name, kMostLinksTimedAgain));
+        fmt::format("{} in {} that seemed slow: only slower ones were timed by themselves",
+                    counted(std::ssize(open), "more link"), name));
   }
-  report(blame_links(confirmed, slow, links));
+  const Findings findings = blame_links(comparisons);
+  // Links that seem slow only side by side are common; but not where others were slow alone too.
+  if (!findings.empty()) {
+    for (const std::size_t index : open) doubt(comparisons[index].link);
+  }
+  report(findings);
+}
+
+bool SpeedChecks::confirm(LinkComparison& slow) {
+  using enum LinkComparison::Retiming;
+  const auto [typical, fresh] = typical_.try_emplace({slow.typical.one.id, slow.typical.other.id});
+  if (fresh) typical->second = time_alone(slow.typical);
+  const std::optional<Link> usual = typical->second;
+  const std::optional<Link> again = usual ? time_alone(slow.link) : std::nullopt;
+  if (!usual || !again) {
+    slow.retiming = failed;
+    doubt(slow.link);
+    return false;
+  }
+  slow = {*again, *usual, done};
+  return is_slow(slow);
+}
+
+void SpeedChecks::doubt(const Link& link) {
+  outcome_.doubtful.insert(outcome_.doubtful.end(), {link.one.id, link.other.id});
 }
 
 std::optional<Link> SpeedChecks::time_alone(const Link& link) {

@@ -26,10 +26,13 @@ class SpeedChecks {
   Outcome run() &&;
 
  private:
-  void compare_devices();
-  void compare_links();
+  void check_devices();
+  void check_links();
   Speeds judge(std::vector<Timing> timings) const;
   std::vector<Timing> time_devices_again();
+  // Times it again, and returns whether it is slow then too.
+  bool confirm(LinkComparison& slow);
+  void doubt(const Link& link);
   std::optional<Link> time_alone(const Link& link);
   void report(Findings findings);
 
@@ -38,6 +41,7 @@ class SpeedChecks {
   Ledger& ledger_;
   RunObserver& observer_;
   const std::vector<Trials::Ended>& completed_;
+  std::map<std::pair<std::uint32_t, std::uint32_t>, std::optional<Link>> typical_;  // Timed alone.
   Outcome outcome_;
 };
 

@@ -16,110 +16,206 @@ struct Threshold {
 constexpr Threshold kBetweenGpus = {1.4, 0.1};
 constexpr Threshold kSharingCores = {2.5, 2};
 
+// A link that is this far towards slow speaks neither for its ends nor against them.
+constexpr double kUndecided = 0.5;
+
 bool crosses_hosts(const Link& link) { return link.one.host != link.other.host; }
 
-std::pair<std::uint32_t, std::uint32_t> ends_of(const Link& link) {
-  return std::minmax(link.one.id, link.other.id);
+ReplicaIds ends_of(const Link& link) {
+  return {std::min(link.one.id, link.other.id), std::max(link.one.id, link.other.id)};
 }
 
-// The replicas at one end of `link` that `unit` names alike, if they have slow links to two other
-// units and no fast one.
-template <class Unit>
-Members common_end(const Link& link, const std::set<std::pair<std::uint32_t, std::uint32_t>>& slow,
-                   const std::vector<Link>& links, Unit unit) {
-  for (const Member& end : {link.one, link.other}) {
-    std::map<std::uint32_t, Member> own;
-    std::set<std::string> others;
-    bool all_slow = true;
-    for (const Link& one : links) {
-      const bool first = unit(one.one) == unit(end);
-      if (crosses_hosts(one) != crosses_hosts(link) || first == (unit(one.other) == unit(end)))
-        continue;
-      all_slow = all_slow && slow.contains(ends_of(one));
-      const Member& near = first ? one.one : one.other;
-      const Member& far = first ? one.other : one.one;
-      own.emplace(near.id, near);
-      others.insert(unit(far));
-    }
-    if (!all_slow || others.size() < 2) continue;
-    Members members;
-    for (const auto& [id, member] : own) members.push_back(member);
-    return members;
+double slowdown(const LinkComparison& of) { return of.link.milliseconds / of.typical.milliseconds; }
+
+bool exceeds(const LinkComparison& comparison, double share_of_threshold) {
+  const Link& link = comparison.link;
+  const Threshold& threshold = is_gpu(link.one.device) && link.one.device != link.other.device
+                                   ? kBetweenGpus
+                                   : kSharingCores;
+  return slowdown(comparison) >= 1 + share_of_threshold * (threshold.times - 1) &&
+         link.milliseconds - comparison.typical.milliseconds >=
+             share_of_threshold * threshold.least_ms;
+}
+
+bool is_confirmed(const LinkComparison& link) {
+  return link.retiming == LinkComparison::Retiming::done && is_slow(link);
+}
+
+// A host or a replica whose links, to other hosts or within its own, are at fault.
+struct Culprit {
+  std::map<std::uint32_t, Member> members;
+  bool between_hosts = false;
+
+  bool explains(const Link& link) const {
+    return crosses_hosts(link) == between_hosts &&
+           (members.contains(link.one.id) || members.contains(link.other.id));
   }
-  return {};
+};
+using Culprits = std::vector<Culprit>;
+
+bool is_explained(const Link& link, const Culprits& culprits) {
+  return std::ranges::any_of(culprits, [&](const Culprit& one) { return one.explains(link); });
+}
+
+using Unit = std::string (*)(const Member&);
+std::string host_of(const Member& member) { return member.host; }
+std::string replica_of(const Member& member) { return std::to_string(member.id); }
+
+void add_culprits(Culprits& culprits, const LinkComparisons& links, bool between_hosts, Unit unit) {
+  // A slow link speaks against one end only if the other has a fast link.
+  std::set<std::uint32_t> sound;
+  for (const LinkComparison& one : links) {
+    if (crosses_hosts(one.link) == between_hosts && !exceeds(one, kUndecided))
+      sound.insert({one.link.one.id, one.link.other.id});
+  }
+  struct End {
+    std::map<std::uint32_t, Member> members;
+    std::set<std::string> slow_with;
+    int confirmed = 0;
+    bool is_sound = false;
+  };
+  std::map<std::string, End> ends;
+  for (const LinkComparison& one : links) {
+    const Link& link = one.link;
+    if (crosses_hosts(link) != between_hosts) continue;
+    for (const auto& [near, far] :
+         {std::tie(link.one, link.other), std::tie(link.other, link.one)}) {
+      End& end = ends[unit(near)];
+      end.members.try_emplace(near.id, near);
+      end.is_sound = end.is_sound || sound.contains(near.id);
+      if (!is_slow(one) || is_explained(link, culprits)) continue;
+      if (sound.contains(far.id)) end.slow_with.insert(unit(far));
+      if (is_confirmed(one)) ++end.confirmed;
+    }
+  }
+  for (const auto& [name, end] : ends) {
+    if (!end.is_sound && end.confirmed >= 2 && end.slow_with.size() >= 2)
+      culprits.push_back({end.members, between_hosts});
+  }
+}
+
+Culprits find_culprits(const LinkComparisons& links) {
+  Culprits culprits;
+  if (std::ranges::none_of(links, is_confirmed)) return culprits;
+  add_culprits(culprits, links, true, host_of);
+  add_culprits(culprits, links, true, replica_of);
+  add_culprits(culprits, links, false, replica_of);
+  return culprits;
+}
+
+// Whether they could pass through the same faulty part.
+bool meet(const Link& first, const Link& second) {
+  if (crosses_hosts(first) != crosses_hosts(second)) return false;
+  const Unit unit = crosses_hosts(first) ? host_of : replica_of;
+  const std::set<std::string> ends = {unit(first.one), unit(first.other)};
+  return ends.contains(unit(second.one)) || ends.contains(unit(second.other));
+}
+
+F describe(const LinkComparisons& slow) {
+  F finding;
+  finding.set_kind(F::STRAGGLER);
+  finding.set_cause(F::LINK);
+  finding.set_disposition(F::RETEST);
+  const LinkComparison& worst = *std::ranges::max_element(slow, {}, slowdown);
+  const ReplicaIds ends = ends_of(worst.link);
+  finding.set_summary(fmt::format(
+      "{}: replicas {} and {} take {:.1f} times as long to swap data as like pairs",
+      slow.size() == 1 ? "A slow link" : "Slow links", ends[0], ends[1], slowdown(worst)));
+  for (const LinkComparison& one : slow) {
+    add_experiment(finding, "time only the link of " + name_replicas(ends_of(one.link)),
+                   fmt::format("{:.3g} ms, against a like link's {:.3g} ms", one.link.milliseconds,
+                               one.typical.milliseconds));
+  }
+  finding.set_action(crosses_hosts(worst.link)
+                         ? "Check the adapters, the cables and the switch ports on that path."
+                         : "Check the NVLink and PCIe links of these devices: nvidia-smi topo "
+                           "-m, and nvlink -s.");
+  return finding;
+}
+
+F blame(const Culprit& culprit, const LinkComparisons& slow) {
+  F finding = describe(slow);
+  Members members;
+  for (const auto& [id, member] : culprit.members) members.push_back(member);
+  accuse(finding, members);
+  finding.set_explanation(
+      "None of its links that were timed is fast, and the other ends have fast ones.");
+  return finding;
+}
+
+F suspect_ends(const LinkComparisons& slow) {
+  F finding = describe(slow);
+  std::set<std::uint32_t> ends;
+  for (const LinkComparison& one : slow) ends.insert({one.link.one.id, one.link.other.id});
+  finding.mutable_suspects()->Add(ends.begin(), ends.end());
+  if (!crosses_hosts(slow[0].link)) add_host(finding, slow[0].link.one.host);
+  finding.set_explanation("No end is known to be slow with all others.");
+  return finding;
 }
 
 }  // namespace
 
-bool is_slower(const Link& link, const Link& typical) {
-  const Threshold& threshold = is_gpu(link.one.device) && link.one.device != link.other.device
-                                   ? kBetweenGpus
-                                   : kSharingCores;
-  return link.milliseconds >= threshold.times * typical.milliseconds &&
-         link.milliseconds - typical.milliseconds >= threshold.least_ms;
-}
+bool is_slow(const LinkComparison& comparison) { return exceeds(comparison, 1); }
 
-std::vector<SlowLink> find_slow_links(const std::vector<Link>& links, const Hardware& hardware) {
+LinkComparisons compare_links(const std::vector<Link>& links, const Hardware& hardware) {
   std::map<std::tuple<bool, bool, bool, std::set<std::string>>, std::vector<Link>> kinds;
   const auto model = [&](const Member& of) {
     return hardware.devices().at(of.device).info.model();
   };
   for (const Link& link : links) {
+    if (link.milliseconds <= 0) continue;
     kinds[{crosses_hosts(link),
            link.relayed,
            link.one.device == link.other.device,
            {model(link.one), model(link.other)}}]
         .push_back(link);
   }
-  std::vector<SlowLink> slow;
+  LinkComparisons comparisons;
   for (auto& [kind, like] : kinds) {
-    std::ranges::sort(like, {}, &Link::milliseconds);
+    std::ranges::stable_sort(like, {}, &Link::milliseconds);
     // Within a host a few links may be faster by design, as those of an NVLink bridge are.
     const Link& typical = like[(like.size() - 1) / (crosses_hosts(like[0]) ? 4 : 2)];
-    for (const Link& link : like) {
-      if (is_slower(link, typical)) slow.push_back({link, typical});
-    }
+    for (const Link& link : like) comparisons.push_back({link, typical});
   }
-  std::ranges::sort(slow, {}, [](const SlowLink& one) {
-    return one.typical.milliseconds / one.link.milliseconds;
-  });
-  return slow;
+  std::ranges::stable_sort(comparisons, std::greater(), slowdown);
+  return comparisons;
 }
 
-Findings blame_links(const std::vector<SlowLink>& confirmed, const std::vector<SlowLink>& slow,
-                     const std::vector<Link>& links) {
-  std::set<std::pair<std::uint32_t, std::uint32_t>> ends;
-  for (const SlowLink& one : slow) ends.insert(ends_of(one.link));
+std::vector<std::size_t> find_open_links(const LinkComparisons& links) {
+  const Culprits culprits = find_culprits(links);
+  std::vector<std::size_t> open;
+  for (std::size_t index = 0; index < links.size(); ++index) {
+    const LinkComparison& one = links[index];
+    if (one.retiming == LinkComparison::Retiming::none && is_slow(one) &&
+        !is_explained(one.link, culprits))
+      open.push_back(index);
+  }
+  return open;
+}
+
+Findings blame_links(const LinkComparisons& links) {
+  LinkComparisons confirmed;
+  std::ranges::copy_if(links, std::back_inserter(confirmed), is_confirmed);
+  const Culprits culprits = find_culprits(links);
   Findings findings;
-  std::set<ReplicaIds> named;
-  for (const auto& [link, typical] : confirmed) {
-    Members culprits = common_end(link, ends, links, [](const Member& one) { return one.host; });
-    if (culprits.empty())
-      culprits =
-          common_end(link, ends, links, [](const Member& one) { return std::to_string(one.id); });
-    if (!culprits.empty() && !named.insert(ids_of(culprits)).second) continue;
-    F& finding = findings.emplace_back();
-    finding.set_kind(F::STRAGGLER);
-    finding.set_cause(F::LINK);
-    finding.set_disposition(F::RETEST);
-    const auto [low, high] = ends_of(link);
-    finding.set_summary(fmt::format(
-        "A slow link: replicas {} and {} take {:.1f} times as long to swap data as like pairs", low,
-        high, link.milliseconds / typical.milliseconds));
-    add_experiment(
-        finding, "time it and a like link, each by itself",
-        fmt::format("{:.3g} ms, not {:.3g} ms", link.milliseconds, typical.milliseconds));
-    accuse(finding, culprits);
-    if (culprits.empty()) {
-      for (const std::uint32_t id : {low, high}) finding.add_suspects(id);
-      if (!crosses_hosts(link)) add_host(finding, link.one.host);
+  for (const Culprit& culprit : culprits) {
+    LinkComparisons own;
+    std::ranges::copy_if(confirmed, std::back_inserter(own),
+                         [&](const LinkComparison& one) { return culprit.explains(one.link); });
+    findings.push_back(blame(culprit, own));
+  }
+  std::erase_if(confirmed,
+                [&](const LinkComparison& one) { return is_explained(one.link, culprits); });
+  while (!confirmed.empty()) {
+    LinkComparisons joined = {confirmed.front()};
+    confirmed.erase(confirmed.begin());
+    for (std::size_t index = 0; index < joined.size(); ++index) {
+      const auto apart = std::ranges::stable_partition(
+          confirmed, [&](const LinkComparison& one) { return meet(one.link, joined[index].link); });
+      joined.insert(joined.end(), confirmed.begin(), apart.begin());
+      confirmed.erase(confirmed.begin(), apart.begin());
     }
-    finding.set_explanation(culprits.empty() ? "Neither end is known to be slow with all others."
-                                             : "All its links that were timed are slow.");
-    finding.set_action(crosses_hosts(link)
-                           ? "Check the adapters, the cables and the switch ports on that path."
-                           : "Check the NVLink and PCIe links of these devices: nvidia-smi topo "
-                             "-m, and nvlink -s.");
+    findings.push_back(suspect_ends(joined));
   }
   return findings;
 }

@@ -56,6 +56,7 @@ class Result:
 
     def only_finding(self, *fields):
         assert self.code == 1, self.err
+        assert len(self.report["findings"]) == 1, self.err
         (finding,) = self.report["findings"]
         return tuple(finding.get(field) for field in fields)
 

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "coordinator/diagnosis/findings.h"
+#include "coordinator/diagnosis/hardware.h"
 
 namespace shakedown {
 
@@ -24,6 +25,16 @@ inline Members members_on(const std::string& hosts) {
   for (std::uint32_t id = 0; id < hosts.size(); ++id)
     members.push_back({id, {hosts[id]}, std::to_string(id)});
   return members;
+}
+
+inline Hardware hardware_of(const Members& members, const std::string& readings = "") {
+  Hardware hardware;
+  for (const Member& member : members) {
+    hardware.add_worker(parse<pb::Hello>(
+        fmt::format("rank: {0} host: '{1}' slots {{device: '{2}' host: '{1}'}} readings {{{3}}}",
+                    member.id, member.host, member.device, readings)));
+  }
+  return hardware;
 }
 
 // "HANG 1 on a", "warning STRAGGLER 2 on b", "NETWORK maybe 0,1".

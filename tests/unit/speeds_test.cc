@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 
 #include "coordinator/control/timetable.h"
-#include "coordinator/diagnosis/links.h"
 #include "coordinator/diagnosis/memory_shares.h"
+#include "coordinator/diagnosis/meter.h"
 #include "coordinator/diagnosis/shortfalls.h"
 #include "tests/support/messages.h"
 #include "workloads/fit.h"
@@ -17,16 +17,6 @@ using testing::IsEmpty;
 
 pb::Workload settled(const std::string& name, const std::vector<std::string>& assignments = {}) {
   return settle(load(name, assignments).workloads[0].spec, false);
-}
-
-Hardware hardware_of(const Members& members, const std::string& readings = "") {
-  Hardware hardware;
-  for (const Member& member : members) {
-    hardware.add_worker(parse<pb::Hello>(
-        fmt::format("rank: {0} host: '{1}' slots {{device: '{2}' host: '{1}'}} readings {{{3}}}",
-                    member.id, member.host, member.device, readings)));
-  }
-  return hardware;
 }
 
 TEST(Meter, GivesBandwidthsAsNcclTestsDefinesThem) {
@@ -50,51 +40,6 @@ TEST(Meter, GivesBandwidthsAsNcclTestsDefinesThem) {
                                                 {"all_to_all", 75},
                                                 {"broadcast", 100},
                                                 {"send_receive", 100}}));
-}
-
-// With 1 ms for every link, but for those whose two digits are in `odd`.
-std::vector<std::string> judge_links(const std::string& hosts, const std::string& odd,
-                                     double milliseconds) {
-  const Members members = members_on(hosts);
-  std::vector<Link> links;
-  for (const Member& one : members) {
-    for (const Member& other : std::span(members).subspan(one.id + 1))
-      links.push_back(
-          {one, other,
-           odd.find(one.device + other.device) == std::string::npos ? 1 : milliseconds});
-  }
-  const std::vector<SlowLink> slow = find_slow_links(links, hardware_of(members));
-  return in_short(blame_links(slow, slow, links));
-}
-
-TEST(Links, ASlowOneNamesAnEndOnlyIfAllItsLinksAreSlow) {
-  EXPECT_THAT(judge_links("abcd", "12", 1.3), IsEmpty());
-  EXPECT_THAT(judge_links("abcd", "12", 2), ElementsAre("STRAGGLER maybe 1,2"));
-  EXPECT_THAT(judge_links("abc", "01 12", 2), ElementsAre("STRAGGLER 1 on b"));
-  EXPECT_THAT(judge_links("aaaa", "03 13 23", 2), ElementsAre("STRAGGLER 3 on a"));
-  EXPECT_THAT(judge_links("aaaa", "13", 2), ElementsAre("STRAGGLER maybe 1,3 on a"));
-  EXPECT_THAT(judge_links("aabbcc", "04 05 14 15 24 25 34 35", 2),
-              ElementsAre("STRAGGLER 4,5 on c"));
-  EXPECT_THAT(judge_links("aabbcc", "05 15 25 35", 2), ElementsAre("STRAGGLER 5 on c"));
-}
-
-TEST(Links, FasterOnesByDesignAccuseNobody) {
-  EXPECT_THAT(judge_links("aaaa", "01 23", 0.1), IsEmpty());
-  EXPECT_THAT(judge_links("aabb", "01 23", 0.1), IsEmpty());
-}
-
-TEST(Transports, SocketsAreAWarningOnlyBetweenHostsWithInfiniband) {
-  const auto judge = [](const std::string& hosts, const std::string& transport,
-                        const std::string& state) {
-    const Members members = members_on(hosts);
-    return in_short(
-        judge_transports({"P2P", transport}, members,
-                         hardware_of(members, "ports {port: 'mlx5_0:1' state: '" + state + "'}")));
-  };
-  EXPECT_THAT(judge("ab", "NET/Socket", "ACTIVE"), ElementsAre("warning CONFIGURATION 0,1 on a,b"));
-  EXPECT_THAT(judge("ab", "NET/IB", "ACTIVE"), IsEmpty());
-  EXPECT_THAT(judge("ab", "NET/Socket", "DOWN"), IsEmpty());
-  EXPECT_THAT(judge("aa", "NET/Socket", "ACTIVE"), IsEmpty());
 }
 
 pb::WorkloadResult rates(const Members& members, const std::vector<double>& tflops) {
