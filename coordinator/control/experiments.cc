@@ -101,8 +101,14 @@ std::optional<std::vector<bool>> Experiments::try_groups(pb::Finding& finding,
   bool sound = true;
   for (const TrialResult& result : laboratory_.run(specs)) {
     const Members& group = groups[failed.size()];
+    // A replica that is alone sends nothing, so there the same wrong data is its own.
+    const auto is_the_fault = [&](const pb::Finding& one) {
+      return is_collective(one) ||
+             (group.size() == 1 && finding.kind() == pb::Finding::COLLECTIVE_CORRUPTION &&
+              one.kind() == pb::Finding::SILENT_CORRUPTION);
+    };
     const bool showed =
-        !result.findings.empty() && std::ranges::all_of(result.findings, is_collective);
+        !result.findings.empty() && std::ranges::all_of(result.findings, is_the_fault);
     const bool whole = ledger_.fit(group).size() == group.size();
     failed.push_back(showed);
     last_rounds_ = result.good_rounds;

@@ -1,6 +1,7 @@
 """gemm, memory, collective and copy on the CPU: healthy, with faults, and with bad input."""
 
 import pytest
+from harness import with_library
 
 SMALL = {
     "gemm": "gemm.size=32",
@@ -10,9 +11,9 @@ SMALL = {
 }
 
 
-def run(shakedown, kind, *words):
+def run(shakedown, kind, *words, **options):
     flags = ("--backend", "cpu", "--steps", 9, "--seed", 1, "--json")
-    return shakedown("run", kind, "--set", SMALL[kind], *flags, *words)
+    return shakedown("run", kind, "--set", SMALL[kind], *flags, *words, **options)
 
 
 def metrics(result):
@@ -107,6 +108,25 @@ def test_a_wrong_direct_copy_suspects_both_ends_and_fails_their_host(shakedown):
     assert result.verdicts("hosts") == ["FAIL"]
 
 
+def test_without_peer_access_copies_are_relayed_checked_and_said_to_be(shakedown):
+    def gaps(result):
+        return [gap for gap in result.report["not_covered"] if gap.startswith("Direct copies")]
+
+    apart = with_library(shakedown, "no-peer-access")
+    healthy = run(shakedown, "copy", env=apart)
+    assert healthy.code == 0, healthy.err
+    assert metrics(healthy) == each("d2h_gbps") + each("h2d_gbps") + links("p2p_gbps")
+    assert ["replicas 0, 1, 2 had no peer access" in gap for gap in gaps(healthy)] == [True]
+    assert gaps(run(shakedown, "copy")) == []
+
+
+@pytest.mark.parametrize("replicas", [2, 4])
+def test_a_device_that_spoils_relayed_copies_is_one_finding(shakedown, replicas):
+    stuck = ("--inject", "stuck:replica=1,layer=to_peer", "--replicas", replicas)
+    result = run(shakedown, "copy", *stuck, env=with_library(shakedown, "no-peer-access"))
+    assert result.only_finding("cause", "replicas", "suspects") == ("DEVICE", [1], [])
+
+
 @pytest.mark.parametrize(
     ("kind", "fault", "expected"),
     [
@@ -128,9 +148,10 @@ def test_a_slow_device_is_an_outlier(shakedown):
 
 
 def test_a_replica_whose_links_are_all_slow_is_named(shakedown):
-    spec = "collective={operations: [send_receive], smallest: 1MiB}"
-    slow = ("--inject", "slow:replica=2,factor=300", "--replicas", 4)
-    result = run(shakedown, "collective", "--set", spec, *slow)
+    # The delay is a multiple of the few microseconds that the call keeps its thread busy.
+    spec = "collective={operations: [send_receive], smallest: 4KiB, largest: 4KiB}"
+    slow = ("--inject", "slow:replica=2,factor=1000", "--replicas", 4, "--steps", 18)
+    result = shakedown("run", "collective", "--backend", "cpu", "--set", spec, *slow, "--json")
     assert result.only_finding("kind", "cause", "replicas") == ("STRAGGLER", "LINK", [2])
 
 

@@ -294,6 +294,10 @@ def test_what_a_gpu_cannot_do_is_not_covered_and_never_passed(shakedown):
     assert (result.code, result.verdicts("workloads")) == (0, ["PASS"])
     assert "fp8: no GPU has fp8" in result.report["not_covered"]
     assert shakedown("run", fp8, env=ampere).code == 3
+    mixed = run(shakedown, fp8, env={"STAND_IN_older": "B"})
+    assert (mixed.code, mixed.verdicts("workloads")) == (0, ["PASS", "PASS"])
+    assert "fp8 on replica 1: the GPU has no fp8" in mixed.report["not_covered"]
+    assert [one["replicas"] for one in mixed.report["workloads"][1]["trials"]] == [[0, 2]]
 
 
 @pytest.mark.usefixtures("machine")

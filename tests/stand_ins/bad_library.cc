@@ -1,6 +1,7 @@
 // Preloaded into a run, it makes the replicas' C library misbehave as STAND_IN_LIBRARY says: faults
 // that the product did not plant.
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -49,6 +50,15 @@ int connect(int fd, const sockaddr* addr, socklen_t len) {
     return -1;
   }
   return static_cast<int>(syscall(SYS_connect, fd, addr, len));
+}
+
+// No replica finds the memory that another shares.
+ssize_t readlink(const char* path, char* buf, size_t len) noexcept {
+  if (is_asked("no-peer-access") && std::string_view(path).find("/fd/") != std::string_view::npos) {
+    errno = EACCES;
+    return -1;
+  }
+  return syscall(SYS_readlinkat, AT_FDCWD, path, buf, len);
 }
 
 void _Exit(int status) noexcept {  // NOLINT(*-reserved-identifier, readability-identifier-naming)
