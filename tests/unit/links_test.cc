@@ -125,6 +125,7 @@ RC_GTEST_PROP(Links, NeverAccuseASoundHost, ()) {
                                              {*replica, *rc::gen::element(1.4, 5.0)}};
   const auto slowness = [&](std::size_t id) { return bad.contains(id) ? bad.at(id) : 1; };
   std::vector<double> table;
+  table.reserve(hosts.size() * hosts.size());
   for (std::size_t pair = 0; pair < hosts.size() * hosts.size(); ++pair) {
     table.push_back(*rc::gen::element(0.0, 1.0, 1.05) *
                     std::max(slowness(pair / hosts.size()), slowness(pair % hosts.size())));
