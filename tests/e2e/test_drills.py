@@ -1,7 +1,10 @@
 """gemm, memory, collective and copy on the CPU: healthy, with faults, and with bad input."""
 
+import time
+from pathlib import Path
+
 import pytest
-from harness import with_library
+from harness import wait_until, with_library
 
 SMALL = {
     "gemm": "gemm.size=32",
@@ -155,13 +158,30 @@ def test_a_replica_whose_links_are_all_slow_is_named(shakedown):
     assert result.only_finding("kind", "cause", "replicas") == ("STRAGGLER", "LINK", [2])
 
 
-def test_a_pulse_rests_every_replica(shakedown):
-    words = ("gemm", "--backend", "cpu", "--replicas", 2, "--duration", "1s", "--json")
-    (workload,) = shakedown("run", *words, "--set", "gemm.pulse=100ms").report["workloads"]
-    assert workload["verdict"] == "PASS"
-    assert [workload["tflops"] < 0.7 * one["value"] for one in workload["measurements"]] == [
-        True
-    ] * 2
+def test_a_pulsed_run_passes(shakedown):
+    result = run(shakedown, "gemm", "--replicas", 3, "--set", "gemm.pulse=1ms")
+    assert result.code == 0
+    assert metrics(result) == each("tflops")
+
+
+def busy_ticks(pid):
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return int(fields[11]) + int(fields[12])
+
+
+def test_a_pulse_rests_every_replica_at_once(shakedown):
+    words = ("--backend", "cpu", "--replicas", 2, "--set", "gemm.pulse=700ms")
+    process, pids = shakedown.start_long_run("gemm", *words)
+
+    def ticks_in_a_while():
+        before = {pid: busy_ticks(pid) for pid in pids}
+        time.sleep(0.3)
+        return [busy_ticks(pid) - ticks for pid, ticks in before.items()]
+
+    wait_until(lambda: max(ticks_in_a_while()) <= 1)
+    wait_until(lambda: min(ticks_in_a_while()) >= 3)
+    process.terminate()
+    assert shakedown.finish(process).findings("kind") == []
 
 
 def test_a_collective_of_one_replica_is_never_a_pass(shakedown):
