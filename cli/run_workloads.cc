@@ -55,9 +55,7 @@ class Reader {
   }
 
   void read(const std::string& operand) {
-    const std::vector<SweepPoint> points =
-        sweeps_.empty() ? std::vector<SweepPoint>{{"", load(operand, assignments_)}}
-                        : load_sweep(operand, assignments_, sweeps_[0]);
+    const std::vector<SweepPoint> points = load_points(operand);
     const Loaded& sample = std::ranges::find(points, "", &SweepPoint::refusal)->loaded;
     suite_ = {};
     if (sample.suite && sample.suite->has_duration() && !length_.has_steps())
@@ -87,6 +85,12 @@ class Reader {
   }
 
  private:
+  // Not a conditional expression: in one, GCC 12 destroys a dead temporary when `load` throws.
+  std::vector<SweepPoint> load_points(const std::string& operand) const {
+    if (!sweeps_.empty()) return load_sweep(operand, assignments_, sweeps_[0]);
+    return {{.loaded = load(operand, assignments_)}};
+  }
+
   int add(const LoadedWorkload& loaded) {
     pb::Workload& workload =
         request_.workloads.emplace_back(settle(loaded.spec, options_.backend == "cpu"));
