@@ -83,6 +83,9 @@ class Parser {
     for (const Flag& flag : command_.flags) names.push_back("--" + flag.name);
     for (const std::string& extra : app_.remaining()) {
       if (extra == "--") continue;
+      if (extra == "--token" || extra.starts_with("--token="))
+        throw InputError(
+            "others could read a token here; set SHAKEDOWN_TOKEN, or give --token-file");
       if (extra.starts_with('-'))
         throw InputError(unknown_name("flag", extra.substr(0, extra.find('=')), names));
       throw InputError("unexpected argument " + quote(extra));
@@ -105,7 +108,7 @@ std::string overview(const std::vector<Command>& commands) {
       "Runs data-parallel training steps on every GPU, and checks every tensor bit for bit.\n\n"
       "Usage: shakedown COMMAND [--help] | --version\n\n";
   for (const Command& command : commands)
-    text += fmt::format("  {:<7}{}\n", command.name, command.help);
+    text += fmt::format("  {:<8}{}\n", command.name, command.help);
   return text + "\nExit codes: 0 pass, 1 fail, 2 bad flags or spec, 3 inconclusive.\n";
 }
 
@@ -117,6 +120,21 @@ std::vector<std::string> Arguments::texts(const std::string& flag) const {
 
 bool Arguments::is_on(const std::string& flag) const {
   return one(flag, parse_bool).value_or(false);
+}
+
+std::string non_empty(const std::string& text) {
+  if (text.empty()) throw InputError("needs a value");
+  return text;
+}
+
+std::function<std::uint64_t(const std::string&)> whole(std::uint64_t least, std::uint64_t most) {
+  return [=](const std::string& text) { return parse_whole(text, least, most); };
+}
+
+std::vector<Flag> joined(std::initializer_list<std::vector<Flag>> lists) {
+  std::vector<Flag> all;
+  for (const std::vector<Flag>& flags : lists) all.insert(all.end(), flags.begin(), flags.end());
+  return all;
 }
 
 int dispatch(std::span<char*> words, const std::vector<Command>& commands) {

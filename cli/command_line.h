@@ -1,6 +1,7 @@
 // How a subcommand declares its flags and reads them.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <map>
 #include <optional>
@@ -54,6 +55,12 @@ class Arguments {
   std::vector<std::string> operands;
   std::map<std::string, Given> flags;
 };
+
+// Parsers for Arguments::all and one.
+std::string non_empty(const std::string& text);
+std::function<std::uint64_t(const std::string&)> whole(std::uint64_t least, std::uint64_t most);
+
+std::vector<Flag> joined(std::initializer_list<std::vector<Flag>> lists);
 
 struct Command {
   std::string name;

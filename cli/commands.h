@@ -8,6 +8,12 @@ Command run_command();
 Command list_command();
 Command show_command();
 Command check_command();
+Command serve_command();
+Command worker_command();
+Command submit_command();
+Command status_command();
+Command report_command();
+Command cancel_command();
 
 inline Flag set_flag() {
   return {"set", "FIELD=VALUE", "Change a field of every workload, as in train.batch=8", true};

@@ -8,9 +8,13 @@ int main(int argc, char** argv) {
   using namespace shakedown;
   // A parent that ignores SIGCHLD hands that down, and the replicas' exit statuses would be lost.
   std::signal(SIGCHLD, SIG_DFL);
+  // A write past `ulimit -f` is then an error like that of a full disk, and no death.
+  std::signal(SIGXFSZ, [](int /*caught*/) {});
   try {
-    return dispatch({argv + 1, argv + argc},
-                    {run_command(), list_command(), show_command(), check_command()});
+    return dispatch(
+        {argv + 1, argv + argc},
+        {run_command(), list_command(), show_command(), check_command(), serve_command(),
+         worker_command(), submit_command(), status_command(), report_command(), cancel_command()});
   } catch (const InputError& error) {
     std::fprintf(stderr, "shakedown: %s\n", error.what());
     return kExitBadInput;

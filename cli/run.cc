@@ -1,7 +1,5 @@
-// `shakedown run`: every rank is a worker, and rank 0 also hosts the coordinator.
-#include "coordinator/control/run.h"
-
-#include <fmt/format.h>
+// `shakedown run`: every rank is a worker. Rank 0 also hosts the coordinator, or with --coordinator
+// submits the run to one.
 #include <unistd.h>
 
 #include <csignal>
@@ -9,172 +7,170 @@
 #include <thread>
 
 #include "cli/commands.h"
-#include "cli/run_console.h"
+#include "cli/follow.h"
+#include "cli/network_options.h"
+#include "cli/own_coordinator.h"
+#include "cli/ranks.h"
+#include "cli/spec_options.h"
+#include "cli/worker_options.h"
+#include "coordinator/control/request.h"
 #include "proto/exit_code.h"
-#include "worker/agent/addresses.h"
+#include "worker/agent/standby.h"
 #include "worker/agent/worker.h"
-#include "workloads/scalars.h"
+#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
 
-constexpr std::chrono::milliseconds kStartUpPatience{120'000};
+// What every rank reads.
+struct Options {
+  Arguments arguments;
+  Offer offer;
+  pb::RunSpec spec;  // Without its files.
+  ConsoleOptions console;
+};
 
-std::string name_in_report(const RunOptions& options) {
-  return options.node_name.value_or(host_name());
-}
-
-Offer make_offer(const RunOptions& options, const Seat& seat) {
-  return {seat,
-          name_in_report(options),
-          options.backend,
-          options.replicas,
-          options.request.timeout,
-          options.libraries};
-}
-
-void throw_first_refusal(const std::vector<pb::Greeting>& greetings) {
-  for (std::size_t rank = 0; rank < greetings.size(); ++rank) {
-    const pb::Greeting& greeting = greetings[rank];
-    if (greeting.refusal().empty()) continue;
-    throw InputError((rank == 0 ? "" : fmt::format("rank {} on {}: ", rank, greeting.host())) +
-                     greeting.refusal());
+Options read_options(Arguments arguments, Clock::time_point began) {
+  Options options{.offer = read_offer(arguments),
+                  .spec = read_spec(arguments),
+                  .console = read_console_options(arguments)};
+  if (options.spec.has_timeout()) options.offer.timeout = to_time(options.spec.timeout());
+  options.console.out_by_default = true;
+  options.console.began = began;
+  options.console.first_line = warn_of_cpu(options.offer, "run");
+  for (const char* own : {"listen", "web"}) {
+    const auto given = arguments.flags.find(own);
+    if (arguments.flags.contains("coordinator") && given != arguments.flags.end() &&
+        given->second.origin.starts_with("--"))
+      throw InputError(given->second.origin + " is for a run that hosts its own coordinator, and " +
+                       arguments.flags.at("coordinator").origin + " names another");
   }
+  options.arguments = std::move(arguments);
+  return options;
 }
 
-// Refuses a fault that cannot act before anything starts. Only the number of GPUs is not known yet.
-void try_faults(const RunOptions& options, const Launch& launch) {
-  const RunRequest& request = options.request;
-  std::size_t replicas = std::numeric_limits<std::uint32_t>::max();
-  if (launch.ranks && (options.replicas || options.backend == "cpu"))
-    replicas = *launch.ranks *
-               options.replicas.value_or(default_cpu_replicas({.launched = launch.launched}));
-  place_faults(request.faults, request.workloads, replicas, request.seed, request.timeout);
+// Only the number of GPUs is not known before the workers have joined.
+Platform platform_of(const Offer& offer, const Launch& launch) {
+  Platform platform{.on_cpu = offer.backend == "cpu", .fell_back = offer.fell_back};
+  if (launch.ranks && (offer.replicas || platform.on_cpu))
+    platform.replicas_in_all =
+        *launch.ranks *
+        offer.replicas.value_or(default_cpu_replicas({.launched = launch.launched}));
+  return platform;
 }
 
 // What rank 0 sets up. It has its first report before MPI starts, which can hang or be cancelled.
-struct Coordinator {
-  Coordinator(const Arguments& arguments, RunOptions& options, const Launch& launch,
-              Clock::time_point began) {
-    options.request.began = began;
-    read_workloads(arguments, options);
-    options.request.expected.hosts = read_expected_hosts(arguments);
-    try_faults(options, launch);
-    if (options.listen && !is_local_address(options.listen->address)) {
-      throw InputError(fmt::format("--listen: {} is not an address of {}", options.listen->address,
-                                   host_name()));
+class Leader {
+ public:
+  Leader(const Options& options, const Launch& launch) : spec_(options.spec) {
+    read_files(options.arguments, spec_);
+    RunRequest request = make_request(spec_, platform_of(options.offer, launch));
+    request.began = options.console.began;
+    report_ = start_report(request);
+    if (options.arguments.flags.contains("coordinator")) {
+      client_.emplace(service_ = read_coordinator(options.arguments));
+    } else {
+      own_.emplace(options.arguments, std::move(request), report_);
     }
-    report = start_report(options.request);
-    console.emplace(options, report, began);
+    console_.emplace(options.console, report_);
   }
 
-  void listen(RunOptions& options, const std::vector<pb::Greeting>& greetings) {
-    const Endpoint endpoint =
-        options.listen ? *options.listen : Endpoint{choose_coordinator_address(greetings)};
+  void chair(Meeting& meeting) {
+    meeting.invite = [this](const std::vector<pb::Greeting>& greetings) {
+      return own_ ? own_->listen(greetings, *console_) : submit(greetings);
+    };
+    meeting.interruption = [this] { return console_->interruption(); };
+    meeting.give_up = [this](const std::string& why) { return console_->give_up(report_, why); };
+  }
+
+  int run_to_the_end() {
+    if (own_) return own_->run_to_the_end(*console_);
+    if (!failure_.empty())
+      return console_->give_up(report_, console_->interruption().value_or(failure_));
+    report_.set_run_id(service_.run_id());
+    console_->on_note("Watch it with: " + watch_command(service_.run_id(), service_));
+    return follow(*client_, report_, *console_, OnSignal::cancel);
+  }
+
+ private:
+  pb::Invitation submit(const std::vector<pb::Greeting>& greetings) {
     for (const pb::Greeting& greeting : greetings)
-      options.request.workers.push_back(
-          {greeting.node_name(), address_near(greeting, endpoint.address)});
-    invitation.set_address(endpoint.address);
-    invitation.set_token(make_token());
-    hub.emplace(endpoint.address, endpoint.port, invitation.token());
-    invitation.set_port(hub->port());
+      spec_.add_own_workers()->set_host(greeting.node_name());
+    spec_.clear_replicas();  // Each rank has its own flags.
+    client_->give_up_when([this] { return console_->interruption().has_value(); });
+    try {
+      service_.set_run_id(client_->submit(spec_).run_id());
+    } catch (const InputError&) {
+      throw;
+    } catch (const std::runtime_error& error) {
+      failure_ = error.what();
+      return {};
+    }
+    return service_;
   }
 
-  // From the launcher's watchdog, while the main thread is stuck in MPI.
-  [[noreturn]] void give_up(const std::string& why) {
-    report.set_inconclusive(0, why);
-    std::_Exit(console->close(report));
-  }
-
-  pb::Report report;
-  std::optional<RunConsole> console;
-  std::optional<Hub> hub;
-  pb::Invitation invitation;
+  pb::RunSpec spec_;
+  pb::Report report_;
+  std::optional<OwnCoordinator> own_;
+  pb::Invitation service_;
+  std::optional<Client> client_;
+  std::string failure_;  // Of the submission.
+  std::optional<RunConsole> console_;
 };
 
-// Why MPI's start-up is to be given up now, if it is.
-std::optional<std::string> lateness(const RunOptions& options, Clock::time_point began,
-                                    std::chrono::milliseconds extra) {
-  const auto patience = std::min(options.deadline.value_or(kStartUpPatience), kStartUpPatience);
-  if (Clock::now() - began < patience + extra) return std::nullopt;
-  return fmt::format("on {}, MPI's start-up did not end within {}", host_name(),
-                     format_duration(patience));
-}
-
-[[noreturn]] void exit_inconclusive(const std::string& why) {
-  fmt::print(stderr, "INCONCLUSIVE  {}\n", why);
-  std::_Exit(kExitInconclusive);
-}
-
-void work(const Offer& offer, const pb::Invitation& invitation, const std::stop_token& stop) {
+void take_part(Offer offer, const Place& place, const std::stop_token& stop) {
+  if (place.invitation.port() == 0) return;
+  offer.seat = place.seat;
   try {
-    run_worker(offer, invitation, stop);
+    place.invitation.run_id().empty() ? run_worker(offer, place.invitation, stop)
+                                      : stand_by_once(offer, place.invitation, stop);
   } catch (const std::exception& error) {
     if (stop.stop_requested()) return;
-    std::fprintf(stderr, "shakedown: rank %d on %s: %s\n", offer.seat.rank, offer.host.c_str(),
-                 error.what());
+    std::fprintf(stderr, "shakedown: rank %d on %s: %s\n", offer.seat.rank,
+                 printable(offer.host).c_str(), printable(error.what()).c_str());
   }
-}
-
-int lead(const Arguments& arguments, RunOptions& options, std::string refusal, const Launch& launch,
-         Clock::time_point began) {
-  std::optional<Coordinator> coordinator;
-  try {
-    if (refusal.empty()) coordinator.emplace(arguments, options, launch, began);
-  } catch (const InputError& error) {
-    refusal = error.what();
-  }
-  Launcher launcher(launch, [&] {
-    std::optional<std::string> why = lateness(options, began, {});
-    if (!why && coordinator) why = coordinator->console->interruption();
-    if (why) coordinator ? coordinator->give_up(*why) : exit_inconclusive(*why);
-  });
-  const std::vector<pb::Greeting>& greetings =
-      launcher.gather(make_greeting(name_in_report(options), refusal));
-  try {
-    throw_first_refusal(greetings);
-    coordinator->listen(options, greetings);
-  } catch (const std::exception&) {
-    launcher.invite({});
-    throw;
-  }
-  launcher.invite(coordinator->invitation);
-  const std::jthread worker([&](const std::stop_token& stop) {
-    work(make_offer(options, launcher.seat()), coordinator->invitation, stop);
-  });
-  return coordinator->console->close(
-      run(*coordinator->hub, options.request, coordinator->report, *coordinator->console));
-}
-
-// mpirun ends the job when any rank exits with an error, so only rank 0 may, with the verdict.
-int follow(const RunOptions& options, const std::string& refusal, const Launch& launch,
-           Clock::time_point began) {
-  // mpirun passes Ctrl-C to all ranks at once. Staying a moment lets rank 0 see a cancelled run
-  // rather than a lost worker.
-  for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int /*caught*/) { alarm(1); });
-  Launcher launcher(launch, [&] {
-    if (const auto why = lateness(options, began, std::chrono::seconds(2))) exit_inconclusive(*why);
-  });
-  const pb::Invitation invitation = launcher.greet(make_greeting(name_in_report(options), refusal));
-  if (!invitation.token().empty()) work(make_offer(options, launcher.seat()), invitation, {});
-  return kExitPass;
 }
 
 int run_everywhere(const std::function<Arguments()>& read_arguments) {
-  const auto began = Clock::now();
+  Meeting meeting{.node_name = host_name(), .began = Clock::now()};
   std::signal(SIGPIPE, SIG_IGN);
-  Arguments arguments;
-  RunOptions options;
-  std::string refusal;
-  try {
-    arguments = read_arguments();
-    options = read_run_options(arguments);
-  } catch (const InputError& error) {
-    refusal = error.what();
-  }
   const Launch launch = detect_launch();
-  return launch.leads ? lead(arguments, options, refusal, launch, began)
-                      : follow(options, refusal, launch, began);
+  Options options;
+  std::optional<Leader> leader;
+  try {
+    options = read_options(read_arguments(), meeting.began);
+    meeting.node_name = options.offer.host;
+    meeting.deadline = options.console.deadline;
+    if (launch.leads) leader.emplace(options, launch).chair(meeting);
+  } catch (const InputError& error) {
+    meeting.refusal = error.what();
+  }
+  if (!launch.leads) {
+    // mpirun passes Ctrl-C to all ranks at once. Staying a moment lets rank 0 see a cancelled run
+    // rather than a lost worker.
+    for (const int number : {SIGINT, SIGTERM})
+      std::signal(number, [](int /*caught*/) { alarm(1); });
+    take_part(options.offer, meet(launch, meeting), {});
+    // mpirun ends the job when any rank exits with an error, so only rank 0 may, with the verdict.
+    return kExitPass;
+  }
+  const Place place = meet(launch, meeting);
+  const std::jthread worker(
+      [&](const std::stop_token& stop) { take_part(options.offer, place, stop); });
+  return leader->run_to_the_end();
+}
+
+std::vector<Flag> own_flags() {
+  return {
+      {"out", "DIR", "For the report in all its forms, the hostfiles and the replicas' logs (out)"},
+      {"json", "", "Print the report, and nothing else, on standard output"},
+      {"listen", "IP[:PORT]",
+       "The coordinator's address, for `status` too; it picks Gloo's network"},
+      {"web", "IP[:PORT]", "Serve the web page and /metrics there"},
+      {"coordinator", "HOST:PORT", "Host no coordinator, but run under that `shakedown serve`"},
+      token_flag(),
+      {"tls-ca", "FILE", "Trust these certificates (PEM) for the coordinator's"},
+  };
 }
 
 }  // namespace
@@ -185,7 +181,7 @@ Command run_command() {
           "WORKLOAD",
           0,
           std::numeric_limits<std::size_t>::max(),
-          run_flags(),
+          joined({worker_flags(), spec_flags(), own_flags(), tls_flags()}),
           run_everywhere};
 }
 

@@ -2,12 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <atomic>
-#include <csignal>
-
+#include "cli/signals.h"
 #include "coordinator/diagnosis/verdict.h"
 #include "coordinator/report/finding_text.h"
 #include "coordinator/report/json.h"
+#include "coordinator/report/status.h"
 #include "coordinator/report/summary.h"
 #include "proto/utf8.h"
 #include "workloads/scalars.h"
@@ -16,38 +15,36 @@
 namespace shakedown {
 namespace {
 
-std::atomic<int> received_signal = 0;
-
-// A second Ctrl-C ends the process at once.
-void catch_signals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction action {};
-    sigaction(number, nullptr, &action);
-    if (number == SIGHUP && action.sa_handler == SIG_IGN) continue;  // Under nohup.
-    action.sa_handler = [](int caught) { received_signal = caught; };
-    action.sa_flags = SA_RESTART | (number == SIGINT ? static_cast<int>(SA_RESETHAND) : 0);
-    sigaction(number, &action, nullptr);
-  }
-}
+// During a run, the files besides report.json take no more than one part in so many of its time.
+constexpr int kViewsShare = 50;
 
 }  // namespace
 
-RunConsole::RunConsole(const RunOptions& options, const pb::Report& first, Clock::time_point began)
-    : options_(options), began_(began), progress_(stderr) {
+ConsoleOptions read_console_options(const Arguments& arguments) {
+  ConsoleOptions options;
+  options.out = arguments.one("out", non_empty);
+  options.json = arguments.is_on("json");
+  options.inputs = arguments.operands;
+  options.deadline = arguments.one("deadline", parse_duration);
+  return options;
+}
+
+RunConsole::RunConsole(ConsoleOptions options, const pb::Report& first)
+    : options_(std::move(options)), progress_(stderr) {
   catch_signals();
   std::string complaint;
+  const std::string path = options_.out.value_or("out");
   try {
-    directory_.emplace(options.out.value_or("out"), first, options.operands);
+    if (options_.out || options_.out_by_default) {
+      directory_.emplace(path, first, options_.inputs);
+      save_views(first, pb::RunSummary::RUNNING);
+    }
   } catch (const std::system_error& error) {
-    complaint = fmt::format("cannot write in {}: {}", quote(options.out.value_or("out")),
-                            error.code().message());
-    if (options.out) throw InputError("--out: " + complaint);
+    directory_.reset();
+    complaint = fmt::format("cannot write in {}: {}", quote(path), error.code().message());
+    if (options_.out) throw InputError("--out: " + complaint);
   }
-  if (options.backend == "cpu") {
-    progress_.say(
-        fmt::format("{}: this run uses the CPU and tests no GPU.",
-                    options.fell_back ? "No NVIDIA device was found" : "As --backend asks"));
-  }
+  if (!options_.first_line.empty()) progress_.say(options_.first_line);
   if (!complaint.empty())
     progress_.say(fmt::format("No report file, since it {}. Give --out DIR.", complaint));
 }
@@ -65,15 +62,32 @@ bool RunConsole::write(Write write_files) {
   }
 }
 
+void RunConsole::save(const pb::Report& report) {
+  write([&] {
+    directory_->save(report);
+    const auto began = Clock::now();
+    if (began < views_due_ || interruption()) return;
+    save_views(report, pb::RunSummary::RUNNING);
+    views_due_ = began + kViewsShare * (Clock::now() - began);
+  });
+}
+
+void RunConsole::save_views(const pb::Report& report, pb::RunSummary::State state) {
+  pb::Dossier dossier;
+  *dossier.mutable_status() = make_status(summarise_run(report, state), report);
+  if (records_) dossier.mutable_records()->Swap(records_().mutable_records());
+  directory_->save_views(report, dossier);
+}
+
 void RunConsole::on_joined(const pb::Report& report) {
-  write([&] { directory_->save(report); });
+  save(report);
   progress_.say(fmt::format("Run {}: {}, seed {}", report.run_id(), describe_replicas(report),
                             report.seed()));
   announce(report, true);
 }
 
 void RunConsole::on_findings(const pb::Report& report) {
-  write([&] { directory_->save(report); });
+  save(report);
   announce(report, false);
 }
 
@@ -92,7 +106,7 @@ void RunConsole::announce(const pb::Report& report, bool warnings) {
 }
 
 void RunConsole::on_workload(const pb::Report& report, const pb::WorkloadResult& result) {
-  write([&] { directory_->save(report); });
+  save(report);
   announce(report, true);
   progress_.say(fmt::format("{}{}: {} after {}", result.name(),
                             result.setting().empty() ? "" : " with " + result.setting(),
@@ -104,28 +118,37 @@ void RunConsole::on_output(std::uint32_t replica, std::string_view bytes) {
 }
 
 std::optional<std::string> RunConsole::interruption() {
-  if (const int number = received_signal)
-    return fmt::format("cancelled by SIG{}", sigabbrev_np(number));
-  if (options_.deadline && Clock::now() - began_ >= *options_.deadline) {
+  if (const std::optional<std::string> signal = caught_signal()) return "cancelled by " + *signal;
+  if (options_.deadline && Clock::now() - options_.began >= *options_.deadline) {
     return "the deadline of " + format_duration(*options_.deadline) + " passed";
   }
   return std::nullopt;
 }
 
-int RunConsole::close(pb::Report report) {
-  const bool saved = write([&] { directory_->save(report); });
+int RunConsole::close(pb::Report& report, pb::RunSummary::State state) {
+  const auto save_all = [&] {
+    directory_->save(report);
+    save_views(report, state);
+  };
+  bool saved = write(save_all);
   if (!saved) {
-    // The file says INCONCLUSIVE, and the exit code must not say better.
+    // No file and no exit code must say better than those files that were not replaced.
     report.add_inconclusive("the report could not be saved: " + write_error_);
     decide_verdicts(report);
+    saved = write([&] { directory_->save(report); });
+    write([&] { save_views(report, state); });
   }
   progress_.say("");
   if (options_.json) std::fputs(to_json(report).c_str(), stdout);
   const std::string path = directory_ && saved ? directory_->report_path().string() : "";
-  std::fputs(summarise(report, fmt::format("{}", fmt::join(options_.operands, ", ")), path).c_str(),
-             options_.json ? stderr : stdout);
+  std::fputs(summarise(report, path).c_str(), options_.json ? stderr : stdout);
   std::fflush(stdout);
   return exit_code(report.verdict());
+}
+
+int RunConsole::give_up(pb::Report report, const std::string& why) {
+  break_off(report, why);
+  return close(report, pb::RunSummary::INTERRUPTED);
 }
 
 }  // namespace shakedown

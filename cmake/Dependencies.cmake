@@ -6,6 +6,8 @@ find_package(Protobuf REQUIRED)
 # Debian's gRPC CMake package insists on plugins for other languages; pkg-config does not.
 pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
+find_path(GRPC_PROTO_DIR grpc/reflection/v1alpha/reflection.proto
+  PATHS /usr/local /usr ${CMAKE_PREFIX_PATH} PATH_SUFFIXES share/grpc-proto REQUIRED)
 
 find_package(MPI REQUIRED COMPONENTS C)
 
@@ -13,6 +15,13 @@ find_package(CLI11 REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(fmt REQUIRED)
 find_package(Gloo REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED)
+find_package(pugixml REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_library(SQLITECPP_LIBRARY SQLiteCpp REQUIRED)
+pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
+pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(YAML_CPP REQUIRED IMPORTED_TARGET yaml-cpp)
 
 # Only NVML's header: the library comes with the driver, and is loaded when a worker starts.

@@ -17,13 +17,42 @@ shakedown_library(repro
 
 shakedown_library(control
   SOURCES control/experiments.cc control/fleet.cc control/hub.cc control/inquiry.cc
-          control/investigation.cc control/laboratory.cc control/ledger.cc control/run.cc
-          control/self_test.cc control/speed_checks.cc control/tailoring.cc
+          control/investigation.cc control/laboratory.cc control/ledger.cc control/request.cc
+          control/run.cc control/self_test.cc control/speed_checks.cc control/tailoring.cc
           control/trial.cc control/trial_ending.cc control/trial_state.cc control/trials.cc
           control/workload_run.cc
-  LINKS repro service)
+  LINKS repro stubs)
+
+# The web page, compiled in. Its scripts become one, in this order.
+set(page_scripts dom words grid plots links findings history run runs app)
+list(TRANSFORM page_scripts REPLACE ".+" "web/page/\\0.js")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS web/page/style.css ${page_scripts})
+file(READ web/page/style.css style)
+foreach(path ${page_scripts})
+  file(READ "${path}" text)
+  string(APPEND script "${text}")
+endforeach()
+file(CONFIGURE OUTPUT assets.cc CONTENT [[
+#include "coordinator/web/assets.h"
+
+const char* const shakedown::kPageStyle = R"page(@style@)page";
+const char* const shakedown::kPageScript = R"page("use strict";
+@script@)page";
+]] @ONLY)
 
 shakedown_library(report
-  SOURCES report/finding_text.cc report/json.cc report/output_directory.cc report/progress.cc
-          report/summary.cc
-  LINKS diagnosis)
+  SOURCES report/finding_text.cc report/json.cc report/junit.cc report/metrics.cc report/ocp.cc
+          report/output_directory.cc report/progress.cc report/status.cc report/status_text.cc
+          report/summary.cc web/page.cc "${CMAKE_CURRENT_BINARY_DIR}/assets.cc"
+  LINKS diagnosis nlohmann_json::nlohmann_json pugixml::pugixml PkgConfig::PROMETHEUS
+        OpenSSL::Crypto)
+
+shakedown_library(store
+  SOURCES store/schema.cc store/store.cc
+  LINKS report "${SQLITECPP_LIBRARY}" SQLite::SQLite3)
+
+shakedown_library(service
+  SOURCES service/access.cc service/board.cc service/dispatcher.cc service/live_run.cc
+          service/pool.cc service/reflection.cc service/rpc_server.cc service/scribe.cc
+          service/service.cc service/telemetry.cc web/routes.cc web/web_server.cc
+  LINKS control store PkgConfig::MICROHTTPD)

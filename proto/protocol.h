@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 namespace shakedown {
 
@@ -30,10 +31,22 @@ inline constexpr const char* kShapeStatus = "UNSUPPORTED_SHAPE";
 inline constexpr const char* kMisalignedStatus = "BUS_ADRALN";
 
 inline constexpr int kMaxMessageBytes = 64 << 20;
+inline constexpr std::size_t kMaxSpecBytes = 16 << 20;
 
 // The gRPC metadata that carries the run's token.
 inline constexpr const char* kTokenKey = "authorization";
 inline constexpr const char* kTokenPrefix = "Bearer ";
+
+// The gRPC metadata that names the run which a worker's stream belongs to.
+inline constexpr const char* kRunKey = "shakedown-run";
+
+inline constexpr std::uint32_t kMaxReplicasOfAWorker = 64;
+
+inline constexpr const char* kLoopback = "127.0.0.1";
+inline constexpr const char* kEveryAddress = "0.0.0.0";
+
+// Of an IPv4 address in numbers.
+constexpr bool is_loopback(std::string_view address) { return address.starts_with("127."); }
 
 // Each end of a worker's stream pings the other, and gives it up when an answer takes too long.
 inline constexpr int kKeepaliveIntervalMs = 10'000;

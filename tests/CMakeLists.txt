@@ -23,7 +23,7 @@ unit_tests(coordinator_tests
   SOURCES unit/blame_test.cc unit/causes_test.cc unit/control_test.cc unit/failures_test.cc
           unit/hardware_test.cc unit/links_test.cc unit/regroup_test.cc unit/round_test.cc
           unit/shrink_test.cc unit/speeds_test.cc
-  LINKS control report)
+  LINKS service)
 
 if(SHAKEDOWN_HAS_CUDA)
   # Beside the replica programs, so that scripts/bundle takes them to a GPU host.
@@ -40,6 +40,9 @@ endif()
 set(stand_ins "${CMAKE_CURRENT_BINARY_DIR}/stand_ins")
 shakedown_program(stand-in-gpu-replica
   DIRECTORY "${stand_ins}" SOURCES stand_ins/gpu_replica.cc LINKS replica_cpu)
+shakedown_program(simulated-workers
+  DIRECTORY "${stand_ins}" SOURCES ../bench/simulated_replica.cc ../bench/simulated_workers.cc
+  LINKS agent workload_files)
 function(stand_in_library name source)
   add_library(${name} SHARED ${source})
   target_link_libraries(${name} PRIVATE shakedown_options)
@@ -55,5 +58,5 @@ if(NVML_INCLUDE_DIR)
 endif()
 
 if(SHAKEDOWN_SANITIZERS MATCHES thread)
-  target_sources(service INTERFACE support/grpc_for_tsan.cc)
+  target_sources(stubs INTERFACE support/grpc_for_tsan.cc)
 endif()

@@ -11,6 +11,7 @@
 #include <set>
 
 #include "proto/file_descriptor.h"
+#include "proto/nccl.h"
 #include "proto/utf8.h"
 #include "workloads/library.h"
 #include "workloads/model.h"
@@ -22,6 +23,7 @@ namespace {
 
 constexpr std::uint32_t kDefaultSteps = 30;
 constexpr int kMaxSuiteEntries = 1000;
+constexpr std::int64_t kMaxWorkloads = 20'000;
 constexpr std::size_t kLongestName = 200;
 
 struct Assignment {
@@ -45,6 +47,11 @@ void validate(const pb::Workload& workload) {
   }
   if (workload.has_steps() && (workload.steps() < 1 || workload.steps() > kMaxSteps)) {
     throw SpecError("steps", fmt::format("needs a value from 1 to {}", kMaxSteps));
+  }
+  for (const auto& [name, value] : nccl_variables(workload.nccl())) {
+    if (!is_nccl_value(value))
+      throw SpecError("nccl." + name, fmt::format("needs 1 to {} letters, digits or any of {}",
+                                                  kLongestNcclValue, kNcclPunctuation));
   }
   if (workload.kind_case() == pb::Workload::KIND_NOT_SET)
     throw SpecError("train",
@@ -159,6 +166,11 @@ Loaded read_suite(const YamlNode& document, const Source& source,
 
 }  // namespace
 
+void check_workload_count(std::size_t count) {
+  if (count > kMaxWorkloads)
+    throw InputError("a run can have at most " + counted(kMaxWorkloads, "workload"));
+}
+
 std::string read_file(const std::string& path, std::size_t limit) {
   constexpr int kPatienceMs = 10'000;
   const auto failure = [&](const std::string& why) {
@@ -181,10 +193,15 @@ std::string read_file(const std::string& path, std::size_t limit) {
   return text;
 }
 
+SourceText read_library(const std::string& name) {
+  const auto file = library().find(name);
+  if (file == library().end())
+    throw InputError(unknown_name("workload or suite", name, library_names()));
+  return {file->second, name + ".yaml"};
+}
+
 SourceText read_source(const std::string& name_or_file) {
-  if (const auto file = library().find(name_or_file); file != library().end()) {
-    return {file->second, name_or_file + ".yaml"};
-  }
+  if (library().contains(name_or_file)) return read_library(name_or_file);
   std::error_code ignored;
   if (name_or_file.find_first_of("/.") == std::string::npos &&
       !std::filesystem::exists(name_or_file, ignored)) {

@@ -27,6 +27,9 @@ struct Loaded {
 
 // All throw InputError.
 
+// Of one run, with every entry of a suite at every value of a sweep.
+void check_workload_count(std::size_t count);
+
 // Stops one byte past the limit, so that /dev/zero ends, and gives a silent pipe a deadline.
 std::string read_file(const std::string& path, std::size_t limit = kMaxYamlBytes);
 
@@ -35,6 +38,7 @@ struct SourceText {
   std::string name;
 };
 
+SourceText read_library(const std::string& name);
 // A name in the library wins over a file of that name.
 SourceText read_source(const std::string& name_or_file);
 Loaded load(const std::string& name_or_file, const std::vector<std::string>& assignments = {});

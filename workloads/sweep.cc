@@ -56,10 +56,8 @@ SweepRequest parse_sweep(const std::string& text) {
   return sweep;
 }
 
-std::vector<SweepPoint> load_sweep(const std::string& name_or_file,
-                                   std::vector<std::string> assignments,
+std::vector<SweepPoint> load_sweep(const SourceText& source, std::vector<std::string> assignments,
                                    const SweepRequest& sweep) {
-  const SourceText source = read_source(name_or_file);
   assignments.emplace_back();
   const auto load_with = [&](const std::string& value) {
     assignments.back() = sweep.field + "=" + value;
@@ -74,8 +72,12 @@ std::vector<SweepPoint> load_sweep(const std::string& name_or_file,
   if (load_with("text").refusal.empty())
     throw InputError(fmt::format("--sweep: {} is not a number", quote(sweep.field)));
 
-  std::vector<SweepPoint> points(sweep.values.size());
-  std::ranges::transform(sweep.values, points.begin(), load_with);
+  std::vector<SweepPoint> points;
+  std::size_t workloads = 0;
+  for (const std::string& value : sweep.values) {
+    workloads += points.emplace_back(load_with(value)).loaded.workloads.size();
+    check_workload_count(workloads);
+  }
   if (std::ranges::count(points, "", &SweepPoint::refusal) == 0)
     throw InputError(points[0].refusal);
   return points;

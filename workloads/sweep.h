@@ -25,8 +25,8 @@ struct SweepPoint {
   std::string refusal;  // then this says why.
 };
 
-// As load() with each value. It throws if the field is no number, or takes none of them.
-std::vector<SweepPoint> load_sweep(const std::string& name_or_file,
-                                   std::vector<std::string> assignments, const SweepRequest& sweep);
+// As load_text() with each value. It throws if the field is no number, or takes none of them.
+std::vector<SweepPoint> load_sweep(const SourceText& source, std::vector<std::string> assignments,
+                                   const SweepRequest& sweep);
 
 }  // namespace shakedown

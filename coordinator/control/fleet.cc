@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <thread>
 
 #include "coordinator/diagnosis/errors.h"
 #include "proto/protocol.h"
@@ -21,9 +22,14 @@ constexpr auto kHelloPatience = 120s;
 constexpr Fleet::Time kKnockAnswer{kKnockPatienceMs + 500};
 constexpr std::size_t kMostWitnesses = 4;
 
+constexpr auto kHoldForEachReplica = 250us;
+constexpr Fleet::Time kShortestHold = 20ms;
+constexpr Fleet::Time kLongestHold = 1s;
+
 }  // namespace
 
-bool Fleet::join(const std::vector<Invited>& invited, Time timeout) {
+bool Fleet::join(const std::vector<Invited>& invited, Time timeout, Home home) {
+  home_ = home;
   for (const Invited& worker : invited) {
     hellos_.emplace_back().set_host(worker.host);
     workers_.push_back({worker.host});
@@ -56,6 +62,9 @@ bool Fleet::join(const std::vector<Invited>& invited, Time timeout) {
   give_up_on(is_mute, "did not say what devices it has");
   if (observer_.interruption()) return false;
   enrol();
+  hold_ = std::min({std::chrono::duration_cast<Time>(kHoldForEachReplica * std::ssize(members_)),
+                    kLongestHold, timeout / 4});
+  if (hold_ < kShortestHold) hold_ = {};
   return true;
 }
 
@@ -86,6 +95,8 @@ void Fleet::enrol() {
 }
 
 std::vector<Fleet::Event> Fleet::poll() {
+  // To wake for each message of a large fleet would cost more than to read it.
+  if (pending_.empty()) std::this_thread::sleep_for(hold_ / 100);
   std::deque<Hub::Event> events = hub_.take(pending_.empty() ? kTick : 0ms);
   const auto time = Clock::now();
   awake_ += std::min<Clock::duration>(time - std::exchange(last_poll_, time), kLongestGap);
@@ -111,14 +122,29 @@ void Fleet::route(Hub::Event event) {
   if (known == rank_of_stream_.end() || workers_[known->second].loss) return;
   const std::uint32_t rank = known->second;
   if (!event.message) return lose(rank, "closed its connection");
-  pb::WorkerEvent& message = *event.message;
+  if (!event.message->has_batch()) return route_from(rank, *event.message);
+  for (pb::WorkerEvent& one : *event.message->mutable_batch()->mutable_events()) {
+    if (!workers_[rank].loss) route_from(rank, one);
+  }
+}
+
+void Fleet::route_from(std::uint32_t rank, pb::WorkerEvent& message) {
   Link& link = links_[rank];
-  if (message.has_hello()) {
+  if (message.event_case() == pb::WorkerEvent::kLeaving) {
+    workers_[rank].left = true;
+    lose(rank, message.leaving());
+  } else if (message.has_hello()) {
     if (members_.empty()) hellos_[rank] = message.hello();
   } else if (message.has_readings()) {
     // Those that come before all have joined are part of the first.
     if (members_.empty()) return hellos_[rank].mutable_readings()->MergeFrom(message.readings());
     hardware_.add_readings(rank, workers_[rank].host, message.readings());
+    for (const pb::GpuReading& reading : message.readings().gpus()) {
+      for (const Member& member : workers_[rank].members) {
+        if (reading.has_sample() && member.device == reading.device())
+          observer_.on_sample(member.id, reading.sample());
+      }
+    }
     link.checkup = std::max(link.checkup, message.readings().checkup());
   } else if (message.has_knocked()) {
     workers_.at(message.knocked().rank()).answered[workers_[rank].host] =
@@ -147,6 +173,7 @@ void Fleet::lose(std::uint32_t rank, const std::string& why) {
   WorkerState& worker = workers_[rank];
   if (worker.loss) return;
   worker.loss = fmt::format("the worker of rank {} on {} {}", rank, worker.host, why);
+  worker.lost_at = now();
   ++news_;
   if (const std::optional<int> stream = links_[rank].stream) hub_.cancel(*stream);
   for (const Member& member : worker.members) {
@@ -207,14 +234,23 @@ bool Fleet::is_vacant(const Members& members) const {
          });
 }
 
-void Fleet::start(std::uint32_t id, pb::Start::Transport transport_off) {
+void Fleet::prepare_for(std::uint32_t id, const pb::Nccl& nccl) {
+  const Replica& replica = replicas_[id];
+  if (replica.alive && !replica.stopped && replica.nccl != nccl.SerializeAsString())
+    stop(id, kExitPatience / 2);
+}
+
+void Fleet::start(std::uint32_t id, pb::Start::Transport transport_off, const pb::Nccl& nccl) {
   Replica& replica = replicas_[id];
   if (replica.ending && !replica.stopped) return report_ending(id);
   if (replica.alive && !replica.stopped) return;
   replica.alive = true;
   replica.stopped.reset();
   replica.ending.reset();
+  replica.nccl = nccl.SerializeAsString();
   pb::WorkerCommand start;
+  *start.mutable_start()->mutable_nccl() = nccl;
+  start.mutable_start()->set_hold_ms(hold_.count());
   start.mutable_start()->set_replica(id);
   start.mutable_start()->set_transport_off(transport_off);
   start.mutable_start()->set_life(++replica.life);
@@ -223,15 +259,15 @@ void Fleet::start(std::uint32_t id, pb::Start::Transport transport_off) {
   command(replica.rank, replica.slot, std::move(start));
 }
 
-void Fleet::send(std::uint32_t id, const pb::ReplicaCommand& inner) {
+void Fleet::send(std::uint32_t id, pb::ReplicaCommand inner) {
   pb::WorkerCommand wrapped;
-  *wrapped.mutable_replica() = inner;
+  *wrapped.mutable_replica() = std::move(inner);
   command(replicas_[id].rank, replicas_[id].slot, std::move(wrapped));
 }
 
-void Fleet::call_roll(std::uint32_t id) {
+void Fleet::call_roll(std::uint32_t id, bool urgent) {
   pb::WorkerCommand call;
-  call.mutable_roll_call();
+  call.mutable_roll_call()->set_urgent(urgent);
   command(replicas_[id].rank, replicas_[id].slot, std::move(call));
 }
 
@@ -274,8 +310,16 @@ void Fleet::check_up(Time patience) {
 }
 
 void Fleet::command(std::uint32_t rank, std::uint32_t slot, pb::WorkerCommand command) {
+  Link& link = links_[rank];
+  if (!link.stream) return;
   command.set_slot(slot);
-  if (const std::optional<int> stream = links_[rank].stream) hub_.send(*stream, std::move(command));
+  const bool waits = command.replica().round().more_follow();
+  if (!waits && link.unsent.commands().empty()) return hub_.send(*link.stream, std::move(command));
+  *link.unsent.add_commands() = std::move(command);
+  if (waits) return;
+  pb::WorkerCommand batch;
+  batch.mutable_batch()->Swap(&link.unsent);
+  hub_.send(*link.stream, std::move(batch));
 }
 
 }  // namespace shakedown

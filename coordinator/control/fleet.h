@@ -24,7 +24,7 @@ class Fleet {
 
   struct Invited {
     std::string host;
-    std::string address;  // Empty if all are on one host.
+    std::string address;  // Where to knock if it is lost; empty if there is no point.
   };
 
   struct Replica {
@@ -37,6 +37,7 @@ class Fleet {
     std::optional<pb::Exited> ending;  // How that did end.
     int beside_on_host = 0;            // Both count itself too.
     int beside_on_device = 0;
+    std::string nccl;  // The settings of its latest process, serialised.
   };
 
   // A replica's own event, its flight recorder, or its exit, which a lost worker counts as.
@@ -49,7 +50,7 @@ class Fleet {
 
   // Waits for the workers. One that does not come is lost, and is taken to have as many replicas as
   // the others. Returns false, with no replicas, if the run is interrupted.
-  bool join(const std::vector<Invited>& invited, Time timeout);
+  bool join(const std::vector<Invited>& invited, Time timeout, Home home);
 
   const std::vector<pb::Hello>& hellos() const { return hellos_; }
   const std::vector<WorkerState>& workers() const { return workers_; }
@@ -57,10 +58,14 @@ class Fleet {
   const Replica& replica(std::uint32_t id) const { return replicas_[id]; }
   const Hardware& hardware() const { return hardware_; }
   bool is_lost(std::uint32_t id) const { return workers_[replicas_[id].rank].loss.has_value(); }
+  Home home() const { return home_; }
   bool on_cpu() const { return on_cpu_; }
   bool shares_gpu(std::uint32_t id) const { return !on_cpu_ && replicas_[id].beside_on_device > 1; }
 
   Time now() const { return std::chrono::duration_cast<Time>(awake_); }
+  // For how long a worker keeps routine events, to send them together; 0 in a small fleet. It is
+  // what bounds the coordinator's messages a second.
+  Time hold() const { return hold_; }
   // It rises whenever something has happened to a worker or the hardware that could be a finding.
   std::uint64_t news() const { return news_ + hardware_.news(); }
 
@@ -73,9 +78,12 @@ class Fleet {
   // long enough.
   bool is_vacant(const Members& members) const;
   // Starts a process unless there is one. One that has died unnoticed is reported instead.
-  void start(std::uint32_t id, pb::Start::Transport transport_off);
-  void send(std::uint32_t id, const pb::ReplicaCommand& inner);
-  void call_roll(std::uint32_t id);
+  void start(std::uint32_t id, pb::Start::Transport transport_off, const pb::Nccl& nccl);
+  // NCCL reads its settings once, so this ends a process that has others.
+  void prepare_for(std::uint32_t id, const pb::Nccl& nccl);
+  // A round with `more_follow` goes with the next command for that worker.
+  void send(std::uint32_t id, pb::ReplicaCommand inner);
+  void call_roll(std::uint32_t id, bool urgent = false);
   void stop(std::uint32_t id, Time grace);
 
   // Takes a replica's worker for lost.
@@ -92,10 +100,12 @@ class Fleet {
     std::optional<int> stream;
     std::string address;
     std::uint32_t checkup = 0;  // The latest that it has answered.
+    pb::Commands unsent;
   };
 
   void enrol();
   void route(Hub::Event event);
+  void route_from(std::uint32_t rank, pb::WorkerEvent& message);
   void route_to_replica(std::uint32_t id, pb::WorkerEvent message);
   void lose(std::uint32_t rank, const std::string& why);
   void report_ending(std::uint32_t id);
@@ -112,6 +122,8 @@ class Fleet {
   std::vector<Replica> replicas_;
   Hardware hardware_;
   std::vector<Event> pending_;
+  Home home_ = Home::with_rank_0;
+  Time hold_{};
   bool on_cpu_ = true;
   std::uint64_t news_ = 0;
   std::uint32_t checkups_ = 0;

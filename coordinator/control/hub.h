@@ -9,26 +9,36 @@
 #include "proto/control.pb.h"
 #include "proto/pb.h"
 
+namespace grpc {
+class CallbackServerContext;
+template <class Request, class Response>
+class ServerBidiReactor;
+}  // namespace grpc
+
 namespace shakedown {
 
-// 256 random bits, in hexadecimal.
-std::string make_token();
-
-// The gRPC server. It turns the workers' streams into one queue of events for one thread to read.
+// Turns the streams of a run's workers into one queue of events for one thread to read.
 class Hub {
  public:
+  using Reactor = grpc::ServerBidiReactor<pb::WorkerEvent, pb::WorkerCommand>;
+
   struct Event {
     int stream = 0;
     std::optional<pb::WorkerEvent> message;  // Absent when the stream has ended.
   };
 
-  // Listens on that IPv4 address (port 0 is any free one), and refuses streams without the token.
-  // Throws std::runtime_error.
-  Hub(const std::string& address, int port, const std::string& token);
-  // Ends every stream, which tells the workers that the run is over.
-  ~Hub();
+  // `port` is that of its server.
+  explicit Hub(int port);
+  Hub(const Hub&) = delete;
+  Hub& operator=(const Hub&) = delete;
+  ~Hub() { close(); }
 
-  int port() const;
+  int port() const { return port_; }
+
+  // For the server: takes over a new stream, or returns null once it is closed.
+  Reactor* adopt(grpc::CallbackServerContext& context);
+  // Ends every stream, which tells the workers that the run is over.
+  void close();
 
   // It never blocks. A command for a stream that has ended is dropped.
   void send(int stream, pb::WorkerCommand command);
@@ -39,8 +49,11 @@ class Hub {
   std::deque<Event> take(std::chrono::milliseconds most);
 
  private:
-  class Server;
-  std::unique_ptr<Server> server_;
+  struct Shared;
+  class Session;
+
+  int port_;
+  std::shared_ptr<Shared> shared_;
 };
 
 }  // namespace shakedown

@@ -198,7 +198,8 @@ class Investigation {
         !run_some({experiment_on("the fix on the smallest case", fix->train, smallest.replicas)})[0]
              .passed())
       fix.reset();
-    return write_reproducer(with_.ledger.snapshot(), finding, smallest, fix);
+    return write_reproducer(with_.ledger.snapshot(), finding, template_.workload->nccl(), smallest,
+                            fix);
   }
 
   // So many of the members, one that failed among them.

@@ -1,5 +1,7 @@
 #include "coordinator/control/ledger.h"
 
+#include <google/protobuf/util/time_util.h>
+
 #include <algorithm>
 
 #include "coordinator/diagnosis/conditions.h"
@@ -10,6 +12,12 @@
 
 namespace shakedown {
 namespace {
+
+using namespace std::chrono_literals;
+
+// A snapshot costs about 10 microseconds a replica.
+constexpr Fleet::Time kSnapshotInterval = 500ms;
+constexpr Fleet::Time kSnapshotIntervalForEachReplica = 2ms;
 
 bool is_error(const pb::Finding& finding) { return finding.severity() == pb::Finding::ERROR; }
 
@@ -22,6 +30,7 @@ bool equal(const pb::Finding& a, const pb::Finding& b) {
 Ledger::Ledger(Fleet& fleet, RunObserver& observer, pb::Report report)
     : fleet_(fleet), observer_(observer), report_(std::move(report)) {
   report_.clear_inconclusive();
+  *report_.mutable_started() = google::protobuf::util::TimeUtil::GetCurrentTime();
 }
 
 void Ledger::open(Findings preflight, const std::vector<std::string>& expected_hosts) {
@@ -47,6 +56,26 @@ void Ledger::open(Findings preflight, const std::vector<std::string>& expected_h
 
 void Ledger::note_gap(const std::string& gap) {
   if (gaps_.insert(gap).second) report_.add_not_covered(gap);
+}
+
+void Ledger::begin_workload(pb::WorkloadResult& result) {
+  workload_ = &result;
+  reached_.assign(fleet_.members().size(), 0);
+}
+
+void Ledger::reach(std::uint32_t replica, std::uint32_t steps) {
+  if (steps <= reached_[replica]) return;
+  pb::ReplicaResult& own = *report_.mutable_replicas(static_cast<int>(replica));
+  own.set_steps(own.steps() + steps - std::exchange(reached_[replica], steps));
+  workload_->set_steps(std::max(workload_->steps(), steps));
+}
+
+void Ledger::show_progress() {
+  if (fleet_.now() - shown_ <
+      std::max(kSnapshotInterval, kSnapshotIntervalForEachReplica * report_.replicas_size()))
+    return;
+  shown_ = fleet_.now();
+  observer_.on_steps(snapshot());
 }
 
 void Ledger::add(const Findings& findings) {
@@ -88,7 +117,7 @@ void Ledger::update() {
   news_seen_ = fleet_.news();
   Findings of_trials = of_trials_;
   add_findings(of_trials, pending_);
-  Findings conditions = judge_losses(fleet_.workers());
+  Findings conditions = judge_losses(fleet_.workers(), fleet_.home());
   const bool stopped = !of_trials.empty() || fleet_.has_killed();
   for (const pb::Finding& finding : judge_health(fleet_.hardware(), fleet_.members(), stopped))
     conditions.push_back(finding);
@@ -110,7 +139,29 @@ void Ledger::update() {
   std::ranges::stable_sort(all, {}, &pb::Finding::severity);
   const bool changed = !std::ranges::equal(all, all_, equal);
   all_ = std::move(all);
-  if (changed && opened_) observer_.on_findings(snapshot());
+  if (!changed) return;
+  const double now = seconds();
+  for (const pb::Finding& finding : all_) {
+    for (const Sighting& sighting : sightings_of(finding)) first_seen_.emplace(sighting, now);
+  }
+  if (opened_) observer_.on_findings(snapshot());
+}
+
+// By these a finding keeps its time, although its words and its culprits change as more is learnt.
+std::vector<Ledger::Sighting> Ledger::sightings_of(const pb::Finding& finding) {
+  std::vector<Sighting> sightings;
+  const auto add = [&](const std::string& who) {
+    sightings.emplace_back(finding.kind(), finding.workload(), who);
+  };
+  for (const auto* replicas : {&finding.replicas(), &finding.suspects()}) {
+    for (const std::uint32_t replica : *replicas) add(std::to_string(replica));
+  }
+  if (sightings.empty()) add(finding.hosts().empty() ? "" : finding.hosts(0));
+  return sightings;
+}
+
+double Ledger::seconds() const {
+  return std::chrono::duration<double>(Clock::now() - began_).count();
 }
 
 bool Ledger::has_error() const { return std::ranges::any_of(all_, is_error); }
@@ -142,9 +193,13 @@ pb::Report Ledger::fill_in(pb::Report report) const {
   }
   for (const std::string& gap : hardware.gaps()) report.add_not_covered(gap);
   report.mutable_findings()->Add(all_.begin(), all_.end());
-  for (pb::Finding& finding : *report.mutable_findings())
+  report.set_seconds(seconds());
+  for (pb::Finding& finding : *report.mutable_findings()) {
     add_conditions(finding, hardware, fleet_.members());
-  report.set_seconds(std::chrono::duration<double>(Clock::now() - began_).count());
+    finding.set_seconds(report.seconds());
+    for (const Sighting& sighting : sightings_of(finding))
+      finding.set_seconds(std::min(finding.seconds(), first_seen_.at(sighting)));
+  }
   decide_verdicts(report);
   return report;
 }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
+#include <tuple>
 
 #include "coordinator/control/fleet.h"
 
@@ -18,6 +20,14 @@ class Ledger {
 
   pb::Report& report() { return report_; }
   void note_gap(const std::string& gap);
+
+  // From now on, steps count towards this workload.
+  void begin_workload(pb::WorkloadResult& result);
+  // That replica has been checked up to this step of it.
+  void reach(std::uint32_t replica, std::uint32_t steps);
+  std::uint32_t reached(std::uint32_t replica) const { return reached_[replica]; }
+  // Called often. Now and then it gives the observer a snapshot.
+  void show_progress();
 
   // The findings of one trial.
   void add(const Findings& findings);
@@ -42,13 +52,22 @@ class Ledger {
   pb::Report close() const;
 
  private:
+  // A finding's kind, its workload, and a replica or a host that it names.
+  using Sighting = std::tuple<int, std::string, std::string>;
+
   void update();
+  static std::vector<Sighting> sightings_of(const pb::Finding& finding);
+  double seconds() const;
   pb::Report fill_in(pb::Report report) const;
 
   Fleet& fleet_;
   RunObserver& observer_;
   pb::Report report_;
   Clock::time_point began_ = Clock::now();
+  Fleet::Time shown_{};
+  pb::WorkloadResult* workload_ = nullptr;
+  std::vector<std::uint32_t> reached_;
+  std::map<Sighting, double> first_seen_;
   std::set<std::string> gaps_;
   Findings preflight_;
   Findings of_trials_;
@@ -59,7 +78,5 @@ class Ledger {
   std::uint64_t news_seen_ = 0;
   bool opened_ = false;
 };
-
-inline constexpr const char* kUnfinished = "the run has not finished";
 
 }  // namespace shakedown

@@ -7,9 +7,11 @@
 #include <random>
 
 #include "coordinator/control/tailoring.h"
+#include "coordinator/control/trial_spec.h"
 #include "coordinator/control/workload_run.h"
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/errors.h"
+#include "coordinator/diagnosis/verdict.h"
 #include "proto/protocol.h"
 #include "proto/version.h"
 
@@ -56,7 +58,7 @@ class Run {
 
   pb::Report finish() && {
     int next = 0;
-    if (fleet_.join(request_.workers, request_.timeout)) {
+    if (fleet_.join(request_.workers, request_.timeout, request_.home)) {
       const std::vector<PlacedFault> faults = begin();
       for (; next < report_.workloads_size() && may_go_on(); ++next)
         run(next, faults_of(faults, next));
@@ -128,8 +130,9 @@ class Run {
     if (const auto obstacle = find_obstacle(request_.workloads[index], started, fleet_.hardware()))
       return skip(result, *obstacle, started);
     const Time began = fleet_.now() - std::chrono::ceil<Time>(Clock::now() - request_.began);
+    const Time start = fleet_.now();
     const std::optional<Time> finish_by =
-        timetable_.begin(std::span(request_.slots).subspan(index), fleet_.now(), began);
+        timetable_.begin(std::span(request_.slots).subspan(index), start, began);
     const auto [finished, slow] =
         run_workload(fleet_, observer_, ledger_, request_, {index, faults, finish_by}, budget_);
     for (const std::uint32_t replica : finished) ++completed_[replica];
@@ -144,6 +147,7 @@ class Run {
     result.set_verdict(failed                              ? pb::FAIL
                        : finished.size() == started.size() ? pb::PASS
                                                            : pb::INCONCLUSIVE);
+    result.set_seconds(Seconds(fleet_.now() - start).count());
     if (failed) timetable_.make_up_for_a_finding(fleet_.now());
     summarise_sweeps(request_, report_);
     observer_.on_workload(ledger_.snapshot(), result);
@@ -236,6 +240,7 @@ pb::Report start_report(const RunRequest& request) {
   pb::Report report;
   report.set_run_id(fmt::format("{:%Y%m%d-%H%M%S}-{:04x}", fmt::gmtime(std::time(nullptr)),
                                 std::random_device()() & 0xffff));
+  report.set_title(request.title);
   report.set_version(kVersion);
   report.set_seed(request.seed);
   for (const pb::Workload& workload : request.workloads) {

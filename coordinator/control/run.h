@@ -15,6 +15,7 @@
 namespace shakedown {
 
 struct RunRequest {
+  std::string title;
   std::vector<pb::Workload> workloads;  // Valid, settled, and at least one.
   std::vector<Slot> slots;              // For each, or none.
   std::vector<Floor> floors;
@@ -23,6 +24,7 @@ struct RunRequest {
   std::vector<FaultRequest> faults;
   std::vector<SweepPlan> sweeps;
   std::vector<Fleet::Invited> workers;  // By rank.
+  Home home = Home::with_rank_0;
   Expectations expected;
   std::uint64_t seed = 0;
   std::chrono::milliseconds timeout{60'000};

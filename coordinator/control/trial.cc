@@ -25,6 +25,12 @@ constexpr Seconds kWorkAhead = 250ms;
 constexpr double kFewestRoundsAhead = 3;
 constexpr double kMostRoundsAhead = kRememberedRounds / 2.0;
 
+// In a large fleet, rounds go out and come back in batches that take most of Fleet::hold().
+constexpr double kShareOfHold = 0.85;
+
+// Over less than this, the time of a step is mostly that of its messages.
+constexpr Seconds kShortestLap = 200ms;
+
 }  // namespace
 
 Trial::Trial(Fleet& fleet, TrialSpec spec)
@@ -41,18 +47,20 @@ Trial::Trial(Fleet& fleet, TrialSpec spec)
                spec_.counts() ? "warming up" : "trying " + spec_.experiment};
   if (spec_.workload->has_steps() && spec_.counts())
     progress_.total_steps = spec_.end_round * kStepsPerRound;
+  for (const Member& member : spec_.members) fleet_.prepare_for(member.id, spec_.workload->nccl());
   state_.pause(
       Fleet::kExitPatience, [this] { return fleet_.is_vacant(spec_.members); },
       [this] { prepare(); });
 }
 
-void Trial::take(std::uint32_t replica, const pb::WorkerEvent& message) {
+void Trial::take(std::uint32_t replica, pb::WorkerEvent& message) {
   if (started_) state_.take(ranks_.at(replica), message);
 }
 
 void Trial::prepare() {
   started_ = true;
-  for (const Member& member : spec_.members) fleet_.start(member.id, spec_.transport_off);
+  for (const Member& member : spec_.members)
+    fleet_.start(member.id, spec_.transport_off, spec_.workload->nccl());
   send_prepare(false);
   await_answers(spec_.start_up_timeout, [this] {
     send_prepare(true);
@@ -161,22 +169,38 @@ void Trial::begin_rounds() {
   run_rounds();
 }
 
+void Trial::hand_out_rounds() {
+  double batch = 1;
+  double ahead = 1;
+  if (round_time_.count() > 0) {
+    batch = std::clamp(std::floor(kShareOfHold * fleet_.hold() / round_time_), 1.0,
+                       std::floor(kMostRoundsAhead / kFewestRoundsAhead));
+    ahead = std::clamp(std::ceil(kWorkAhead / round_time_), kFewestRoundsAhead * batch,
+                       kMostRoundsAhead);
+  }
+  // However short its time, a copy goes on until every pair has met.
+  const std::uint32_t fewest = model_.drill.has_copy() ? rounds_to_meet(state_.size()) : 1;
+  const Seconds elapsed = Clock::now() - began_;
+  const auto wants_round = [&](std::uint32_t round, std::size_t behind) {
+    return round == spec_.first_round ||
+           (round < spec_.end_round && (round < spec_.first_round + fewest ||
+                                        elapsed + round_time_ * behind < spec_.duration));
+  };
+  while (static_cast<double>(tickets_.size()) + batch <= ahead &&
+         wants_round(next_round_, tickets_.size())) {
+    bool more = true;
+    for (int left = static_cast<int>(batch) - 1; more; --left) {
+      more = left > 0 && wants_round(next_round_ + 1, tickets_.size() + 1);
+      tickets_.push_back(state_.submit(
+          {.round = next_round_++, .faults = state_.faults(spec_.counts()), .more_follow = more}));
+    }
+  }
+}
+
 void Trial::run_rounds() {
   power_.look();
   const bool untried = round_time_.count() == 0;
-  const double ahead = untried ? 1
-                               : std::clamp(std::ceil(kWorkAhead / round_time_), kFewestRoundsAhead,
-                                            kMostRoundsAhead);
-  // However short its time, a copy goes on until every pair has met.
-  const std::uint32_t fewest = model_.drill.has_copy() ? rounds_to_meet(state_.size()) : 1;
-  const auto wants_round = [&] {
-    const Seconds would_start = Clock::now() - began_ + round_time_ * tickets_.size();
-    return next_round_ == spec_.first_round ||
-           (next_round_ < spec_.end_round &&
-            (next_round_ < spec_.first_round + fewest || would_start < spec_.duration));
-  };
-  while (static_cast<double>(tickets_.size()) < ahead && wants_round())
-    tickets_.push_back(state_.submit({next_round_++, 0, state_.faults(spec_.counts())}));
+  hand_out_rounds();
   if (tickets_.empty()) return finish();
   state_.await(
       untried ? spec_.connect_timeout : spec_.timeout,
@@ -210,7 +234,7 @@ void Trial::judge_oldest_round() {
   if (bad_rounds_.empty()) {
     // The votes come first: they can tell one bad device from what all devices share.
     if (of_warm_up) found = judge_warm_ups(model_, state_.schedule, spec_.members, state_.warm_ups);
-    count(record);
+    count(state_.runs.at(ticket));
     const std::optional<std::string> vacuous =
         found.empty() && !model_.is_drill() ? find_vacuous_step(record) : std::nullopt;
     if (vacuous && result_.inconclusive.empty()) result_.inconclusive.push_back(*vacuous);
@@ -225,7 +249,8 @@ void Trial::judge_oldest_round() {
   }
 }
 
-void Trial::count(const RoundRecord& record) {
+void Trial::count(const TrialState::Run& run) {
+  const RoundRecord& record = run.record;
   pb::WorkloadResult& total = result_.totals;
   for (std::size_t rank = 0; rank < state_.size(); ++rank) {
     pb::ReplicaResult& own = result_.replicas[rank];
@@ -240,9 +265,24 @@ void Trial::count(const RoundRecord& record) {
   progress_.steps = (record.round + 1) * kStepsPerRound;
   ++result_.judged_rounds;
   // After a failure, the rounds that were complete are judged late.
-  result_.running =
-      state_.has_failure() ? round_time_ * result_.judged_rounds : Clock::now() - began_;
+  const bool late = state_.has_failure() || !run.ends_batch;
+  result_.running = late ? round_time_ * result_.judged_rounds : Clock::now() - began_;
   round_time_ = result_.running / result_.judged_rounds;
+  if (late || !spec_.counts()) return;
+  if (rounds_before_lap_ == 0 || result_.running - lap_began_ >= kShortestLap) end_lap(record);
+}
+
+void Trial::end_lap(const RoundRecord& record) {
+  const Seconds time = result_.running - std::exchange(lap_began_, result_.running);
+  const std::uint32_t rounds =
+      result_.judged_rounds - std::exchange(rounds_before_lap_, result_.judged_rounds);
+  lap_ = Lap{progress_.steps, 1e3 * time.count() / (rounds * kStepsPerRound)};
+  for (std::size_t rank = 0; rank < state_.size(); ++rank) {
+    double nanoseconds = 0;
+    for (const pb::StepFacts& step : record.facts[rank].steps())
+      nanoseconds += static_cast<double>(step.forward_ns());
+    lap_->replicas.push_back({spec_.members[rank].id, 1e-6 * nanoseconds / kStepsPerRound});
+  }
 }
 
 // A wrong sum that names nobody is left to regrouping, and some findings have all that a replay

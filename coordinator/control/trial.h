@@ -20,7 +20,7 @@ class Trial {
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
 
-  void take(std::uint32_t replica, const pb::WorkerEvent& message);
+  void take(std::uint32_t replica, pb::WorkerEvent& message);
   void tick() { state_.tick(); }
   // Ends it at once, with what has been found.
   void cancel();
@@ -30,6 +30,9 @@ class Trial {
   // Once after each change of findings(), which are what a cancellation would leave.
   bool has_news() { return std::exchange(news_, false); }
   Findings findings();
+
+  // The rounds that count and have been judged since the last call, if there are any.
+  std::optional<Lap> take_lap() { return std::exchange(lap_, std::nullopt); }
 
   bool is_in_trouble() const;
   bool is_over() const { return over_; }
@@ -50,7 +53,9 @@ class Trial {
   void begin_rounds();
   void run_rounds();
   void check_round();
-  void count(const RoundRecord& record);
+  void hand_out_rounds();
+  void count(const TrialState::Run& run);
+  void end_lap(const RoundRecord& record);
   void judge_rounds(const TrialState::Then& then);
   void judge_oldest_round();
   void inquire(std::list<BadRound>::iterator round);
@@ -79,6 +84,9 @@ class Trial {
   std::uint32_t next_round_ = 0;
   Clock::time_point began_;
   Seconds round_time_{};  // By the coordinator's clock, so it includes every wait.
+  Seconds lap_began_{};   // In the time of the judged rounds, and after how many of them.
+  std::uint32_t rounds_before_lap_ = 0;
+  std::optional<Lap> lap_;
   PowerLog power_;
   Meter meter_;
   std::vector<MemoryShare> memory_;

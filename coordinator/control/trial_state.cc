@@ -82,12 +82,12 @@ bool TrialState::has_stalled() {
   return frozen || (all_present && quiet >= patience_);
 }
 
-void TrialState::send(std::uint32_t rank, const pb::ReplicaCommand& command) {
+void TrialState::send(std::uint32_t rank, pb::ReplicaCommand command) {
   if (!command.has_rendezvous() && !command.has_recall()) {
     ++outcomes_[rank].unanswered;
     ++unanswered_;
   }
-  fleet_.send(spec_.members[rank].id, command);
+  fleet_.send(spec_.members[rank].id, std::move(command));
 }
 
 void TrialState::send_to_all(const pb::ReplicaCommand& command) {
@@ -96,25 +96,29 @@ void TrialState::send_to_all(const pb::ReplicaCommand& command) {
 
 std::uint32_t TrialState::submit(const RoundRequest& request) {
   const std::uint32_t ticket = tickets_++;
-  runs[ticket].record = {request.round, request.first_turn, std::vector<pb::RoundFacts>(size())};
+  runs[ticket] = {
+      .record = {request.round, request.first_turn, std::vector<pb::RoundFacts>(size())},
+      .ends_batch = !request.more_follow};
   for (std::uint32_t rank = 0; rank < size(); ++rank) {
     pb::ReplicaCommand command;
     pb::Round& round = *command.mutable_round();
     round.set_ticket(ticket);
     round.set_round(request.round);
+    round.set_more_follow(request.more_follow);
     for (std::uint32_t phase = 0; phase < kStepsPerRound; ++phase)
       round.add_shards(schedule.shard(rank, request.first_turn + phase));
     for (const pb::Fault& fault : request.faults) {
       if (strikes(fault, spec_.members[rank].id)) *round.add_faults() = fault;
     }
     if (request.holds.contains(rank)) *round.mutable_hold() = request.holds.at(rank);
-    send(rank, command);
+    send(rank, std::move(command));
   }
   return ticket;
 }
 
 void TrialState::recall(const std::vector<std::uint32_t>& tickets, Then then) {
-  ReplicaIds ranks = disputants(schedule, records(tickets));
+  ReplicaIds ranks = tickets.size() == 1 ? disputants(schedule, {&runs.at(tickets[0]).record, 1})
+                                         : disputants(schedule, records(tickets));
   for (const std::uint32_t ticket : tickets) {
     pb::ReplicaCommand command;
     command.mutable_recall()->set_ticket(ticket);
@@ -151,11 +155,11 @@ std::vector<ReplicaOutcome>& TrialState::outcomes() {
   return outcomes_;
 }
 
-void TrialState::take(std::uint32_t rank, const pb::WorkerEvent& message) {
+void TrialState::take(std::uint32_t rank, pb::WorkerEvent& message) {
   contacts_[rank].called.reset();
   if (message.has_recorder()) return take_recorder(rank, message.recorder());
   if (!message.replica().has_digests()) contacts_[rank].moved = last_progress_ = fleet_.now();
-  if (message.has_replica()) take_answer(rank, message.replica());
+  if (message.has_replica()) take_answer(rank, *message.mutable_replica());
   if (!message.has_exited()) return;
   if (message.exited().has_recorder()) outcomes_[rank].recorder = message.exited().recorder();
   pb::Failure failure;
@@ -175,7 +179,7 @@ void TrialState::take_recorder(std::uint32_t rank, const pb::Recorder& recorder)
   outcomes_[rank].recorder = recorder;
 }
 
-void TrialState::take_answer(std::uint32_t rank, const pb::ReplicaEvent& event) {
+void TrialState::take_answer(std::uint32_t rank, pb::ReplicaEvent& event) {
   if (!fits_plan(event)) {
     pb::Failure failure;
     failure.add_errors()->set_library("shakedown");
@@ -204,7 +208,7 @@ void TrialState::take_answer(std::uint32_t rank, const pb::ReplicaEvent& event) 
       if (const auto run = runs.find(event.round().ticket()); run != runs.end()) {
         pb::RoundFacts& facts = run->second.record.facts[rank];
         if (facts.steps().empty()) ++run->second.reported;
-        facts = event.round();
+        facts.Swap(event.mutable_round());
       }
       break;
     default: break;

@@ -24,6 +24,7 @@ class TrialState {
   struct Run {
     RoundRecord record;
     std::size_t reported = 0;  // How many replicas' facts are in the record.
+    bool ends_batch = true;    // If not, they came late, with those of a later round.
   };
 
   struct RoundRequest {
@@ -31,12 +32,14 @@ class TrialState {
     std::uint32_t first_turn = 0;
     std::vector<pb::Fault> faults;  // With the run's numbers.
     std::map<std::uint32_t, pb::Hold> holds;
+    bool more_follow = false;  // At once, and all go to each worker in one message.
   };
 
   // `on_trouble` takes the place of the continuation of a wait that has failed.
   TrialState(Fleet& fleet, const TrialSpec& spec, Then on_trouble);
 
-  void take(std::uint32_t rank, const pb::WorkerEvent& message);
+  // It may empty the message.
+  void take(std::uint32_t rank, pb::WorkerEvent& message);
   // Calls the continuation of the wait, if its time has come.
   void tick();
 
@@ -51,7 +54,7 @@ class TrialState {
   }
   void stop_waiting() { then_ = nullptr; }
 
-  void send(std::uint32_t rank, const pb::ReplicaCommand& command);
+  void send(std::uint32_t rank, pb::ReplicaCommand command);
   void send_to_all(const pb::ReplicaCommand& command);
   std::uint32_t submit(const RoundRequest& request);  // Returns the run's ticket.
   // Gets the digests that would show where these runs disagree, as far as they can be had.
@@ -80,7 +83,7 @@ class TrialState {
     std::optional<Time> called;  // A roll call that has not been answered.
   };
 
-  void take_answer(std::uint32_t rank, const pb::ReplicaEvent& event);
+  void take_answer(std::uint32_t rank, pb::ReplicaEvent& event);
   void take_recorder(std::uint32_t rank, const pb::Recorder& recorder);
   void fail(std::uint32_t rank, const pb::Failure& failure);
   bool fits_plan(const pb::ReplicaEvent& event) const;

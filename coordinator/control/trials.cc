@@ -46,7 +46,7 @@ void Trials::cancel_all() {
 void Trials::advance() {
   observer_.on_progress(running_.front().progress());
   std::set<Trial*> due;
-  for (const Fleet::Event& event : fleet_.poll()) {
+  for (Fleet::Event& event : fleet_.poll()) {
     Trial* trial = by_replica_[event.replica];
     if (trial == nullptr) continue;
     trial->take(event.replica, event.message);
@@ -63,12 +63,17 @@ void Trials::advance() {
   bool news = false;
   for (Trial* trial : due) {
     trial->tick();
+    if (const std::optional<Lap> lap = trial->take_lap()) {
+      for (const Lap::Replica& replica : lap->replicas) ledger_.reach(replica.id, lap->steps);
+      observer_.on_lap(*lap);
+    }
     news = trial->has_news() || news;
     any_over_ = any_over_ || trial->is_over();
   }
   const bool conditions_changed = ledger_.refresh();
   if (news) post_pending();
   if (conditions_changed) cancel_the_unfit();
+  ledger_.show_progress();
 }
 
 // A GPU that overheats must not run on for hours, nor its peers wait out one that is gone. A trial

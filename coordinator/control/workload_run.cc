@@ -41,10 +41,10 @@ class WorkloadRun {
         laboratory_(fleet, trials_),
         experiments_(fleet, laboratory_, ledger, observer),
         budget_(budget),
-        coverage_{.replicas = fleet.members().size(), .on_cpu = fleet.on_cpu()},
-        steps_(fleet.members().size()) {}
+        coverage_{.replicas = fleet.members().size(), .on_cpu = fleet.on_cpu()} {}
 
   WorkloadOutcome run(const Assignment& assignment) && {
+    ledger_.begin_workload(result_);
     first_ = first_spec(assignment.faults);
     first_.finish_by = assignment.finish_by;
     const std::vector<Members> groups = form_groups(workload_.groups(), able_members());
@@ -229,7 +229,6 @@ class WorkloadRun {
     const std::uint32_t reached =
         result.judged_rounds == 0 ? 0 : (spec.first_round + result.judged_rounds) * kStepsPerRound;
     *result_.add_trials() = summarise_trial(trial);
-    result_.set_steps(std::max(result_.steps(), reached));
     result_.set_checked_bytes(result_.checked_bytes() + totals.checked_bytes());
     result_.set_clamped_gradients(result_.clamped_gradients() + totals.clamped_gradients());
     result_.set_non_finite_gradients(result_.non_finite_gradients() +
@@ -248,8 +247,7 @@ class WorkloadRun {
     for (std::size_t rank = 0; rank < spec.members.size(); ++rank) {
       const std::uint32_t id = spec.members[rank].id;
       pb::ReplicaResult& replica = *ledger_.report().mutable_replicas(static_cast<int>(id));
-      replica.set_steps(replica.steps() + std::max(reached, steps_[id]) - steps_[id]);
-      steps_[id] = std::max(reached, steps_[id]);
+      ledger_.reach(id, reached);
       replica.set_checked_bytes(replica.checked_bytes() + result.replicas[rank].checked_bytes());
       for (const pb::ReplicaError& error : result.replicas[rank].errors()) {
         *replica.add_errors() = error;
@@ -318,7 +316,8 @@ class WorkloadRun {
     for (const std::string& gap : gaps_of_workload(workload_, model_.graph, coverage_))
       ledger_.note_gap(gap);
     for (const pb::Fault& fault : faults) {
-      if (fault.step() < steps_[fault.replica()] || !finished_.contains(fault.replica())) continue;
+      if (fault.step() < ledger_.reached(fault.replica()) || !finished_.contains(fault.replica()))
+        continue;
       ledger_.note_gap(fmt::format("The fault injected at step {}: {} ended before it",
                                    fault.step(), workload_.name()));
     }
@@ -344,7 +343,6 @@ class WorkloadRun {
   std::set<std::uint32_t> excused_;  // Their GPUs cannot do it.
   std::set<std::uint32_t> with_a_peer_;
   Coverage coverage_;
-  std::vector<std::uint32_t> steps_;  // How far each replica has come.
   Seconds running_{};
   std::uint64_t rounds_ = 0;
   double flops_ = 0;  // Of a step of role 0.

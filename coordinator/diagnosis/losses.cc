@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "coordinator/diagnosis/errors.h"
 
@@ -10,6 +11,9 @@ namespace shakedown {
 namespace {
 
 using F = pb::Finding;
+
+// A silent worker is given up within 30 s.
+constexpr std::chrono::seconds kAtOnce{40};
 
 struct Host {
   Members members;
@@ -37,23 +41,62 @@ F broken_link(const std::string& summary, const std::string& action) {
   return finding;
 }
 
+// Adds one finding for those of which `holds` does, with their hosts untested and not bad.
+template <class Holds>
+void excuse(std::span<const WorkerState> workers, Holds holds, const std::string& summary,
+            const std::string& action, Findings& findings) {
+  const auto first = std::ranges::find_if(workers, holds);
+  if (first == workers.end()) return;
+  Members members;
+  for (const WorkerState& worker : workers) {
+    if (holds(worker)) members.insert(members.end(), worker.members.begin(), worker.members.end());
+  }
+  F& finding = findings.emplace_back(lost(*first, members));
+  finding.set_cause(F::ENVIRONMENT);
+  finding.set_summary(summary);
+  finding.set_action(action);
+}
+
+// If no worker is left, and the last went on several hosts at once: when that began.
+std::optional<std::chrono::milliseconds> find_blackout(std::span<const WorkerState> workers) {
+  if (!std::ranges::all_of(workers, [](const WorkerState& one) { return one.loss.has_value(); }))
+    return std::nullopt;
+  const auto began =
+      std::ranges::max_element(workers, {}, &WorkerState::lost_at)->lost_at - kAtOnce;
+  std::set<std::string> hosts;
+  for (const WorkerState& worker : workers) {
+    if (!worker.left && worker.lost_at >= began) hosts.insert(worker.host);
+  }
+  return hosts.size() > 1 ? std::optional(began) : std::nullopt;
+}
+
 }  // namespace
 
-Findings judge_losses(std::span<const WorkerState> workers) {
+Findings judge_losses(std::span<const WorkerState> workers, Home where) {
+  const auto blackout = where == Home::elsewhere ? find_blackout(workers) : std::nullopt;
+  const auto in_blackout = [&](const WorkerState& worker) {
+    return blackout && !worker.left && worker.lost_at >= *blackout;
+  };
+  Findings findings;
+  excuse(workers, in_blackout, "The coordinator lost all its hosts at once",
+         "Check the coordinator's own host and network first, and run again.", findings);
+  excuse(
+      workers, [](const WorkerState& worker) { return worker.left; }, "A worker was told to end",
+      "Start it again, and run again on its host.", findings);
+
   const std::string& home = workers.front().host;
   std::map<std::string, Host> hosts;
   for (const WorkerState& worker : workers) {
     Host& host = hosts[worker.host];
     ++host.workers;
     host.members.insert(host.members.end(), worker.members.begin(), worker.members.end());
-    if (worker.loss) host.lost.push_back(&worker);
+    if (worker.loss && !worker.left && !in_blackout(worker)) host.lost.push_back(&worker);
     for (const auto& [witness, answered] : worker.answered) {
       if (witness == home && !answered) host.cut_from_home = true;
       if (witness != home && answered) host.reached_by_others = true;
     }
   }
 
-  Findings findings;
   const auto is_cut = [](const auto& entry) { return entry.second.cut_from_home; };
   if (hosts.size() > 2 && std::ranges::count_if(hosts, is_cut) + 1 == std::ssize(hosts)) {
     F& finding = findings.emplace_back(broken_link(

@@ -1,6 +1,7 @@
 // From workers that are gone, and who can still reach their hosts, to findings.
 #pragma once
 
+#include <chrono>
 #include <map>
 #include <optional>
 #include <span>
@@ -15,10 +16,16 @@ struct WorkerState {
   Members members;
   std::optional<std::string> loss;       // How the coordinator lost it.
   std::map<std::string, bool> answered;  // Whether its host then answered each of some others.
+  std::chrono::milliseconds lost_at{};
+  bool left = false;  // It said that it had been told to end.
 };
 
-// By rank; the coordinator is on the host of rank 0. A host that others reach, and that one cannot,
-// is not lost: the link between the two is.
-Findings judge_losses(std::span<const WorkerState> workers);
+// Where the coordinator is.
+enum class Home : std::uint8_t { with_rank_0, elsewhere };
+
+// By rank. A host that others reach, and the coordinator's cannot, is not lost: the link between
+// the two is. No host is at fault if its worker was told to end, or if a coordinator elsewhere has
+// lost several hosts at once and has none left.
+Findings judge_losses(std::span<const WorkerState> workers, Home where = Home::with_rank_0);
 
 }  // namespace shakedown

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "proto/exit_code.h"
+#include "proto/utf8.h"
 
 namespace shakedown {
 namespace {
@@ -57,6 +58,13 @@ void decide_verdicts(pb::Report& report) {
   };
   const bool complete = all_passed(report.workloads()) && all_passed(report.hosts());
   report.set_verdict(marks.any ? pb::FAIL : complete ? pb::PASS : pb::INCONCLUSIVE);
+}
+
+void break_off(pb::Report& report, const std::string& why) {
+  auto& reasons = *report.mutable_inconclusive();
+  reasons.erase(std::remove(reasons.begin(), reasons.end(), kUnfinished), reasons.end());
+  report.add_inconclusive(to_utf8(why));
+  decide_verdicts(report);
 }
 
 int exit_code(pb::Verdict verdict) {

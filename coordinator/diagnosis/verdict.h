@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "proto/pb.h"
 #include "proto/report.pb.h"
 
@@ -9,6 +11,12 @@ namespace shakedown {
 // the replicas that have completed everything are marked as passed. A host fails only for an error
 // that can be its hardware's.
 void decide_verdicts(pb::Report& report);
+
+// Among the reasons in Report.inconclusive, until the run ends.
+inline constexpr const char* kUnfinished = "the run has not finished";
+
+// Makes a report final that will not be finished, and so cannot pass.
+void break_off(pb::Report& report, const std::string& why);
 
 int exit_code(pb::Verdict verdict);
 

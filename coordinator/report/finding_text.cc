@@ -22,7 +22,12 @@ constexpr std::size_t kMostListed = 12;
 // "replicas 1, 2, 3 (node1, GPUs 1-3)".
 std::string with_devices(const pb::Report& report, const ReplicaIds& replicas) {
   std::map<std::string, std::uint32_t> indices;
-  for (const pb::DeviceInfo& device : report.devices()) indices[device.device()] = device.index();
+  std::set<std::string_view> theirs;
+  for (const std::uint32_t id : replicas)
+    theirs.insert(report.replicas(static_cast<int>(id)).device());
+  for (const pb::DeviceInfo& device : report.devices()) {
+    if (theirs.contains(device.device())) indices[device.device()] = device.index();
+  }
   std::map<std::string, std::set<std::uint32_t>> by_host;
   for (const std::uint32_t id : replicas) {
     const pb::ReplicaResult& replica = report.replicas(static_cast<int>(id));
@@ -181,7 +186,8 @@ std::vector<std::string> shortened(std::vector<std::string> items) {
 
 bool on_cpu(const pb::Report& report) {
   return !report.replicas().empty() &&
-         std::ranges::count(report.replicas(), "cuda", &pb::ReplicaResult::backend) == 0;
+         std::ranges::find(report.replicas(), "cuda", &pb::ReplicaResult::backend) ==
+             report.replicas().end();
 }
 
 }  // namespace shakedown

@@ -9,9 +9,9 @@
 
 namespace shakedown {
 
-std::string to_json(const pb::Report& report) {
+std::string to_json(const google::protobuf::Message& message, bool indented) {
   google::protobuf::util::JsonPrintOptions options;
-  options.add_whitespace = true;
+  options.add_whitespace = indented;
   options.preserve_proto_field_names = true;
 #if GOOGLE_PROTOBUF_VERSION >= 5026000
   options.always_print_fields_with_no_presence = true;
@@ -19,9 +19,8 @@ std::string to_json(const pb::Report& report) {
   options.always_print_primitive_fields = true;
 #endif
   std::string json;
-  const auto status = google::protobuf::util::MessageToJsonString(report, &json, options);
-  if (!status.ok())
-    throw std::runtime_error("cannot write the report as JSON: " + status.ToString());
+  const auto status = google::protobuf::util::MessageToJsonString(message, &json, options);
+  if (!status.ok()) throw std::runtime_error("cannot write JSON: " + status.ToString());
   return json;
 }
 

@@ -8,7 +8,7 @@
 namespace shakedown {
 
 // With the .proto's field names, and with zeros and empty lists written out.
-std::string to_json(const pb::Report& report);
+std::string to_json(const google::protobuf::Message& message, bool indented = true);
 
 // Fields that this version does not know are left out. Throws InputError.
 pb::Report report_from_json(const std::string& json);

@@ -8,8 +8,14 @@
 #include <utility>
 
 #include "coordinator/report/json.h"
+#include "coordinator/report/junit.h"
+#include "coordinator/report/metrics.h"
+#include "coordinator/report/ocp.h"
+#include "coordinator/report/summary.h"
 #include "coordinator/repro/mark.h"
+#include "coordinator/web/page.h"
 #include "proto/file_descriptor.h"
+#include "proto/mix.h"
 #include "workloads/text.h"
 
 namespace shakedown {
@@ -44,14 +50,17 @@ void set_aside(const std::filesystem::path& file) {
       file, std::filesystem::path(file).replace_extension(".previous" + file.extension().string()));
 }
 
+bool is_reproducer_name(const std::string& stem) {
+  return stem.starts_with("repro") && stem.find_first_not_of("-0123456789", 5) == std::string::npos;
+}
+
 // The workload files that an earlier run wrote. A user's own of that name has another first line.
 std::vector<std::filesystem::path> find_reproducers(const std::filesystem::path& directory) {
   std::vector<std::filesystem::path> found;
   for (const auto& entry : std::filesystem::directory_iterator(directory)) {
-    const std::string stem = entry.path().stem();
-    const bool named =
-        stem.starts_with("repro") && stem.find_first_not_of("-0123456789", 5) == std::string::npos;
-    if (!named || entry.path().extension() != ".yaml" || !entry.is_regular_file()) continue;
+    if (!is_reproducer_name(entry.path().stem()) || entry.path().extension() != ".yaml" ||
+        !entry.is_regular_file())
+      continue;
     std::string line;
     std::getline(std::ifstream(entry.path()), line);
     if (line == kReproducerMark) found.push_back(entry.path());
@@ -82,8 +91,10 @@ OutputDirectory::OutputDirectory(std::filesystem::path path, const pb::Report& f
     set_aside(workload);
     set_aside(std::filesystem::path(workload).replace_extension(".py"));
   }
-  // Should the disk be full, an earlier run's list must not pass for this one's.
-  std::filesystem::remove(path_ / "good-hosts.txt");
+  // Should the disk be full, an earlier run's pass must not be taken for this one's.
+  for (const char* name :
+       {"good-hosts.txt", "report.html", "junit.xml", "ocp.jsonl", "metrics.prom"})
+    std::filesystem::remove(path_ / name);
   save(first);
   for (const auto& entry : std::filesystem::directory_iterator(path_)) {
     if (is_log_name(entry.path().filename())) std::filesystem::remove(entry.path());
@@ -92,15 +103,16 @@ OutputDirectory::OutputDirectory(std::filesystem::path path, const pb::Report& f
 
 // The hostfiles follow the report, so that the list of good hosts is never ahead of it.
 void OutputDirectory::save(const pb::Report& report) {
-  const std::string draft = fmt::format(".report-{}.json", report.run_id());
-  replace(path_ / draft, report_path(), to_json(report), true);
+  const std::filesystem::path draft = draft_path(report);
+  replace(draft, report_path(), to_json(report), true);
   for (const pb::Finding& finding : report.findings()) {
     const pb::Reproducer& reproducer = finding.reproducer();
-    if (!finding.has_reproducer() || reproducers_.contains(reproducer.name())) continue;
+    if (!is_reproducer_name(reproducer.name()) || reproducers_.contains(reproducer.name()))
+      continue;
     for (const auto& [ending, text] :
          {std::pair{".yaml", reproducer.workload()}, {".py", reproducer.script()}}) {
       set_aside(path_ / (reproducer.name() + ending));
-      replace(path_ / draft, path_ / (reproducer.name() + ending), text, false);
+      replace(draft, path_ / (reproducer.name() + ending), text, false);
     }
     reproducers_.insert(reproducer.name());
   }
@@ -111,8 +123,25 @@ void OutputDirectory::save(const pb::Report& report) {
     for (const pb::HostResult& host : report.hosts()) {
       if (host.verdict() == verdict) lines += printable(host.host()) + "\n";
     }
-    replace(path_ / draft, path_ / name, lines, false);
+    replace(draft, path_ / name, lines, false);
   }
+}
+
+void OutputDirectory::save_views(const pb::Report& report, const pb::Dossier& dossier) {
+  const auto write = [&](const char* name, const std::string& text) {
+    replace(draft_path(report), path_ / name, text, false);
+  };
+  write("junit.xml", to_junit(report));
+  Metrics metrics;
+  metrics.add_run(dossier.status());
+  write("metrics.prom", metrics.text());
+  write("ocp.jsonl", to_ocp(report));
+  write("report.html", make_report_page(dossier, summarise(report, "")));
+}
+
+// A report may come from another machine, so none of its text becomes part of a path.
+std::filesystem::path OutputDirectory::draft_path(const pb::Report& report) const {
+  return path_ / fmt::format(".report-{:016x}.part", hash_text(report.run_id()));
 }
 
 void OutputDirectory::append_log(std::uint32_t replica, std::string_view bytes) {

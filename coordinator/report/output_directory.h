@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "proto/pb.h"
-#include "proto/report.pb.h"
+#include "proto/service.pb.h"
 
 namespace shakedown {
 
@@ -26,12 +26,17 @@ class OutputDirectory {
   // one, never a part.
   void save(const pb::Report& report);
 
+  // Writes report.html, junit.xml, ocp.jsonl and metrics.prom, in the same way.
+  void save_views(const pb::Report& report, const pb::Dossier& dossier);
+
   // A log is made when a replica first prints, and stops growing at a limit.
   void append_log(std::uint32_t replica, std::string_view bytes);
 
   std::filesystem::path report_path() const { return path_ / "report.json"; }
 
  private:
+  std::filesystem::path draft_path(const pb::Report& report) const;
+
   std::filesystem::path path_;
   std::map<std::uint32_t, std::size_t> log_bytes_;
   std::set<std::string> reproducers_;  // Those that it has written.

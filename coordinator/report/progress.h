@@ -1,11 +1,23 @@
 #pragma once
 
 #include <cstdio>
+#include <optional>
 #include <string>
 
 #include "coordinator/control/observer.h"
 
 namespace shakedown {
+
+struct Screen {
+  std::size_t columns = 80;
+  std::size_t rows = 24;
+};
+
+// Its size, if that is a terminal which can be drawn on.
+std::optional<Screen> find_screen(std::FILE* out);
+
+// "mlp: running, 12 of 30 steps checked".
+std::string describe(const Progress& progress);
 
 // On a terminal, one live line that is rewritten. Anywhere else, a plain line now and then.
 class ProgressPrinter {

@@ -52,6 +52,10 @@ std::string describe_replicas(const pb::Report& report) {
                      counted(report.devices_size(), "GPU"), fmt::join(models, ", "), hosts);
 }
 
+std::string name_of(const pb::WorkloadResult& result) {
+  return result.name() + (result.setting().empty() ? "" : " with " + result.setting());
+}
+
 std::string describe_result(const pb::WorkloadResult& result) {
   std::string line = fmt::format("{}  {}: {}", pb::Verdict_Name(result.verdict()),
                                  printable(result.name()), counted(result.steps(), "step"));
@@ -73,10 +77,9 @@ std::string describe_result(const pb::WorkloadResult& result) {
   return line + fmt::format(", {} checked", format_bytes(result.checked_bytes()));
 }
 
-std::string summarise(const pb::Report& report, const std::string& title,
-                      const std::string& report_path) {
+std::string summarise(const pb::Report& report, const std::string& report_path) {
   const std::string verdict = pb::Verdict_Name(report.verdict());
-  std::string text = fmt::format("{}  {} on {} ({:.0f} s){}\n", verdict, printable(title),
+  std::string text = fmt::format("{}  {} on {} ({:.0f} s){}\n", verdict, printable(report.title()),
                                  counted(report.replicas_size(), "replica"), report.seconds(),
                                  on_cpu(report) ? ", on the CPU: no GPU tested" : "");
   for (const pb::Finding& finding : report.findings())

@@ -11,11 +11,13 @@ namespace shakedown {
 // "3 replicas sharing 1 GPU (NVIDIA H200) on node1".
 std::string describe_replicas(const pb::Report& report);
 
+// "mlp", or in a sweep "mlp with train.batch=8".
+std::string name_of(const pb::WorkloadResult& result);
+
 // "PASS  mlp: 30 steps, 2.1 ms a step, 1.2 GiB checked".
 std::string describe_result(const pb::WorkloadResult& result);
 
-// The closing text. `title` is what was asked for; `report_path` is empty if no file was written.
-std::string summarise(const pb::Report& report, const std::string& title,
-                      const std::string& report_path);
+// The closing text. `report_path` is empty if no file was written.
+std::string summarise(const pb::Report& report, const std::string& report_path);
 
 }  // namespace shakedown

@@ -8,6 +8,7 @@
 #include "coordinator/diagnosis/findings.h"
 #include "coordinator/repro/mark.h"
 #include "coordinator/repro/python_script.h"
+#include "proto/nccl.h"
 #include "proto/protocol.h"
 #include "workloads/packing.h"
 #include "workloads/plain.h"
@@ -37,7 +38,8 @@ std::string unused_name(const pb::Report& report) {
 }  // namespace
 
 pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& finding,
-                                const Specimen& specimen, const std::optional<Remedy>& fix) {
+                                const pb::Nccl& nccl, const Specimen& specimen,
+                                const std::optional<Remedy>& fix) {
   pb::Reproducer reproducer;
   reproducer.set_name(unused_name(report));
   reproducer.set_layers(specimen.train.layers_size());
@@ -60,6 +62,7 @@ pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& fin
   workload.set_name(reproducer.name());
   workload.set_steps(rounds_for(finding.step() + 1) * kStepsPerRound);
   *workload.mutable_train() = tidy_up(specimen.train);
+  if (nccl.ByteSizeLong() > 0) *workload.mutable_nccl() = nccl;
   std::vector<std::string> for_yaml = notes;
   for_yaml.push_back(fmt::format("shakedown run {}.yaml --replicas {} --seed {}", reproducer.name(),
                                  specimen.replicas, report.seed()));
@@ -68,6 +71,8 @@ pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& fin
 
   notes.push_back(fmt::format("Shakedown saw this model fail{}. It has not run this script.",
                               fix ? ", and pass with the fix" : ""));
+  for (const auto& [name, value] : nccl_variables(nccl))
+    notes.push_back(fmt::format("It ran with {}={}", name, value));
   if (fix) notes.push_back(fmt::format("Give --fix to {}.", fix->advice));
   reproducer.set_script(to_pytorch({specimen, fix ? std::optional(fix->train) : std::nullopt,
                                     report.devices_size() == 1, workload.steps(), notes}));

@@ -3,8 +3,10 @@
 
 build_packages=(
   g++ cmake ninja-build ccache pkg-config
-  libprotobuf-dev protobuf-compiler libgrpc++-dev protobuf-compiler-grpc
+  libprotobuf-dev protobuf-compiler libgrpc++-dev protobuf-compiler-grpc grpc-proto
   libopenmpi-dev openmpi-bin libgloo-dev libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
+  libsqlite3-dev libsqlitecpp-dev libmicrohttpd-dev libssl-dev prometheus-cpp-dev libpugixml-dev
+  nlohmann-json3-dev
 )
 python_packages=(python3 python3-venv)
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev "${python_packages[@]}" iproute2)

@@ -6,6 +6,8 @@
 
 #include "coordinator/control/run.h"
 #include "coordinator/diagnosis/findings.h"
+#include "coordinator/service/board.h"
+#include "coordinator/service/rpc_server.h"
 #include "proto/control.grpc.pb.h"
 #include "proto/protocol.h"
 #include "workloads/load.h"
@@ -19,19 +21,15 @@ using testing::HasSubstr;
 
 class Silent : public RunObserver {
  public:
-  void on_progress(const Progress& /*progress*/) override {}
   void on_joined(const pb::Report& report) override {
     EXPECT_EQ(report.verdict(), pb::INCONCLUSIVE);
   }
   void on_findings(const pb::Report& report) override {
     ADD_FAILURE() << report.findings(0).summary();
   }
-  void on_note(const std::string& /*note*/) override {}
   void on_workload(const pb::Report& report, const pb::WorkloadResult& /*result*/) override {
     EXPECT_NE(report.verdict(), pb::PASS);
   }
-  void on_output(std::uint32_t /*replica*/, std::string_view /*bytes*/) override {}
-  std::optional<std::string> interruption() override { return std::nullopt; }
 };
 
 struct Script {
@@ -113,7 +111,9 @@ class ScriptedWorker {
 
 pb::Report run_with(const Script& script) {
   std::jthread worker;
-  Hub hub("127.0.0.1", 0, "secret");
+  Board board;
+  const RpcServer server({kLoopback}, {}, "secret", board);
+  Hub& hub = *server.main_hub();
   worker = std::jthread([&script, port = hub.port()] {
     EXPECT_TRUE(ScriptedWorker(port, script).work("secret").ok());
   });
@@ -146,7 +146,9 @@ TEST(Control, IsInconclusiveWhenAgreementWouldProveNothing) {
 TEST(Hub, RefusesAWrongOrMissingToken) {
   const std::string token = make_token();
   EXPECT_EQ(token.size(), 64);
-  Hub hub("127.0.0.1", 0, token);
+  Board board;
+  const RpcServer server({kLoopback}, {}, token, board);
+  Hub& hub = *server.main_hub();
   for (const auto& wrong : std::vector<std::optional<std::string>>{
            std::nullopt, "", token.substr(0, 63), token + "0", make_token()}) {
     EXPECT_EQ(ScriptedWorker(hub.port(), {}).work(wrong).error_code(),

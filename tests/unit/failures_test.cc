@@ -173,8 +173,8 @@ TEST(Coverage, NamesSharedGpusIdleGpusAndReplicasWithoutAPeer) {
 TEST(Summary, NamesCulpritsAndBystandersAndKeepsTextFromSteeringTheTerminal) {
   const auto report = parse<pb::Report>(
       std::string(kTwoHosts) +
-      R"(verdict: FAIL findings {summary: 'Bad \033[2J' replicas: 1 bystanders: 0})");
-  EXPECT_THAT(summarise(report, "w", ""),
+      R"(title: 'w' verdict: FAIL findings {summary: 'Bad \033[2J' replicas: 1 bystanders: 0})");
+  EXPECT_THAT(summarise(report, ""),
               testing::StartsWith("FAIL  w on 2 replicas (0 s)\n\n  Bad \\x1b[2J\n"
                                   "  on replica 1 (b, GPU 5). Replica 0 only waited.\n"));
   EXPECT_EQ(number_ranges({0, 1, 2, 3, 5, 7, 8}), "0-3, 5, 7, 8");

@@ -323,12 +323,12 @@ TEST(Sweep, TakesNumbersRangesAndSteps) {
 
 TEST(Sweep, RefusesSingleValuesButNotAFieldThatTakesNone) {
   const std::vector<SweepPoint> points =
-      load_sweep("batchnorm1d-widths", {}, parse_sweep("train.batch=1..2"));
+      load_sweep(read_library("batchnorm1d-widths"), {}, parse_sweep("train.batch=1..2"));
   EXPECT_THAT(points.at(0).refusal, HasSubstr("needs more than one value for each channel"));
   EXPECT_EQ(points.at(1).loaded.workloads.at(0).spec.train().batch(), 2);
   for (const char* wrong :
        {"train.bacth=1..2", "name=1..2", "train.precision=1..2", "train.batch=0"})
-    EXPECT_THROW(load_sweep("mlp", {}, parse_sweep(wrong)), InputError) << wrong;
+    EXPECT_THROW(load_sweep(read_library("mlp"), {}, parse_sweep(wrong)), InputError) << wrong;
 }
 
 TEST(Scalars, ReadsDurations) {

@@ -1,7 +1,7 @@
 shakedown_library(agent
-  SOURCES addresses.cc child.cc infiniband.cc inventory.cc launcher.cc monitor.cc
-          python_libraries.cc supervisor.cc worker.cc
-  LINKS ipc service Threads::Threads ${CMAKE_DL_LIBS})
+  SOURCES addresses.cc child.cc connection.cc infiniband.cc inventory.cc launcher.cc monitor.cc
+          outbox.cc python_libraries.cc standby.cc supervisor.cc uplink.cc worker.cc
+  LINKS ipc stubs Threads::Threads ${CMAKE_DL_LIBS})
 if(NVML_INCLUDE_DIR)
   target_sources(agent PRIVATE nvml.cc)
   set_source_files_properties(nvml.cc PROPERTIES COMPILE_OPTIONS "-isystem;${NVML_INCLUDE_DIR}")

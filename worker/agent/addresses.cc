@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <netdb.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -94,7 +95,7 @@ std::string own_address_towards(const std::string& remote) {
 }
 
 std::string address_near(const pb::Greeting& rank, const std::string& coordinator) {
-  if (coordinator == kLoopback || rank.interfaces().empty()) return {};
+  if (is_loopback(coordinator) || rank.interfaces().empty()) return {};
   const sockaddr_in target = socket_address(coordinator, 0);
   const auto near = std::ranges::find_if(rank.interfaces(), [&](const Interface& own) {
     return ((own.address() ^ number_of(&target)) & own.netmask()) == 0;
@@ -115,6 +116,18 @@ bool knock(const std::string& host, std::uint16_t port) {
   return error == 0 || error == ECONNREFUSED;
 }
 
+std::string resolve(const std::string& host) {
+  if (host == "localhost") return kLoopback;
+  addrinfo wanted{};
+  wanted.ai_family = AF_INET;
+  wanted.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &wanted, &first))
+    throw std::runtime_error(fmt::format("no IPv4 address for {}: {}", host, gai_strerror(error)));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  return dotted(number_of(first->ai_addr));
+}
+
 bool is_ipv4_address(const std::string& text) {
   in_addr address{};
   return inet_pton(AF_INET, text.c_str(), &address) == 1;
@@ -122,7 +135,7 @@ bool is_ipv4_address(const std::string& text) {
 
 bool is_local_address(const std::string& address) {
   const auto matches = [&](const Interface& local) { return dotted(local.address()) == address; };
-  return address == kLoopback || std::ranges::any_of(local_interfaces(), matches);
+  return is_loopback(address) || std::ranges::any_of(local_interfaces(), matches);
 }
 
 }  // namespace shakedown

@@ -6,10 +6,9 @@
 
 #include "proto/control.pb.h"
 #include "proto/pb.h"
+#include "proto/protocol.h"
 
 namespace shakedown {
-
-inline constexpr const char* kLoopback = "127.0.0.1";
 
 // Those that are up, without loopback.
 std::vector<pb::Greeting::Interface> local_interfaces();
@@ -26,6 +25,9 @@ std::string address_near(const pb::Greeting& rank, const std::string& coordinato
 
 // Whether a host accepts or refuses a connection within kKnockPatienceMs. It sends no data.
 bool knock(const std::string& host, std::uint16_t port);
+
+// A host's first IPv4 address. Throws std::runtime_error.
+std::string resolve(const std::string& host);
 
 bool is_ipv4_address(const std::string& text);
 bool is_local_address(const std::string& address);

@@ -1,56 +1,36 @@
 #include "worker/agent/worker.h"
 
 #include <fmt/format.h>
-#include <grpcpp/client_context.h>
-#include <grpcpp/create_channel.h>
-#include <grpcpp/security/credentials.h>
 
 #include <future>
 #include <map>
-#include <mutex>
 #include <set>
 
-#include "proto/control.grpc.pb.h"
+#include "proto/nccl.h"
 #include "proto/protocol.h"
 #include "worker/agent/addresses.h"
 #include "worker/agent/monitor.h"
 #include "worker/agent/private_files.h"
 #include "worker/agent/supervisor.h"
+#include "worker/agent/uplink.h"
 
 namespace shakedown {
 namespace {
 
 using namespace std::chrono_literals;
-using Stream = grpc::ClientReaderWriter<pb::WorkerEvent, pb::WorkerCommand>;
 
 constexpr auto kConnectPatience = 30s;
 
-std::shared_ptr<grpc::Channel> connect(const pb::Invitation& invitation,
-                                       const std::stop_token& stop) {
-  grpc::ChannelArguments arguments;
-  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveIntervalMs);
-  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveTimeoutMs);
-  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
-  const std::string target = fmt::format("{}:{}", invitation.address(), invitation.port());
-  auto channel =
-      grpc::CreateCustomChannel("ipv4:" + target, grpc::InsecureChannelCredentials(), arguments);
-  const auto deadline = std::chrono::steady_clock::now() + kConnectPatience;
-  while (!channel->WaitForConnected(std::chrono::system_clock::now() + 100ms)) {
-    if (stop.stop_requested() || std::chrono::steady_clock::now() > deadline) {
-      throw std::runtime_error("cannot reach the coordinator at " + target);
-    }
-  }
-  return channel;
-}
-
-// NCCL reads these once in a process. The user's own settings win, but for the host id and an
-// experiment's transport.
+// NCCL reads these once in a process. The user's own settings win, but for the workload's, the host
+// id and an experiment's transport.
 Environment environment_for(const pb::Start& start, const Offer& offer,
                             const std::string& address) {
   Environment environment = replica_environment();
   if (offer.libraries) prefer(*offer.libraries, environment);
+  for (const auto& [name, value] : nccl_variables(start.nccl())) {
+    if (!is_nccl_value(value)) throw std::runtime_error("refusing the value of " + name);
+    environment[name] = value;
+  }
   if (start.transport_off() != pb::Start::NONE)
     environment[fmt::format("NCCL_{}_DISABLE", pb::Start::Transport_Name(start.transport_off()))] =
         "1";
@@ -65,12 +45,13 @@ Environment environment_for(const pb::Start& start, const Offer& offer,
 // All that is behind one stream.
 class Worker {
  public:
-  Worker(Stream& stream, const Offer& offer, std::string address, const std::stop_token& stop)
-      : stream_(stream), offer_(offer), address_(std::move(address)) {
+  Worker(Uplink& uplink, const Offer& offer, std::string address, const std::stop_token& stop)
+      : uplink_(uplink), offer_(offer), address_(std::move(address)) {
     pb::WorkerEvent event;
     event.mutable_arrival()->set_rank(offer.seat.rank);
     report(event);
     hello_ = make_hello(offer, stop);
+    if (stop.stop_requested()) return;
     if (offer.backend == "cuda") watch_hardware(offer, stop);
     if (offer.libraries) note_other_libraries(*offer.libraries, hello_);
     *event.mutable_hello() = hello_;
@@ -79,7 +60,7 @@ class Worker {
       monitor_->report_to([this](pb::Readings readings) {
         pb::WorkerEvent news;
         *news.mutable_readings() = std::move(readings);
-        report(news);
+        report(std::move(news));
       });
     }
   }
@@ -131,7 +112,7 @@ class Worker {
     const auto report_own = [this, slot, life = request.life()](pb::WorkerEvent event) {
       event.set_slot(slot);
       event.set_life(life);
-      report(event);
+      report(std::move(event));
     };
     try {
       by_slot_.try_emplace(slot, command, environment_for(request, offer_, address_), report_own);
@@ -142,15 +123,10 @@ class Worker {
     }
   }
 
-  // A write that fails means that the stream is over, which the reader learns too.
-  void report(const pb::WorkerEvent& event) {
-    const std::lock_guard lock(writing_);
-    stream_.Write(event);
-  }
+  void report(pb::WorkerEvent event) { uplink_.post(std::move(event)); }
 
-  Stream& stream_;
+  Uplink& uplink_;
   const Offer& offer_;
-  std::mutex writing_;
   pb::Hello hello_;
   std::string address_;
   std::optional<Monitor> monitor_;
@@ -160,19 +136,22 @@ class Worker {
 
 }  // namespace
 
-void run_worker(const Offer& offer, const pb::Invitation& invitation, const std::stop_token& stop) {
-  const auto stub = pb::Coordinator::NewStub(connect(invitation, stop));
-  grpc::ClientContext context;
-  context.AddMetadata(kTokenKey, kTokenPrefix + invitation.token());
-  const std::unique_ptr<Stream> stream = stub->Work(&context);
-  const std::stop_callback cancel(stop, [&] { context.TryCancel(); });
+void work(const Connection& connection, const std::string& run_id, const Offer& offer,
+          const std::string& address, const std::stop_token& stop) {
+  Uplink uplink(connection, run_id, stop);
   {
-    Worker worker(*stream, offer, own_address_towards(invitation.address()), stop);
-    for (pb::WorkerCommand command; stream->Read(&command);) worker.obey(command);
+    Worker worker(uplink, offer, address, stop);
+    while (const std::optional<pb::WorkerCommand> command = uplink.next()) worker.obey(*command);
     worker.kill_all();
   }
-  const grpc::Status status = stream->Finish();
-  if (!status.ok()) throw std::runtime_error("lost the coordinator: " + status.error_message());
+  uplink.finish();
+}
+
+void run_worker(const Offer& offer, const pb::Invitation& invitation, const std::stop_token& stop) {
+  const Connection connection(invitation);
+  if (!connection.await(kConnectPatience, stop))
+    throw std::runtime_error("cannot reach the coordinator at " + target_of(invitation));
+  work(connection, "", offer, own_address_towards(connection.address()), stop);
 }
 
 }  // namespace shakedown

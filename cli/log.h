@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string>
+
+namespace shakedown {
+
+// One line on standard error, after the time, for the commands that run until they are stopped. It
+// never waits: while nobody reads, lines are dropped. Any thread may call it.
+void log_line(const std::string& text);
+
+}  // namespace shakedown

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "cli/run_console.h"
+#include "coordinator/control/run.h"
+#include "coordinator/service/board.h"
+#include "coordinator/service/rpc_server.h"
+#include "coordinator/web/web_server.h"
+
+namespace shakedown {
+
+// The coordinator that rank 0 of `shakedown run` hosts, for that one run.
+class OwnCoordinator {
+ public:
+  // Reads --listen, --web and their token and TLS, and starts the web server. Throws InputError.
+  OwnCoordinator(const Arguments& arguments, RunRequest request, const pb::Report& first);
+
+  // Starts the gRPC server, and says where to look.
+  pb::Invitation listen(const std::vector<pb::Greeting>& greetings, RunConsole& console);
+
+  // Returns the exit code.
+  int run_to_the_end(RunConsole& console);
+
+ private:
+  RunRequest request_;
+  std::optional<Endpoint> listen_;
+  std::optional<Endpoint> web_;
+  Access access_;
+  std::string trusted_;  // By the workers, as PEM.
+  std::shared_ptr<LiveRun> live_;
+  Board board_;
+  std::optional<WebServer> web_server_;
+  std::optional<RpcServer> rpc_server_;
+};
+
+}  // namespace shakedown

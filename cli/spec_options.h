@@ -1,0 +1,20 @@
+// The flags that `run` and `submit` share. Everything here throws InputError.
+#pragma once
+
+#include <vector>
+
+#include "cli/command_line.h"
+#include "proto/pb.h"
+#include "proto/service.pb.h"
+
+namespace shakedown {
+
+std::vector<Flag> spec_flags();
+
+// All but what is in files.
+pb::RunSpec read_spec(const Arguments& arguments);
+
+// Only rank 0 reads files, so that they need not be on the other hosts.
+void read_files(const Arguments& arguments, pb::RunSpec& spec);
+
+}  // namespace shakedown

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <prometheus/metric_family.h>
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "proto/pb.h"
+#include "proto/service.pb.h"
+
+namespace shakedown {
+
+// Gauges in Prometheus's text format.
+class Metrics {
+ public:
+  void add_run(const pb::RunStatus& status);
+  // `list` has every run that has not ended.
+  void add_service(const pb::RunList& list);
+
+  std::string text() const;
+
+ private:
+  using Labels = std::vector<std::pair<const char*, std::string>>;
+
+  void add_findings(const pb::RunStatus& status);
+  void add_workloads(const pb::RunStatus& status);
+  void add_replicas(const pb::RunStatus& status);
+  void add(const char* name, const char* help, const Labels& labels, double value);
+
+  std::vector<prometheus::MetricFamily> families_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,233 @@
+#include "coordinator/service/dispatcher.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/util/time_util.h>
+#include <sys/resource.h>
+
+#include "workloads/errors.h"
+#include "workloads/scalars.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+using google::protobuf::util::TimeUtil;
+using S = pb::RunSummary;
+
+constexpr std::size_t kMostWorkers = 16'384;
+constexpr std::size_t kLongestOffer = 16 << 10;
+
+constexpr auto kJoinTimeout = 5min;
+constexpr auto kOwnJoinTimeout = 30s;
+// Workers that start together arrive one by one, and a run must not take the first few for all.
+constexpr auto kSettling = 1s;
+constexpr auto kSettlingAfterARestart = 4s;
+// For that, and for workers that are still ending their last run.
+constexpr auto kLongestSettling = 30s;
+
+// A quarter of the descriptors is left to clients and files.
+std::size_t find_most_workers() {
+  rlimit files{};
+  getrlimit(RLIMIT_NOFILE, &files);
+  return std::min<std::size_t>(kMostWorkers, files.rlim_cur / 4 * 3);
+}
+
+void keep_the_deadline(const Dispatcher::Ticket& ticket) {
+  if (!ticket.spec.has_deadline() ||
+      TimeUtil::GetCurrentTime() < ticket.run->draft().summary.submitted() + ticket.spec.deadline())
+    return;
+  ticket.run->interrupt(S::FINISHED, fmt::format("the deadline of {} passed",
+                                                 format_duration(to_time(ticket.spec.deadline()))));
+}
+
+std::chrono::milliseconds join_timeout_of(const pb::RunSpec& spec) {
+  if (spec.has_join_timeout()) return to_time(spec.join_timeout());
+  return spec.own_workers().empty() ? kJoinTimeout : kOwnJoinTimeout;
+}
+
+// On the run's own thread.
+void perform(const Dispatcher::Ticket& ticket, const Pool::Selection& selection,
+             const std::shared_ptr<Hub>& hub, Hub& lobby) {
+  LiveRun& live = *ticket.run;
+  const std::vector<pb::Summons> all = summon(ticket.spec, selection);
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    if (selection.workers[rank].offer.id().empty()) continue;
+    pb::WorkerCommand command;
+    pb::Summons& summons = *command.mutable_summons() = all[rank];
+    summons.set_run_id(live.id());
+    summons.set_timeout_ms(ticket.spec.has_timeout() ? to_time(ticket.spec.timeout()).count()
+                                                     : RunRequest().timeout.count());
+    lobby.send(selection.workers[rank].stream, std::move(command));
+  }
+  try {
+    RunRequest request = make_request(ticket.spec, platform_of(ticket.spec, selection));
+    request.home = Home::elsewhere;
+    for (const Pool::Worker& worker : selection.workers)
+      request.workers.push_back({worker.offer.host()});
+    pb::Report report = start_report(request);
+    report.set_run_id(live.id());
+    live.post(S::RUNNING, report);
+    live.finish(run(*hub, request, std::move(report), live));
+  } catch (const InputError& error) {
+    live.abandon(S::REFUSED, error.what());
+  } catch (const std::exception& error) {
+    live.abandon(S::INTERRUPTED, fmt::format("the coordinator failed: {}", error.what()));
+  }
+  hub->close();
+}
+
+}  // namespace
+
+Dispatcher::Dispatcher(RpcServer& server, Board& board, Log log)
+    : server_(server),
+      board_(board),
+      log_(std::move(log)),
+      lobby_(server.main_hub()),
+      most_workers_(find_most_workers()) {}
+
+Dispatcher::~Dispatcher() {
+  for (const Started& started : started_)
+    started.ticket.run->interrupt(S::INTERRUPTED, "the coordinator was told to end");
+  started_.clear();
+}
+
+void Dispatcher::advance() {
+  for (const Hub::Event& event : lobby_->take(20ms)) hear(event);
+  if (std::erase_if(started_, [](const Started& one) { return one.done.load(); }) > 0)
+    changed_ = true;
+  for (const Started& started : started_) keep_the_deadline(started.ticket);
+  if (std::erase_if(queue_, [](const Queued& queued) {
+        keep_the_deadline(queued.ticket);
+        return queued.ticket.run->end_if_interrupted();
+      }) > 0)
+    changed_ = true;
+
+  // However many workers and runs there are, this takes a tenth of the thread at most.
+  const auto began = Clock::now();
+  const bool due = changed_ || (!queue_.empty() && began - dispatched_ >= 100ms);
+  if (!due || began - dispatched_ < 10 * dispatch_time_) return;
+  changed_ = false;
+  dispatch();
+  dispatched_ = Clock::now();
+  dispatch_time_ = dispatched_ - began;
+}
+
+void Dispatcher::hear(const Hub::Event& event) {
+  changed_ = true;
+  if (!event.message) return pool_.leave(event.stream);
+  const pb::Standby& offer = event.message->standby();
+  if (offer.id().empty() || offer.ByteSizeLong() > kLongestOffer)
+    return lobby_->cancel(event.stream);
+  if (pool_.workers().size() >= most_workers_ && !pool_.workers().contains(event.stream)) {
+    if (!std::exchange(said_full_, true))
+      log_(fmt::format("Refusing workers beyond {}, which is the limit with this `ulimit -Hn`.",
+                       most_workers_));
+    return lobby_->cancel(event.stream);
+  }
+  if (const std::optional<int> before = pool_.enter(event.stream, offer)) lobby_->cancel(*before);
+}
+
+void Dispatcher::dispatch() {
+  Claims claims;
+  const auto claim_the_started = [&] {
+    claims.clear();
+    for (const Started& started : started_) {
+      for (const std::string& host : started.hosts) claims[host] = started.ticket.run->id();
+    }
+  };
+  claim_the_started();
+  for (auto queued = queue_.begin(); queued != queue_.end();)
+    queued = consider(*queued, claims) ? queue_.erase(queued) : std::next(queued);
+  dismiss_strays();
+
+  claim_the_started();
+  std::vector<pb::RunList::Host> hosts = pool_.hosts();
+  for (pb::RunList::Host& host : hosts) {
+    if (const auto claim = claims.find(host.host()); claim != claims.end())
+      host.set_run_id(claim->second);
+  }
+  board_.set_hosts(std::move(hosts));
+}
+
+// A run that waits for other runs claims its hosts, so that later ones cannot starve it. One that
+// waits for workers does not, since they may never come.
+bool Dispatcher::consider(Queued& queued, Claims& claims) {
+  LiveRun& run = *queued.ticket.run;
+  const auto wait = [&](const std::string& what) {
+    run.on_progress({.phase = "waiting for " + what});
+    return false;
+  };
+  const Pool::Selection selection = pool_.select(queued.ticket.spec, run.id());
+  const auto patience = join_timeout_of(queued.ticket.spec);
+  if (selection.lack.empty()) {
+    queued.complete = Clock::now();
+  } else if (Clock::now() - queued.complete < patience) {
+    queued.ready.reset();
+    return wait(selection.lack);
+  } else if (selection.present == 0) {
+    run.abandon(S::FINISHED, fmt::format("it waited {} in vain for {}", format_duration(patience),
+                                         selection.lack));
+    return true;
+  }
+  std::string blocker;
+  for (const Pool::Worker& worker : selection.workers) {
+    const auto claim = claims.emplace(worker.offer.host(), run.id()).first;
+    if (claim->second != run.id()) blocker = claim->second;
+  }
+  if (!blocker.empty()) {
+    queued.ready.reset();
+    return wait("run " + blocker);
+  }
+  if (!is_settled(queued, selection)) return wait("the workers");
+  start(std::move(queued.ticket), selection);
+  return true;
+}
+
+bool Dispatcher::is_settled(Queued& queued, const Pool::Selection& selection) const {
+  const Ticket& ticket = queued.ticket;
+  const auto now = Clock::now();
+  if (!queued.ready) queued.ready = now;
+  if (!ticket.spec.own_workers().empty() || now - *queued.ready >= kLongestSettling) return true;
+  const bool counted = ticket.spec.has_expect_gpus() && selection.lack.empty();
+  return std::ranges::all_of(selection.workers, &Pool::Worker::free) &&
+         (counted ||
+          now - pool_.latest_arrival() >= (ticket.restored ? kSettlingAfterARestart : kSettling));
+}
+
+void Dispatcher::start(Ticket ticket, const Pool::Selection& selection) {
+  Started& started = started_.emplace_back();
+  started.ticket = std::move(ticket);
+  for (const Pool::Worker& worker : selection.workers) {
+    started.hosts.insert(worker.offer.host());
+    if (worker.free) pool_.occupy(worker.stream);
+  }
+  const std::string& id = started.ticket.run->id();
+  log_(fmt::format("Run {} starts on {}", id, counted(std::ssize(started.hosts), "host")));
+  started.thread = std::jthread([&started, selection, hub = server_.open_hub(id), lobby = lobby_] {
+    perform(started.ticket, selection, hub, *lobby);
+    started.done = true;
+  });
+}
+
+// A worker that is there for one run may come before the run's ticket does, but not before the
+// board has it.
+void Dispatcher::dismiss_strays() {
+  std::set<std::string> queued;
+  for (const std::shared_ptr<LiveRun>& run : board_.live_runs()) {
+    if (run->draft().summary.state() == S::QUEUED) queued.insert(run->id());
+  }
+  for (const auto& [stream, worker] : pool_.workers()) {
+    if (worker.free && !worker.offer.run_id().empty() && !queued.contains(worker.offer.run_id()))
+      dismiss(stream);
+  }
+}
+
+void Dispatcher::dismiss(int stream) {
+  pb::WorkerCommand command;
+  command.set_dismissal(true);
+  lobby_->send(stream, command);
+  pool_.occupy(stream);
+}
+
+}  // namespace shakedown

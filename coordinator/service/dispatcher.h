@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <set>
+#include <thread>
+
+#include "coordinator/service/pool.h"
+#include "coordinator/service/rpc_server.h"
+#include "coordinator/service/scribe.h"
+
+namespace shakedown {
+
+// Gives the queued runs their workers, in order, and runs each on a thread of its own. A host has
+// one run at a time. One thread calls it.
+class Dispatcher {
+ public:
+  struct Ticket {
+    pb::RunSpec spec;
+    std::shared_ptr<LiveRun> run;
+    bool restored =
+        false;  // From the database, so that its workers may still be on their way back.
+  };
+
+  Dispatcher(RpcServer& server, Board& board, Log log);
+  // Interrupts the runs that have started, and waits for them. The others stay queued.
+  ~Dispatcher();
+
+  void enqueue(Ticket ticket) {
+    queue_.push_back({std::move(ticket)});
+    changed_ = true;
+  }
+  // Waits up to 20 ms for news of the workers.
+  void advance();
+
+ private:
+  struct Queued {
+    Ticket ticket;
+    Clock::time_point complete = Clock::now();  // When it last lacked no worker.
+    std::optional<Clock::time_point> ready;     // Since when it has had its hosts.
+  };
+
+  struct Started {
+    Ticket ticket;
+    std::set<std::string> hosts;
+    std::atomic<bool> done = false;
+    std::jthread thread;
+  };
+
+  using Claims = std::map<std::string, std::string>;  // The run that has or awaits each host.
+
+  void hear(const Hub::Event& event);
+  void dispatch();
+  // Returns whether it leaves the queue.
+  bool consider(Queued& queued, Claims& claims);
+  bool is_settled(Queued& queued, const Pool::Selection& selection) const;
+  void start(Ticket ticket, const Pool::Selection& selection);
+  void dismiss_strays();
+  void dismiss(int stream);
+
+  RpcServer& server_;
+  Board& board_;
+  Log log_;
+  std::shared_ptr<Hub> lobby_;
+  std::size_t most_workers_;
+  Pool pool_;
+  std::list<Queued> queue_;
+  std::list<Started> started_;
+  bool changed_ = false;
+  Clock::time_point dispatched_;
+  Clock::duration dispatch_time_{};
+  bool said_full_ = false;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,189 @@
+#include "coordinator/service/pool.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "coordinator/report/finding_text.h"
+#include "proto/protocol.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+using Names = std::vector<std::string>;
+
+bool uses_cpu(const pb::RunSpec& spec, const pb::Standby& offer) {
+  return (spec.backend().empty() ? offer.backend() : spec.backend()) == "cpu";
+}
+
+bool has_fallen_back(const pb::RunSpec& spec, const pb::Standby& offer) {
+  return spec.backend().empty() && offer.fell_back();
+}
+
+std::uint32_t replicas_of(const pb::RunSpec& spec, const pb::Standby& offer) {
+  if (spec.has_replicas()) return spec.replicas();
+  if (offer.has_replicas()) return offer.replicas();
+  return uses_cpu(spec, offer) ? offer.cpu_replicas() : offer.gpus_size();
+}
+
+// As the run will count them.
+std::size_t count_gpus(const pb::RunSpec& spec, const std::vector<Pool::Worker>& workers) {
+  std::set<std::pair<std::string_view, std::string_view>> gpus;
+  std::size_t on_cpu = 0;
+  for (const Pool::Worker& worker : workers) {
+    const pb::Standby& offer = worker.offer;
+    const auto replicas = static_cast<int>(replicas_of(spec, offer));
+    if (uses_cpu(spec, offer)) {
+      on_cpu += has_fallen_back(spec, offer) ? 0 : replicas;
+      continue;
+    }
+    for (int i = 0; i < std::min(replicas, offer.gpus_size()); ++i)
+      gpus.emplace(offer.host(), offer.gpus(i));
+  }
+  return on_cpu + gpus.size();
+}
+
+std::string find_lack(const pb::RunSpec& spec, const std::vector<Pool::Worker>& workers,
+                      const Names& hosts) {
+  Names wanted(spec.hosts().begin(), spec.hosts().end());
+  wanted.insert(wanted.end(), spec.expect_hosts().begin(), spec.expect_hosts().end());
+  if (const Names missing = wanted.empty() ? wanted : missing_hosts(wanted, hosts);
+      !missing.empty())
+    return fmt::format("a worker on {}", fmt::join(shortened(missing), ", "));
+  if (const std::size_t gpus = spec.has_expect_gpus() ? count_gpus(spec, workers) : 0;
+      gpus < spec.expect_gpus())
+    return fmt::format("{} (the workers have {})", counted(spec.expect_gpus(), "GPU"), gpus);
+  return workers.empty() ? "a worker" : "";
+}
+
+}  // namespace
+
+bool is_host_before(const std::string& one, const std::string& other) {
+  const int order = strverscmp(one.c_str(), other.c_str());
+  return order == 0 ? one < other : order < 0;
+}
+
+std::optional<int> Pool::enter(int stream, const pb::Standby& offer) {
+  const auto known = streams_.find(offer.id());
+  const std::optional<int> before = known == streams_.end() || known->second == stream
+                                        ? std::nullopt
+                                        : std::optional(known->second);
+  if (before) leave(*before);
+  if (!workers_.contains(stream) && offer.run_id().empty()) latest_arrival_ = Clock::now();
+  leave(stream);
+  workers_[stream] = {stream, offer};
+  streams_[offer.id()] = stream;
+  return before;
+}
+
+void Pool::leave(int stream) {
+  const auto found = workers_.find(stream);
+  if (found == workers_.end()) return;
+  streams_.erase(found->second.offer.id());
+  workers_.erase(found);
+}
+
+Pool::Selection Pool::select(const pb::RunSpec& spec, const std::string& run_id) const {
+  if (!spec.own_workers().empty()) return select_own(spec, run_id);
+  std::set<std::string> hosts;
+  for (const auto& [stream, worker] : workers_) {
+    if (worker.offer.run_id().empty()) hosts.insert(worker.offer.host());
+  }
+  if (!spec.hosts().empty()) {
+    for (const std::string& other :
+         missing_hosts({hosts.begin(), hosts.end()}, {spec.hosts().begin(), spec.hosts().end()}))
+      hosts.erase(other);
+  }
+  Selection selection;
+  for (const auto& [stream, worker] : workers_) {
+    if (worker.offer.run_id().empty() && hosts.contains(worker.offer.host()))
+      selection.workers.push_back(worker);
+  }
+  std::ranges::stable_sort(selection.workers, [](const Worker& one, const Worker& other) {
+    return one.offer.host() == other.offer.host()
+               ? one.offer.local_rank() < other.offer.local_rank()
+               : is_host_before(one.offer.host(), other.offer.host());
+  });
+  selection.present = selection.workers.size();
+  selection.lack = find_lack(spec, selection.workers, {hosts.begin(), hosts.end()});
+  return selection;
+}
+
+Pool::Selection Pool::select_own(const pb::RunSpec& spec, const std::string& run_id) const {
+  Selection selection;
+  for (const pb::RunSpec::OwnWorker& own : spec.own_workers())
+    selection.workers.emplace_back(Worker{.free = false}).offer.set_host(own.host());
+  for (const auto& [stream, worker] : workers_) {
+    const std::uint32_t rank = worker.offer.rank();
+    if (worker.offer.run_id() == run_id && rank < selection.workers.size())
+      selection.workers[rank] = worker;
+  }
+  std::vector<std::uint32_t> absent;
+  for (std::uint32_t rank = 0; rank < selection.workers.size(); ++rank) {
+    if (!selection.workers[rank].free) absent.push_back(rank);
+  }
+  selection.present = selection.workers.size() - absent.size();
+  if (!absent.empty()) selection.lack = "the worker of rank " + number_ranges(absent);
+  return selection;
+}
+
+std::vector<pb::RunList::Host> Pool::hosts() const {
+  std::map<std::string, std::vector<const pb::Standby*>, decltype(&is_host_before)> by_host(
+      is_host_before);
+  for (const auto& [stream, worker] : workers_) {
+    if (worker.offer.run_id().empty()) by_host[worker.offer.host()].push_back(&worker.offer);
+  }
+  std::vector<pb::RunList::Host> hosts;
+  for (const auto& [name, offers] : by_host) {
+    std::set<std::string_view> gpus;
+    for (const pb::Standby* offer : offers) gpus.insert(offer->gpus().begin(), offer->gpus().end());
+    pb::RunList::Host& host = hosts.emplace_back();
+    host.set_host(name);
+    host.set_workers(offers.size());
+    host.set_gpus(gpus.size());
+  }
+  return hosts;
+}
+
+Platform platform_of(const pb::RunSpec& spec, const Pool::Selection& selection) {
+  Platform platform{.on_cpu = true, .replicas_given = true};
+  for (const Pool::Worker& worker : selection.workers) {
+    const pb::Standby& offer = worker.offer;
+    if (offer.id().empty()) continue;
+    platform.on_cpu = platform.on_cpu && uses_cpu(spec, offer);
+    platform.fell_back = platform.fell_back || has_fallen_back(spec, offer);
+    platform.replicas_given = platform.replicas_given && offer.has_replicas();
+  }
+  return platform;
+}
+
+// Replicas on one host meet on loopback. Otherwise a worker that has come by loopback, from the
+// coordinator's own host, must offer its peers an address that they can reach.
+std::vector<pb::Summons> summon(const pb::RunSpec& spec, const Pool::Selection& selection) {
+  std::set<std::string> addresses;
+  std::string remote;
+  for (const Pool::Worker& worker : selection.workers) {
+    const std::string& address = worker.offer.address();
+    if (address.empty()) continue;
+    addresses.insert(address);
+    if (!is_loopback(address)) remote = address;
+  }
+  std::vector<pb::Summons> all(selection.workers.size());
+  for (std::uint32_t rank = 0; rank < all.size(); ++rank) {
+    pb::Summons& summons = all[rank];
+    summons.set_rank(rank);
+    summons.set_backend(spec.backend());
+    if (spec.has_replicas()) summons.set_replicas(spec.replicas());
+    if (addresses.size() == 1) {
+      summons.set_towards(kLoopback);
+    } else if (is_loopback(selection.workers[rank].offer.address())) {
+      summons.set_towards(remote);
+    }
+  }
+  return all;
+}
+
+}  // namespace shakedown

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "coordinator/control/hub.h"
+#include "coordinator/service/access.h"
+
+namespace shakedown {
+
+class Board;
+
+// The gRPC server: the workers' streams, the clients' calls, reflection and health.
+class RpcServer {
+ public:
+  // `access` has the clients' token. Throws InputError if a token is lacking, or
+  // std::runtime_error if it cannot listen.
+  RpcServer(const Endpoint& endpoint, const Access& access, const std::string& worker_token,
+            Board& board);
+  ~RpcServer();
+
+  int port() const;
+
+  // For the streams that name no run.
+  const std::shared_ptr<Hub>& main_hub() const;
+  // For those that name this one, while the hub lives.
+  std::shared_ptr<Hub> open_hub(const std::string& run_id);
+
+ private:
+  class Services;
+  std::unique_ptr<Services> services_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,95 @@
+#include "coordinator/service/scribe.h"
+
+#include <fmt/format.h>
+
+#include "coordinator/control/trial_spec.h"
+#include "coordinator/report/status.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kRetryInterval = 1s;
+constexpr auto kRetentionInterval = 1s;
+
+// All of a run's records are written each time, so a large or long run does it less often.
+constexpr Seconds kRecordsInterval = 2s;
+constexpr Seconds kRecordsIntervalForEachReplica = 5ms;
+constexpr int kPointsBetweenSaves = 4;
+
+}  // namespace
+
+void Scribe::write(bool last) {
+  for (const std::shared_ptr<LiveRun>& run : board_.live_runs())
+    write(*run, last || Clock::now() >= retry_at_);
+  apply_retention();
+}
+
+void Scribe::write(LiveRun& run, bool may_try) {
+  LiveRun::Edition draft = run.draft();
+  const pb::RunSummary summary = draft.summary;
+  const auto [entry, fresh] = saved_.try_emplace(run.id());
+  Saved& saved = entry->second;
+  if (fresh) saved.revision = run.shown().summary.revision();
+  const bool news = summary.revision() != saved.revision;
+  const bool over = is_over(summary.state());
+
+  Seconds interval =
+      std::max(kRecordsInterval, kRecordsIntervalForEachReplica * summary.replicas());
+  if (!saved.records_behind)
+    interval = std::max(interval, Seconds(kPointsBetweenSaves * run.seconds_per_point()));
+  const bool with_records =
+      over || (!news && summary.replicas() > 0 && Clock::now() - saved.records >= interval);
+
+  const bool passed = summary.verdict() == pb::PASS;
+  if ((may_try || passed) && (news || with_records) && attempt([&] {
+        store_.save(summary, *draft.report, with_records ? run.records() : pb::Records());
+      })) {
+    saved = {summary.revision(), with_records ? Clock::now() : saved.records, !with_records};
+  }
+  const bool stored = saved.revision == summary.revision();
+  if (!stored && passed) {
+    // After a restart the database would say INCONCLUSIVE, and nobody must have heard better.
+    return run.abandon(summary.state(), "the report could not be saved: " + error_);
+  }
+  run.show(std::move(draft));
+  if (!over || !stored) return;
+  log_(fmt::format("Run {}: {}{}", run.id(), pb::Verdict_Name(summary.verdict()),
+                   summary.headline().empty() ? "" : ". " + summary.headline()));
+  board_.retire(run.id());
+  saved_.erase(entry);
+}
+
+void Scribe::apply_retention() {
+  if (!retention_ || Clock::now() < std::max(forget_at_, retry_at_)) return;
+  forget_at_ = Clock::now() + kRetentionInterval;
+  try {
+    if (store_.forget(std::chrono::system_clock::now() - *retention_) == 0) return;
+    board_.forget_ended();
+    forget_at_ = {};
+  } catch (const StoreError& error) {
+    log_(fmt::format("Cannot delete old runs: {}", error.what()));
+    forget_at_ = Clock::now() + 1min;
+  }
+}
+
+bool Scribe::attempt(const std::function<void()>& work) {
+  std::string error;
+  try {
+    work();
+  } catch (const StoreError& failure) {
+    error = failure.what();
+    retry_at_ = Clock::now() + kRetryInterval;
+  }
+  if (error != error_) {
+    log_(error.empty() ? "The database can be written again."
+                       : fmt::format("Cannot write {}. Runs go on, and are saved when it can be "
+                                     "written again.",
+                                     error));
+    board_.set_storage_error(error_ = error);
+  }
+  return error.empty();
+}
+
+}  // namespace shakedown

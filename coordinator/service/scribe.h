@@ -1,0 +1,47 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <map>
+#include <optional>
+
+#include "coordinator/service/board.h"
+
+namespace shakedown {
+
+using Log = std::function<void(const std::string&)>;
+
+// Stores the live runs' drafts and then shows them, so that what a client has seen outlasts a
+// crash. While the database fails it shows them all the same, with the error, and keeps trying.
+class Scribe {
+ public:
+  Scribe(Store& store, Board& board, std::optional<std::chrono::milliseconds> retention, Log log)
+      : store_(store), board_(board), retention_(retention), log_(std::move(log)) {}
+
+  // Called often, by one thread. `last` tries whatever is unsaved at once.
+  void write(bool last = false);
+  bool is_up_to_date() const { return error_.empty(); }
+
+ private:
+  struct Saved {
+    std::uint32_t revision = 0;
+    Clock::time_point records = Clock::now();
+    bool records_behind = false;  // They end before the revision that is saved.
+  };
+
+  void write(LiveRun& run, bool may_try);
+  void apply_retention();
+  // Returns whether it worked.
+  bool attempt(const std::function<void()>& work);
+
+  Store& store_;
+  Board& board_;
+  std::optional<std::chrono::milliseconds> retention_;
+  Log log_;
+  std::map<std::string, Saved> saved_;
+  std::string error_;
+  Clock::time_point retry_at_;
+  Clock::time_point forget_at_;
+};
+
+}  // namespace shakedown

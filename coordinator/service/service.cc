@@ -1,0 +1,94 @@
+#include "coordinator/service/service.h"
+
+#include <fmt/format.h>
+#include <google/protobuf/util/time_util.h>
+
+#include "coordinator/report/status.h"
+#include "coordinator/service/errors.h"
+#include "proto/protocol.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+using S = pb::RunSummary;
+
+constexpr int kMostHostsNamed = 65'536;
+
+}  // namespace
+
+Service::Service(const ServiceOptions& options)
+    : log_(options.log),
+      store_(options.database),
+      board_(store_, [this](const pb::RunSpec& spec) { return submit(spec); }),
+      scribe_(store_, board_, options.retention, log_) {
+  restore();
+  server_.emplace(options.listen, options.access, options.access.token, board_);
+}
+
+void Service::restore() {
+  for (const std::string& id : store_.unfinished()) {
+    std::optional<Store::Run> stored = store_.find(id);
+    if (!stored) continue;
+    const auto run = std::make_shared<LiveRun>(stored->summary, std::move(stored->report), true);
+    board_.add(run);
+    pb::RunSpec spec = store_.spec(id);
+    // A run's own workers have gone with their coordinator.
+    if (stored->summary.state() == S::QUEUED && spec.own_workers().empty()) {
+      accepted_.push_back({std::move(spec), run, true});
+    } else {
+      run->abandon(S::INTERRUPTED, "the coordinator ended before the run did");
+    }
+  }
+  scribe_.write();
+}
+
+pb::RunSummary Service::submit(pb::RunSpec spec) {
+  if (spec.ByteSizeLong() > kMaxSpecBytes)
+    throw Overload("a spec, with its files, can have at most " + format_bytes(kMaxSpecBytes));
+  if (spec.hosts_size() + spec.expect_hosts_size() + spec.own_workers_size() > kMostHostsNamed)
+    throw Overload("a spec can name at most " + counted(kMostHostsNamed, "host"));
+  const RunRequest request = make_request(spec);
+  spec.set_seed(request.seed);
+
+  const std::lock_guard accepting(accepting_);
+  if (std::ranges::count_if(board_.live_runs(), [](const auto& run) {
+        return run->draft().summary.state() == S::QUEUED;
+      }) >= kMostQueued)
+    throw Overload(fmt::format("the queue is full: {} runs are waiting", kMostQueued));
+  pb::Report report;
+  pb::RunSummary summary;
+  do {
+    report = start_report(request);
+    summary = summarise_run(report, S::QUEUED);
+    *summary.mutable_submitted() = google::protobuf::util::TimeUtil::GetCurrentTime();
+  } while (!store_.create(spec, summary, report));
+  log_(fmt::format("Run {} is queued: {}", summary.run_id(), summary.title()));
+  const auto run = std::make_shared<LiveRun>(summary, std::move(report), true);
+  board_.add(run);
+  const std::lock_guard lock(mutex_);
+  accepted_.push_back({std::move(spec), run});
+  return summary;
+}
+
+bool Service::serve(const std::function<bool()>& stopping) {
+  {
+    // On a thread of its own, so that a slow disk holds up no run.
+    const std::jthread scribe([this](const std::stop_token& stop) {
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20)))
+        scribe_.write();
+    });
+    Dispatcher dispatcher(*server_, board_, log_);
+    while (!stopping()) {
+      std::unique_lock lock(mutex_);
+      for (Dispatcher::Ticket& ticket : std::exchange(accepted_, {}))
+        dispatcher.enqueue(std::move(ticket));
+      lock.unlock();
+      dispatcher.advance();
+    }
+  }
+  scribe_.write(true);
+  return scribe_.is_up_to_date();
+}
+
+}  // namespace shakedown

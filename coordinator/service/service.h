@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+
+#include "coordinator/service/dispatcher.h"
+
+namespace shakedown {
+
+struct ServiceOptions {
+  std::filesystem::path database;
+  std::optional<std::chrono::milliseconds> retention;
+  Endpoint listen;
+  Access access;
+  Log log;
+};
+
+// `shakedown serve`, but for its web server.
+class Service {
+ public:
+  static constexpr int kMostQueued = 256;
+
+  // Opens the database, ends the runs that it has as started, queues the rest again, and listens.
+  // Throws InputError and std::runtime_error.
+  explicit Service(const ServiceOptions& options);
+
+  Board& board() { return board_; }
+  int port() const { return server_->port(); }
+
+  // Until `stopping`. The runs that have started are then interrupted. Returns whether all is
+  // saved.
+  bool serve(const std::function<bool()>& stopping);
+
+ private:
+  void restore();
+  pb::RunSummary submit(pb::RunSpec spec);
+
+  Log log_;
+  Store store_;
+  Board board_;
+  Scribe scribe_;
+  std::mutex accepting_;  // Held for all of a run's way into the database and the queue.
+  std::mutex mutex_;      // Guards the next.
+  std::vector<Dispatcher::Ticket> accepted_;
+  std::optional<RpcServer> server_;
+};
+
+}  // namespace shakedown

@@ -1,0 +1,321 @@
+#include "coordinator/store/store.h"
+
+#include <SQLiteCpp/SQLiteCpp.h>
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sqlite3.h>
+#include <sys/file.h>
+
+#include <thread>
+
+#include "coordinator/report/status.h"
+#include "workloads/errors.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+using SQLite::Database;
+using SQLite::Statement;
+using Message = google::protobuf::Message;
+
+constexpr int kBusyPatienceMs = 2000;
+constexpr auto kLockPatience = 1s;  // A coordinator that has just been killed may still hold it.
+
+void bind_one(Statement& statement, int place, const Message& message) {
+  const std::string bytes = message.SerializeAsString();
+  statement.bind(place, static_cast<const void*>(bytes.data()), static_cast<int>(bytes.size()));
+}
+void bind_one(Statement& statement, int place, const std::string& text) {
+  statement.bind(place, text);
+}
+void bind_one(Statement& statement, int place, std::int64_t number) {
+  statement.bind(place, number);
+}
+
+// Every value is bound, and none is ever part of the SQL.
+template <class... Values>
+Statement& with(Statement& statement, const Values&... values) {
+  statement.reset();
+  [[maybe_unused]] int place = 0;
+  (bind_one(statement, ++place, values), ...);
+  return statement;
+}
+
+template <class... Values>
+int execute(Database& database, const char* sql, const Values&... values) {
+  Statement statement(database, sql);
+  return with(statement, values...).exec();
+}
+
+// Calls `take(row)` for each.
+template <class Take, class... Values>
+void select(Database& database, const std::string& sql, Take take, const Values&... values) {
+  Statement statement(database, sql);
+  for (with(statement, values...); statement.executeStep();) take(statement);
+}
+
+void parse(const SQLite::Column& column, Message& message) {
+  if (!message.ParseFromString(column.getString()))
+    throw SQLite::Exception("a stored message is damaged", SQLITE_CORRUPT);
+}
+
+std::int64_t to_seconds(std::chrono::system_clock::time_point time) {
+  return std::chrono::system_clock::to_time_t(time);
+}
+
+void write_findings(Database& database, std::int64_t run, const pb::Report& report) {
+  using F = pb::Finding;
+  execute(database, "DELETE FROM findings WHERE run = ?", run);
+  Statement insert(database, "INSERT INTO findings VALUES (?, ?, ?, ?, ?, ?, ?)");
+  for (int position = 0; const F& finding : report.findings()) {
+    with(insert, run, position++, F::Kind_Name(finding.kind()),
+         F::Severity_Name(finding.severity()), F::Cause_Name(finding.cause()), finding.summary(),
+         finding)
+        .exec();
+  }
+}
+
+// While the run goes on, only the devices that are in trouble have a row.
+void write_history(Database& database, std::int64_t run, const pb::RunSummary& summary,
+                   const pb::Report& report) {
+  execute(database, "DELETE FROM history WHERE run = ?", run);
+  if (!is_over(summary.state()) && report.findings().empty()) return;
+  Statement insert(database, "INSERT INTO history VALUES (?, ?, ?, ?, ?, ?, ?)");
+  for (const auto& [device, history] : history_of(summary, report)) {
+    const pb::DeviceHistory::Run& entry = history.runs(0);
+    if (entry.state() == pb::ReplicaStatus::RUNNING) continue;
+    with(insert, run, device, entry.host(), history.finding_count(), history.transient_count(),
+         history.injected_count(), entry)
+        .exec();
+  }
+}
+
+void write_report(Database& database, std::int64_t run, const pb::RunSummary& summary,
+                  const pb::Report& report) {
+  execute(database,
+          "UPDATE runs SET state = ?, verdict = ?, summary = ?, ended = nullif(?, 0) "
+          "WHERE number = ?",
+          pb::RunSummary::State_Name(summary.state()), pb::Verdict_Name(summary.verdict()), summary,
+          is_over(summary.state()) ? to_seconds(std::chrono::system_clock::now()) : 0, run);
+  pb::Report rest = report;
+  rest.clear_findings();
+  execute(database, "INSERT OR REPLACE INTO reports VALUES (?, ?)", run, rest);
+  write_findings(database, run, report);
+  write_history(database, run, summary, report);
+}
+
+std::optional<Store::Run> read_run(Database& database, const std::string& id) {
+  std::optional<Store::Run> run;
+  std::int64_t number = 0;
+  select(
+      database,
+      "SELECT number, summary, report FROM runs JOIN reports ON run = number WHERE id = ?",
+      [&](Statement& row) {
+        number = row.getColumn(0).getInt64();
+        parse(row.getColumn(1), run.emplace().summary);
+        parse(row.getColumn(2), run->report);
+      },
+      id);
+  if (!run) return run;
+  select(
+      database, "SELECT finding FROM findings WHERE run = ? ORDER BY position",
+      [&](Statement& row) { parse(row.getColumn(0), *run->report.add_findings()); }, number);
+  return run;
+}
+
+FileDescriptor lock(const std::string& path) {
+  FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
+  if (!file) throw InputError(fmt::format("{}: {}", printable(path), error_text(errno)));
+  if (!std::filesystem::is_regular_file(path)) throw InputError(printable(path) + " is no file");
+  const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
+  while (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    if (std::chrono::steady_clock::now() > deadline)
+      throw InputError(printable(path) + " is in use by another coordinator");
+    std::this_thread::sleep_for(20ms);
+  }
+  return file;
+}
+
+// SQLite says "disk I/O error" for a quota, and for a full disk under its shared-memory file.
+std::string explain(const std::string& path, const SQLite::Exception& error) {
+  const bool io = (error.getErrorCode() & 0xff) == SQLITE_IOERR;
+  return fmt::format("the database {}: {}{}", printable(path), error.what(),
+                     io ? " (is the disk full, or a quota used up?)" : "");
+}
+
+}  // namespace
+
+// The path is made absolute, or SQLite would give ":memory:" and "file:" meanings of its own.
+Store::Store(const std::filesystem::path& path)
+    : path_(std::filesystem::absolute(path)), lock_(lock(path_)) {
+  try {
+    writer_.database = std::make_unique<Database>(path_, SQLite::OPEN_READWRITE, kBusyPatienceMs);
+    Database& writer = *writer_.database;
+    // Until the file is known to be ours, closing must not move its log into it.
+    sqlite3_db_config(writer.getHandle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1, nullptr);
+    check_schema(writer);
+    sqlite3_db_config(writer.getHandle(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
+    writer.exec(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; "
+        "PRAGMA journal_size_limit = 67108864");
+    migrate(writer);
+    reader_.database = std::make_unique<Database>(path_, SQLite::OPEN_READONLY, kBusyPatienceMs);
+  } catch (const SQLite::Exception& error) {
+    if (error.getErrorCode() == SQLITE_NOTADB || error.getErrorCode() == SQLITE_CORRUPT)
+      throw InputError(explain(path_, error) + "; the file is unchanged");
+    throw StoreError(explain(path_, error));
+  }
+}
+
+Store::~Store() = default;
+
+// A writer takes its lock first, so that it waits for another program's and does not fail at once.
+template <class Work>
+auto Store::transact(Connection& connection, Work work) {
+  const std::lock_guard lock(connection.mutex);
+  try {
+    SQLite::Transaction transaction(
+        *connection.database, &connection == &writer_ ? SQLite::TransactionBehavior::IMMEDIATE
+                                                      : SQLite::TransactionBehavior::DEFERRED);
+    auto result = work(*connection.database);
+    transaction.commit();
+    return result;
+  } catch (const SQLite::Exception& error) {
+    throw StoreError(explain(path_, error));
+  }
+}
+
+bool Store::create(const pb::RunSpec& spec, const pb::RunSummary& summary,
+                   const pb::Report& report) {
+  return transact(writer_, [&](Database& database) {
+    if (execute(database,
+                "INSERT OR IGNORE INTO runs (id, state, verdict, summary) VALUES (?, '', '', '')",
+                summary.run_id()) == 0)
+      return false;
+    const std::int64_t run = database.getLastInsertRowid();
+    execute(database, "INSERT INTO specs VALUES (?, ?)", run, spec);
+    write_report(database, run, summary, report);
+    return true;
+  });
+}
+
+void Store::save(const pb::RunSummary& summary, const pb::Report& report,
+                 const pb::Records& records) {
+  transact(writer_, [&](Database& database) {
+    std::int64_t run = 0;
+    select(
+        database, "SELECT number FROM runs WHERE id = ?",
+        [&](Statement& row) { run = row.getColumn(0).getInt64(); }, summary.run_id());
+    write_report(database, run, summary, report);
+    Statement insert(database, "INSERT OR REPLACE INTO records VALUES (?, ?, ?)");
+    for (const pb::Record& record : records.records())
+      with(insert, run, record.replica(), record).exec();
+    return run;
+  });
+}
+
+int Store::forget(std::chrono::system_clock::time_point before) {
+  return transact(writer_, [&](Database& database) {
+    return execute(database,
+                   "DELETE FROM runs WHERE number IN "
+                   "(SELECT number FROM runs WHERE ended < ? ORDER BY ended LIMIT 4)",
+                   to_seconds(before));
+  });
+}
+
+std::vector<std::string> Store::unfinished() {
+  return transact(reader_, [&](Database& database) {
+    std::vector<std::string> ids;
+    select(database, "SELECT id FROM runs WHERE ended IS NULL ORDER BY number",
+           [&](Statement& row) { ids.push_back(row.getColumn(0).getString()); });
+    return ids;
+  });
+}
+
+pb::RunSpec Store::spec(const std::string& id) {
+  return transact(reader_, [&](Database& database) {
+    pb::RunSpec spec;
+    select(
+        database, "SELECT spec FROM specs JOIN runs ON run = number WHERE id = ?",
+        [&](Statement& row) { parse(row.getColumn(0), spec); }, id);
+    return spec;
+  });
+}
+
+std::optional<Store::Run> Store::find(const std::string& id) {
+  return transact(reader_, [&](Database& database) { return read_run(database, id); });
+}
+
+std::optional<std::string> Store::latest_ended() {
+  return transact(reader_, [&](Database& database) {
+    std::optional<std::string> id;
+    select(database,
+           "SELECT id FROM runs WHERE ended IS NOT NULL ORDER BY ended DESC, number DESC LIMIT 1",
+           [&](Statement& row) { id = row.getColumn(0).getString(); });
+    return id;
+  });
+}
+
+pb::RunList Store::list(const pb::ListQuery& query) {
+  return transact(reader_, [&](Database& database) {
+    pb::RunList list;
+    const auto take = [&](Statement& row) {
+      if (list.runs_size() == static_cast<int>(query.limit())) return list.set_more(true);
+      parse(row.getColumn(0), *list.add_runs());
+    };
+    select(database,
+           "SELECT summary FROM runs WHERE ?1 = '' OR number < (SELECT number FROM runs WHERE id = "
+           "?1) ORDER BY number DESC LIMIT ?2",
+           take, query.before(), query.limit() + 1);
+    return list;
+  });
+}
+
+pb::Records Store::records(const pb::RecordQuery& query) {
+  return transact(reader_, [&](Database& database) {
+    pb::Records records;
+    const auto take = [&](Statement& row) { parse(row.getColumn(0), *records.add_records()); };
+    const std::string sql = "SELECT record FROM records JOIN runs ON run = number WHERE id = ? ";
+    if (query.replicas().empty()) select(database, sql + "ORDER BY replica", take, query.run_id());
+    for (const std::uint32_t replica : query.replicas())
+      select(database, sql + "AND replica = ?", take, query.run_id(), replica);
+    return records;
+  });
+}
+
+pb::History Store::history(const std::string& device) {
+  return transact(reader_, [&](Database& database) {
+    pb::History history;
+    const auto take = [&](Statement& row) {
+      pb::DeviceHistory& one = *history.add_devices();
+      one.set_device(row.getColumn(0).getString());
+      one.set_host(row.getColumn(1).getString());
+      one.set_run_count(row.getColumn(2).getUInt());
+      one.set_finding_count(row.getColumn(3).getUInt());
+      one.set_transient_count(row.getColumn(4).getUInt());
+      one.set_injected_count(row.getColumn(5).getUInt());
+    };
+    // Beside max(run), SQLite takes `host` from that row.
+    const std::string totals =
+        "SELECT device, host, count(*), sum(findings), sum(transients), sum(injected), max(run) "
+        "FROM history WHERE device ";
+    if (device.empty()) {
+      select(database,
+             totals +
+                 "IN (SELECT device FROM history WHERE findings > 0) GROUP BY device "
+                 "ORDER BY 4 DESC, 7 DESC LIMIT 1000",
+             take);
+      return history;
+    }
+    select(database, totals + "= ? GROUP BY device", take, device);
+    select(
+        database, "SELECT entry FROM history WHERE device = ? ORDER BY run DESC LIMIT 1000",
+        [&](Statement& row) { parse(row.getColumn(0), *history.mutable_devices(0)->add_runs()); },
+        device);
+    return history;
+  });
+}
+
+}  // namespace shakedown

@@ -1,0 +1,149 @@
+// The page of one run.
+
+const MOST_NEIGHBOURS = 15;
+
+function drawWorkloads(status) {
+  const current = isOver(status.summary) ? undefined : status.workloads.find((one) => !one.seconds);
+  const state = (one) => {
+    if (one.seconds || isOver(status.summary)) return badge(stateOfVerdict[one.verdict], one.verdict);
+    return one === current && status.replicas.length ? badge("RUNNING") : el("span", { class: "quiet" }, "to come");
+  };
+  const speeds = [
+    ["step_ms", "ms a step"],
+    ["tflops", "TFLOP/s"],
+    ["memory_gbps", "GB/s of memory"],
+    ["busbw_gbps", "GB/s bus bandwidth"],
+    ["h2d_gbps", "GB/s in"],
+    ["d2h_gbps", "GB/s out"],
+    ["p2p_gbps", "GB/s to a peer"],
+    ["watts", "W"],
+  ];
+  const row = (one) => [
+    one.name + (one.setting ? ` with ${one.setting}` : ""),
+    state(one),
+    number(one.steps),
+    one.seconds > 0 && duration(one.seconds),
+    speeds.filter(([field]) => one[field] >= 0.01).map(([field, unit]) => `${figure(one[field])} ${unit}`).join(", "),
+  ];
+  const draw = (workloads) => table(["Workload", "Verdict", "Steps", "Time", "Speed"], workloads.map(row));
+  return [el("h2", {}, "Workloads"), folded("workloads", status.workloads, 40, draw)];
+}
+
+function drawRemarks(lists) {
+  const draw = (lines) => el("ul", {}, lines.map((line) => el("li", {}, line)));
+  return Object.entries(lists).map(
+    ([title, lines]) => lines.length > 0 && el("section", {}, el("h2", {}, title), folded(title, lines, 12, draw)),
+  );
+}
+
+class RunPage {
+  constructor(source, id) {
+    Object.assign(this, { source, id });
+    this.grid = new Grid((replica) => {
+      location.hash = runLink(id, replica);
+    });
+    this.parts = {
+      title: el("div", { id: "title" }),
+      facts: el("p", { class: "quiet" }),
+      progress: el("p", { id: "progress" }),
+      alerts: el("div", { "aria-live": "polite" }),
+      findings: el("section", { id: "findings" }),
+      name: el("header"),
+      plots: el("div", { class: "plots" }),
+      log: el("div"),
+      links: el("section", { id: "links" }),
+      workloads: el("section", { id: "workloads" }),
+      remarks: el("div", { id: "remarks" }),
+    };
+    const { title, facts, progress, alerts, findings, name, plots, log, links, workloads, remarks } = this.parts;
+    this.detail = el("section", { id: "replica", hidden: "" }, name, plots, log);
+    const columns = el("div", { class: "columns" }, this.grid.root, findings, this.detail);
+    this.root = el("div", {}, title, facts, progress, alerts, columns, links, workloads, remarks);
+  }
+
+  // Until the reader picks a replica, it shows the one that is worst off.
+  async choose(replica) {
+    this.picked = replica;
+    if (!this.status) return;
+    await this.showReplica();
+    if (replica !== undefined) this.detail.scrollIntoView({ block: "nearest" });
+  }
+
+  async refresh() {
+    if (this.settled) return;
+    const status = (this.status = await this.source.status(this.id));
+    const run = status.summary;
+    const parts = this.parts;
+    document.title = `${runBadge(run).textContent} ${run.title} - Shakedown`;
+    redraw(parts.title, [run.state, run.verdict, run.title], () => [runBadge(run), el("h1", {}, run.title)]);
+    const size = `${counted(run.replicas, "replica")} on ${counted(run.hosts, "host")}`;
+    const facts = [`Run ${run.run_id}`, dateOf(run.submitted), size, duration(run.seconds)];
+    setText(parts.facts, facts.filter(Boolean).join(" · "));
+    redraw(parts.progress, isOver(run) || [progressOf(run)], () =>
+      !isOver(run) && [
+        run.total_steps && el("progress", { max: run.total_steps, value: run.steps }),
+        this.source.live ? progressOf(run) : "The run had not ended when this file was written.",
+      ],
+    );
+    const alerts = [status.storage_error, run.errors > 0 && run.headline, status.on_cpu, status.inconclusive];
+    redraw(parts.alerts, alerts, ([storage, headline, onCpu, reasons]) => [
+      storageAlert(storage),
+      headline && el("p", { class: "alert" }, headline),
+      reasons.map((why) => el("p", { class: "notice" }, `Inconclusive: ${why}`)),
+      onCpu && el("p", { class: "notice" }, "This run uses the CPU, and tests no GPU."),
+    ]);
+    redraw(parts.findings, [status.findings, isOver(run)], () => drawFindings(status));
+    redraw(parts.links, status.links, (maps) =>
+      maps.length > 0 && [
+        el("h2", {}, "Bandwidth between pairs"),
+        el("div", { class: "plots" }, maps.map((map) => drawLinkMap(map, status.replicas))),
+      ],
+    );
+    redraw(parts.workloads, [status.workloads, run.state], () => drawWorkloads(status));
+    const remarks = {
+      "Injected on purpose": status.injected,
+      "What the run did": status.notes,
+      "Not covered": status.not_covered,
+    };
+    redraw(parts.remarks, remarks, drawRemarks);
+    await this.showReplica();
+    this.settled = isOver(run) && !status.storage_error;
+  }
+
+  async showReplica() {
+    const { status, parts, source, picked } = this;
+    const worse = (one, other) => (badness(other.state) > badness(one.state) ? other : one);
+    const replica = status.replicas[picked] ?? status.replicas.reduce(worse, status.replicas[0]);
+    this.grid.show(status, replica?.replica);
+    if (!replica) return;
+    const beside = status.replicas.filter((one) => one.host === replica.host && one !== replica).slice(0, MOST_NEIGHBOURS);
+    const [records, history] = await Promise.all([
+      source.records(this.id, [replica, ...beside].map((one) => one.replica)),
+      replica.device ? source.history(replica.device) : { devices: [] },
+    ]);
+    if (picked !== this.picked) return;
+    this.detail.hidden = false;
+    const [device] = history.devices;
+    redraw(parts.name, [replica.replica, replica.state, device && describeHistory(device)], () => [
+      el("h2", {}, `${replica.host} ${nameOfReplica(replica)}`),
+      badge(replica.state),
+      el(
+        "p",
+        { class: "quiet" },
+        `Replica ${replica.replica}, ${replica.device || "whose worker never came"}. `,
+        device && el("a", { href: deviceLink(device.device) }, `History: ${describeHistory(device)}`),
+      ),
+      beside.length > 0 &&
+        el(
+          "p",
+          { class: "quiet" },
+          "In grey: ",
+          beside.map((one, i) => [i > 0 && ", ", el("a", { href: runLink(this.id, one.replica) }, nameOfReplica(one))]),
+          ". A dashed line marks a finding.",
+        ),
+    ]);
+    redraw(parts.plots, [replica.replica, records, status.summary.seconds], () => drawPlots(status, replica.replica, records));
+    const log = records.find((one) => one.replica === replica.replica)?.log;
+    redraw(parts.log, [log], () => log && details("log", "What it printed", el("pre", {}, log)));
+  }
+}

@@ -1,0 +1,68 @@
+// How states, numbers and times are written. Every state has a mark and a word beside its colour.
+
+// From the best to the worst.
+const STATES = {
+  RUNNING: { mark: "·", word: "running" },
+  PASSED: { mark: "✓", word: "passed" },
+  UNTESTED: { mark: "–", word: "untested" },
+  WARNING: { mark: "!", word: "warning" },
+  SUSPECT: { mark: "?", word: "suspect" },
+  FAILED: { mark: "✕", word: "failed" },
+};
+const STATE_NAMES = Object.keys(STATES);
+const badness = (state) => STATE_NAMES.indexOf(state);
+const inTrouble = (state) => badness(state) >= badness("WARNING");
+const stateOfVerdict = { PASS: "PASSED", FAIL: "FAILED", INCONCLUSIVE: "UNTESTED" };
+
+const badge = (state, text = STATES[state].word) =>
+  el(
+    "span",
+    { class: `badge ${state}` },
+    el("span", { "aria-hidden": "true" }, STATES[state].mark),
+    " ",
+    text,
+  );
+
+const isOver = (run) => run.state !== "QUEUED" && run.state !== "RUNNING";
+
+// Until a run ends, INCONCLUSIVE only says that it has not.
+function runBadge(run) {
+  const state = run.state.toLowerCase();
+  if (!isOver(run) && run.verdict === "INCONCLUSIVE") return badge("RUNNING", state);
+  const text = run.state === "FINISHED" ? run.verdict : `${run.verdict}, ${state}`;
+  return badge(stateOfVerdict[run.verdict], text);
+}
+
+const number = (value) => Number(value).toLocaleString("en-US");
+const figure = (value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 });
+const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+const inWords = (name) => name.toLowerCase().replaceAll("_", " ");
+const dateOf = (text) => (text ? new Date(text).toLocaleString() : "");
+const nameOfReplica = (replica) =>
+  replica.index === undefined ? `replica ${replica.replica}` : `GPU ${replica.index}`;
+
+function duration(seconds) {
+  if (seconds < 10) return `${Math.round(seconds * 10) / 10} s`;
+  if (seconds < 100) return `${Math.round(seconds)} s`;
+  const minutes = Math.floor(seconds / 60);
+  if (minutes >= 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
+  const rest = Math.floor(seconds % 60);
+  return minutes < 10 && rest > 0 ? `${minutes} min ${rest} s` : `${minutes} min`;
+}
+
+function progressOf(run) {
+  const total = run.total_steps ? ` of ${number(run.total_steps)}` : "";
+  const steps = run.steps ? `, ${number(run.steps)}${total} steps checked` : "";
+  return `${run.workload ? `${run.workload}: ` : ""}${run.phase || "starting"}${steps}`;
+}
+
+function readingsOf(replica) {
+  const readings = [];
+  if (replica.celsius !== undefined) readings.push(`${replica.celsius} °C`);
+  if (replica.watts !== undefined) readings.push(`${replica.watts} W`);
+  if (replica.step_ms !== undefined) readings.push(`${figure(replica.step_ms)} ms`);
+  return readings.length ? readings : [counted(replica.steps, "step")];
+}
+
+const storageAlert = (error) =>
+  error && el("p", { class: "alert", role: "alert" }, `Runs are not being saved: ${error}`);

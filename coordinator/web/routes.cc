@@ -1,0 +1,130 @@
+#include "coordinator/web/routes.h"
+
+#include <arpa/inet.h>
+#include <google/protobuf/struct.pb.h>
+
+#include <limits>
+#include <sstream>
+
+#include "coordinator/report/json.h"
+#include "coordinator/service/board.h"
+#include "coordinator/service/errors.h"
+#include "coordinator/web/page.h"
+#include "proto/protocol.h"
+#include "proto/utf8.h"
+#include "workloads/scalars.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+WebResponse json(const google::protobuf::Message& message, int status = 200) {
+  return {status, "application/json", to_json(message, false) + "\n"};
+}
+
+WebResponse failure(int status, const std::string& message) {
+  google::protobuf::Struct body;
+  (*body.mutable_fields())["error"].set_string_value(to_utf8(message));
+  return json(body, status);
+}
+
+// Another site's page can make its own name point here, but cannot make the browser send ours. Any
+// port will do, since a tunnel changes it.
+bool names_loopback(const std::string& header) {
+  const std::size_t colon = header.find(':', header.starts_with("[::1]") ? 5 : 0);
+  if (colon != std::string::npos &&
+      header.find_first_not_of("0123456789", colon + 1) != std::string::npos)
+    return false;
+  const std::string host = lower_case(header.substr(0, colon));
+  in_addr address{};
+  return host == "localhost" || host == "[::1]" ||
+         (is_loopback(host) && inet_pton(AF_INET, host.c_str(), &address) == 1);
+}
+
+std::string argument(const WebRequest& request, const std::string& name) {
+  const auto found = request.arguments.find(name);
+  return found == request.arguments.end() ? "" : found->second;
+}
+
+std::uint32_t parse_number(const char* name, const std::string& text) {
+  try {
+    return parse_whole(text, 0, std::numeric_limits<std::uint32_t>::max());
+  } catch (const InputError& error) {
+    throw InputError(std::string(name) + ": " + error.what());
+  }
+}
+
+bool take_prefix(std::string_view& text, std::string_view prefix) {
+  if (!text.starts_with(prefix)) return false;
+  text.remove_prefix(prefix.size());
+  return true;
+}
+
+WebResponse list_runs(Board& board, const WebRequest& request) {
+  pb::ListQuery query;
+  query.set_before(argument(request, "before"));
+  if (const std::string limit = argument(request, "limit"); !limit.empty())
+    query.set_limit(parse_number("limit", limit));
+  return json(board.list(query));
+}
+
+// `path` is what follows "/api/runs/".
+WebResponse show_run(Board& board, std::string_view path, const WebRequest& request) {
+  pb::RunQuery query;
+  query.set_run_id(std::string(path.substr(0, path.find('/'))));
+  path.remove_prefix(query.run_id().size());
+  if (path.empty()) return json(board.report(query));
+  if (path == "/status") return json(board.status(query));
+  if (path != "/records") throw NotFound("there is no such route");
+  pb::RecordQuery records;
+  records.set_run_id(query.run_id());
+  std::istringstream replicas(argument(request, "replicas"));
+  for (std::string one; std::getline(replicas, one, ',');)
+    records.add_replicas(parse_number("replicas", one));
+  return json(board.records(records));
+}
+
+}  // namespace
+
+Routes::Routes(const Endpoint& endpoint, std::string token, Board& board)
+    : on_loopback_(is_loopback(endpoint.address)),
+      token_(std::move(token)),
+      board_(board),
+      page_(make_live_page()) {
+  require_a_token(endpoint, token_);
+}
+
+WebResponse Routes::answer(const WebRequest& request) const {
+  if (on_loopback_ && !names_loopback(request.host))
+    return failure(403, "this server is on loopback, and answers only to localhost or 127.0.0.1");
+  if (request.path != "/healthz" && !is_authorised(request.authorization, token_))
+    return failure(401, "a wrong or missing token; in a browser it is the password, with any name");
+  if (request.method != "GET" && request.method != "HEAD")
+    return failure(405, "this server only shows; submit and cancel go by gRPC");
+  try {
+    return route(request);
+  } catch (const NotFound& error) {
+    return failure(404, error.what());
+  } catch (const InputError& error) {
+    return failure(400, error.what());
+  } catch (const std::exception& error) {
+    return failure(500, error.what());
+  }
+}
+
+WebResponse Routes::route(const WebRequest& request) const {
+  std::string_view path = request.path;
+  if (path == "/") return {200, "text/html; charset=utf-8", page_};
+  if (path == "/healthz") return {200, "text/plain", "ok\n"};
+  if (path == "/metrics")
+    return {200, "text/plain; version=0.0.4; charset=utf-8", board_.metrics()};
+  if (path == "/api/runs" || path == "/api/runs/") return list_runs(board_, request);
+  if (take_prefix(path, "/api/runs/")) return show_run(board_, path, request);
+  if (path == "/api/devices") return json(board_.history({}));
+  if (!take_prefix(path, "/api/devices/")) throw NotFound("there is no such route");
+  pb::HistoryQuery query;
+  query.set_device(std::string(path));
+  return json(board_.history(query));
+}
+
+}  // namespace shakedown
