@@ -45,7 +45,7 @@ def wait_for(what: str, condition: Callable[[], T | None], seconds: float = 120)
     while not (value := condition()):
         if time.monotonic() > deadline:
             sys.exit(f"gave up waiting for {what}")
-        time.sleep(0.03)
+        time.sleep(0.05)
     return value
 
 
@@ -76,7 +76,7 @@ class Coordinator:
             return bytes(response.read())
 
     def summary(self) -> Any:
-        return json.loads(self.command("status", "--json"))["runs"][0]
+        return json.loads(self.fetch("api/runs"))["runs"][0]
 
     def cpu_seconds(self) -> float:
         fields = (self.proc / "stat").read_text().rsplit(")", 1)[1].split()
@@ -106,14 +106,14 @@ def open_page(coordinator: Coordinator, run: str) -> Iterator[None]:
 
 
 def measure_steady(coordinator: Coordinator, run: str, seconds: float, figures: Figures) -> None:
-    def next_batch() -> tuple[float, int]:
+    def next_round() -> tuple[float, int]:
         before = coordinator.summary()["steps"]
         steps = wait_for("steps", lambda: (n := coordinator.summary()["steps"]) > before and n)
         return time.monotonic(), int(steps)
 
-    next_batch()
+    next_round()
     time.sleep(WARM_UP_SECONDS)
-    began, first_step = next_batch()
+    began, first_step = next_round()
     cpu = coordinator.cpu_seconds()
     while time.monotonic() - began < seconds:
         time.sleep(random.uniform(0.5, 1.5))
@@ -121,7 +121,7 @@ def measure_steady(coordinator: Coordinator, run: str, seconds: float, figures: 
         coordinator.command("status", run)
         figures.status_ms.append(1e3 * (time.monotonic() - asked))
         figures.resident_mb.append(coordinator.megabytes("VmRSS"))
-    ended, last_step = next_batch()
+    ended, last_step = next_round()
     figures.cores = (coordinator.cpu_seconds() - cpu) / (ended - began)
     figures.step_ms = 1e3 * (ended - began) / (last_step - first_step)
 
@@ -131,12 +131,9 @@ def measure_naming(
 ) -> list[float]:
     """From the start of the step with the flip until a client sees the finding."""
 
-    def errors() -> int:
-        return int(json.loads(coordinator.fetch("api/runs"))["runs"][0]["errors"])
-
     def await_next(count: int) -> float:
         flips = wait_for("a flip", lambda: re.findall(r"flipped (\S+)\n", log.read_text())[count:])
-        wait_for("its finding", lambda: errors() > count)
+        wait_for("its finding", lambda: coordinator.summary()["errors"] > count)
         return time.monotonic() - float(flips[0])
 
     delays = [await_next(count) for count in range(len(culprits))]

@@ -28,7 +28,7 @@ using Clock = SimulatedReplica::Clock;
 using Completion = std::function<void(bool)>;  // What a tag of the queue points to.
 
 constexpr int kGpusOfAHost = 8;
-constexpr auto kTick = 10ms;
+constexpr auto kTick = 20ms;
 constexpr auto kSampleInterval = 500ms;  // As the monitor's.
 
 class Stream {
@@ -69,8 +69,9 @@ class Stream {
   Completion on_read_ = [this](bool ok) {
     ended_ = !ok;
     if (ended_) return;
-    if (!incoming_.has_batch()) hear_(incoming_);
-    for (const pb::WorkerCommand& command : incoming_.batch().commands()) hear_(command);
+    pb::Commands batch;
+    if (!batch.ParseFromString(incoming_.batch()) || batch.commands().empty()) hear_(incoming_);
+    for (const pb::WorkerCommand& command : batch.commands()) hear_(command);
     call_->Read(&incoming_, &on_read_);
   };
   Completion on_start_ = [this](bool ok) {
@@ -215,7 +216,7 @@ class Worker {
     const Clock::time_point now = Clock::now();
     if (now < next_tick) continue;
     // A few at a time, or their connections would overflow the listener's backlog.
-    for (int fresh = 0; fresh < 16 && std::ssize(workers) < count; ++fresh)
+    for (int fresh = 0; fresh < 32 && std::ssize(workers) < count; ++fresh)
       workers.emplace_back(coordinator, queue, static_cast<int>(workers.size()) * gpus, gpus, step);
     for (Worker& worker : workers) worker.advance(now);
     next_tick = Clock::now() + kTick;

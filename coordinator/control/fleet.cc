@@ -22,9 +22,9 @@ constexpr auto kHelloPatience = 120s;
 constexpr Fleet::Time kKnockAnswer{kKnockPatienceMs + 500};
 constexpr std::size_t kMostWitnesses = 4;
 
-constexpr auto kHoldForEachReplica = 250us;
+constexpr auto kHoldForEachReplica = 300us;
 constexpr Fleet::Time kShortestHold = 20ms;
-constexpr Fleet::Time kLongestHold = 1s;
+constexpr Fleet::Time kLongestHold = 1200ms;
 
 }  // namespace
 
@@ -122,8 +122,11 @@ void Fleet::route(Hub::Event event) {
   if (known == rank_of_stream_.end() || workers_[known->second].loss) return;
   const std::uint32_t rank = known->second;
   if (!event.message) return lose(rank, "closed its connection");
-  if (!event.message->has_batch()) return route_from(rank, *event.message);
-  for (pb::WorkerEvent& one : *event.message->mutable_batch()->mutable_events()) {
+  if (event.message->event_case() != pb::WorkerEvent::kBatch)
+    return route_from(rank, *event.message);
+  pb::Events batch;
+  if (!batch.ParseFromString(event.message->batch())) return lose(rank, "sent a damaged message");
+  for (pb::WorkerEvent& one : *batch.mutable_events()) {
     if (!workers_[rank].loss) route_from(rank, one);
   }
 }
@@ -314,11 +317,14 @@ void Fleet::command(std::uint32_t rank, std::uint32_t slot, pb::WorkerCommand co
   if (!link.stream) return;
   command.set_slot(slot);
   const bool waits = command.replica().round().more_follow();
-  if (!waits && link.unsent.commands().empty()) return hub_.send(*link.stream, std::move(command));
-  *link.unsent.add_commands() = std::move(command);
+  if (!waits && link.unsent.empty()) return hub_.send(*link.stream, std::move(command));
+  pb::Commands one;
+  *one.add_commands() = std::move(command);
+  one.AppendToString(&link.unsent);
   if (waits) return;
   pb::WorkerCommand batch;
-  batch.mutable_batch()->Swap(&link.unsent);
+  batch.set_batch(link.unsent);
+  link.unsent.clear();
   hub_.send(*link.stream, std::move(batch));
 }
 

@@ -100,7 +100,7 @@ class Fleet {
     std::optional<int> stream;
     std::string address;
     std::uint32_t checkup = 0;  // The latest that it has answered.
-    pb::Commands unsent;
+    std::string unsent;         // Commands, serialised; such messages merge when they are joined.
   };
 
   void enrol();

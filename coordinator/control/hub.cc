@@ -49,10 +49,14 @@ class Hub::Session : public Reactor {
     if (!ending_) StartRead(&incoming_);
   }
 
-  void send(pb::WorkerCommand command) {
+  // It writes without the lock, which that write's completion needs. With a command queued, the
+  // session cannot end meanwhile.
+  void send(pb::WorkerCommand command, std::unique_lock<std::mutex>& lock) {
     if (ending_) return;
-    outgoing_.push_back(std::move(command));
-    if (outgoing_.size() == 1) StartWrite(&outgoing_.front());
+    const pb::WorkerCommand& queued = outgoing_.emplace_back(std::move(command));
+    if (outgoing_.size() > 1) return;
+    lock.unlock();
+    StartWrite(&queued);
   }
 
   // After the commands that are still queued.
@@ -112,8 +116,8 @@ void Hub::close() {
 }
 
 void Hub::send(int stream, pb::WorkerCommand command) {
-  const std::lock_guard lock(shared_->mutex);
-  shared_->with(stream, [&](Session& session) { session.send(std::move(command)); });
+  std::unique_lock lock(shared_->mutex);
+  shared_->with(stream, [&](Session& session) { session.send(std::move(command), lock); });
 }
 
 void Hub::cancel(int stream) {

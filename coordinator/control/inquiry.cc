@@ -26,7 +26,11 @@ void Inquiry::start(TrialState::Then then) {
     follow_next_lead();
   };
   state_.await(
-      spec_.timeout, [this] { return state_.all_answered(); },
+      spec_.timeout,
+      [this, tickets] {
+        return std::ranges::all_of(
+            tickets, [&](std::uint32_t ticket) { return state_.is_complete(ticket); });
+      },
       [this, tickets, judge] {
         state_.recall({tickets.begin() + 1, tickets.end()},
                       [this, tickets, judge] { state_.recall(tickets, judge); });

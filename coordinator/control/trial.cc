@@ -53,7 +53,7 @@ Trial::Trial(Fleet& fleet, TrialSpec spec)
       [this] { prepare(); });
 }
 
-void Trial::take(std::uint32_t replica, pb::WorkerEvent& message) {
+void Trial::take(std::uint32_t replica, const pb::WorkerEvent& message) {
   if (started_) state_.take(ranks_.at(replica), message);
 }
 
@@ -143,7 +143,7 @@ void Trial::test_the_checks() {
 void Trial::check_self_test(std::uint32_t ticket, const pb::Fault& planted) {
   const SelfTest test =
       judge_self_test(model_, state_.schedule, state_.runs.at(ticket).record, planted);
-  state_.runs.erase(ticket);
+  state_.forget(ticket);
   if (!test.noticed) {
     result_.inconclusive.push_back(
         fmt::format("the checks missed a flip that was planted in {}", planted.layer()));
@@ -169,11 +169,13 @@ void Trial::begin_rounds() {
   run_rounds();
 }
 
+// A batch only grows, and three are under way: one waits to be sent, one runs, one waits to come
+// back.
 void Trial::hand_out_rounds() {
-  double batch = 1;
+  double batch = batch_;
   double ahead = 1;
   if (round_time_.count() > 0) {
-    batch = std::clamp(std::floor(kShareOfHold * fleet_.hold() / round_time_), 1.0,
+    batch = std::clamp(std::floor(kShareOfHold * fleet_.hold() / round_time_), batch,
                        std::floor(kMostRoundsAhead / kFewestRoundsAhead));
     ahead = std::clamp(std::ceil(kWorkAhead / round_time_), kFewestRoundsAhead * batch,
                        kMostRoundsAhead);
@@ -186,14 +188,13 @@ void Trial::hand_out_rounds() {
            (round < spec_.end_round && (round < spec_.first_round + fewest ||
                                         elapsed + round_time_ * behind < spec_.duration));
   };
-  while (static_cast<double>(tickets_.size()) + batch <= ahead &&
-         wants_round(next_round_, tickets_.size())) {
-    bool more = true;
-    for (int left = static_cast<int>(batch) - 1; more; --left) {
-      more = left > 0 && wants_round(next_round_ + 1, tickets_.size() + 1);
-      tickets_.push_back(state_.submit(
-          {.round = next_round_++, .faults = state_.faults(spec_.counts()), .more_follow = more}));
-    }
+  while (static_cast<double>(tickets_.size()) < ahead &&
+         (batches_open_ || wants_round(next_round_, tickets_.size()))) {
+    const bool same = std::exchange(batch_, static_cast<std::uint32_t>(batch)) == batch;
+    batches_open_ = batch_ > 1 && same && wants_round(next_round_ + 1, tickets_.size() + 1);
+    tickets_.push_back(state_.submit({.round = next_round_++,
+                                      .faults = state_.faults(spec_.counts()),
+                                      .batch = batches_open_ ? batch_ : 1}));
   }
 }
 
@@ -214,6 +215,7 @@ void Trial::check_round() {
   if (!result_.inconclusive.empty()) return end();
   if (bad_rounds_.empty()) return run_rounds();
   if (spec_.counts()) progress_.phase = "looking into a finding";
+  state_.flush(false);
   await_answers(spec_.timeout, [this] { judge_rounds([this] { inquire(bad_rounds_.begin()); }); });
 }
 
@@ -234,7 +236,7 @@ void Trial::judge_oldest_round() {
   if (bad_rounds_.empty()) {
     // The votes come first: they can tell one bad device from what all devices share.
     if (of_warm_up) found = judge_warm_ups(model_, state_.schedule, spec_.members, state_.warm_ups);
-    count(state_.runs.at(ticket));
+    count(ticket);
     const std::optional<std::string> vacuous =
         found.empty() && !model_.is_drill() ? find_vacuous_step(record) : std::nullopt;
     if (vacuous && result_.inconclusive.empty()) result_.inconclusive.push_back(*vacuous);
@@ -242,15 +244,15 @@ void Trial::judge_oldest_round() {
   }
   for (const BadRound& earlier : bad_rounds_) drop_repeats(found, earlier.findings);
   if (found.empty()) {
-    state_.runs.erase(ticket);
+    state_.forget(ticket);
   } else {
     bad_rounds_.push_back({ticket, std::move(found), of_warm_up});
     news_ = true;
   }
 }
 
-void Trial::count(const TrialState::Run& run) {
-  const RoundRecord& record = run.record;
+void Trial::count(std::uint32_t ticket) {
+  const RoundRecord& record = state_.runs.at(ticket).record;
   pb::WorkloadResult& total = result_.totals;
   for (std::size_t rank = 0; rank < state_.size(); ++rank) {
     pb::ReplicaResult& own = result_.replicas[rank];
@@ -264,12 +266,16 @@ void Trial::count(const TrialState::Run& run) {
   meter_.add(record);
   progress_.steps = (record.round + 1) * kStepsPerRound;
   ++result_.judged_rounds;
-  // After a failure, the rounds that were complete are judged late.
-  const bool late = state_.has_failure() || !run.ends_batch;
-  result_.running = late ? round_time_ * result_.judged_rounds : Clock::now() - began_;
-  round_time_ = result_.running / result_.judged_rounds;
-  if (late || !spec_.counts()) return;
-  if (rounds_before_lap_ == 0 || result_.running - lap_began_ >= kShortestLap) end_lap(record);
+  // After a failure, the rounds that were complete are judged late. In batches, a round is complete
+  // only when later ones have run.
+  const std::uint32_t later = std::min(state_.newest_answer() - ticket, batch_ - 1);
+  if (!state_.has_failure())
+    round_time_ = Seconds(Clock::now() - began_) / (result_.judged_rounds + later);
+  result_.running = round_time_ * result_.judged_rounds;
+  if (state_.has_failure() || !spec_.counts()) return;
+  if (rounds_before_lap_ == 0 ||
+      result_.running - lap_began_ >= std::max<Seconds>(kShortestLap, fleet_.hold() / 2))
+    end_lap(record);
 }
 
 void Trial::end_lap(const RoundRecord& record) {

@@ -20,7 +20,7 @@ class Trial {
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
 
-  void take(std::uint32_t replica, pb::WorkerEvent& message);
+  void take(std::uint32_t replica, const pb::WorkerEvent& message);
   void tick() { state_.tick(); }
   // Ends it at once, with what has been found.
   void cancel();
@@ -54,7 +54,7 @@ class Trial {
   void run_rounds();
   void check_round();
   void hand_out_rounds();
-  void count(const TrialState::Run& run);
+  void count(std::uint32_t ticket);
   void end_lap(const RoundRecord& record);
   void judge_rounds(const TrialState::Then& then);
   void judge_oldest_round();
@@ -82,6 +82,8 @@ class Trial {
 
   std::deque<std::uint32_t> tickets_;  // Of the rounds that count and are not judged yet.
   std::uint32_t next_round_ = 0;
+  std::uint32_t batch_ = 1;
+  bool batches_open_ = false;  // Some workers' rounds wait for the next.
   Clock::time_point began_;
   Seconds round_time_{};  // By the coordinator's clock, so it includes every wait.
   Seconds lap_began_{};   // In the time of the judged rounds, and after how many of them.

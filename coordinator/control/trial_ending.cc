@@ -22,9 +22,7 @@ constexpr Patience kDoubtful{450ms, 1ms};
 }  // namespace
 
 void Trial::wind_up() {
-  if (fleet_.hold() > 0ms) {
-    for (const Member& member : spec_.members) fleet_.call_roll(member.id, true);
-  }
+  state_.flush(true);
   if (!state_.has_failure()) {
     note_hangs();
     if (hangs_.empty())

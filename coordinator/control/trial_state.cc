@@ -96,15 +96,15 @@ void TrialState::send_to_all(const pb::ReplicaCommand& command) {
 
 std::uint32_t TrialState::submit(const RoundRequest& request) {
   const std::uint32_t ticket = tickets_++;
-  runs[ticket] = {
-      .record = {request.round, request.first_turn, std::vector<pb::RoundFacts>(size())},
-      .ends_batch = !request.more_follow};
+  runs[ticket] = {{request.round, request.first_turn},
+                  std::vector<std::optional<std::string>>(size())};
   for (std::uint32_t rank = 0; rank < size(); ++rank) {
     pb::ReplicaCommand command;
     pb::Round& round = *command.mutable_round();
     round.set_ticket(ticket);
     round.set_round(request.round);
-    round.set_more_follow(request.more_follow);
+    round.set_more_follow(
+        (request.round + fleet_.replica(spec_.members[rank].id).rank) % request.batch != 0);
     for (std::uint32_t phase = 0; phase < kStepsPerRound; ++phase)
       round.add_shards(schedule.shard(rank, request.first_turn + phase));
     for (const pb::Fault& fault : request.faults) {
@@ -114,6 +114,16 @@ std::uint32_t TrialState::submit(const RoundRequest& request) {
     send(rank, std::move(command));
   }
   return ticket;
+}
+
+void TrialState::forget(std::uint32_t ticket) {
+  spare_facts_ = std::move(runs.at(ticket).record.facts);
+  runs.erase(ticket);
+}
+
+void TrialState::flush(bool urgent) {
+  if (fleet_.hold() == Time()) return;
+  for (const Member& member : spec_.members) fleet_.call_roll(member.id, urgent);
 }
 
 void TrialState::recall(const std::vector<std::uint32_t>& tickets, Then then) {
@@ -155,11 +165,11 @@ std::vector<ReplicaOutcome>& TrialState::outcomes() {
   return outcomes_;
 }
 
-void TrialState::take(std::uint32_t rank, pb::WorkerEvent& message) {
+void TrialState::take(std::uint32_t rank, const pb::WorkerEvent& message) {
   contacts_[rank].called.reset();
   if (message.has_recorder()) return take_recorder(rank, message.recorder());
   if (!message.replica().has_digests()) contacts_[rank].moved = last_progress_ = fleet_.now();
-  if (message.has_replica()) take_answer(rank, *message.mutable_replica());
+  if (message.has_replica()) take_answer(rank, message.replica());
   if (!message.has_exited()) return;
   if (message.exited().has_recorder()) outcomes_[rank].recorder = message.exited().recorder();
   pb::Failure failure;
@@ -179,14 +189,8 @@ void TrialState::take_recorder(std::uint32_t rank, const pb::Recorder& recorder)
   outcomes_[rank].recorder = recorder;
 }
 
-void TrialState::take_answer(std::uint32_t rank, pb::ReplicaEvent& event) {
-  if (!fits_plan(event)) {
-    pb::Failure failure;
-    failure.add_errors()->set_library("shakedown");
-    failure.mutable_errors(0)->set_message(
-        "its answer does not fit the step plan; is it another build?");
-    return fail(rank, failure);
-  }
+void TrialState::take_answer(std::uint32_t rank, const pb::ReplicaEvent& event) {
+  if (!fits_plan(event)) return fail_for_misfit(rank);
   switch (event.event_case()) {
     case pb::ReplicaEvent::kFailure: return fail(rank, event.failure());
     case pb::ReplicaEvent::kRendezvous: {
@@ -204,17 +208,36 @@ void TrialState::take_answer(std::uint32_t rank, pb::ReplicaEvent& event) {
     case pb::ReplicaEvent::kPrepared: warm_ups[rank] = event.prepared(); break;
     case pb::ReplicaEvent::kFinished: farewells.push_back(event.finished()); break;
     case pb::ReplicaEvent::kInspection: inspections[rank] = event.inspection(); break;
-    case pb::ReplicaEvent::kRound:
-      if (const auto run = runs.find(event.round().ticket()); run != runs.end()) {
-        pb::RoundFacts& facts = run->second.record.facts[rank];
-        if (facts.steps().empty()) ++run->second.reported;
-        facts.Swap(event.mutable_round());
-      }
-      break;
+    case pb::ReplicaEvent::kPackedRound: take_facts(rank, event.packed_round()); break;
     default: break;
   }
   --outcomes_[rank].unanswered;
   --unanswered_;
+}
+
+void TrialState::take_facts(std::uint32_t rank, const pb::PackedRound& packed) {
+  const auto found = runs.find(packed.ticket());
+  if (found == runs.end() || found->second.reported == size()) return;
+  Run& run = found->second;
+  newest_answer_ = std::max(newest_answer_, packed.ticket());
+  if (!std::exchange(run.packed[rank], packed.facts())) ++run.reported;
+  if (run.reported < size()) return;
+  std::vector<pb::RoundFacts> facts = std::exchange(spare_facts_, {});
+  facts.resize(size());
+  for (std::uint32_t one = 0; one < size(); ++one) {
+    if (!facts[one].ParseFromString(*run.packed[one]) || !fits_plan(facts[one]))
+      return fail_for_misfit(one);
+  }
+  run.record.facts = std::move(facts);
+  run.packed.clear();
+}
+
+void TrialState::fail_for_misfit(std::uint32_t rank) {
+  pb::Failure failure;
+  failure.add_errors()->set_library("shakedown");
+  failure.mutable_errors(0)->set_message(
+      "its answer does not fit the step plan; is it another build?");
+  fail(rank, failure);
 }
 
 // Whatever follows a replica's first failure is its consequence. But a process dies when its worker
@@ -229,24 +252,31 @@ void TrialState::fail(std::uint32_t rank, const pb::Failure& failure) {
   failed_ = true;
 }
 
+bool TrialState::is_in_plan(const pb::Mismatch& mismatch) const {
+  const std::vector<Stage>& stages = spec_.model->plan.stages;
+  return mismatch.stage() < stages.size() &&
+         (!mismatch.in_input() || stages[mismatch.stage()].sent != kNoTensor);
+}
+
 // The rules index into these without looking.
 bool TrialState::fits_plan(const pb::ReplicaEvent& event) const {
   const StepPlan& plan = spec_.model->plan;
   if (event.has_failure()) return !event.failure().errors().empty();
-  const auto in_plan = [&](const pb::Mismatch& one) {
-    return one.stage() < plan.stages.size() &&
-           (!one.in_input() || plan.stages[one.stage()].sent != kNoTensor);
-  };
-  if (event.has_prepared()) {
-    return std::ranges::all_of(event.prepared().mismatches(), in_plan) &&
-           event.prepared().largest_gradients_size() == plan.parameter_count &&
-           event.prepared().reference().probe() < plan.probes.size();
-  }
-  if (!event.has_round()) return true;
-  return event.round().steps_size() == kStepsPerRound &&
-         std::ranges::all_of(event.round().steps(), [&](const pb::StepFacts& step) {
+  if (!event.has_prepared()) return !event.has_round();  // A worker packs those.
+  const pb::Prepared& prepared = event.prepared();
+  return std::ranges::all_of(prepared.mismatches(),
+                             [&](const auto& one) { return is_in_plan(one); }) &&
+         prepared.largest_gradients_size() == plan.parameter_count &&
+         prepared.reference().probe() < plan.probes.size();
+}
+
+bool TrialState::fits_plan(const pb::RoundFacts& facts) const {
+  const StepPlan& plan = spec_.model->plan;
+  return facts.steps_size() == kStepsPerRound &&
+         std::ranges::all_of(facts.steps(), [&](const pb::StepFacts& step) {
            return step.buckets_size() == std::ssize(plan.buckets) &&
-                  std::ranges::all_of(step.mismatches(), in_plan) &&
+                  std::ranges::all_of(step.mismatches(),
+                                      [&](const auto& one) { return is_in_plan(one); }) &&
                   (!spec_.model->is_drill() ||
                    (step.transfer_ns_size() == std::ssize(plan.stages) &&
                     step.checked_bytes() > 0));

@@ -22,9 +22,9 @@ class TrialState {
   using Then = std::function<void()>;
 
   struct Run {
-    RoundRecord record;
-    std::size_t reported = 0;  // How many replicas' facts are in the record.
-    bool ends_batch = true;    // If not, they came late, with those of a later round.
+    RoundRecord record;                              // It has its facts once all have come.
+    std::vector<std::optional<std::string>> packed;  // Until then, by rank.
+    std::size_t reported = 0;
   };
 
   struct RoundRequest {
@@ -32,14 +32,15 @@ class TrialState {
     std::uint32_t first_turn = 0;
     std::vector<pb::Fault> faults;  // With the run's numbers.
     std::map<std::uint32_t, pb::Hold> holds;
-    bool more_follow = false;  // At once, and all go to each worker in one message.
+    // A worker gets this many rounds in one message, and answers them in one. The workers take
+    // turns at that, so their messages do not all come at once. Some round after it must have 1.
+    std::uint32_t batch = 1;
   };
 
   // `on_trouble` takes the place of the continuation of a wait that has failed.
   TrialState(Fleet& fleet, const TrialSpec& spec, Then on_trouble);
 
-  // It may empty the message.
-  void take(std::uint32_t rank, pb::WorkerEvent& message);
+  void take(std::uint32_t rank, const pb::WorkerEvent& message);
   // Calls the continuation of the wait, if its time has come.
   void tick();
 
@@ -57,10 +58,14 @@ class TrialState {
   void send(std::uint32_t rank, pb::ReplicaCommand command);
   void send_to_all(const pb::ReplicaCommand& command);
   std::uint32_t submit(const RoundRequest& request);  // Returns the run's ticket.
+  void forget(std::uint32_t ticket);
+  // Sends what waits for its batch. `urgent` is for a trial in trouble: see pb::RollCall.
+  void flush(bool urgent);
   // Gets the digests that would show where these runs disagree, as far as they can be had.
   void recall(const std::vector<std::uint32_t>& tickets, Then then);
 
-  bool is_complete(std::uint32_t ticket) const { return runs.at(ticket).reported == size(); }
+  bool is_complete(std::uint32_t ticket) const { return !runs.at(ticket).record.facts.empty(); }
+  std::uint32_t newest_answer() const { return newest_answer_; }  // The highest such ticket.
   std::vector<RoundRecord> records(const std::vector<std::uint32_t>& tickets) const;
   // The lasting ones, or all.
   std::vector<pb::Fault> faults(bool with_one_time) const;
@@ -74,7 +79,7 @@ class TrialState {
   Schedule schedule;
   std::vector<pb::Prepared> warm_ups;
   std::vector<pb::Finished> farewells;
-  std::map<std::uint32_t, Run> runs;  // By ticket; whoever submits one removes it.
+  std::map<std::uint32_t, Run> runs;  // By ticket; whoever submits one forgets it.
   std::map<std::uint32_t, pb::Inspection> inspections;
 
  private:
@@ -83,10 +88,14 @@ class TrialState {
     std::optional<Time> called;  // A roll call that has not been answered.
   };
 
-  void take_answer(std::uint32_t rank, pb::ReplicaEvent& event);
+  void take_answer(std::uint32_t rank, const pb::ReplicaEvent& event);
+  void take_facts(std::uint32_t rank, const pb::PackedRound& packed);
+  void fail_for_misfit(std::uint32_t rank);
   void take_recorder(std::uint32_t rank, const pb::Recorder& recorder);
   void fail(std::uint32_t rank, const pb::Failure& failure);
+  bool is_in_plan(const pb::Mismatch& mismatch) const;
   bool fits_plan(const pb::ReplicaEvent& event) const;
+  bool fits_plan(const pb::RoundFacts& facts) const;
   bool has_stalled();
 
   Fleet& fleet_;
@@ -94,7 +103,9 @@ class TrialState {
   Then on_trouble_;
   std::vector<ReplicaOutcome> outcomes_;
   std::vector<Contact> contacts_;
+  std::vector<pb::RoundFacts> spare_facts_;
   std::uint32_t tickets_ = 0;
+  std::uint32_t newest_answer_ = 0;
   int unanswered_ = 0;
   bool failed_ = false;
 

@@ -46,7 +46,7 @@ void Trials::cancel_all() {
 void Trials::advance() {
   observer_.on_progress(running_.front().progress());
   std::set<Trial*> due;
-  for (Fleet::Event& event : fleet_.poll()) {
+  for (const Fleet::Event& event : fleet_.poll()) {
     Trial* trial = by_replica_[event.replica];
     if (trial == nullptr) continue;
     trial->take(event.replica, event.message);

@@ -41,11 +41,11 @@ struct Blames {
   std::map<ReplicaIds, Blame> ties;
 };
 
-// Local digests are compared by shard. Every step of a round sums the same shards, so shared ones
-// are compared over all its steps, within a class.
-std::vector<Dispute> find_disputes(const Schedule& schedule, std::span<const RoundRecord> runs,
-                                   Scope scope) {
-  std::vector<Dispute> groups(runs.front().facts.size());
+// Calls `visit(group, copy)`. Local digests are compared by shard. Every step of a round sums the
+// same shards, so shared ones are compared over all its steps, within a class.
+template <class Visit>
+void for_each_copy(const Schedule& schedule, std::span<const RoundRecord> runs, Scope scope,
+                   Visit visit) {
   for (std::size_t run = 0; run < runs.size(); ++run) {
     const RoundRecord& record = runs[run];
     for (std::uint32_t replica = 0; replica < record.facts.size(); ++replica) {
@@ -55,19 +55,34 @@ std::vector<Dispute> find_disputes(const Schedule& schedule, std::span<const Rou
       for (int phase = 0; phase < static_cast<int>(kStepsPerRound); ++phase) {
         const pb::StepFacts& step = record.facts[replica].steps(phase);
         const bool local = scope == Scope::local;
-        groups[local ? schedule.shard(replica, record.first_turn + phase)
-                     : schedule.class_of(replica)]
-            .push_back({replica, run, record.round * kStepsPerRound + phase,
-                        local ? step.local() : step.shared(),
-                        detailed ? &recalled->second.steps(phase) : nullptr});
+        visit(
+            local ? schedule.shard(replica, record.first_turn + phase) : schedule.class_of(replica),
+            Copy{replica, run, record.round * kStepsPerRound + phase,
+                 local ? step.local() : step.shared(),
+                 detailed ? &recalled->second.steps(phase) : nullptr});
       }
     }
   }
-  std::erase_if(groups, [](const Dispute& copies) {
-    return std::ranges::all_of(copies,
-                               [&](const Copy& copy) { return copy.summary == copies[0].summary; });
+}
+
+// Nearly always there is none, so it gathers copies only where two have been seen to differ.
+std::vector<Dispute> find_disputes(const Schedule& schedule, std::span<const RoundRecord> runs,
+                                   Scope scope) {
+  std::vector<std::optional<std::uint64_t>> firsts(runs.front().facts.size());
+  std::map<std::uint32_t, Dispute> by_group;
+  for_each_copy(schedule, runs, scope, [&](std::uint32_t group, const Copy& copy) {
+    if (!firsts[group]) firsts[group] = copy.summary;
+    if (firsts[group] != copy.summary) by_group.try_emplace(group);
   });
-  return groups;
+  if (by_group.empty()) return {};
+  for_each_copy(schedule, runs, scope, [&](std::uint32_t group, const Copy& copy) {
+    if (const auto found = by_group.find(group); found != by_group.end())
+      found->second.push_back(copy);
+  });
+  std::vector<Dispute> disputes;
+  disputes.reserve(by_group.size());
+  for (auto& [group, copies] : by_group) disputes.push_back(std::move(copies));
+  return disputes;
 }
 
 template <class Key>

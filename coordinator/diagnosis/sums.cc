@@ -116,9 +116,31 @@ Findings changed_inputs(const RoundRecord& record, int phase, int bucket) {
   return findings;
 }
 
+// The usual case, in one pass over the facts: every output of a bucket is alike, and adds up.
+bool all_sums_agree(const RoundRecord& record) {
+  const pb::RoundFacts& first = record.facts[0];
+  const int count = first.steps(0).buckets_size();
+  std::vector<std::uint32_t> sums(static_cast<std::size_t>(kPhases) * count);
+  for (const pb::RoundFacts& facts : record.facts) {
+    for (int i = 0; i < kPhases * count; ++i) {
+      const pb::StepFacts::Bucket& own = facts.steps(i / count).buckets(i % count);
+      if (own.input_changed() ||
+          own.output_checksum() != first.steps(i / count).buckets(i % count).output_checksum() ||
+          own.output_digest() != first.steps(0).buckets(i % count).output_digest())
+        return false;
+      sums[i] += own.input_checksum();
+    }
+  }
+  for (int i = 0; i < kPhases * count; ++i) {
+    if (sums[i] != first.steps(i / count).buckets(i % count).output_checksum()) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Findings judge_sums(const RoundRecord& record) {
+  if (all_sums_agree(record)) return {};
   std::vector<Outputs> buckets;
   const int count = record.facts[0].steps(0).buckets_size();
   buckets.reserve(count);

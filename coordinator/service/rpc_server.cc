@@ -13,6 +13,7 @@
 #include "coordinator/service/errors.h"
 #include "coordinator/service/reflection.h"
 #include "proto/control.grpc.pb.h"
+#include "proto/grpc_setup.h"
 #include "proto/service.grpc.pb.h"
 #include "proto/utf8.h"
 
@@ -157,6 +158,7 @@ class RpcServer::Services {
     require_a_token(endpoint, access.token);
     require_a_token(endpoint, worker_token);
     allow_many_connections();
+    set_up_grpc();
     const std::string target = fmt::format("{}:{}", endpoint.address, endpoint.port);
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;

@@ -37,7 +37,7 @@ install_packages() {
     install --no-install-recommends "${missing[@]}" >&2
 }
 
-# Puts pytest, ruff and mypy in build/tools, and that on the PATH.
+# Puts pytest, the clients that the tests use, ruff and mypy in build/tools, and that on the PATH.
 install_python_tools() {
   local tools=$root/build/tools wanted=$root/scripts/lib/requirements.txt
   if ! cmp -s "$wanted" "$tools/requirements.txt"; then
@@ -46,6 +46,28 @@ install_python_tools() {
     cp "$wanted" "$tools/requirements.txt"
   fi
   PATH=$tools/bin:$PATH
+}
+
+install_browser() {
+  grep -qx 'ID=debian' /etc/os-release 2>/dev/null || return 0
+  install_packages "${browser_packages[@]}"
+}
+
+# Only promtool, into build/tools: to install Prometheus's package would start its server.
+install_promtool() {
+  command -v promtool >/dev/null && return
+  command -v apt-get >/dev/null || return 0
+  local scratch package
+  scratch=$(mktemp -d)
+  for package in promtool prometheus; do
+    if (cd "$scratch" && apt-get -qq download "$package" 2>/dev/null); then
+      dpkg-deb --extract "$scratch"/*.deb "$scratch/files"
+      install "$scratch/files/usr/bin/promtool" "$root/build/tools/bin/"
+      break
+    fi
+  done
+  rm -rf "$scratch"
+  command -v promtool >/dev/null || say "promtool could not be had; its test will be skipped."
 }
 
 # install_wheel DIRECTORY PACKAGE: unpacks one of NVIDIA's Python packages under build/, for its headers.

@@ -9,6 +9,8 @@ build_packages=(
   nlohmann-json3-dev
 )
 python_packages=(python3 python3-venv)
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev "${python_packages[@]}" iproute2)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev "${python_packages[@]}" iproute2 openssl)
+# Ubuntu has Chromium only as a snap. Without it the page's tests are reported as skipped.
+browser_packages=(chromium chromium-driver fonts-dejavu-core)
 lint_packages=(clang-format shellcheck git)
 bundle_packages=(patchelf binutils)

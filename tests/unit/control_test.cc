@@ -74,7 +74,10 @@ class ScriptedWorker {
     if (command.has_prepare())
       event.mutable_prepared()->mutable_largest_gradients()->Resize(model_.plan.parameter_count, 1);
     if (command.has_connect()) event.mutable_connected();
-    if (command.has_round()) *event.mutable_round() = run(command.round());
+    if (command.has_round()) {
+      event.mutable_packed_round()->set_ticket(command.round().ticket());
+      event.mutable_packed_round()->set_facts(run(command.round()).SerializeAsString());
+    }
     if (command.has_recall()) *event.mutable_digests() = digests_.at(command.recall().ticket());
     if (command.has_finish()) event.mutable_finished();
     return event;

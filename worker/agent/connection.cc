@@ -5,6 +5,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include "proto/grpc_setup.h"
 #include "proto/protocol.h"
 #include "worker/agent/addresses.h"
 
@@ -25,6 +26,7 @@ std::string target_of(const pb::Invitation& coordinator) {
 
 Connection::Connection(const pb::Invitation& coordinator)
     : address_(resolve(coordinator.address())), token_(coordinator.token()) {
+  set_up_grpc();
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);

@@ -16,6 +16,13 @@ bool has_only_samples(const pb::Readings& readings) {
          });
 }
 
+void pack(pb::ReplicaEvent& event) {
+  pb::PackedRound packed;
+  packed.set_ticket(event.round().ticket());
+  event.round().SerializeToString(packed.mutable_facts());
+  event.mutable_packed_round()->Swap(&packed);
+}
+
 }  // namespace
 
 void Outbox::note(const pb::WorkerCommand& command) {
@@ -44,6 +51,7 @@ milliseconds Outbox::patience_of(const pb::WorkerEvent& event) {
 
 void Outbox::post(pb::WorkerEvent event, Time now) {
   due_ = std::min(due_, now + patience_of(event));
+  if (event.replica().has_round()) pack(*event.mutable_replica());
   auto& events = *held_.mutable_events();
   const auto is_outdated = [&](const pb::WorkerEvent& old) {
     return old.has_recorder() && old.slot() == event.slot() && old.life() == event.life();
@@ -58,7 +66,7 @@ pb::WorkerEvent Outbox::take() {
   if (held_.events_size() == 1) {
     message.Swap(held_.mutable_events(0));
   } else {
-    message.mutable_batch()->Swap(&held_);
+    held_.SerializeToString(message.mutable_batch());
   }
   held_.Clear();
   due_ = Time::max();

@@ -60,8 +60,11 @@ class Uplink::Stream {
       if (!stream_->Read(&message)) return std::nullopt;
       taken_ = 0;
       batch_.Clear();
-      message.has_batch() ? batch_.Swap(message.mutable_batch())
-                          : batch_.add_commands()->Swap(&message);
+      if (message.command_case() != pb::WorkerCommand::kBatch) {
+        batch_.add_commands()->Swap(&message);
+      } else if (!batch_.ParseFromString(message.batch())) {
+        throw std::runtime_error("the coordinator sent a damaged message");
+      }
     }
     pb::WorkerCommand command = std::move(*batch_.mutable_commands(taken_++));
     const std::lock_guard lock(mutex_);

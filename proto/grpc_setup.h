@@ -1,0 +1,11 @@
+#pragma once
+
+#include <absl/synchronization/mutex.h>
+
+namespace shakedown {
+
+// Before a server or a channel is made. Debian's Abseil records every lock of gRPC's in a graph, to
+// find deadlocks, which takes the longer the more connections there are.
+inline void set_up_grpc() { absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore); }
+
+}  // namespace shakedown
