@@ -210,10 +210,8 @@ def main() -> int:
         rows.append(row)
         status = f"{statistics.median(row.status_ms):.0f}, {max(row.status_ms):.0f}"
         naming = f"{statistics.median(row.naming_seconds):.2f}, {max(row.naming_seconds):.2f}"
-        print(
-            f"{workers:7}  {row.cores:5.2f}  {row.peak_mb:7.0f}  {row.step_ms:7.1f}  {status:>24}  {naming:>23}",
-            flush=True,
-        )
+        cost = f"{row.cores:5.2f}  {row.peak_mb:7.0f}  {row.step_ms:7.1f}"
+        print(f"{workers:7}  {cost}  {status:>24}  {naming:>23}", flush=True)
     resident = rows[-1].resident_mb
     samples = resident[:: max(len(resident) // 10, 1)]
     print("resident MB over the largest run:", *(f"{value:.0f}" for value in samples))

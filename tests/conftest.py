@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 from harness import Shakedown
+from serving import Service
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -16,3 +17,11 @@ def shakedown(request, tmp_path):
     program = Shakedown(Path(request.config.getoption("--tree")).resolve(), tmp_path)
     yield program
     program.check_that_nothing_is_left()
+
+
+@pytest.fixture
+def service(shakedown):
+    """It is not started yet."""
+    made = Service(shakedown)
+    yield made
+    made.stop()

@@ -16,6 +16,8 @@ ALLOWED = {
     "worker/replica": ["proto", "workloads", "worker/ipc"],
     "coordinator": ["proto", "workloads"],
     "coordinator/diagnosis": ["proto", "workloads"],
+    "coordinator/control": ["proto", "workloads", "coordinator/diagnosis", "coordinator/repro"],
+    "coordinator/store": ["proto", "workloads", "coordinator/report"],
     "cli": ["proto", "workloads", "coordinator", "worker/agent"],
 }
 

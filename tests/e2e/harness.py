@@ -97,9 +97,9 @@ class Shakedown:
             "TSAN_OPTIONS": f"suppressions={SUPPRESSIONS}:log_path={self.temporary}/race",
         }
 
-    def start(self, *words, under=(), env=None, **streams):
+    def start(self, *words, under=(), env=None, program=None, **streams):
         return subprocess.Popen(
-            [*under, self.program, *map(str, words)],
+            [*under, program or self.program, *map(str, words)],
             cwd=self.directory,
             env=self.environment | (env or {}),
             text=True,

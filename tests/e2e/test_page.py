@@ -1,0 +1,168 @@
+"""The web page and report.html, in headless Chromium."""
+
+import json
+import os
+import shutil
+import signal
+
+import pytest
+from harness import wait_until
+from selenium import webdriver
+from serving import NASTY
+
+DESKTOP = 1400, 1000
+PHONE = 390, 844
+
+
+class Browser:
+    def __init__(self, directory):
+        options = webdriver.ChromeOptions()
+        options.binary_location = shutil.which("chromium")
+        for flag in (
+            "headless=new",
+            "no-sandbox",
+            "disable-gpu",
+            "disable-dev-shm-usage",
+            "disable-background-networking",
+            "disable-component-update",
+            "no-proxy-server",
+            "host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
+            f"user-data-dir={directory}",
+        ):
+            options.add_argument(f"--{flag}")
+        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+        options.unhandled_prompt_behavior = "dismiss and notify"  # So an alert() fails the test.
+        options.ignore_local_proxy_environment_variables()
+        self.driver = webdriver.Chrome(
+            options, webdriver.ChromeService(shutil.which("chromedriver"))
+        )
+        self.driver.set_page_load_timeout(30)
+
+    def open(self, url, size=DESKTOP, scheme="light"):
+        self.driver.get("about:blank")
+        self.emulate(size, scheme)
+        self.driver.get(url)
+
+    def emulate(self, size, scheme):
+        metrics = {"width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": False}
+        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
+        features = [{"name": "prefers-color-scheme", "value": scheme}]
+        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def each(self, selector, expression):
+        script = f"return [...document.querySelectorAll(arguments[0])].map((one) => {expression})"
+        return self.driver.execute_script(script, selector)
+
+    def texts(self, selector):
+        return self.each(selector, "one.textContent")
+
+    def await_text(self, selector, part=""):
+        return wait_until(lambda: [text for text in self.texts(selector) if part in text])
+
+    def click(self, selector):
+        wait_until(lambda: self.each(selector, "one.click()"))
+
+    def overflows(self):
+        return self.each("html", "one.scrollWidth > one.clientWidth") == [True]
+
+    def errors(self):
+        return [entry["message"] for entry in self.driver.get_log("browser")]
+
+
+@pytest.fixture
+def browser(tmp_path_factory):
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver")
+    made = Browser(tmp_path_factory.mktemp("browser"))
+    yield made
+    made.driver.quit()
+
+
+def test_the_page_follows_a_live_run_through_a_fault(service, shakedown, browser):
+    service.token = "secret"
+    _, odd = service.start().workers("healthy", NASTY)
+    browser.open(service.url.replace("//", "//anyone:secret@"))
+    browser.await_text("#runs", "No runs yet")
+    entries = [{"workload": "collective", "set": "steps=9"}]
+    entries += [{"workload": "mlp", "name": NASTY, "set": "duration=1h"}]
+    shakedown.write("suite.json", json.dumps({"workloads": entries}))
+    run = service.submit("suite.json", "--expect-gpus", 4, "--no-diagnose")
+
+    browser.click("#runs a")
+    browser.await_text("#progress", f"{NASTY}: running")
+    assert browser.texts(".tile > span") == ["· running"] * 4
+    assert browser.texts(".host h3") == [NASTY, "healthy"]
+    assert browser.texts("#findings p") == ["None so far."]
+    assert len(browser.texts("#links .cell")) == 12
+    browser.await_text("[data-plot=step_ms] path.own")
+    assert browser.texts(".fault") == []
+
+    os.kill(service.get(f"runs/{run}")["replicas"][1]["pid"], signal.SIGKILL)
+    browser.await_text(".finding .badge", "CRASH")
+    browser.await_text("#replica h2", f"{NASTY} replica 1")
+    browser.await_text("[data-plot=step_ms] .fault.own")
+    assert browser.texts("#title .badge") == ["✕ FAIL, running"]
+    assert browser.texts(".tile > span") == ["· running", "✕ failed", "· running", "· running"]
+    browser.click(".tile[data-replica='2']")
+    browser.await_text("#replica h2", "healthy replica 2")
+
+    service("cancel", run)
+    browser.await_text("#title .badge", "FAIL, cancelled")
+    browser.click(".finding dd a")
+    browser.await_text("#replica a", "History: 1 finding in 1 run")
+    browser.click("#replica a[href*=device]")
+    assert browser.await_text("main h1", "cpu:") == [f"cpu:{NASTY}"]
+    browser.click("nav a")
+    assert browser.await_text("#devices a") == [f"cpu:{NASTY}"]
+    assert browser.texts("img, main script") == []
+    assert browser.errors() == []
+
+    assert odd.poll() is None
+    service.kill()
+    browser.await_text("#trouble:not([hidden])", "No answer from the coordinator")
+
+
+def test_report_html_stands_alone_and_has_the_reproducer(shakedown, browser):
+    words = (
+        "dataparallel-misaligned",
+        "--set",
+        "train.input=[10,8,8]",
+        "--set",
+        f"name={json.dumps(NASTY)}",
+    )
+    fault = "--inject", "strict-alignment"
+    result = shakedown("run", *words, *fault, "--backend", "cpu", "--node-name", NASTY, "--json")
+    experiments, reproducer = result.only_finding("experiments", "reproducer")
+    browser.open((shakedown.directory / "out/report.html").as_uri(), PHONE, "dark")
+    browser.await_text(".finding", "data parallel")
+    assert browser.texts(".finding li") == [
+        f"{one['change']}: {one['outcome']}" for one in experiments
+    ]
+    assert browser.texts(".finding pre") == [reproducer["workload"], reproducer["script"]]
+    assert browser.texts(".tile > span") == ["– untested", "? suspect", "? suspect"]  # noqa: RUF001
+    assert browser.texts(".host h3") == browser.texts("#workloads td:first-child") == [NASTY]
+    assert browser.driver.execute_script("return performance.getEntriesByType('resource')") == []
+    assert not browser.overflows()
+    dark = browser.each("body", "getComputedStyle(one).backgroundColor")
+    browser.emulate(DESKTOP, "light")
+    assert browser.each("body", "getComputedStyle(one).backgroundColor") != dark
+    assert browser.errors() == []
+
+
+def test_among_4096_gpus_the_one_in_trouble_is_on_the_first_screen(service, browser):
+    service.start().simulate(512, 8, step_ms=100)
+    fault = "--inject", "flip:replica=3001,step=12"
+    run = service.submit("resnet50", "--duration", "1h", "--expect-gpus", 4096, *fault)
+    wait_until(lambda: service.get("runs")["runs"][0]["errors"], 60)
+    service("cancel", run)
+    for size in (DESKTOP, PHONE):
+        browser.open(f"{service.url}#/run/{run}", size)
+        assert browser.await_text("#replica h2") == ["node376 GPU 1"]
+        (bottom,) = browser.each(".tile.FAILED", "one.getBoundingClientRect().bottom")
+        assert bottom < size[1]
+        assert len(browser.texts("#grid .replicas > *")) == 4096
+        assert len(browser.texts("path.own")) == len(browser.texts(".fault.own")) == 4
+        assert not browser.overflows()
+    browser.driver.find_element("css selector", "#grid input").send_keys("node512")
+    assert browser.texts(".host h3") == ["node512"]
+    assert browser.errors() == []
