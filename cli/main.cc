@@ -2,6 +2,7 @@
 #include <cstdio>
 
 #include "cli/commands.h"
+#include "cli/log.h"
 #include "proto/exit_code.h"
 
 int main(int argc, char** argv) {
@@ -10,6 +11,7 @@ int main(int argc, char** argv) {
   std::signal(SIGCHLD, SIG_DFL);
   // A write past `ulimit -f` is then an error like that of a full disk, and no death.
   std::signal(SIGXFSZ, [](int /*caught*/) {});
+  take_over_grpcs_log();
   try {
     return dispatch(
         {argv + 1, argv + argc},

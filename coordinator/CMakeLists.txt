@@ -52,7 +52,7 @@ shakedown_library(store
   LINKS report "${SQLITECPP_LIBRARY}" SQLite::SQLite3)
 
 shakedown_library(service
-  SOURCES service/access.cc service/board.cc service/dispatcher.cc service/live_run.cc
-          service/pool.cc service/reflection.cc service/rpc_server.cc service/scribe.cc
-          service/service.cc service/telemetry.cc web/routes.cc web/web_server.cc
+  SOURCES service/access.cc service/board.cc service/client_service.cc service/dispatcher.cc
+          service/live_run.cc service/pool.cc service/reflection.cc service/rpc_server.cc
+          service/scribe.cc service/service.cc service/telemetry.cc web/routes.cc web/web_server.cc
   LINKS control store PkgConfig::MICROHTTPD)

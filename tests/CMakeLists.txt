@@ -17,12 +17,12 @@ endfunction()
 unit_tests(workloads_tests SOURCES unit/model_test.cc unit/yaml_test.cc LINKS workload_files)
 unit_tests(worker_tests
   SOURCES unit/agent_test.cc unit/drills_test.cc unit/fusion_test.cc
-          unit/layers_test.cc unit/reference_test.cc unit/step_test.cc
+          unit/layers_test.cc unit/outbox_test.cc unit/reference_test.cc unit/step_test.cc
   LINKS agent)
 unit_tests(coordinator_tests
   SOURCES unit/blame_test.cc unit/causes_test.cc unit/control_test.cc unit/failures_test.cc
           unit/hardware_test.cc unit/links_test.cc unit/regroup_test.cc unit/round_test.cc
-          unit/shrink_test.cc unit/speeds_test.cc
+          unit/service_test.cc unit/shrink_test.cc unit/speeds_test.cc
   LINKS service)
 
 if(SHAKEDOWN_HAS_CUDA)

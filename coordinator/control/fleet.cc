@@ -16,6 +16,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kTick = 50ms;
 constexpr auto kLongestGap = 1s;
+constexpr auto kNewsOfAbandonment = 5s;
 constexpr Fleet::Time kShortestArrival = 10s;
 constexpr Fleet::Time kLongestArrival = 30s;
 constexpr auto kHelloPatience = 120s;
@@ -99,7 +100,9 @@ std::vector<Fleet::Event> Fleet::poll() {
   if (pending_.empty()) std::this_thread::sleep_for(hold_ / 100);
   std::deque<Hub::Event> events = hub_.take(pending_.empty() ? kTick : 0ms);
   const auto time = Clock::now();
-  awake_ += std::min<Clock::duration>(time - std::exchange(last_poll_, time), kLongestGap);
+  const Clock::duration gap = time - std::exchange(last_poll_, time);
+  awake_ += std::min<Clock::duration>(gap, kLongestGap);
+  if (gap >= Time(kKeepaliveTimeoutMs)) excused_until_ = now() + kNewsOfAbandonment;
   for (Hub::Event& event : events) route(std::move(event));
   return std::exchange(pending_, {});
 }
@@ -177,6 +180,7 @@ void Fleet::lose(std::uint32_t rank, const std::string& why) {
   if (worker.loss) return;
   worker.loss = fmt::format("the worker of rank {} on {} {}", rank, worker.host, why);
   worker.lost_at = now();
+  worker.abandoned = now() < excused_until_;
   ++news_;
   if (const std::optional<int> stream = links_[rank].stream) hub_.cancel(*stream);
   for (const Member& member : worker.members) {

@@ -131,6 +131,7 @@ class Fleet {
   int knocks_ = 0;                          // Unanswered.
   std::map<std::string, Time> knocked_at_;  // When last, by host.
   Time last_knock_{};
+  Time excused_until_{};  // Workers that are lost before then have given this process up.
   Clock::duration awake_{};
   Clock::time_point last_poll_ = Clock::now();
 };

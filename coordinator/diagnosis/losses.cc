@@ -75,10 +75,10 @@ std::optional<std::chrono::milliseconds> find_blackout(std::span<const WorkerSta
 Findings judge_losses(std::span<const WorkerState> workers, Home where) {
   const auto blackout = where == Home::elsewhere ? find_blackout(workers) : std::nullopt;
   const auto in_blackout = [&](const WorkerState& worker) {
-    return blackout && !worker.left && worker.lost_at >= *blackout;
+    return !worker.left && (worker.abandoned || (blackout && worker.lost_at >= *blackout));
   };
   Findings findings;
-  excuse(workers, in_blackout, "The coordinator lost all its hosts at once",
+  excuse(workers, in_blackout, "The coordinator was cut off from its workers",
          "Check the coordinator's own host and network first, and run again.", findings);
   excuse(
       workers, [](const WorkerState& worker) { return worker.left; }, "A worker was told to end",

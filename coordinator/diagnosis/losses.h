@@ -17,7 +17,8 @@ struct WorkerState {
   std::optional<std::string> loss;       // How the coordinator lost it.
   std::map<std::string, bool> answered;  // Whether its host then answered each of some others.
   std::chrono::milliseconds lost_at{};
-  bool left = false;  // It said that it had been told to end.
+  bool left = false;       // It said that it had been told to end.
+  bool abandoned = false;  // The coordinator had been suspended for longer than a worker waits.
 };
 
 // Where the coordinator is.

@@ -218,16 +218,13 @@ void Dispatcher::dismiss_strays() {
     if (run->draft().summary.state() == S::QUEUED) queued.insert(run->id());
   }
   for (const auto& [stream, worker] : pool_.workers()) {
-    if (worker.free && !worker.offer.run_id().empty() && !queued.contains(worker.offer.run_id()))
-      dismiss(stream);
+    if (!worker.free || worker.offer.run_id().empty() || queued.contains(worker.offer.run_id()))
+      continue;
+    pb::WorkerCommand command;
+    command.set_dismissal(true);
+    lobby_->send(stream, command);
+    pool_.occupy(stream);
   }
-}
-
-void Dispatcher::dismiss(int stream) {
-  pb::WorkerCommand command;
-  command.set_dismissal(true);
-  lobby_->send(stream, command);
-  pool_.occupy(stream);
 }
 
 }  // namespace shakedown

@@ -56,7 +56,6 @@ class Dispatcher {
   bool is_settled(Queued& queued, const Pool::Selection& selection) const;
   void start(Ticket ticket, const Pool::Selection& selection);
   void dismiss_strays();
-  void dismiss(int stream);
 
   RpcServer& server_;
   Board& board_;

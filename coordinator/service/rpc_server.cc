@@ -1,34 +1,31 @@
 #include "coordinator/service/rpc_server.h"
 
 #include <fmt/format.h>
+#include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/health_check_service_interface.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 #include <sys/resource.h>
 
-#include "coordinator/service/board.h"
+#include <map>
+#include <mutex>
+
 #include "coordinator/service/calls.h"
-#include "coordinator/service/desk.h"
-#include "coordinator/service/errors.h"
+#include "coordinator/service/client_service.h"
 #include "coordinator/service/reflection.h"
 #include "proto/control.grpc.pb.h"
 #include "proto/grpc_setup.h"
-#include "proto/service.grpc.pb.h"
-#include "proto/utf8.h"
 
 namespace shakedown {
 namespace {
 
 using namespace std::chrono_literals;
 using Call = grpc::CallbackServerContext;
-using Code = grpc::StatusCode;
 
-constexpr std::size_t kMostWaitingCalls = 128;
 constexpr int kMostCallsOfAConnection = 100;
 constexpr int kHandshakePatienceMs = 10'000;
 constexpr int kIdlePatienceMs = 60'000;
-constexpr std::size_t kLongestError = 2000;  // It travels as metadata, which has a small limit.
 
 class WorkerService : public pb::Coordinator::CallbackService {
  public:
@@ -59,78 +56,6 @@ class WorkerService : public pb::Coordinator::CallbackService {
   std::map<std::string, std::weak_ptr<Hub>> hubs_;
 };
 
-template <class Work>
-grpc::Status status_of(Work work) {
-  const auto failure = [](Code code, const std::exception& error) {
-    return grpc::Status(code, to_utf8(std::string_view(error.what()).substr(0, kLongestError)));
-  };
-  try {
-    work();
-    return grpc::Status::OK;
-  } catch (const NotFound& error) {
-    return failure(Code::NOT_FOUND, error);
-  } catch (const InputError& error) {
-    return failure(Code::INVALID_ARGUMENT, error);
-  } catch (const Overload& error) {
-    return failure(Code::RESOURCE_EXHAUSTED, error);
-  } catch (const std::exception& error) {
-    return failure(Code::INTERNAL, error);
-  }
-}
-
-class ClientService : public pb::Runs::CallbackService {
- public:
-  using Reply = grpc::ServerUnaryReactor;
-
-  ClientService(std::string token, Board& board) : token_(std::move(token)), board_(board) {}
-
-  Reply* Submit(Call* call, const pb::RunSpec* spec, pb::RunSummary* answer) override {
-    return serve(submissions_, call, &Board::submit, spec, answer);
-  }
-  Reply* Cancel(Call* call, const pb::RunQuery* query, pb::RunSummary* answer) override {
-    return serve(questions_, call, &Board::cancel, query, answer);
-  }
-  Reply* List(Call* call, const pb::ListQuery* query, pb::RunList* answer) override {
-    return serve(questions_, call, &Board::list, query, answer);
-  }
-  Reply* GetStatus(Call* call, const pb::RunQuery* query, pb::RunStatus* answer) override {
-    return serve(questions_, call, &Board::status, query, answer);
-  }
-  Reply* GetReport(Call* call, const pb::RunQuery* query, pb::Report* answer) override {
-    return serve(questions_, call, &Board::report, query, answer);
-  }
-  Reply* GetRecords(Call* call, const pb::RecordQuery* query, pb::Records* answer) override {
-    return serve(questions_, call, &Board::records, query, answer);
-  }
-  Reply* GetHistory(Call* call, const pb::HistoryQuery* query, pb::History* answer) override {
-    return serve(questions_, call, &Board::history, query, answer);
-  }
-
- private:
-  // No thread waits for a client to take its answer.
-  template <class Query, class Answer>
-  Reply* serve(Desk& desk, Call* call, Answer (Board::*method)(const Query&), const Query* query,
-               Answer* answer) {
-    Reply* reply = call->DefaultReactor();
-    const auto job = [=, this] {
-      reply->Finish(call->IsCancelled() ? grpc::Status::CANCELLED
-                                        : status_of([&] { *answer = (board_.*method)(*query); }));
-    };
-    if (!is_authorised(*call, token_)) {
-      reply->Finish(wrong_token());
-    } else if (!desk.post(job)) {
-      reply->Finish({Code::RESOURCE_EXHAUSTED,
-                     fmt::format("{} calls are waiting already", kMostWaitingCalls)});
-    }
-    return reply;
-  }
-
-  std::string token_;
-  Board& board_;
-  Desk submissions_{1, kMostWaitingCalls};  // Apart, since a large sweep takes long to check.
-  Desk questions_{3, kMostWaitingCalls};
-};
-
 // Each worker takes a descriptor, and the usual soft limit is 1,024.
 void allow_many_connections() {
   rlimit files{};
@@ -153,7 +78,7 @@ class RpcServer::Services {
   Services(const Endpoint& endpoint, const Access& access, const std::string& worker_token,
            Board& board)
       : workers(worker_token),
-        clients_(access.token, board),
+        clients_(make_client_service(access.token, board)),
         reflection_(make_reflection(access.token)) {
     require_a_token(endpoint, access.token);
     require_a_token(endpoint, worker_token);
@@ -173,13 +98,14 @@ class RpcServer::Services {
     builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakePatienceMs);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdlePatienceMs);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
-    builder.RegisterService(&workers).RegisterService(&clients_).RegisterService(reflection_.get());
+    builder.RegisterService(&workers).RegisterService(reflection_.get());
+    builder.RegisterCallbackGenericService(clients_.get());
     server_ = builder.BuildAndStart();
     if (!server_ || port == 0)
       throw std::runtime_error(
           fmt::format("the coordinator cannot listen on {}; is the port in use?", target));
     main_hub = workers.open("", port);
-    for (const char* name : {pb::Runs::service_full_name(), pb::Coordinator::service_full_name()})
+    for (const char* name : {"shakedown.v1.Runs", pb::Coordinator::service_full_name()})
       server_->GetHealthCheckService()->SetServingStatus(name, true);
   }
   Services(const Services&) = delete;
@@ -195,7 +121,7 @@ class RpcServer::Services {
   int port = 0;
 
  private:
-  ClientService clients_;
+  std::unique_ptr<grpc::CallbackGenericService> clients_;
   std::unique_ptr<grpc::Service> reflection_;
   std::unique_ptr<grpc::Server> server_;
 };

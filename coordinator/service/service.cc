@@ -5,7 +5,6 @@
 
 #include "coordinator/report/status.h"
 #include "coordinator/service/errors.h"
-#include "proto/protocol.h"
 #include "workloads/text.h"
 
 namespace shakedown {
@@ -44,8 +43,6 @@ void Service::restore() {
 }
 
 pb::RunSummary Service::submit(pb::RunSpec spec) {
-  if (spec.ByteSizeLong() > kMaxSpecBytes)
-    throw Overload("a spec, with its files, can have at most " + format_bytes(kMaxSpecBytes));
   if (spec.hosts_size() + spec.expect_hosts_size() + spec.own_workers_size() > kMostHostsNamed)
     throw Overload("a spec can name at most " + counted(kMostHostsNamed, "host"));
   const RunRequest request = make_request(spec);

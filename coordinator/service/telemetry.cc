@@ -108,7 +108,8 @@ void Telemetry::fill_in(pb::RunStatus& status) const {
     const Track& track = tracks_[tile.replica()];
     if (track.sample.has_celsius()) tile.set_celsius(track.sample.celsius());
     if (track.sample.has_watts()) tile.set_watts(std::lround(track.sample.watts()));
-    if (track.step_ms) tile.set_step_ms(*track.step_ms);
+    if (track.step_ms && tile.state() != pb::ReplicaStatus::FAILED)
+      tile.set_step_ms(*track.step_ms);
   }
 }
 

@@ -58,7 +58,7 @@ def test_a_wrong_or_missing_token_is_refused_on_every_rpc_but_health(service):
 
             assert {code(header) for header in WRONG} == {"UNAUTHENTICATED"}, method.name
             assert service.get("runs")["runs"] == [] or method.name != "Submit"
-            assert code(f"Bearer {TOKEN}") != "UNAUTHENTICATED"
+            assert code(f"Bearer {TOKEN}") not in ("UNAUTHENTICATED", "UNIMPLEMENTED")
         for name in ("", "shakedown.v1.Runs"):
             request = health_pb2.HealthCheckRequest(service=name)
             status = health_pb2_grpc.HealthStub(channel).Check(request, timeout=10).status
@@ -95,6 +95,7 @@ def test_every_command_says_that_its_token_is_wrong(service):
 
 def test_the_token_shows_nowhere(service, shakedown):
     shakedown.write("token", f"\ufeff{TOKEN}\r\n")
+    shakedown.environment |= {"GRPC_TRACE": "http", "GRPC_VERBOSITY": "debug"}
     service.start("--token-file", "token")
     service.token = TOKEN
     service.workers("a")

@@ -188,3 +188,27 @@ def test_a_collective_finds_the_host_with_a_slow_link(shakedown, cluster):
     result = shakedown.finish(shakedown.start(*words, under=cluster.mpirun()))
     assert result.only_finding("kind", "cause", "hosts") == ("STRAGGLER", "LINK", ["c"])
     assert shakedown.hostfiles() == [["a", "b", "d"], ["c"], []]
+
+
+def test_a_service_joins_its_own_host_and_others_and_blames_none_when_cut_off(service, cluster):
+    def on(host):
+        return ["ip", "netns", "exec", f"{cluster.prefix}{host}"]
+
+    service.token, service.address = "secret", "0.0.0.0:7470"
+    service.start(under=on("a"))
+    flags = "--coordinator", f"{cluster.address('a')}:7470"
+    home = service.worker("a", "--coordinator", "localhost", replicas=1, under=on("a"))
+    for host in "bc":
+        service.worker(host, *flags, replicas=1, under=on(host))
+    result = service("submit", "mlp", "--wait", "--json", "--expect-gpus", 3, *flags, under=on("d"))
+    assert (result.code, result.verdicts("hosts")) == (0, ["PASS"] * 3), result.err
+
+    words = "mlp", "--duration", "1h", "--timeout", "2s", "--hosts", "b,c", "--expect-gpus", 2
+    waiting = service.begin("submit", *words, "--wait", "--json", *flags, under=on("d"))
+    wait_until(lambda: "steps checked" in service("status", *flags, under=on("d")).out)
+    for host in "bc":
+        cluster.cut("a", host)
+    result = service.shakedown.finish(waiting)
+    assert result.only_finding("kind", "cause") == ("WORKER_LOST", "ENVIRONMENT")
+    assert result.verdicts("hosts") == ["INCONCLUSIVE"] * 2
+    assert home.poll() is None

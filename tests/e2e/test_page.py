@@ -32,7 +32,6 @@ class Browser:
             options.add_argument(f"--{flag}")
         options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
         options.unhandled_prompt_behavior = "dismiss and notify"  # So an alert() fails the test.
-        options.ignore_local_proxy_environment_variables()
         self.driver = webdriver.Chrome(
             options, webdriver.ChromeService(shutil.which("chromedriver"))
         )
@@ -70,9 +69,11 @@ class Browser:
 
 
 @pytest.fixture
-def browser(tmp_path_factory):
+def browser(tmp_path_factory, monkeypatch):
     if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("needs chromium and chromedriver")
+    for name in ("http_proxy", "HTTP_PROXY"):
+        monkeypatch.delenv(name, raising=False)
     made = Browser(tmp_path_factory.mktemp("browser"))
     yield made
     made.driver.quit()
@@ -123,13 +124,7 @@ def test_the_page_follows_a_live_run_through_a_fault(service, shakedown, browser
 
 
 def test_report_html_stands_alone_and_has_the_reproducer(shakedown, browser):
-    words = (
-        "dataparallel-misaligned",
-        "--set",
-        "train.input=[10,8,8]",
-        "--set",
-        f"name={json.dumps(NASTY)}",
-    )
+    words = "dataparallel-batchnorm", "--steps", 3, "--set", f"name={json.dumps(NASTY)}"
     fault = "--inject", "strict-alignment"
     result = shakedown("run", *words, *fault, "--backend", "cpu", "--node-name", NASTY, "--json")
     experiments, reproducer = result.only_finding("experiments", "reproducer")

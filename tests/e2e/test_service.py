@@ -304,6 +304,16 @@ def test_without_a_coordinator_every_command_is_inconclusive(service, shakedown)
     assert shakedown.saved_report()["verdict"] == "INCONCLUSIVE"
 
 
+def test_a_hang_is_named_where_real_workers_hold_their_news(service, shakedown):
+    """They do from 67 replicas on."""
+    service.start().workers("a", "b", replicas=36)
+    model = "groups: pairs\ntrain: {input: [4], batch: 2, layers: [{name: fc, linear: {out: 2}}]}"
+    words = shakedown.write("tiny.yaml", model), "--steps", 9, "--timeout", "5s", "--no-diagnose"
+    fault = "--inject", "hang:replica=40,step=4,layer=fc,pass=forward"
+    result = service("submit", *words, *fault, "--wait", "--json", "--expect-gpus", 72)
+    assert result.only_finding("kind", "replicas", "step", "layer") == ("HANG", [40], 4, "fc")
+
+
 @pytest.mark.parametrize(("workers", "gpus"), [(400, 1), (50, 8)])
 def test_a_large_fleet_sends_batches_and_loses_no_round(service, workers, gpus):
     service.start().simulate(workers, gpus, step_ms=5)

@@ -1,7 +1,7 @@
 // The bandwidth between pairs of replicas, as a heat map. A slow pair also has a mark.
 
 const MAP_SIZE = 400;
-const MAP_MARGIN = 34;
+const MAP_MARGIN = 40;
 const MOST_CELLS_WITH_NUMBERS = 12;
 const SLOW_SHARE = 0.67;
 
@@ -22,7 +22,7 @@ function drawLinkMap(map, replicas) {
     box.style.fill = `color-mix(in oklab, var(--fast) ${(100 * cell.gbps) / fastest.gbps}%, var(--slow))`;
     const numbered = across <= MOST_CELLS_WITH_NUMBERS;
     const text = `${slow ? "!" : ""}${numbered ? figure(cell.gbps) : ""}`;
-    const font = { "font-size": Math.min(14, numbered ? size / 3.6 : size) };
+    const font = { "font-size": Math.min(18, numbered ? size / 3.6 : size) };
     return svg(
       "g",
       { class: `cell ${slow ? "slow" : ""}` },
@@ -31,7 +31,7 @@ function drawLinkMap(map, replicas) {
       text && centred(start(column + 0.5), start(row + 0.5), text, font),
     );
   };
-  const labels = ticks(Math.ceil(across / 8), across - 1).map((place) => [
+  const labels = ticks(across <= MOST_CELLS_WITH_NUMBERS ? 1 : Math.ceil(across / 6), across - 1).map((place) => [
     centred(start(place + 0.5), MAP_MARGIN - 10, String(place * map.replicas_per_cell)),
     centred(MAP_MARGIN / 2, start(place + 0.5), String(place * map.replicas_per_cell)),
   ]);

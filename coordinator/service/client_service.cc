@@ -1,0 +1,129 @@
+#include "coordinator/service/client_service.h"
+
+#include <fmt/format.h>
+#include <grpcpp/generic/async_generic_service.h>
+
+#include <map>
+
+#include "coordinator/service/board.h"
+#include "coordinator/service/calls.h"
+#include "coordinator/service/desk.h"
+#include "coordinator/service/errors.h"
+#include "proto/utf8.h"
+#include "workloads/text.h"
+
+namespace shakedown {
+namespace {
+
+using Code = grpc::StatusCode;
+using Reactor = grpc::ServerGenericBidiReactor;
+
+constexpr std::size_t kMostWaitingCalls = 128;
+constexpr std::size_t kLongestError = 2000;  // It travels as metadata, which has a small limit.
+
+struct Method {
+  Desk* desk = nullptr;
+  std::function<std::string(std::string_view)> answer;  // From and to serialised messages.
+};
+
+template <class Query, class Answer>
+Method make_method(Desk& desk, Board& board, Answer (Board::*method)(const Query&)) {
+  return {&desk, [&board, method](std::string_view request) {
+            Query query;
+            if (!query.ParseFromArray(request.data(), static_cast<int>(request.size())))
+              throw InputError(fmt::format("this is no {}", Query::descriptor()->name()));
+            return (board.*method)(query).SerializeAsString();
+          }};
+}
+
+grpc::Status failure(Code code, std::string_view why) {
+  return {code, to_utf8(why.substr(0, kLongestError))};
+}
+
+// One request and its answer. No thread waits for the client to send the one or take the other.
+class Call : public Reactor {
+ public:
+  Call(const grpc::CallbackServerContext& context, const Method& method)
+      : context_(context), method_(method) {
+    StartRead(&request_);
+  }
+
+  void OnReadDone(bool ok) override {
+    if (!ok) return Finish(failure(Code::INVALID_ARGUMENT, "no request came"));
+    if (request_.Length() > kMaxSpecBytes)
+      return Finish(failure(Code::RESOURCE_EXHAUSTED,
+                            "a request can have at most " + format_bytes(kMaxSpecBytes)));
+    if (!method_.desk->post([this] { answer(); }))
+      Finish(failure(Code::RESOURCE_EXHAUSTED,
+                     fmt::format("{} calls are waiting already", kMostWaitingCalls)));
+  }
+  void OnDone() override { delete this; }
+
+ private:
+  void answer() {
+    const grpc::Status status = context_.IsCancelled() ? grpc::Status::CANCELLED : work_it_out();
+    status.ok() ? StartWriteAndFinish(&answer_, {}, status) : Finish(status);
+  }
+
+  grpc::Status work_it_out() {
+    try {
+      grpc::Slice request;
+      if (grpc::Status status = request_.DumpToSingleSlice(&request); !status.ok()) return status;
+      const grpc::Slice bytes(
+          method_.answer({reinterpret_cast<const char*>(request.begin()), request.size()}));
+      answer_ = grpc::ByteBuffer(&bytes, 1);
+      return grpc::Status::OK;
+    } catch (const NotFound& error) {
+      return failure(Code::NOT_FOUND, error.what());
+    } catch (const InputError& error) {
+      return failure(Code::INVALID_ARGUMENT, error.what());
+    } catch (const Overload& error) {
+      return failure(Code::RESOURCE_EXHAUSTED, error.what());
+    } catch (const std::exception& error) {
+      return failure(Code::INTERNAL, error.what());
+    }
+  }
+
+  const grpc::CallbackServerContext& context_;
+  const Method& method_;
+  grpc::ByteBuffer request_;
+  grpc::ByteBuffer answer_;
+};
+
+class ClientService : public grpc::CallbackGenericService {
+ public:
+  ClientService(std::string token, Board& board) : token_(std::move(token)) {
+    const auto add = [&](const std::string& name, Desk& desk, auto method) {
+      methods_["/shakedown.v1.Runs/" + name] = make_method(desk, board, method);
+    };
+    add("Submit", submissions_, &Board::submit);
+    add("Cancel", questions_, &Board::cancel);
+    add("List", questions_, &Board::list);
+    add("GetStatus", questions_, &Board::status);
+    add("GetReport", questions_, &Board::report);
+    add("GetRecords", questions_, &Board::records);
+    add("GetHistory", questions_, &Board::history);
+  }
+
+  Reactor* CreateReactor(grpc::GenericCallbackServerContext* call) override {
+    if (!is_authorised(*call, token_)) return new Refusal<Reactor>(wrong_token());
+    const auto method = methods_.find(call->method());
+    if (method == methods_.end())
+      return new Refusal<Reactor>({Code::UNIMPLEMENTED, "no such method"});
+    return new Call(*call, method->second);
+  }
+
+ private:
+  std::string token_;
+  std::map<std::string, Method> methods_;
+  Desk submissions_{1, kMostWaitingCalls};  // Apart, since a large sweep takes long to check.
+  Desk questions_{3, kMostWaitingCalls};
+};
+
+}  // namespace
+
+std::unique_ptr<grpc::CallbackGenericService> make_client_service(std::string token, Board& board) {
+  return std::make_unique<ClientService>(std::move(token), board);
+}
+
+}  // namespace shakedown
