@@ -29,7 +29,7 @@ class Arguments {
 
   // The flag's values, each put through `parse`, whose InputError gets the flag's name.
   template <class Parse>
-  auto all(const std::string& flag, Parse parse) const {
+  auto all(const std::string& flag, const Parse& parse) const {
     std::vector<decltype(parse(std::string()))> parsed;
     const auto found = flags.find(flag);
     if (found == flags.end()) return parsed;
@@ -42,7 +42,7 @@ class Arguments {
   }
 
   template <class Parse>
-  auto one(const std::string& flag, Parse parse) const
+  auto one(const std::string& flag, const Parse& parse) const
       -> std::optional<decltype(parse(std::string()))> {
     const auto parsed = all(flag, parse);
     if (parsed.empty()) return std::nullopt;

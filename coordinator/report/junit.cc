@@ -42,7 +42,7 @@ void count(pugi::xml_node node, const char* name) {
 class Writer {
  public:
   explicit Writer(const pb::Report& report)
-      : report_(report), root_(add_counted(document_, "testsuites", "shakedown")) {
+      : report_(report), root_(add_counted(document_.root(), "testsuites", "shakedown")) {
     root_.append_attribute("time") = fmt::format("{:.3f}", report.seconds()).c_str();
     for (const pb::Finding& finding : report.findings()) {
       const Described one{&finding, describe_finding(report, finding, "")};

@@ -53,7 +53,7 @@ std::string format_time(double seconds) {
 
 // Until a run ends, INCONCLUSIVE only says that it has not.
 std::string state_of(const S& run) {
-  const std::string state = lower_case(S::State_Name(run.state()));
+  std::string state = lower_case(S::State_Name(run.state()));
   const std::string& verdict = pb::Verdict_Name(run.verdict());
   if (run.state() == S::FINISHED) return verdict;
   if (!is_over(run.state()) && run.verdict() == pb::INCONCLUSIVE) return state;

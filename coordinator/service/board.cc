@@ -98,7 +98,8 @@ pb::RunSummary Board::cancel(const pb::RunQuery& query) {
 pb::RunList Board::list(const pb::ListQuery& query) {
   last_asked_ = Clock::now();
   // Those that are live now: one that ends meanwhile is then seen whole in either place.
-  const std::vector<std::shared_ptr<LiveRun>> live = live_runs();
+  std::vector<std::shared_ptr<LiveRun>> live = live_runs();
+  std::ranges::reverse(live);
   pb::RunList list;
   if (store_ != nullptr) {
     pb::ListQuery bounded = query;
@@ -106,13 +107,12 @@ pb::RunList Board::list(const pb::ListQuery& query) {
     list = store_->list(bounded);
   }
   // Whatever the limit, the first page has every run that has not ended.
-  for (auto run = live.rbegin(); run != live.rend(); ++run) {
-    const auto known =
-        std::ranges::find(*list.mutable_runs(), (*run)->id(), &pb::RunSummary::run_id);
+  for (const std::shared_ptr<LiveRun>& run : live) {
+    const auto known = std::ranges::find(*list.mutable_runs(), run->id(), &pb::RunSummary::run_id);
     if (known != list.mutable_runs()->end()) {
-      *known = (*run)->shown().summary;
+      *known = run->shown().summary;
     } else if (query.before().empty()) {
-      *list.add_runs() = (*run)->shown().summary;
+      *list.add_runs() = run->shown().summary;
     }
   }
   const std::lock_guard lock(mutex_);

@@ -19,7 +19,8 @@ const serverSource = {
   live: true,
   runs: (before) => ask(`api/runs?limit=50&before=${encodeURIComponent(before)}`),
   status: (id) => ask(`api/runs/${encodeURIComponent(id)}/status`),
-  records: async (id, replicas) => (await ask(`api/runs/${encodeURIComponent(id)}/records?replicas=${replicas}`)).records,
+  records: async (id, replicas) =>
+    (await ask(`api/runs/${encodeURIComponent(id)}/records?replicas=${replicas}`)).records,
   history: (device) => ask(device ? `api/devices/${encodeURIComponent(device)}` : "api/devices"),
 };
 
@@ -43,7 +44,9 @@ function start() {
   const source = dossier ? fileSource(dossier) : serverSource;
   const trouble = el("p", { id: "trouble", class: "alert", role: "alert", hidden: "" });
   const main = el("main");
-  const home = source.live ? el("a", { href: "#/" }, el("b", {}, "Shakedown"), " all runs") : el("b", {}, "Shakedown report");
+  const home = source.live
+    ? el("a", { href: "#/" }, el("b", {}, "Shakedown"), " all runs")
+    : el("b", {}, "Shakedown report");
   document.getElementById("plain").replaceWith(el("nav", {}, home), trouble, main);
   let page;
   let heard;
@@ -56,7 +59,12 @@ function start() {
       trouble.hidden = true;
     } catch (error) {
       const since = heard ? ` What you see is from ${heard.toLocaleTimeString()}.` : "";
-      setText(trouble, error instanceof Refusal ? error.message : `No answer from the coordinator (${error.message}).${since}`);
+      setText(
+        trouble,
+        error instanceof Refusal
+          ? error.message
+          : `No answer from the coordinator (${error.message}).${since}`,
+      );
       trouble.hidden = false;
     }
   }
@@ -66,7 +74,9 @@ function start() {
       const began = performance.now();
       if (first || !document.hidden) await attempt(() => own.refresh());
       if (!source.live) return;
-      await new Promise((wake) => setTimeout(wake, Math.max(POLL_MS, 4 * (performance.now() - began))));
+      await new Promise((wake) =>
+        setTimeout(wake, Math.max(POLL_MS, 4 * (performance.now() - began))),
+      );
     }
   }
 
@@ -79,7 +89,8 @@ function start() {
       page = new Page(source, id);
       main.replaceChildren(page.root);
     }
-    if (Page === RunPage) attempt(() => page.choose(/^\d+$/.test(replica) ? Number(replica) : undefined));
+    if (Page === RunPage)
+      attempt(() => page.choose(/^\d+$/.test(replica) ? Number(replica) : undefined));
     if (fresh) follow(page);
   }
 

@@ -44,8 +44,20 @@ function table(headings, rows) {
   return el(
     "table",
     {},
-    el("thead", {}, el("tr", {}, headings.map((text) => el("th", { scope: "col" }, text)))),
-    el("tbody", {}, rows.map((row) => el("tr", {}, row.map(cell)))),
+    el(
+      "thead",
+      {},
+      el(
+        "tr",
+        {},
+        headings.map((text) => el("th", { scope: "col" }, text)),
+      ),
+    ),
+    el(
+      "tbody",
+      {},
+      rows.map((row) => el("tr", {}, row.map(cell))),
+    ),
   );
 }
 
@@ -53,7 +65,9 @@ function table(headings, rows) {
 function folded(key, items, most, draw) {
   if (items.length <= most) return draw(items, 0);
   const rest = details(key, `${number(items.length - most)} more`);
-  rest.addEventListener("toggle", () => fill(rest, {}, [draw(items.slice(most), most)]), { once: true });
+  rest.addEventListener("toggle", () => fill(rest, {}, [draw(items.slice(most), most)]), {
+    once: true,
+  });
   return [draw(items.slice(0, most), 0), rest];
 }
 

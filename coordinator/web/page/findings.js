@@ -5,11 +5,14 @@ const MOST_NAMED = 12;
 function nameAll(ids, status) {
   const link = (id) => {
     const replica = status.replicas[id];
-    return replica && el("a", { href: runLink(status.run_id, id) }, `${replica.host} ${nameOfReplica(replica)}`);
+    return (
+      replica &&
+      el("a", { href: runLink(status.run_id, id) }, `${replica.host} ${nameOfReplica(replica)}`)
+    );
   };
   const rest = ids.length - MOST_NAMED;
   return [
-    ids.slice(0, MOST_NAMED).map((id, i) => [i > 0 && ", ", link(id)]),
+    ids.slice(0, MOST_NAMED).map((id, i) => [i > 0 && "; ", link(id)]),
     rest > 0 && ` and ${number(rest)} more`,
   ];
 }
@@ -41,14 +44,25 @@ function drawFinding(finding, position, status) {
     ["Among", suspects.length > 0 && nameAll(suspects, status)],
     ["Hosts", replicas.length + suspects.length === 0 && hosts.join(", ")],
     ["When", when.filter(Boolean).join(", ")],
-    ["Cause", [el("b", {}, inWords(finding.cause)), finding.explanation && `. ${finding.explanation}`]],
+    [
+      "Cause",
+      [el("b", {}, inWords(finding.cause)), finding.explanation && `. ${finding.explanation}`],
+    ],
     ["Do this", finding.action],
     ["Passes with", finding.workarounds.join("; ")],
     ["Error", finding.error && el("code", {}, finding.error)],
     ["Wrong", describeEvidence(finding)],
     ["Conditions", finding.conditions.join(" ")],
     ["Only waited", bystanders.length > 0 && counted(bystanders.length, "replica")],
-    ["Tried", experiments.length > 0 && el("ul", {}, experiments.map((one) => el("li", {}, one.change, ": ", el("b", {}, one.outcome))))],
+    [
+      "Tried",
+      experiments.length > 0 &&
+        el(
+          "ul",
+          {},
+          experiments.map((one) => el("li", {}, one.change, ": ", el("b", {}, one.outcome))),
+        ),
+    ],
     [
       "Smallest case",
       reproducer && [
@@ -63,7 +77,11 @@ function drawFinding(finding, position, status) {
     { class: `finding of-${state}` },
     badge(state, finding.kind),
     el("h3", {}, finding.summary),
-    el("dl", {}, facts.map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)])),
+    el(
+      "dl",
+      {},
+      facts.map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)]),
+    ),
   );
 }
 
@@ -72,6 +90,8 @@ function drawFindings(status) {
   const none = isOver(status.summary) ? "None." : "None so far.";
   return [
     el("h2", {}, "Findings"),
-    status.findings.length ? folded("findings", status.findings, 10, draw) : el("p", { class: "quiet" }, none),
+    status.findings.length
+      ? folded("findings", status.findings, 10, draw)
+      : el("p", { class: "quiet" }, none),
   ];
 }

@@ -27,7 +27,8 @@ class Grid {
       "aria-label": "Find a host or UUID",
       oninput: () => this.show(this.status, this.chosen),
     });
-    const replicaAt = (event) => this.status.replicas[event.target.closest("[data-replica]")?.dataset.replica];
+    const replicaAt = (event) =>
+      this.status.replicas[event.target.closest("[data-replica]")?.dataset.replica];
     this.hosts = el("div", {
       class: "hosts",
       onclick: (event) => replicaAt(event) && choose(replicaAt(event).replica),
@@ -88,9 +89,13 @@ class Grid {
   show(status, chosen) {
     this.status = status;
     this.chosen = chosen;
-    const counts = STATE_NAMES.map((name) => status.replicas.filter((one) => one.state === name).length);
+    const counts = STATE_NAMES.map(
+      (name) => status.replicas.filter((one) => one.state === name).length,
+    );
     redraw(this.legend, counts, () =>
-      STATE_NAMES.map((name, i) => counts[i] > 0 && badge(name, `${number(counts[i])} ${STATES[name].word}`)).reverse(),
+      STATE_NAMES.map(
+        (name, i) => counts[i] > 0 && badge(name, `${number(counts[i])} ${STATES[name].word}`),
+      ).reverse(),
     );
     this.filter.hidden = status.replicas.length <= MOST_LARGE_TILES;
 
@@ -101,7 +106,11 @@ class Grid {
     );
     const few = hosts.reduce((sum, host) => sum + host.replicas.length, 0) <= MOST_LARGE_TILES;
     const isLarge = (host, i) => few || (i < MOST_LARGE_HOSTS_OF_MANY && inTrouble(host.state));
-    const layout = hosts.map((host) => [host.host, host.state, host.replicas.map((one) => one.state)]);
+    const layout = hosts.map((host) => [
+      host.host,
+      host.state,
+      host.replicas.map((one) => [one.replica, one.state]),
+    ]);
     redraw(this.hosts, layout, () =>
       hosts.length
         ? hosts.map((host, i) => Grid.host(host, isLarge(host, i)))
@@ -112,6 +121,8 @@ class Grid {
       setText(tile.lastChild, readingsOf(status.replicas[tile.dataset.replica]).join("\n"));
     }
     this.hosts.querySelector("[aria-current]")?.removeAttribute("aria-current");
-    this.hosts.querySelector(`.replicas [data-replica="${Number(chosen)}"]`)?.setAttribute("aria-current", "true");
+    this.hosts
+      .querySelector(`.replicas [data-replica="${Number(chosen)}"]`)
+      ?.setAttribute("aria-current", "true");
   }
 }

@@ -1,8 +1,12 @@
 // A device over all the stored runs.
 
 function describeHistory(device) {
-  const transient = device.transient_count ? `, ${number(device.transient_count)} of them transient` : "";
-  const injected = device.injected_count ? ` (${number(device.injected_count)} with a fault injected)` : "";
+  const transient = device.transient_count
+    ? `, ${number(device.transient_count)} of them transient`
+    : "";
+  const injected = device.injected_count
+    ? ` (${number(device.injected_count)} with a fault injected)`
+    : "";
   return `${counted(device.finding_count, "finding")} in ${counted(device.run_count, "run")}${transient}${injected}`;
 }
 
@@ -23,12 +27,23 @@ function drawHistory(device) {
   ];
   return [
     el("h1", {}, device.device),
-    el("p", { class: "quiet" }, `${latest.model}${latest.serial ? `, serial ${latest.serial}` : ""}, last on ${device.host}`),
-    el("p", { class: device.finding_count > 1 ? "alert" : undefined }, `${describeHistory(device)}.`),
+    el(
+      "p",
+      { class: "quiet" },
+      `${latest.model}${latest.serial ? `, serial ${latest.serial}` : ""}, last on ${device.host}`,
+    ),
+    el(
+      "p",
+      { class: device.finding_count > 1 ? "alert" : undefined },
+      `${describeHistory(device)}.`,
+    ),
     el(
       "section",
       { id: "history" },
-      table(["Run", "Submitted", "Workloads", "Host", "State", "Steps", "Hottest", "Findings"], device.runs.map(row)),
+      table(
+        ["Run", "Submitted", "Workloads", "Host", "State", "Steps", "Hottest", "Findings"],
+        device.runs.map(row),
+      ),
     ),
   ];
 }
@@ -42,7 +57,9 @@ class DevicePage {
     const [device] = (await this.source.history(this.id)).devices;
     document.title = `${this.id} - Shakedown`;
     redraw(this.root, [device], () =>
-      device ? drawHistory(device) : [el("h1", {}, this.id), el("p", {}, "No stored run has had this device.")],
+      device
+        ? drawHistory(device)
+        : [el("h1", {}, this.id), el("p", {}, "No stored run has had this device.")],
     );
   }
 }

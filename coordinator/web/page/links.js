@@ -9,12 +9,21 @@ function drawLinkMap(map, replicas) {
   const across = Math.ceil(replicas.length / map.replicas_per_cell);
   const size = (MAP_SIZE - MAP_MARGIN) / across;
   const sorted = [...map.cells].sort((a, b) => a.gbps - b.gbps);
-  const [slowest, typical, fastest] = [sorted[0], sorted[Math.floor(sorted.length / 2)], sorted.at(-1)];
+  const [slowest, typical, fastest] = [
+    sorted[0],
+    sorted[Math.floor(sorted.length / 2)],
+    sorted.at(-1),
+  ];
   const name = (id) => `${replicas[id].host} ${nameOfReplica(replicas[id])}`;
-  const describe = (cell) => `${figure(cell.gbps)} GB/s between ${name(cell.one)} and ${name(cell.other)}`;
+  const describe = (cell) =>
+    `${figure(cell.gbps)} GB/s between ${name(cell.one)} and ${name(cell.other)}`;
   const start = (place) => MAP_MARGIN + place * size;
   const centred = (x, y, text, attributes) =>
-    svg("text", { x, y, "text-anchor": "middle", "dominant-baseline": "central", ...attributes }, text);
+    svg(
+      "text",
+      { x, y, "text-anchor": "middle", "dominant-baseline": "central", ...attributes },
+      text,
+    );
 
   const drawCell = (cell, row, column) => {
     const slow = cell.gbps < SLOW_SHARE * typical.gbps;
@@ -31,20 +40,35 @@ function drawLinkMap(map, replicas) {
       text && centred(start(column + 0.5), start(row + 0.5), text, font),
     );
   };
-  const labels = ticks(across <= MOST_CELLS_WITH_NUMBERS ? 1 : Math.ceil(across / 6), across - 1).map((place) => [
+  const labels = ticks(
+    across <= MOST_CELLS_WITH_NUMBERS ? 1 : Math.ceil(across / 6),
+    across - 1,
+  ).map((place) => [
     centred(start(place + 0.5), MAP_MARGIN - 10, String(place * map.replicas_per_cell)),
     centred(MAP_MARGIN / 2, start(place + 0.5), String(place * map.replicas_per_cell)),
   ]);
   const each =
-    map.replicas_per_cell > 1 ? `A cell is the slowest pair of ${map.replicas_per_cell} by ${map.replicas_per_cell} replicas` : "In GB/s, by replica";
+    map.replicas_per_cell > 1
+      ? `A cell is the slowest pair of ${map.replicas_per_cell} by ${map.replicas_per_cell} replicas`
+      : "In GB/s, by replica";
   return el(
     "figure",
     { class: "links" },
     el("figcaption", {}, el("b", {}, map.workload), el("span", {}, map.metric)),
     svg(
       "svg",
-      { viewBox: `0 0 ${MAP_SIZE} ${MAP_SIZE}`, role: "img", "aria-label": `Slowest: ${describe(slowest)}` },
-      svg("rect", { class: "unmeasured", x: start(0), y: start(0), width: across * size, height: across * size }),
+      {
+        viewBox: `0 0 ${MAP_SIZE} ${MAP_SIZE}`,
+        role: "img",
+        "aria-label": `Slowest: ${describe(slowest)}`,
+      },
+      svg("rect", {
+        class: "unmeasured",
+        x: start(0),
+        y: start(0),
+        width: across * size,
+        height: across * size,
+      }),
       labels,
       map.cells.map((cell) => [
         drawCell(cell, cell.row, cell.column),
@@ -52,6 +76,10 @@ function drawLinkMap(map, replicas) {
       ]),
     ),
     el("p", {}, `Slowest: ${describe(slowest)}. Typical: ${figure(typical.gbps)}.`),
-    el("p", { class: "quiet" }, `${each}. Blue is fast and orange slow; ! is under two thirds of typical; grey was not timed.`),
+    el(
+      "p",
+      { class: "quiet" },
+      `${each}. Blue is fast and orange slow; ! is under two thirds of typical; grey was not timed.`,
+    ),
   );
 }

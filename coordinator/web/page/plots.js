@@ -29,7 +29,8 @@ function pathOf(points, x, y) {
   const gaps = points.slice(1).map(([time], i) => time - points[i][0]);
   const usual = [...gaps].sort((a, b) => a - b)[Math.floor(gaps.length / 2)];
   const place = ([time, value]) => `${x(time).toFixed(1)} ${y(value).toFixed(1)}`;
-  const part = (point, i) => (i === 0 || gaps[i - 1] > 5 * usual ? `M${place(point)}h0` : `L${place(point)}`);
+  const part = (point, i) =>
+    i === 0 || gaps[i - 1] > 5 * usual ? `M${place(point)}h0` : `L${place(point)}`;
   return points.map(part).join("");
 }
 
@@ -63,13 +64,19 @@ function drawAxes(x, y, end, valueStep, highest) {
 function drawPlot({ field, title, unit }, status, replica, records) {
   const marked = status.findings.filter((one) => one.seconds !== undefined).slice(0, MOST_MARKS);
   const end = Math.max(status.summary.seconds, ...marked.map((one) => one.seconds), 0.5);
-  const own = pointsOf(records.find((one) => one.replica === replica), field, end);
+  const own = pointsOf(
+    records.find((one) => one.replica === replica),
+    field,
+    end,
+  );
   const caption = (text) => el("figcaption", {}, el("b", {}, title), el("span", {}, text));
   if (!own.length) {
     const why = status.on_cpu && !field.endsWith("_ms") ? "Not read on the CPU." : "No readings.";
     return el("figure", { class: "empty", "data-plot": field }, caption(why));
   }
-  const others = records.filter((one) => one.replica !== replica).map((one) => pointsOf(one, field, end));
+  const others = records
+    .filter((one) => one.replica !== replica)
+    .map((one) => pointsOf(one, field, end));
   const highestOf = (points) => Math.max(...points.map(([, value]) => value));
   const valueStep = roundStep(highestOf([own, ...others].flat()) / 4);
   const highest = Math.ceil(highestOf([own, ...others].flat()) / valueStep) * valueStep;
@@ -80,7 +87,8 @@ function drawPlot({ field, title, unit }, status, replica, records) {
   const heading = caption(summary);
   const readOut = (event) => {
     const box = event.currentTarget.getBoundingClientRect();
-    const distance = ([time]) => Math.abs(x(time) - ((event.clientX - box.left) / box.width) * FRAME.width);
+    const distance = ([time]) =>
+      Math.abs(x(time) - ((event.clientX - box.left) / box.width) * FRAME.width);
     const [time, value] = own.reduce((best, one) => (distance(one) < distance(best) ? one : best));
     setText(heading.lastChild, `${figure(value)} ${unit} after ${duration(time)}`);
   };
@@ -101,4 +109,5 @@ function drawPlot({ field, title, unit }, status, replica, records) {
   return el("figure", { "data-plot": field }, heading, drawing);
 }
 
-const drawPlots = (status, replica, records) => PLOTS.map((plot) => drawPlot(plot, status, replica, records));
+const drawPlots = (status, replica, records) =>
+  PLOTS.map((plot) => drawPlot(plot, status, replica, records));

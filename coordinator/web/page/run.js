@@ -5,8 +5,11 @@ const MOST_NEIGHBOURS = 15;
 function drawWorkloads(status) {
   const current = isOver(status.summary) ? undefined : status.workloads.find((one) => !one.seconds);
   const state = (one) => {
-    if (one.seconds || isOver(status.summary)) return badge(stateOfVerdict[one.verdict], one.verdict);
-    return one === current && status.replicas.length ? badge("RUNNING") : el("span", { class: "quiet" }, "to come");
+    if (one.seconds || isOver(status.summary))
+      return badge(stateOfVerdict[one.verdict], one.verdict);
+    return one === current && status.replicas.length
+      ? badge("RUNNING")
+      : el("span", { class: "quiet" }, "to come");
   };
   const speeds = [
     ["step_ms", "ms a step"],
@@ -23,16 +26,26 @@ function drawWorkloads(status) {
     state(one),
     number(one.steps),
     one.seconds > 0 && duration(one.seconds),
-    speeds.filter(([field]) => one[field] >= 0.01).map(([field, unit]) => `${figure(one[field])} ${unit}`).join(", "),
+    speeds
+      .filter(([field]) => one[field] >= 0.01)
+      .map(([field, unit]) => `${figure(one[field])} ${unit}`)
+      .join(", "),
   ];
-  const draw = (workloads) => table(["Workload", "Verdict", "Steps", "Time", "Speed"], workloads.map(row));
+  const draw = (workloads) =>
+    table(["Workload", "Verdict", "Steps", "Time", "Speed"], workloads.map(row));
   return [el("h2", {}, "Workloads"), folded("workloads", status.workloads, 40, draw)];
 }
 
 function drawRemarks(lists) {
-  const draw = (lines) => el("ul", {}, lines.map((line) => el("li", {}, line)));
+  const draw = (lines) =>
+    el(
+      "ul",
+      {},
+      lines.map((line) => el("li", {}, line)),
+    );
   return Object.entries(lists).map(
-    ([title, lines]) => lines.length > 0 && el("section", {}, el("h2", {}, title), folded(title, lines, 12, draw)),
+    ([title, lines]) =>
+      lines.length > 0 && el("section", {}, el("h2", {}, title), folded(title, lines, 12, draw)),
   );
 }
 
@@ -55,7 +68,19 @@ class RunPage {
       workloads: el("section", { id: "workloads" }),
       remarks: el("div", { id: "remarks" }),
     };
-    const { title, facts, progress, alerts, findings, name, plots, log, links, workloads, remarks } = this.parts;
+    const {
+      title,
+      facts,
+      progress,
+      alerts,
+      findings,
+      name,
+      plots,
+      log,
+      links,
+      workloads,
+      remarks,
+    } = this.parts;
     this.detail = el("section", { id: "replica", hidden: "" }, name, plots, log);
     const columns = el("div", { class: "columns" }, this.grid.root, findings, this.detail);
     this.root = el("div", {}, title, facts, progress, alerts, columns, links, workloads, remarks);
@@ -71,33 +96,53 @@ class RunPage {
 
   async refresh() {
     if (this.settled) return;
-    const status = (this.status = await this.source.status(this.id));
+    const status = (this.status = annotate(await this.source.status(this.id)));
     const run = status.summary;
     const parts = this.parts;
     document.title = `${runBadge(run).textContent} ${run.title} - Shakedown`;
-    redraw(parts.title, [run.state, run.verdict, run.title], () => [runBadge(run), el("h1", {}, run.title)]);
+    redraw(parts.title, [run.state, run.verdict, run.title], () => [
+      runBadge(run),
+      el("h1", {}, run.title),
+    ]);
     const size = `${counted(run.replicas, "replica")} on ${counted(run.hosts, "host")}`;
     const facts = [`Run ${run.run_id}`, dateOf(run.submitted), size, duration(run.seconds)];
     setText(parts.facts, facts.filter(Boolean).join(" · "));
-    redraw(parts.progress, isOver(run) || [progressOf(run)], () =>
-      !isOver(run) && [
-        run.total_steps && el("progress", { max: run.total_steps, value: run.steps }),
-        this.source.live ? progressOf(run) : "The run had not ended when this file was written.",
-      ],
+    redraw(
+      parts.progress,
+      isOver(run) || [progressOf(run)],
+      () =>
+        !isOver(run) && [
+          run.total_steps && el("progress", { max: run.total_steps, value: run.steps }),
+          this.source.live ? progressOf(run) : "The run had not ended when this file was written.",
+        ],
     );
-    const alerts = [status.storage_error, run.errors > 0 && run.headline, status.on_cpu, status.inconclusive];
+    const alerts = [
+      status.storage_error,
+      run.errors > 0 && run.headline,
+      status.on_cpu,
+      status.inconclusive,
+      status.injected,
+    ];
     redraw(parts.alerts, alerts, ([storage, headline, onCpu, reasons]) => [
       storageAlert(storage),
       headline && el("p", { class: "alert" }, headline),
+      status.injected.length > 0 && el("p", { class: "quiet" }, "A fault was injected on purpose."),
       reasons.map((why) => el("p", { class: "notice" }, `Inconclusive: ${why}`)),
       onCpu && el("p", { class: "notice" }, "This run uses the CPU, and tests no GPU."),
     ]);
     redraw(parts.findings, [status.findings, isOver(run)], () => drawFindings(status));
-    redraw(parts.links, status.links, (maps) =>
-      maps.length > 0 && [
-        el("h2", {}, "Bandwidth between pairs"),
-        el("div", { class: "plots" }, maps.map((map) => drawLinkMap(map, status.replicas))),
-      ],
+    redraw(
+      parts.links,
+      status.links,
+      (maps) =>
+        maps.length > 0 && [
+          el("h2", {}, "Bandwidth between pairs"),
+          el(
+            "div",
+            { class: "plots" },
+            maps.map((map) => drawLinkMap(map, status.replicas)),
+          ),
+        ],
     );
     redraw(parts.workloads, [status.workloads, run.state], () => drawWorkloads(status));
     const remarks = {
@@ -116,9 +161,14 @@ class RunPage {
     const replica = status.replicas[picked] ?? status.replicas.reduce(worse, status.replicas[0]);
     this.grid.show(status, replica?.replica);
     if (!replica) return;
-    const beside = status.replicas.filter((one) => one.host === replica.host && one !== replica).slice(0, MOST_NEIGHBOURS);
+    const beside = status.replicas
+      .filter((one) => one.host === replica.host && one !== replica)
+      .slice(0, MOST_NEIGHBOURS);
     const [records, history] = await Promise.all([
-      source.records(this.id, [replica, ...beside].map((one) => one.replica)),
+      source.records(
+        this.id,
+        [replica, ...beside].map((one) => one.replica),
+      ),
       replica.device ? source.history(replica.device) : { devices: [] },
     ]);
     if (picked !== this.picked) return;
@@ -131,18 +181,24 @@ class RunPage {
         "p",
         { class: "quiet" },
         `Replica ${replica.replica}, ${replica.device || "whose worker never came"}. `,
-        device && el("a", { href: deviceLink(device.device) }, `History: ${describeHistory(device)}`),
+        device &&
+          el("a", { href: deviceLink(device.device) }, `History: ${describeHistory(device)}`),
       ),
       beside.length > 0 &&
         el(
           "p",
           { class: "quiet" },
           "In grey: ",
-          beside.map((one, i) => [i > 0 && ", ", el("a", { href: runLink(this.id, one.replica) }, nameOfReplica(one))]),
+          beside.map((one, i) => [
+            i > 0 && "; ",
+            el("a", { href: runLink(this.id, one.replica) }, nameOfReplica(one)),
+          ]),
           ". A dashed line marks a finding.",
         ),
     ]);
-    redraw(parts.plots, [replica.replica, records, status.summary.seconds], () => drawPlots(status, replica.replica, records));
+    redraw(parts.plots, [replica.replica, records, status.summary.seconds], () =>
+      drawPlots(status, replica.replica, records),
+    );
     const log = records.find((one) => one.replica === replica.replica)?.log;
     redraw(parts.log, [log], () => log && details("log", "What it printed", el("pre", {}, log)));
   }

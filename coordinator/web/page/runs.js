@@ -2,7 +2,13 @@
 
 function drawRuns(list) {
   if (!list.runs.length) {
-    return el("p", { class: "quiet" }, "No runs yet. Start one with ", el("code", {}, "shakedown submit"), ".");
+    return el(
+      "p",
+      { class: "quiet" },
+      "No runs yet. Start one with ",
+      el("code", {}, "shakedown submit"),
+      ".",
+    );
   }
   const row = (run) => [
     el("a", { href: runLink(run.run_id) }, run.run_id),
@@ -10,19 +16,32 @@ function drawRuns(list) {
     run.title,
     `${number(run.replicas)} on ${counted(run.hosts, "host")}`,
     duration(run.seconds),
-    [!isOver(run) && el("p", { class: "quiet" }, progressOf(run)), run.headline && el("p", {}, run.headline)],
+    [
+      !isOver(run) && el("p", { class: "quiet" }, progressOf(run)),
+      run.headline && el("p", {}, run.headline),
+    ],
   ];
   const last = list.runs.findLast(isOver) ?? list.runs.at(-1);
   return [
     table(["Run", "State", "Workloads", "Replicas", "Time", "News"], list.runs.map(row)),
-    list.more && el("p", {}, el("a", { href: `#/before/${encodeURIComponent(last.run_id)}` }, "Older runs")),
+    list.more &&
+      el("p", {}, el("a", { href: `#/before/${encodeURIComponent(last.run_id)}` }, "Older runs")),
   ];
 }
 
 function drawDevices(devices) {
-  const row = (one) => [el("a", { href: deviceLink(one.device) }, one.device), one.host, describeHistory(one)];
+  const row = (one) => [
+    el("a", { href: deviceLink(one.device) }, one.device),
+    one.host,
+    describeHistory(one),
+  ];
   const draw = (some) => table(["Device", "Last on", "History"], some.map(row));
-  return devices.length > 0 && [el("h2", {}, "Devices with findings"), folded("devices", devices, 10, draw)];
+  return (
+    devices.length > 0 && [
+      el("h2", {}, "Devices with findings"),
+      folded("devices", devices, 10, draw),
+    ]
+  );
 }
 
 function drawStandingHosts(hosts) {
@@ -50,11 +69,22 @@ class RunsPage {
     this.runs = el("section", { id: "runs" });
     this.devices = el("section", { id: "devices" });
     this.hosts = el("section", { id: "standing" });
-    this.root = el("div", {}, el("h1", {}, "Runs"), this.alerts, this.runs, this.devices, this.hosts);
+    this.root = el(
+      "div",
+      {},
+      el("h1", {}, "Runs"),
+      this.alerts,
+      this.runs,
+      this.devices,
+      this.hosts,
+    );
   }
 
   async refresh() {
-    const [list, history] = await Promise.all([this.source.runs(this.before), this.source.history("")]);
+    const [list, history] = await Promise.all([
+      this.source.runs(this.before),
+      this.source.history(""),
+    ]);
     document.title = "Runs - Shakedown";
     redraw(this.alerts, list.storage_error, storageAlert);
     redraw(this.runs, [list.runs, list.more], () => drawRuns(list));

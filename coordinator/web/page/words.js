@@ -38,8 +38,22 @@ const figure = (value) => value.toLocaleString("en-US", { maximumSignificantDigi
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const inWords = (name) => name.toLowerCase().replaceAll("_", " ");
 const dateOf = (text) => (text ? new Date(text).toLocaleString() : "");
-const nameOfReplica = (replica) =>
-  replica.index === undefined ? `replica ${replica.replica}` : `GPU ${replica.index}`;
+
+function nameOfReplica({ index, replica, shared }) {
+  if (index === undefined) return `replica ${replica}`;
+  return shared ? `GPU ${index}, replica ${replica}` : `GPU ${index}`;
+}
+
+// Adds what the names and the readings need to know of the whole run.
+function annotate(status) {
+  const sharers = new Map();
+  for (const { device } of status.replicas) sharers.set(device, (sharers.get(device) ?? 0) + 1);
+  for (const replica of status.replicas) {
+    replica.shared = sharers.get(replica.device) > 1;
+    replica.ended = isOver(status.summary);
+  }
+  return status;
+}
 
 function duration(seconds) {
   if (seconds < 10) return `${Math.round(seconds * 10) / 10} s`;
@@ -58,8 +72,9 @@ function progressOf(run) {
 
 function readingsOf(replica) {
   const readings = [];
-  if (replica.celsius !== undefined) readings.push(`${replica.celsius} °C`);
-  if (replica.watts !== undefined) readings.push(`${replica.watts} W`);
+  const kind = replica.ended ? "max " : "";
+  if (replica.celsius !== undefined) readings.push(`${kind}${replica.celsius} °C`);
+  if (replica.watts !== undefined) readings.push(`${kind}${replica.watts} W`);
   if (replica.step_ms !== undefined) readings.push(`${figure(replica.step_ms)} ms`);
   return readings.length ? readings : [counted(replica.steps, "step")];
 }
