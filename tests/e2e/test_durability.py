@@ -1,6 +1,7 @@
 """What the run database keeps through crashes, full disks and other versions."""
 
 import contextlib
+import http.client
 import json
 import random
 import resource
@@ -27,60 +28,81 @@ def faults_of(status):
     return {(one["kind"], tuple(one["replicas"]), one["step"]) for one in status["findings"]}
 
 
-def test_kill_9_at_any_moment_loses_nothing_that_was_accepted_or_shown(service):
-    moments = random.Random(1)
-    workers = service.start().workers("a", "b", "c", replicas=1)
-    accepted, shown, ended, interrupted = set(), {}, {}, set()
-    submissions = []
+class Witness:
+    """Remembers all that a client has been shown, and checks that none of it is taken back."""
 
-    def look():
-        for summary in service.get("runs")["runs"]:
-            run = summary["run_id"]
-            if run in ended:
-                assert summary == ended[run]
+    def __init__(self, service):
+        self.service = service
+        self.shown = {}
+        self.ended = {}
+        self.endless = set()  # Those that were seen running, and cannot end by themselves.
+
+    def look(self):
+        """Returns the statuses of the runs that have not ended."""
+        listed = {one["run_id"]: one for one in self.service.get("runs")["runs"]}
+        assert listed.keys() >= self.shown.keys()
+        assert all(listed[run] == summary for run, summary in self.ended.items())
+        live = []
+        for run in listed.keys() - self.ended.keys():
+            status = self.service.get(f"runs/{run}/status")
+            summary = status["summary"]
+            assert faults_of(status) >= self.shown.get(run, set())
+            self.shown[run] = faults_of(status)
+            if is_over(summary):
+                self.ended[run] = summary
                 continue
-            status = service.get(f"runs/{run}/status")
-            assert faults_of(status) >= shown.get(run, set())
-            shown[run] = faults_of(status)
-            if is_over(status["summary"]):
-                ended[run] = status["summary"]
-            elif status["summary"]["state"] == "RUNNING" and summary["title"] == "endless.yaml":
-                interrupted.add(run)
+            live.append(status)
+            if (summary["state"], summary["title"]) == ("RUNNING", "endless.yaml"):
+                self.endless.add(run)
+        return live
 
-    service.shakedown.write(
-        "endless.yaml", '{"workloads": [{"workload": "mlp", "set": "duration=1h"}]}'
-    )
-    kinds = [("mlp", "--steps", 6), ("endless.yaml",)]
+    def has_seen(self, event):
+        live = self.look()
+        if event == "start":
+            return not live or any(one["replicas"] for one in live)
+        healthy = [one for one in live if one["summary"]["steps"] and not one["injected"]]
+        return not live or healthy or any(one["findings"] for one in live)
+
+
+def test_kill_9_at_any_moment_loses_nothing_that_was_accepted_or_shown(service, shakedown):
+    chance = random.Random(1)
+    workers = service.start().workers("a", "b", "c", replicas=1)
+    shakedown.write("endless.yaml", '{"workloads": [{"workload": "mlp", "set": "duration=1h"}]}')
+    witness = Witness(service)
+    submissions = []
     for kill in range(50):
-        fault = ("--inject", f"flip:replica={kill % 3},step=1") if moments.random() < 0.6 else ()
-        words = *moments.choice(kinds), *fault, "--expect-gpus", 3
-        submissions.append(service.begin("submit", *words))
-        # The kill comes from another thread, so it also falls amid requests.
-        killer = threading.Timer(
-            moments.uniform(0, 0.1) if kill % 4 == 0 else moments.uniform(0.2, 0.9), service.kill
-        )
+        fault = ("--inject", f"flip:replica={kill % 3},step=1") if chance.random() < 0.6 else ()
+        words = *chance.choice([("mlp", "--steps", 6), ("endless.yaml",)]), "--expect-gpus", 3
+        submissions.append(service.begin("submit", *words, *fault))
+        # A random time after one of these, so that a slow machine meets the same moments.
+        event = chance.choice(["submission", "start", "finding"])
+        if event != "submission":
+            submissions[-1].wait(20)
+            wait_until(lambda event=event: witness.has_seen(event))
+        killer = threading.Timer(0.2 * chance.random() ** 2, service.kill)
         killer.start()
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, http.client.HTTPException):
             while True:
-                look()
-                time.sleep(0.02)
+                witness.look()
+                time.sleep(0.01)
         killer.join()
         service.start()
-        accepted |= {one.stdout.read().strip() for one in submissions if one.poll() == 0} - {""}
-        listed = {one["run_id"]: one for one in service.get("runs")["runs"]}
-        assert listed.keys() >= accepted | shown.keys()
-        for run in interrupted:
+        submissions[-1].wait(20)
+        witness.look()
+        for run in witness.endless & witness.ended.keys():
+            summary = witness.ended[run]
             # An error that was found before the end still makes it a FAIL.
-            verdict = "FAIL" if listed[run]["errors"] else "INCONCLUSIVE"
-            assert (listed[run]["state"], listed[run]["verdict"]) == ("INTERRUPTED", verdict)
-    look()
+            verdict = "FAIL" if summary["errors"] else "INCONCLUSIVE"
+            assert (summary["state"], summary["verdict"]) == ("INTERRUPTED", verdict)
 
+    accepted = {one.stdout.read().strip() for one in submissions if one.returncode == 0}
     assert len(accepted) >= 30
-    assert any(shown.values())
-    assert {ended[run]["verdict"] for run in interrupted} == {"FAIL", "INCONCLUSIVE"}
-    for run, faults in shown.items():
+    assert accepted <= witness.shown.keys()
+    interrupted = witness.endless & witness.ended.keys()
+    assert {witness.ended[run]["verdict"] for run in interrupted} == {"FAIL", "INCONCLUSIVE"}
+    for run, faults in witness.shown.items():
         assert faults_of(service.get(f"runs/{run}")) >= faults
-        if run not in ended:
+        if run not in witness.ended:
             service("cancel", run)
     assert all(worker.poll() is None for worker in workers)
     assert service("submit", "mlp", "--steps", 3, "--wait", "--expect-gpus", 3).code == 0

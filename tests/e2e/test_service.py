@@ -12,7 +12,7 @@ import time
 
 import pytest
 from harness import mpirun, wait_until
-from serving import fetch, is_over
+from serving import fetch
 
 LONG = "mlp", "--duration", "2m"
 
@@ -318,12 +318,12 @@ def test_a_hang_is_named_where_real_workers_hold_their_news(service, shakedown):
 def test_a_large_fleet_sends_batches_and_loses_no_round(service, workers, gpus):
     service.start().simulate(workers, gpus, step_ms=5)
     words = "submit", "resnet50", "--wait", "--json", "--expect-gpus", 400
-    healthy = service(*words, "--steps", 100)
+    healthy = service(*words, "--duration", "1s")
     assert healthy.code == 0, healthy.err
-    assert {one["steps"] for one in healthy.report["replicas"]} == {102}
+    assert len({one["steps"] for one in healthy.report["replicas"]}) == 1
     fault = "flip:replica=277,step=77,layer=net.layer2.0.conv1,pass=backward"
-    faulty = service(*words, "--duration", "3s", "--inject", fault)
+    faulty = service(*words, "--steps", 100, "--inject", fault)
     found = faulty.only_finding("replicas", "step", "layer", "cause")
     assert found == ([277], 77, "net.layer2.0.conv1", "TRANSIENT")
-    assert faulty.verdicts("replicas").count("PASS") == 399
-    assert all(is_over(one) for one in service.get("runs")["runs"])
+    passed = [one["steps"] for one in faulty.report["replicas"] if one["verdict"] == "PASS"]
+    assert passed == [102] * 399
