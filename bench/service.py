@@ -175,21 +175,21 @@ def judge(small: Figures, large: Figures, step_ms: float) -> list[tuple[str, flo
     """Each target, with its figure and its limit."""
     quarter = max(len(large.resident_mb) // 4, 1)
     second = statistics.mean(large.resident_mb[quarter : 2 * quarter])
-    scale = large.workers / small.workers
-    return [
-        ("peak memory, MB", large.peak_mb, 1000),
+    last = statistics.mean(large.resident_mb[-quarter:])
+    targets = [
+        ("peak memory, MB", large.peak_mb, 1000.0),
         ("cores", large.cores, 1),
         ("step time over the workers' own", large.step_ms / step_ms, 1.02),
         ("slowest status, ms", max(large.status_ms), 200),
         ("slowest naming, s", max(large.naming_seconds), 2),
-        ("cores a worker, over the smallest size's", large.cores / small.cores / scale, 1),
-        ("memory a worker, over the smallest size's", large.peak_mb / small.peak_mb / scale, 1),
-        (
-            "memory, last quarter over second",
-            statistics.mean(large.resident_mb[-quarter:]) / second,
-            1.05,
-        ),
+        ("memory, last quarter over second", last / second, 1.05),
     ]
+    if (scale := large.workers / small.workers) > 1:
+        targets += [
+            ("cores a worker, over the smallest size's", large.cores / small.cores / scale, 1),
+            ("memory a worker, over the smallest size's", large.peak_mb / small.peak_mb / scale, 1),
+        ]
+    return targets
 
 
 def main() -> int:
