@@ -13,6 +13,8 @@ namespace {
 using S = pb::RunSummary;
 
 constexpr int kMostHostsNamed = 65'536;
+// Straight after a crash, the port can still be taken.
+constexpr std::chrono::milliseconds kPortPatience{2000};
 
 }  // namespace
 
@@ -22,7 +24,14 @@ Service::Service(const ServiceOptions& options)
       board_(store_, [this](const pb::RunSpec& spec) { return submit(spec); }),
       scribe_(store_, board_, options.retention, log_) {
   restore();
-  server_.emplace(options.listen, options.access, options.access.token, board_);
+  for (const auto deadline = Clock::now() + kPortPatience; !server_;) {
+    try {
+      server_.emplace(options.listen, options.access, options.access.token, board_);
+    } catch (const std::runtime_error&) {
+      if (Clock::now() > deadline) throw;
+      std::this_thread::sleep_for(kPortPatience / 20);
+    }
+  }
 }
 
 void Service::restore() {

@@ -1,7 +1,10 @@
 """A `shakedown serve` on loopback, its workers, and the ways to ask it."""
 
+import contextlib
 import json
+import random
 import re
+import socket
 import ssl
 import urllib.error
 import urllib.request
@@ -24,6 +27,15 @@ def fetch(url, headers=None, method="GET", trust=None):
             return error.code, error.read().decode()
 
 
+def free_address():
+    """Below the ports that the kernel deals out, so that no socket gets it during a restart."""
+    for port in random.sample(range(10_000, 32_000), 100):
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return f"127.0.0.1:{port}"
+    raise OSError("no port is free")
+
+
 def is_over(summary):
     return summary["state"] not in ("QUEUED", "RUNNING")
 
@@ -32,7 +44,7 @@ class Service:
     def __init__(self, shakedown):
         self.shakedown = shakedown
         self.database = shakedown.directory / "runs.db"
-        self.address = self.web = "127.0.0.1:0"
+        self.address, self.web = free_address(), free_address()
         self.token = None
         self.trust = None  # A file of certificates.
         self.server = None
