@@ -3,9 +3,11 @@
 import contextlib
 import ctypes
 import os
+import random
 import re
 import signal
 import time
+from mmap import PAGESIZE
 from pathlib import Path
 
 import pytest
@@ -109,36 +111,41 @@ def test_a_process_that_outlasts_sigkill_does_not_hold_the_report(shakedown):
     assert "SIGKILL had not ended it" in result.report["replicas"][1]["errors"][0]["message"]
 
 
-def largest_data(pid):
-    """The start and the size of the mapping that holds the replica's tensors."""
-    pattern = r"^(\w+)-(\w+) rw-p 0+ 00:00 0 .*\n(?:.*\n)*?Rss: +(\d+)"
-    mappings = re.findall(pattern, Path(f"/proc/{pid}/smaps").read_text(), re.MULTILINE)
-    start, end, _ = max(mappings, key=lambda mapping: int(mapping[2]))
-    return int(start, 16), int(end, 16) - int(start, 16)
+def tensor_pages(pid):
+    """With guard pages, tensors lie between unmapped pages, and apart from all pointers. A thread's
+    stack can too, but it is never wholly in use."""
+    pattern = r"^(\w+)-(\w+) (\S+) (?:.*\n)*?Rss: +(\d+)"
+    found = re.findall(pattern, Path(f"/proc/{pid}/smaps").read_text(), re.MULTILINE)
+    mappings = [(int(a, 16), int(b, 16), how, int(used) * 1024) for a, b, how, used in found]
+    guards = {start for start, end, how, _ in mappings if (how, end - start) == ("---p", PAGESIZE)}
+    return [
+        page
+        for start, end, how, used in mappings
+        if (how, used) == ("rw-p", end - start) and {start - PAGESIZE, end} <= guards
+        for page in range(start, end, PAGESIZE)
+    ]
 
 
-def flip_many_bits(pid, start, size):
+def flip_many_bits(pid, chance):
     """Most strike a tensor that is no longer needed, and one alone might strike a sum on its way
     round the ring, which names nobody."""
     os.kill(pid, signal.SIGSTOP)
     with open(f"/proc/{pid}/mem", "r+b", 0) as file:
-        for count in range(100):
-            address = start + size // 10 + count * 1_299_709 % (size * 7 // 10)
+        for page in chance.sample(tensor_pages(pid), 100):
+            address = page + chance.randrange(PAGESIZE)
             old = os.pread(file.fileno(), 1, address)[0]
-            os.pwrite(file.fileno(), bytes([old ^ 1 << count % 8]), address)
+            os.pwrite(file.fileno(), bytes([old ^ 1 << chance.randrange(8)]), address)
     os.kill(pid, signal.SIGCONT)
 
 
 @pytest.mark.parametrize("replica", [0, 2])
 def test_bits_that_another_process_flips_are_traced_to_that_replica(shakedown, replica):
-    if shakedown.tree.name.endswith("san"):
-        pytest.skip("a sanitizer's own memory is the largest")
-    wide = ("--set", "train.layers.fc1.linear.out=2048", "--fail-fast")
-    process, pids = shakedown.start_long_run("mlp", *CPU, *wide)
-    start, size = largest_data(pids[replica])
+    apart = ("--set", "train.layers.fc1.linear.out=2048", "--set", "train.guard_pages=true")
+    process, pids = shakedown.start_long_run("mlp", *CPU, *apart, "--fail-fast")
+    chance = random.Random(replica)
     # Between two steps no tensor is needed, and then it takes another try.
     for _ in range(8):
-        flip_many_bits(pids[replica], start, size)
+        flip_many_bits(pids[replica], chance)
         with contextlib.suppress(AssertionError):
             shakedown.await_findings(seconds=5)
             break
