@@ -38,7 +38,7 @@ Options read_options(Arguments arguments, Clock::time_point began) {
   options.console.out_by_default = true;
   options.console.began = began;
   options.console.first_line = warn_of_cpu(options.offer, "run");
-  for (const char* own : {"listen", "web"}) {
+  for (const char* own : {"listen", "web", "tls-cert", "tls-key"}) {
     const auto given = arguments.flags.find(own);
     if (arguments.flags.contains("coordinator") && given != arguments.flags.end() &&
         given->second.origin.starts_with("--"))

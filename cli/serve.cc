@@ -66,7 +66,7 @@ int serve(const std::function<Arguments()>& read_arguments) {
   Service service(options);
   std::optional<WebServer> web_server;
   try {
-    web_server.emplace(web, options.access, service.board());
+    listen_patiently([&] { web_server.emplace(web, options.access, service.board()); }, log_line);
   } catch (const std::system_error&) {
     if (arguments.flags.contains("web")) throw;
     web_server.emplace(Endpoint{kLoopback}, options.access, service.board());

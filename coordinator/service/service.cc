@@ -5,6 +5,7 @@
 
 #include "coordinator/report/status.h"
 #include "coordinator/service/errors.h"
+#include "workloads/scalars.h"
 #include "workloads/text.h"
 
 namespace shakedown {
@@ -13,10 +14,24 @@ namespace {
 using S = pb::RunSummary;
 
 constexpr int kMostHostsNamed = 65'536;
-// Straight after a crash, the port can still be taken.
 constexpr std::chrono::milliseconds kPortPatience{2000};
 
 }  // namespace
+
+void listen_patiently(const std::function<void()>& listen, const Log& log) {
+  const auto deadline = Clock::now() + kPortPatience;
+  for (bool first = true;; first = false) {
+    try {
+      listen();
+      return;
+    } catch (const std::runtime_error& error) {
+      if (Clock::now() > deadline) throw;
+      if (first)
+        log(fmt::format("Trying for {}: {}", format_duration(kPortPatience), error.what()));
+      std::this_thread::sleep_for(kPortPatience / 20);
+    }
+  }
+}
 
 Service::Service(const ServiceOptions& options)
     : log_(options.log),
@@ -24,14 +39,8 @@ Service::Service(const ServiceOptions& options)
       board_(store_, [this](const pb::RunSpec& spec) { return submit(spec); }),
       scribe_(store_, board_, options.retention, log_) {
   restore();
-  for (const auto deadline = Clock::now() + kPortPatience; !server_;) {
-    try {
-      server_.emplace(options.listen, options.access, options.access.token, board_);
-    } catch (const std::runtime_error&) {
-      if (Clock::now() > deadline) throw;
-      std::this_thread::sleep_for(kPortPatience / 20);
-    }
-  }
+  listen_patiently(
+      [&] { server_.emplace(options.listen, options.access, options.access.token, board_); }, log_);
 }
 
 void Service::restore() {

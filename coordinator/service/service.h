@@ -15,6 +15,10 @@ struct ServiceOptions {
   Log log;
 };
 
+// Calls `listen` again for a moment while it throws: a coordinator that was killed just now can
+// give up its database before its ports.
+void listen_patiently(const std::function<void()>& listen, const Log& log);
+
 // `shakedown serve`, but for its web server.
 class Service {
  public:

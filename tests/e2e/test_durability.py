@@ -6,6 +6,7 @@ import json
 import random
 import resource
 import shutil
+import socket
 import sqlite3
 import subprocess
 import threading
@@ -136,6 +137,21 @@ def test_a_restart_ends_the_started_run_and_keeps_the_queue(service):
     assert service.start().get(f"runs/{stopped}")["inconclusive"] == [
         "the coordinator was told to end"
     ]
+
+
+@pytest.mark.parametrize("port", ["address", "web"])
+def test_a_port_that_is_still_taken_is_awaited_but_not_for_ever(service, port):
+    taken = getattr(service, port)
+    words = "serve", "--listen", service.address, "--web", service.web, "--db", service.database
+    with socket.create_server(("127.0.0.1", int(taken.split(":")[1]))):
+        refused = service(*words)
+        assert refused.code == 3
+        assert f"cannot listen on {taken}" in refused.err.splitlines()[-1]
+        server = service.spawn(*words)
+        wait_until(lambda: "Trying for 2s" in server.log())
+    service.read_places(server)
+    assert getattr(service, port) == taken
+    assert (service("status").code, service.fetch("healthz")[0]) == (0, 200)
 
 
 class SmallDisk:

@@ -275,6 +275,7 @@ def test_bad_input_is_refused_quickly_and_queues_nothing(service):
         ("status --coordinator http://x", "--coordinator: needs"),
         ("status --token secret", "set SHAKEDOWN_TOKEN"),
         ("run mlp --web 0", "--web is for a run that hosts its own coordinator"),
+        ("run mlp --tls-cert x.pem", "--tls-cert is for a run that hosts its own coordinator"),
         ("serve --retention soon", "--retention:"),
     ]:
         result = service(*words.split())
