@@ -1,8 +1,6 @@
 """A `shakedown serve` on loopback, its workers, and the ways to ask it."""
 
-import contextlib
 import json
-import random
 import re
 import socket
 import ssl
@@ -27,13 +25,13 @@ def fetch(url, headers=None, method="GET", trust=None):
             return error.code, error.read().decode()
 
 
-def free_address():
-    """Below the ports that the kernel deals out, so that no socket gets it during a restart."""
-    for port in random.sample(range(10_000, 32_000), 100):
-        with contextlib.suppress(OSError), socket.socket() as probe:
-            probe.bind(("127.0.0.1", port))
-            return f"127.0.0.1:{port}"
-    raise OSError("no port is free")
+def reserve_a_port():
+    """While this socket is open, Linux deals its port to no other, not even during a restart. As it
+    does not listen, a server that asks for that port by number still gets it."""
+    holder = socket.socket()
+    holder.bind(("127.0.0.1", 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    return holder
 
 
 def is_over(summary):
@@ -44,7 +42,8 @@ class Service:
     def __init__(self, shakedown):
         self.shakedown = shakedown
         self.database = shakedown.directory / "runs.db"
-        self.address, self.web = free_address(), free_address()
+        self.holders = reserve_a_port(), reserve_a_port()
+        self.address, self.web = (f"127.0.0.1:{one.getsockname()[1]}" for one in self.holders)
         self.token = None
         self.trust = None  # A file of certificates.
         self.server = None
@@ -142,3 +141,5 @@ class Service:
             process.terminate()
         for process in self.children:
             process.communicate(timeout=20)
+        for holder in self.holders:
+            holder.close()
