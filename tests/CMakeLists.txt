@@ -22,7 +22,8 @@ unit_tests(worker_tests
 unit_tests(coordinator_tests
   SOURCES unit/blame_test.cc unit/causes_test.cc unit/control_test.cc unit/failures_test.cc
           unit/hardware_test.cc unit/links_test.cc unit/regroup_test.cc unit/round_test.cc
-          unit/service_test.cc unit/shrink_test.cc unit/speeds_test.cc unit/uplink_test.cc
+          unit/scribe_test.cc unit/service_test.cc unit/shrink_test.cc unit/speeds_test.cc
+          unit/uplink_test.cc
   LINKS agent service)
 
 if(SHAKEDOWN_HAS_CUDA)

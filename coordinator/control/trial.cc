@@ -215,8 +215,13 @@ void Trial::check_round() {
   if (!result_.inconclusive.empty()) return end();
   if (bad_rounds_.empty()) return run_rounds();
   if (spec_.counts()) progress_.phase = "looking into a finding";
-  state_.flush(false);
-  await_answers(spec_.timeout, [this] { judge_rounds([this] { inquire(bad_rounds_.begin()); }); });
+  // To call on every worker of a large fleet takes long, so the finding is posted first.
+  const auto may_call = [this] { return !news_ || fleet_.hold() == Fleet::Time(); };
+  state_.pause(fleet_.hold(), may_call, [this] {
+    state_.flush(false);
+    await_answers(spec_.timeout,
+                  [this] { judge_rounds([this] { inquire(bad_rounds_.begin()); }); });
+  });
 }
 
 void Trial::judge_rounds(const TrialState::Then& then) {

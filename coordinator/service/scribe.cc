@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <numeric>
+
 #include "coordinator/control/trial_spec.h"
 #include "coordinator/report/status.h"
 
@@ -17,6 +19,19 @@ constexpr auto kRetentionInterval = 1s;
 constexpr Seconds kRecordsInterval = 2s;
 constexpr Seconds kRecordsIntervalForEachReplica = 5ms;
 constexpr int kPointsBetweenSaves = 4;
+
+// While a run goes on its records are saved in parts, so that a finding waits for one at most.
+constexpr std::uint32_t kRecordsOfAPart = 128;
+
+pb::Records part_of_records(const LiveRun& run, std::uint32_t first) {
+  std::vector<std::uint32_t> replicas(kRecordsOfAPart);
+  std::iota(replicas.begin(), replicas.end(), first);
+  return run.records(replicas);
+}
+
+std::uint32_t next_part(std::uint32_t first, std::uint32_t replicas) {
+  return first + kRecordsOfAPart < replicas ? first + kRecordsOfAPart : 0;
+}
 
 }  // namespace
 
@@ -39,14 +54,23 @@ void Scribe::write(LiveRun& run, bool may_try) {
       std::max(kRecordsInterval, kRecordsIntervalForEachReplica * summary.replicas());
   if (!saved.records_behind)
     interval = std::max(interval, Seconds(kPointsBetweenSaves * run.seconds_per_point()));
-  const bool with_records =
-      over || (!news && summary.replicas() > 0 && Clock::now() - saved.records >= interval);
+  const bool records_due = !news && saved.next_record == 0 && summary.replicas() > 0 &&
+                           Clock::now() - saved.records >= interval;
 
   const bool passed = summary.verdict() == pb::PASS;
-  if ((may_try || passed) && (news || with_records) && attempt([&] {
-        store_.save(summary, *draft.report, with_records ? run.records() : pb::Records());
-      })) {
-    saved = {summary.revision(), with_records ? Clock::now() : saved.records, !with_records};
+  const auto save = [&] {
+    const pb::Records first = records_due ? part_of_records(run, 0) : pb::Records();
+    store_.save(summary, *draft.report, over ? run.records() : first);
+  };
+  if (!news && !over && !records_due) {
+    if (may_try) save_more_records(run, summary.replicas(), saved);
+  } else if ((may_try || passed) && attempt(save)) {
+    saved.revision = summary.revision();
+    saved.records_behind = !records_due;
+    if (records_due) {
+      saved.records = Clock::now();
+      saved.next_record = next_part(0, summary.replicas());
+    }
   }
   const bool stored = saved.revision == summary.revision();
   if (!stored && passed) {
@@ -59,6 +83,12 @@ void Scribe::write(LiveRun& run, bool may_try) {
                    summary.headline().empty() ? "" : ". " + summary.headline()));
   board_.retire(run.id());
   saved_.erase(entry);
+}
+
+void Scribe::save_more_records(const LiveRun& run, std::uint32_t replicas, Saved& saved) {
+  if (saved.next_record > 0 &&
+      attempt([&] { store_.save(run.id(), part_of_records(run, saved.next_record)); }))
+    saved.next_record = next_part(saved.next_record, replicas);
 }
 
 void Scribe::apply_retention() {

@@ -26,10 +26,12 @@ class Scribe {
   struct Saved {
     std::uint32_t revision = 0;
     Clock::time_point records = Clock::now();
-    bool records_behind = false;  // They end before the revision that is saved.
+    bool records_behind = false;    // They end before the revision that is saved.
+    std::uint32_t next_record = 0;  // Where a save of the records goes on; 0 between saves.
   };
 
   void write(LiveRun& run, bool may_try);
+  void save_more_records(const LiveRun& run, std::uint32_t replicas, Saved& saved);
   void apply_retention();
   // Returns whether it worked.
   bool attempt(const std::function<void()>& work);

@@ -106,6 +106,20 @@ void write_report(Database& database, std::int64_t run, const pb::RunSummary& su
   write_history(database, run, summary, report);
 }
 
+void write_records(Database& database, std::int64_t run, const pb::Records& records) {
+  Statement insert(database, "INSERT OR REPLACE INTO records VALUES (?, ?, ?)");
+  for (const pb::Record& record : records.records())
+    with(insert, run, record.replica(), record).exec();
+}
+
+std::int64_t number_of(Database& database, const std::string& id) {
+  std::int64_t run = 0;
+  select(
+      database, "SELECT number FROM runs WHERE id = ?",
+      [&](Statement& row) { run = row.getColumn(0).getInt64(); }, id);
+  return run;
+}
+
 std::optional<Store::Run> read_run(Database& database, const std::string& id) {
   std::optional<Store::Run> run;
   std::int64_t number = 0;
@@ -204,14 +218,17 @@ bool Store::create(const pb::RunSpec& spec, const pb::RunSummary& summary,
 void Store::save(const pb::RunSummary& summary, const pb::Report& report,
                  const pb::Records& records) {
   transact(writer_, [&](Database& database) {
-    std::int64_t run = 0;
-    select(
-        database, "SELECT number FROM runs WHERE id = ?",
-        [&](Statement& row) { run = row.getColumn(0).getInt64(); }, summary.run_id());
+    const std::int64_t run = number_of(database, summary.run_id());
     write_report(database, run, summary, report);
-    Statement insert(database, "INSERT OR REPLACE INTO records VALUES (?, ?, ?)");
-    for (const pb::Record& record : records.records())
-      with(insert, run, record.replica(), record).exec();
+    write_records(database, run, records);
+    return run;
+  });
+}
+
+void Store::save(const std::string& id, const pb::Records& records) {
+  transact(writer_, [&](Database& database) {
+    const std::int64_t run = number_of(database, id);
+    write_records(database, run, records);
     return run;
   });
 }

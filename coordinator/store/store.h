@@ -32,6 +32,7 @@ class Store {
   bool create(const pb::RunSpec& spec, const pb::RunSummary& summary, const pb::Report& report);
   // Earlier records of other replicas stay.
   void save(const pb::RunSummary& summary, const pb::Report& report, const pb::Records& records);
+  void save(const std::string& id, const pb::Records& records);
   // Deletes some of the runs that ended before then, and returns how many.
   int forget(std::chrono::system_clock::time_point before);
 
