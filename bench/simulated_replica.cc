@@ -82,6 +82,7 @@ void SimulatedReplica::end_round() {
   const pb::Round& round = waiting_.front();
   pb::ReplicaEvent event;
   event.mutable_round()->set_ticket(round.ticket());
+  event.mutable_round()->set_step_ns(step_ / 1ns);
   for (int phase = 0; phase < static_cast<int>(kStepsPerRound); ++phase) {
     add_step(round, phase, *event.mutable_round()->add_steps());
     for (const pb::Fault& fault : round.faults()) {

@@ -4,7 +4,7 @@ shakedown_program(shakedown
           network_options.cc
           own_coordinator.cc ranks.cc report.cc run.cc run_console.cc serve.cc show.cc signals.cc
           spec_options.cc status.cc submit.cc worker.cc worker_options.cc
-  LINKS agent service CLI11::CLI11)
+  LINKS allocator agent service CLI11::CLI11)
 
 add_dependencies(shakedown shakedown-mpi shakedown-replica-cpu)
 if(SHAKEDOWN_HAS_CUDA)

@@ -24,6 +24,13 @@ pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(YAML_CPP REQUIRED IMPORTED_TARGET yaml-cpp)
 
+# glibc's malloc would take a fifth of a busy coordinator's time. A sanitizer brings its own.
+add_library(allocator INTERFACE)
+if(NOT SHAKEDOWN_SANITIZERS)
+  pkg_check_modules(JEMALLOC REQUIRED IMPORTED_TARGET jemalloc)
+  target_link_libraries(allocator INTERFACE PkgConfig::JEMALLOC)
+endif()
+
 # Only NVML's header: the library comes with the driver, and is loaded when a worker starts.
 file(GLOB from_pip "${PROJECT_SOURCE_DIR}/build/nvml/nvidia/*/include")
 find_path(NVML_INCLUDE_DIR nvml.h

@@ -16,11 +16,11 @@ shakedown_library(repro
   LINKS diagnosis workload_files)
 
 shakedown_library(control
-  SOURCES control/experiments.cc control/fleet.cc control/hub.cc control/inquiry.cc
-          control/investigation.cc control/laboratory.cc control/ledger.cc control/request.cc
-          control/run.cc control/self_test.cc control/speed_checks.cc control/tailoring.cc
-          control/trial.cc control/trial_ending.cc control/trial_state.cc control/trials.cc
-          control/workload_run.cc
+  SOURCES control/batching.cc control/experiments.cc control/fleet.cc control/hub.cc
+          control/inquiry.cc control/investigation.cc control/laboratory.cc control/ledger.cc
+          control/request.cc control/run.cc control/self_test.cc control/speed_checks.cc
+          control/tailoring.cc control/trial.cc control/trial_ending.cc control/trial_state.cc
+          control/trials.cc control/workload_run.cc
   LINKS repro stubs)
 
 # The web page, compiled in. Its scripts become one, in this order.

@@ -3,6 +3,7 @@ find_package(rapidcheck REQUIRED)
 
 shakedown_library(test_support
   SOURCES support/drills.cc support/fusing.cc support/models.cc support/reference.cc
+          support/rounds.cc
   LINKS replica_cpu workload_files GTest::gtest)
 
 # unit_tests(NAME SOURCES file... LINKS target...)
@@ -20,10 +21,10 @@ unit_tests(worker_tests
           unit/layers_test.cc unit/outbox_test.cc unit/reference_test.cc unit/step_test.cc
   LINKS agent)
 unit_tests(coordinator_tests
-  SOURCES unit/blame_test.cc unit/causes_test.cc unit/control_test.cc unit/failures_test.cc
-          unit/hardware_test.cc unit/links_test.cc unit/regroup_test.cc unit/round_test.cc
-          unit/scribe_test.cc unit/service_test.cc unit/shrink_test.cc unit/speeds_test.cc
-          unit/uplink_test.cc
+  SOURCES unit/batching_test.cc unit/blame_test.cc unit/causes_test.cc unit/control_test.cc
+          unit/failures_test.cc unit/hardware_test.cc unit/links_test.cc unit/regroup_test.cc
+          unit/round_test.cc unit/scribe_test.cc unit/service_test.cc unit/shrink_test.cc
+          unit/speeds_test.cc unit/uplink_test.cc
   LINKS agent service)
 
 if(SHAKEDOWN_HAS_CUDA)
@@ -43,7 +44,7 @@ shakedown_program(stand-in-gpu-replica
   DIRECTORY "${stand_ins}" SOURCES stand_ins/gpu_replica.cc LINKS replica_cpu)
 shakedown_program(simulated-workers
   DIRECTORY "${stand_ins}" SOURCES ../bench/simulated_replica.cc ../bench/simulated_workers.cc
-  LINKS agent workload_files)
+  LINKS allocator agent workload_files)
 function(stand_in_library name source)
   add_library(${name} SHARED ${source})
   target_link_libraries(${name} PRIVATE shakedown_options)

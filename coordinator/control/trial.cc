@@ -4,8 +4,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
+#include "coordinator/control/batching.h"
 #include "coordinator/control/self_test.h"
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/gradients.h"
@@ -19,17 +19,13 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// Replicas are given this much work in advance, so that they never wait for the coordinator, but
-// never more rounds than could still be recalled if the first of them turned out bad.
-constexpr Seconds kWorkAhead = 250ms;
-constexpr double kFewestRoundsAhead = 3;
-constexpr double kMostRoundsAhead = kRememberedRounds / 2.0;
-
-// In a large fleet, rounds go out and come back in batches that take most of Fleet::hold().
-constexpr double kShareOfHold = 0.85;
-
 // Over less than this, the time of a step is mostly that of its messages.
 constexpr Seconds kShortestLap = 200ms;
+
+Seconds slowest_step(const RoundRecord& record) {
+  const auto slowest = std::ranges::max_element(record.facts, {}, &pb::RoundFacts::step_ns);
+  return Seconds(1e-9 * static_cast<double>(slowest->step_ns()));
+}
 
 }  // namespace
 
@@ -135,6 +131,7 @@ void Trial::test_the_checks() {
   const std::uint32_t ticket = state_.submit({0, 0, faults});
   await_answers(spec_.connect_timeout, [this, ticket, planted, submitted] {
     round_time_ = Clock::now() - submitted;
+    own_step_time_ = slowest_step(state_.runs.at(ticket).record);
     result_.connecting = Clock::now() - began_;
     state_.recall({ticket}, [this, ticket, planted] { check_self_test(ticket, planted); });
   });
@@ -169,17 +166,8 @@ void Trial::begin_rounds() {
   run_rounds();
 }
 
-// A batch only grows, and three are under way: one waits to be sent, one runs, one waits to come
-// back.
 void Trial::hand_out_rounds() {
-  double batch = batch_;
-  double ahead = 1;
-  if (round_time_.count() > 0) {
-    batch = std::clamp(std::floor(kShareOfHold * fleet_.hold() / round_time_), batch,
-                       std::floor(kMostRoundsAhead / kFewestRoundsAhead));
-    ahead = std::clamp(std::ceil(kWorkAhead / round_time_), kFewestRoundsAhead * batch,
-                       kMostRoundsAhead);
-  }
+  const auto [batch, ahead] = choose_batching(batch_, fleet_.hold(), round_time_, own_step_time_);
   // However short its time, a copy goes on until every pair has met.
   const std::uint32_t fewest = model_.drill.has_copy() ? rounds_to_meet(state_.size()) : 1;
   const Seconds elapsed = Clock::now() - began_;
@@ -188,9 +176,8 @@ void Trial::hand_out_rounds() {
            (round < spec_.end_round && (round < spec_.first_round + fewest ||
                                         elapsed + round_time_ * behind < spec_.duration));
   };
-  while (static_cast<double>(tickets_.size()) < ahead &&
-         (batches_open_ || wants_round(next_round_, tickets_.size()))) {
-    const bool same = std::exchange(batch_, static_cast<std::uint32_t>(batch)) == batch;
+  while (tickets_.size() < ahead && (batches_open_ || wants_round(next_round_, tickets_.size()))) {
+    const bool same = std::exchange(batch_, batch) == batch;
     batches_open_ = batch_ > 1 && same && wants_round(next_round_ + 1, tickets_.size() + 1);
     tickets_.push_back(state_.submit({.round = next_round_++,
                                       .faults = state_.faults(spec_.counts()),
@@ -269,6 +256,7 @@ void Trial::count(std::uint32_t ticket) {
     }
   }
   meter_.add(record);
+  own_step_time_ = slowest_step(record);
   progress_.steps = (record.round + 1) * kStepsPerRound;
   ++result_.judged_rounds;
   // After a failure, the rounds that were complete are judged late. In batches, a round is complete

@@ -85,8 +85,9 @@ class Trial {
   std::uint32_t batch_ = 1;
   bool batches_open_ = false;  // Some workers' rounds wait for the next.
   Clock::time_point began_;
-  Seconds round_time_{};  // By the coordinator's clock, so it includes every wait.
-  Seconds lap_began_{};   // In the time of the judged rounds, and after how many of them.
+  Seconds round_time_{};     // By the coordinator's clock, so it includes every wait.
+  Seconds own_step_time_{};  // Of the slowest replica, by its own clock.
+  Seconds lap_began_{};      // In the time of the judged rounds, and after how many of them.
   std::uint32_t rounds_before_lap_ = 0;
   std::optional<Lap> lap_;
   PowerLog power_;

@@ -6,6 +6,7 @@ build_packages=(
   libprotobuf-dev protobuf-compiler libgrpc++-dev protobuf-compiler-grpc grpc-proto
   libopenmpi-dev openmpi-bin libgloo-dev libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
   libsqlite3-dev libsqlitecpp-dev libmicrohttpd-dev libssl-dev prometheus-cpp-dev libpugixml-dev
+  libjemalloc-dev
   nlohmann-json3-dev
 )
 python_packages=(python3 python3-venv)

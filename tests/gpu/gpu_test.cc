@@ -6,6 +6,7 @@
 #include "tests/support/fusing.h"
 #include "tests/support/models.h"
 #include "tests/support/reference.h"
+#include "tests/support/rounds.h"
 #include "worker/replica/cuda/cuda_device.h"
 
 namespace shakedown {
@@ -24,6 +25,8 @@ std::vector<std::string> assignments(const Setting& setting) {
   const auto& [engine, precision, layout] = setting;
   return {"train.engine=" + engine, "train.precision=" + precision, "train.layout=" + layout};
 }
+
+TEST(RoundsOnGpu, TimeTheirStep) { expect_a_round_to_time_its_step(gpu()); }
 
 class OnGpu : public testing::TestWithParam<Setting> {};
 

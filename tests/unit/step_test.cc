@@ -6,6 +6,7 @@
 
 #include "tests/support/models.h"
 #include "tests/support/reference.h"
+#include "tests/support/rounds.h"
 
 namespace shakedown {
 namespace {
@@ -167,6 +168,11 @@ TEST(GuardPages, FaultJustPastEitherEndOfATensorInOneStepOfARound) {
   EXPECT_EQ(touch(0, true, 0), touch(1, true, 0));
   EXPECT_DEATH(touch(0, true, 1), "");
   EXPECT_DEATH(touch(1, false, 1), "");
+}
+
+TEST(Rounds, TimeTheirStep) {
+  TestDevice cpu;
+  expect_a_round_to_time_its_step(cpu);
 }
 
 TEST_F(Steps, LeaveTheirPlaceInTheFlightRecorder) {

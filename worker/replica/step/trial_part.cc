@@ -115,6 +115,10 @@ std::optional<TrialPart::Outcome> TrialPart::poll() {
   Outcome outcome;
   outcome.facts.set_ticket(oldest.ticket);
   outcome.digests.set_ticket(oldest.ticket);
+  const auto began = [&](int phase) {
+    return oldest.steps[phase]->words().last(kStepTimes)[kStepBegan];
+  };
+  outcome.facts.set_step_ns(began(2) - began(1));
   for (std::uint32_t step = oldest.first_step;
        std::unique_ptr<Download> & download : oldest.steps) {
     const std::span<const std::uint64_t> results = download->words();
