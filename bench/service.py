@@ -27,6 +27,8 @@ T = TypeVar("T")
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 WARM_UP_SECONDS = 5
 SECONDS_BETWEEN_FLIPS = 8
+# Memory rises until the plots have all their points, which must be within a run's first quarter.
+SECONDS_TO_JUDGE_GROWTH = 600
 
 
 @dataclass
@@ -171,19 +173,22 @@ def measure(options: argparse.Namespace, workers: int, directory: Path) -> Figur
     return figures
 
 
-def judge(small: Figures, large: Figures, step_ms: float) -> list[tuple[str, float, float]]:
+def judge(
+    small: Figures, large: Figures, step_ms: float, is_long: bool
+) -> list[tuple[str, float, float]]:
     """Each target, with its figure and its limit."""
-    quarter = max(len(large.resident_mb) // 4, 1)
-    second = statistics.mean(large.resident_mb[quarter : 2 * quarter])
-    last = statistics.mean(large.resident_mb[-quarter:])
     targets = [
         ("peak memory, MB", large.peak_mb, 1000.0),
         ("cores", large.cores, 1),
         ("step time over the workers' own", large.step_ms / step_ms, 1.02),
         ("slowest status, ms", max(large.status_ms), 200),
         ("slowest naming, s", max(large.naming_seconds), 2),
-        ("memory, last quarter over second", last / second, 1.05),
     ]
+    if is_long:
+        quarter = len(large.resident_mb) // 4
+        second = statistics.mean(large.resident_mb[quarter : 2 * quarter])
+        last = statistics.mean(large.resident_mb[-quarter:])
+        targets.append(("memory, last quarter over second", last / second, 1.05))
     if (scale := large.workers / small.workers) > 1:
         targets += [
             ("cores a worker, over the smallest size's", large.cores / small.cores / scale, 1),
@@ -215,7 +220,10 @@ def main() -> int:
     resident = rows[-1].resident_mb
     samples = resident[:: max(len(resident) // 10, 1)]
     print("resident MB over the largest run:", *(f"{value:.0f}" for value in samples))
-    targets = judge(rows[0], rows[-1], options.step_ms)
+    is_long = options.seconds >= SECONDS_TO_JUDGE_GROWTH
+    if not is_long:
+        print(f"SKIPPED growth of memory: it needs --seconds {SECONDS_TO_JUDGE_GROWTH} or more")
+    targets = judge(rows[0], rows[-1], options.step_ms, is_long)
     for name, figure, limit in targets:
         print(
             f"{'ok    ' if figure <= limit else 'MISSED'}  {name}: {figure:.3g} (at most {limit})"
