@@ -24,7 +24,7 @@ pkg_check_modules(MICROHTTPD REQUIRED IMPORTED_TARGET libmicrohttpd)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(YAML_CPP REQUIRED IMPORTED_TARGET yaml-cpp)
 
-# glibc's malloc would take a fifth of a busy coordinator's time. A sanitizer brings its own.
+# glibc's malloc is slow with a large fleet's many messages. A sanitizer brings its own.
 add_library(allocator INTERFACE)
 if(NOT SHAKEDOWN_SANITIZERS)
   pkg_check_modules(JEMALLOC REQUIRED IMPORTED_TARGET jemalloc)
