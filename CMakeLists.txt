@@ -18,6 +18,7 @@ add_subdirectory(workloads)
 add_subdirectory(worker)
 add_subdirectory(coordinator)
 add_subdirectory(cli)
+include(Packaging)
 
 if(SHAKEDOWN_TESTS)
   enable_testing()
@@ -25,7 +26,10 @@ if(SHAKEDOWN_TESTS)
 endif()
 
 # What scripts/bundle takes: the product, and the tests that need a GPU.
-add_custom_target(bundled_programs DEPENDS shakedown)
+add_custom_target(bundled_programs DEPENDS manual)
 if(TARGET shakedown-gpu-tests)
   add_dependencies(bundled_programs shakedown-gpu-tests bad-cublas)
+  set_target_properties(shakedown-gpu-tests PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS shakedown-gpu-tests bad-cublas
+    DESTINATION libexec/shakedown COMPONENT gpu_tests EXCLUDE_FROM_ALL)
 endif()

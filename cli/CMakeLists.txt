@@ -1,12 +1,31 @@
 shakedown_program(shakedown
   DIRECTORY "${SHAKEDOWN_BIN_DIR}"
-  SOURCES cancel.cc check.cc client.cc command_line.cc follow.cc list.cc log.cc main.cc
-          network_options.cc
-          own_coordinator.cc ranks.cc report.cc run.cc run_console.cc serve.cc show.cc signals.cc
-          spec_options.cc status.cc submit.cc worker.cc worker_options.cc
+  SOURCES cancel.cc check.cc client.cc command_line.cc completion.cc follow.cc list.cc log.cc
+          main.cc manual.cc network_options.cc own_coordinator.cc ranks.cc rendezvous/directory.cc
+          rendezvous/gathering.cc rendezvous/network.cc rendezvous/rendezvous.cc report.cc run.cc
+          run_console.cc serve.cc show.cc signals.cc spec_options.cc status.cc submit.cc version.cc
+          watchdog.cc worker.cc worker_options.cc
   LINKS allocator agent service CLI11::CLI11)
 
 add_dependencies(shakedown shakedown-mpi shakedown-replica-cpu)
 if(SHAKEDOWN_HAS_CUDA)
   add_dependencies(shakedown shakedown-replica-cuda)
 endif()
+
+# For --version.
+set(built_with "compiler\\t${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+if(SHAKEDOWN_HAS_CUDA)
+  list(TRANSFORM CMAKE_CUDA_ARCHITECTURES REPLACE "([0-9]+).*" "sm_\\1" OUTPUT_VARIABLE gpus)
+  list(JOIN gpus " " gpus)
+  list(APPEND built_with "CUDA\\t${CUDAToolkit_VERSION}, for ${gpus}"
+    "cuDNN\\t${CUDNN_VERSION}" "NCCL\\t${NCCL_VERSION}")
+endif()
+list(APPEND built_with "protobuf\\t${Protobuf_VERSION}" "Gloo\\t${Gloo_VERSION}"
+  "Eigen\\t${Eigen3_VERSION}" "yaml-cpp\\t${YAML_CPP_VERSION}")
+list(JOIN built_with "\\n" built_with)
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/cli/built_with.h" CONTENT [[
+#pragma once
+namespace shakedown {
+inline constexpr const char* kBuiltWith = "@built_with@";
+}
+]] @ONLY)

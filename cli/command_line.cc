@@ -9,8 +9,8 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "cli/about.h"
 #include "proto/exit_code.h"
-#include "proto/version.h"
 #include "workloads/scalars.h"
 #include "workloads/text.h"
 
@@ -105,11 +105,21 @@ bool asks_for_help(std::string_view word) { return word == "--help" || word == "
 
 std::string overview(const std::vector<Command>& commands) {
   std::string text =
-      "Runs data-parallel training steps on every GPU, and checks every tensor bit for bit.\n\n"
-      "Usage: shakedown COMMAND [--help] | --version\n\n";
+      fmt::format("{}\n\nUsage: shakedown COMMAND [--help] | --version\n\n", kPurpose);
   for (const Command& command : commands)
     text += fmt::format("  {:<8}{}\n", command.name, command.help);
   return text + "\nExit codes: 0 pass, 1 fail, 2 bad flags or spec, 3 inconclusive.\n";
+}
+
+// The last two are for the build and for the shells.
+std::optional<std::string> tell_of_itself(std::span<char*> words,
+                                          const std::vector<Command>& commands) {
+  const std::string_view first = words.front();
+  if (asks_for_help(first) || first == "help") return overview(commands);
+  if (first == "--version") return describe_versions();
+  if (first == "--manual") return make_manual(commands);
+  if (first == "--complete") return complete(words.subspan(1), commands);
+  return std::nullopt;
 }
 
 }  // namespace
@@ -143,9 +153,8 @@ int dispatch(std::span<char*> words, const std::vector<Command>& commands) {
     return kExitBadInput;
   }
   const std::string_view first = words.front();
-  if (asks_for_help(first) || first == "help" || first == "--version") {
-    fmt::print("{}",
-               first == "--version" ? fmt::format("shakedown {}\n", kVersion) : overview(commands));
+  if (const std::optional<std::string> text = tell_of_itself(words, commands)) {
+    fmt::print("{}", *text);
     return kExitPass;
   }
   const auto command = std::ranges::find(commands, first, &Command::name);

@@ -6,7 +6,7 @@
 #include <cstdlib>
 
 #include "worker/agent/addresses.h"
-#include "worker/agent/launcher.h"
+#include "worker/agent/greeting.h"
 #include "workloads/load.h"
 #include "workloads/scalars.h"
 #include "workloads/text.h"
@@ -62,19 +62,6 @@ std::string parse_token(std::string_view text) {
   return std::string(text);
 }
 
-std::string read_token(const Arguments& arguments) {
-  const auto from_file = arguments.one("token-file", [](const std::string& path) {
-    return parse_token(read_file(non_empty(path)));
-  });
-  const char* variable = std::getenv("SHAKEDOWN_TOKEN");
-  if (from_file || variable == nullptr || *variable == '\0') return from_file.value_or("");
-  try {
-    return parse_token(variable);
-  } catch (const InputError& error) {
-    throw InputError(std::string("SHAKEDOWN_TOKEN: ") + error.what());
-  }
-}
-
 std::string read_pem(const std::string& path) { return read_file(non_empty(path)); }
 
 }  // namespace
@@ -96,6 +83,19 @@ std::vector<Flag> client_flags() {
 std::optional<Endpoint> read_endpoint(const Arguments& arguments, const std::string& flag,
                                       int port) {
   return arguments.one(flag, [&](const std::string& text) { return parse_endpoint(text, port); });
+}
+
+std::string read_token(const Arguments& arguments) {
+  const auto from_file = arguments.one("token-file", [](const std::string& path) {
+    return parse_token(read_file(non_empty(path)));
+  });
+  const char* variable = std::getenv("SHAKEDOWN_TOKEN");
+  if (from_file || variable == nullptr || *variable == '\0') return from_file.value_or("");
+  try {
+    return parse_token(variable);
+  } catch (const InputError& error) {
+    throw InputError(std::string("SHAKEDOWN_TOKEN: ") + error.what());
+  }
 }
 
 Access read_access(const Arguments& arguments) {

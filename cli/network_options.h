@@ -24,6 +24,8 @@ std::vector<Flag> client_flags();  // --coordinator, --token-file and --tls-ca.
 std::optional<Endpoint> read_endpoint(const Arguments& arguments, const std::string& flag,
                                       int port);
 
+// Empty if there is none.
+std::string read_token(const Arguments& arguments);
 Access read_access(const Arguments& arguments);
 
 // By default that of `shakedown serve` without flags.

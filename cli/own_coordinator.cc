@@ -52,7 +52,7 @@ pb::Invitation OwnCoordinator::listen(const std::vector<pb::Greeting>& greetings
   if (access_.tls) invitation.set_tls_name(check_tls(*access_.tls));
   for (const pb::Greeting& greeting : greetings)
     request_.workers.push_back(
-        {greeting.node_name(), address_near(greeting, invitation.address())});
+        {greeting.node_name(), address_near(greeting, invitation.address()), greeting.absent()});
 
   // No client gets in without a token, unless --listen asks for loopback.
   Endpoint endpoint = listen_.value_or(Endpoint{invitation.address()});

@@ -18,6 +18,9 @@ class OwnCoordinator {
   // Reads --listen, --web and their token and TLS, and starts the web server. Throws InputError.
   OwnCoordinator(const Arguments& arguments, RunRequest request, const pb::Report& first);
 
+  // A suite's duration counts from now, and not from the process's start.
+  void begin_now() { request_.began = Clock::now(); }
+
   // Starts the gRPC server, and says where to look.
   pb::Invitation listen(const std::vector<pb::Greeting>& greetings, RunConsole& console);
 

@@ -1,6 +1,6 @@
 // `shakedown run`: every rank is a worker. Rank 0 also hosts the coordinator, or with --coordinator
 // submits the run to one.
-#include <unistd.h>
+#include <fmt/format.h>
 
 #include <csignal>
 #include <limits>
@@ -11,6 +11,7 @@
 #include "cli/network_options.h"
 #include "cli/own_coordinator.h"
 #include "cli/ranks.h"
+#include "cli/signals.h"
 #include "cli/spec_options.h"
 #include "cli/worker_options.h"
 #include "coordinator/control/request.h"
@@ -22,6 +23,10 @@
 namespace shakedown {
 namespace {
 
+// A launcher signals all ranks at once. Staying a moment lets rank 0 see a cancelled run rather
+// than a worker that has left.
+constexpr std::chrono::seconds kStayAfterASignal{1};
+
 // What every rank reads.
 struct Options {
   Arguments arguments;
@@ -30,13 +35,13 @@ struct Options {
   ConsoleOptions console;
 };
 
-Options read_options(Arguments arguments, Clock::time_point began) {
-  Options options{.offer = read_offer(arguments),
+Options read_options(Arguments arguments, const Meeting& meeting) {
+  Options options{.offer = read_offer(arguments, meeting.node_name),
                   .spec = read_spec(arguments),
                   .console = read_console_options(arguments)};
   if (options.spec.has_timeout()) options.offer.timeout = to_time(options.spec.timeout());
   options.console.out_by_default = true;
-  options.console.began = began;
+  options.console.began = meeting.began;
   options.console.first_line = warn_of_cpu(options.offer, "run");
   for (const char* own : {"listen", "web", "tls-cert", "tls-key"}) {
     const auto given = arguments.flags.find(own);
@@ -59,7 +64,8 @@ Platform platform_of(const Offer& offer, const Launch& launch) {
   return platform;
 }
 
-// What rank 0 sets up. It has its first report before MPI starts, which can hang or be cancelled.
+// What rank 0 sets up. It has its first report before the ranks meet, which can hang or be
+// cancelled.
 class Leader {
  public:
   Leader(const Options& options, const Launch& launch) : spec_(options.spec) {
@@ -76,17 +82,19 @@ class Leader {
   }
 
   void chair(Meeting& meeting) {
-    meeting.invite = [this](const std::vector<pb::Greeting>& greetings) {
+    meeting.invite = [this, &meeting](const std::vector<pb::Greeting>& greetings) {
+      // The wait for an image or a slow node is not to shorten a suite.
+      if (own_ && meeting.rendezvous) own_->begin_now();
       return own_ ? own_->listen(greetings, *console_) : submit(greetings);
     };
-    meeting.interruption = [this] { return console_->interruption(); };
-    meeting.give_up = [this](const std::string& why) { return console_->give_up(report_, why); };
+    meeting.give_up = [this](const std::string& why) { return give_up(why); };
   }
+
+  int give_up(const std::string& why) { return console_->give_up(report_, why); }
 
   int run_to_the_end() {
     if (own_) return own_->run_to_the_end(*console_);
-    if (!failure_.empty())
-      return console_->give_up(report_, console_->interruption().value_or(failure_));
+    if (!failure_.empty()) return give_up(console_->interruption().value_or(failure_));
     report_.set_run_id(service_.run_id());
     console_->on_note("Watch it with: " + watch_command(service_.run_id(), service_));
     return follow(*client_, report_, *console_, OnSignal::cancel);
@@ -94,9 +102,13 @@ class Leader {
 
  private:
   pb::Invitation submit(const std::vector<pb::Greeting>& greetings) {
-    for (const pb::Greeting& greeting : greetings)
-      spec_.add_own_workers()->set_host(greeting.node_name());
-    spec_.clear_replicas();  // Each rank has its own flags.
+    for (const pb::Greeting& greeting : greetings) {
+      pb::RunSpec::OwnWorker& own = *spec_.add_own_workers();
+      own.set_host(greeting.node_name());
+      own.set_absent(greeting.absent());
+    }
+    spec_.clear_join_timeout();  // That wait is over.
+    spec_.clear_replicas();      // Each rank has its own flags.
     client_->give_up_when([this] { return console_->interruption().has_value(); });
     try {
       service_.set_run_id(client_->submit(spec_).run_id());
@@ -131,39 +143,62 @@ void take_part(Offer offer, const Place& place, const std::stop_token& stop) {
   }
 }
 
+int follow_rank_0(const Meeting& meeting, const Offer& offer) {
+  catch_signals();
+  const Place place = meet(meeting);
+  const std::stop_source stop;
+  const std::jthread watcher = stop_at_a_signal(stop, kStayAfterASignal);
+  take_part(offer, place, stop.get_token());
+  // mpirun ends the job when any rank exits with an error, and srun exits with the highest code. So
+  // only rank 0 may have one, which is the verdict.
+  return kExitPass;
+}
+
+int lead(const Meeting& meeting, const Offer& offer, std::optional<Leader>& leader) {
+  Place place;
+  try {
+    place = meet(meeting);
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::runtime_error& error) {
+    if (!leader) throw;
+    return leader->give_up(error.what());
+  }
+  const std::jthread worker([&](const std::stop_token& stop) { take_part(offer, place, stop); });
+  return leader.value().run_to_the_end();
+}
+
 int run_everywhere(const std::function<Arguments()>& read_arguments) {
-  Meeting meeting{.node_name = host_name(), .began = Clock::now()};
+  Meeting meeting;
   std::signal(SIGPIPE, SIG_IGN);
-  const Launch launch = detect_launch();
   Options options;
+  std::optional<std::string> summary_file;
   std::optional<Leader> leader;
   try {
-    options = read_options(read_arguments(), meeting.began);
+    Arguments arguments = read_arguments();
+    summary_file = arguments.one("summary-file", non_empty);
+    read_meeting(arguments, meeting);
+    options = read_options(std::move(arguments), meeting);
     meeting.node_name = options.offer.host;
     meeting.deadline = options.console.deadline;
-    if (launch.leads) leader.emplace(options, launch).chair(meeting);
+    if (meeting.launch.leads()) leader.emplace(options, meeting.launch).chair(meeting);
   } catch (const InputError& error) {
     meeting.refusal = error.what();
   }
-  if (!launch.leads) {
-    // mpirun passes Ctrl-C to all ranks at once. Staying a moment lets rank 0 see a cancelled run
-    // rather than a lost worker.
-    for (const int number : {SIGINT, SIGTERM})
-      std::signal(number, [](int /*caught*/) { alarm(1); });
-    take_part(options.offer, meet(launch, meeting), {});
-    // mpirun ends the job when any rank exits with an error, so only rank 0 may, with the verdict.
-    return kExitPass;
+  if (!meeting.launch.leads()) return follow_rank_0(meeting, options.offer);
+  try {
+    return lead(meeting, options.offer, leader);
+  } catch (const InputError& error) {
+    if (summary_file) write_summary_file(*summary_file, fmt::format("REFUSED  {}\n", error.what()));
+    throw;
   }
-  const Place place = meet(launch, meeting);
-  const std::jthread worker(
-      [&](const std::stop_token& stop) { take_part(options.offer, place, stop); });
-  return leader->run_to_the_end();
 }
 
 std::vector<Flag> own_flags() {
   return {
       {"out", "DIR", "For the report in all its forms, the hostfiles and the replicas' logs (out)"},
       {"json", "", "Print the report, and nothing else, on standard output"},
+      summary_file_flag(),
       {"listen", "IP[:PORT]",
        "The coordinator's address, for `status` too; it picks Gloo's network"},
       {"web", "IP[:PORT]", "Serve the web page and /metrics there"},
@@ -177,11 +212,11 @@ std::vector<Flag> own_flags() {
 
 Command run_command() {
   return {"run",
-          "Run workloads, suites or files (quick by default), alone or as every rank of mpirun",
+          "Run workloads, suites or files (quick by default), alone or under a launcher",
           "WORKLOAD",
           0,
           std::numeric_limits<std::size_t>::max(),
-          joined({worker_flags(), spec_flags(), own_flags(), tls_flags()}),
+          joined({worker_flags(), spec_flags(), own_flags(), tls_flags(), meeting_flags()}),
           run_everywhere};
 }
 

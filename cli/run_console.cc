@@ -1,5 +1,6 @@
 #include "cli/run_console.h"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
 #include "cli/signals.h"
@@ -8,6 +9,7 @@
 #include "coordinator/report/json.h"
 #include "coordinator/report/status.h"
 #include "coordinator/report/summary.h"
+#include "proto/file_descriptor.h"
 #include "proto/utf8.h"
 #include "workloads/scalars.h"
 #include "workloads/text.h"
@@ -18,11 +20,30 @@ namespace {
 // During a run, the files besides report.json take no more than one part in so many of its time.
 constexpr int kViewsShare = 50;
 
+// Kubernetes keeps the last 4,096 bytes of a termination message, and the verdict is in the first.
+constexpr std::size_t kMostSummaryBytes = 4000;
+
 }  // namespace
+
+Flag summary_file_flag() {
+  return {"summary-file", "FILE", "For the verdict in a few lines, as in /dev/termination-log"};
+}
+
+void write_summary_file(const std::string& path, const std::string& text) {
+  std::size_t size = std::min(text.size(), kMostSummaryBytes);
+  while (size < text.size() && size > 0 && (text[size] & 0xc0) == 0x80) --size;
+  const std::string kept = text.substr(0, size) + (size < text.size() ? "...\n" : "");
+  const FileDescriptor file(
+      open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NONBLOCK | O_CLOEXEC, 0666));
+  static bool said = false;
+  if ((!file || write(file.get(), kept.data(), kept.size()) < 0) && !std::exchange(said, true))
+    fmt::print(stderr, "Cannot write {}: {}\n", printable(path), error_text(errno));
+}
 
 ConsoleOptions read_console_options(const Arguments& arguments) {
   ConsoleOptions options;
   options.out = arguments.one("out", non_empty);
+  options.summary_file = arguments.one("summary-file", non_empty);
   options.json = arguments.is_on("json");
   options.inputs = arguments.operands;
   options.deadline = arguments.one("deadline", parse_duration);
@@ -44,6 +65,7 @@ RunConsole::RunConsole(ConsoleOptions options, const pb::Report& first)
     complaint = fmt::format("cannot write in {}: {}", quote(path), error.code().message());
     if (options_.out) throw InputError("--out: " + complaint);
   }
+  save_summary(first);
   if (!options_.first_line.empty()) progress_.say(options_.first_line);
   if (!complaint.empty())
     progress_.say(fmt::format("No report file, since it {}. Give --out DIR.", complaint));
@@ -62,7 +84,14 @@ bool RunConsole::write(Write write_files) {
   }
 }
 
+void RunConsole::save_summary(const pb::Report& report, bool saved) {
+  if (!options_.summary_file) return;
+  const std::string path = directory_ && saved ? directory_->report_path().string() : "";
+  write_summary_file(*options_.summary_file, summarise_briefly(report, path));
+}
+
 void RunConsole::save(const pb::Report& report) {
+  save_summary(report);
   write([&] {
     directory_->save(report);
     const auto began = Clock::now();
@@ -138,6 +167,7 @@ int RunConsole::close(pb::Report& report, pb::RunSummary::State state) {
     saved = write([&] { directory_->save(report); });
     write([&] { save_views(report, state); });
   }
+  save_summary(report, saved);
   progress_.say("");
   if (options_.json) std::fputs(to_json(report).c_str(), stdout);
   const std::string path = directory_ && saved ? directory_->report_path().string() : "";

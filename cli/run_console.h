@@ -14,6 +14,7 @@ namespace shakedown {
 struct ConsoleOptions {
   std::optional<std::string> out;
   bool out_by_default = false;  // Without `out`, it writes in ./out if it can.
+  std::optional<std::string> summary_file;
   bool json = false;
   std::vector<std::string> inputs;
   std::optional<std::chrono::milliseconds> deadline;
@@ -21,7 +22,12 @@ struct ConsoleOptions {
   std::string first_line;
 };
 
-// From --out, --json, --deadline and the operands. Throws InputError.
+Flag summary_file_flag();
+
+// In place, since Kubernetes mounts that one file. It says so if it cannot.
+void write_summary_file(const std::string& path, const std::string& text);
+
+// From --out, --summary-file, --json, --deadline and the operands. Throws InputError.
 ConsoleOptions read_console_options(const Arguments& arguments);
 
 // A run's face: progress, the files of --out, signals, the deadline and the closing words.
@@ -53,6 +59,7 @@ class RunConsole : public RunObserver {
   bool write(Write write_files);
   void save(const pb::Report& report);
   void save_views(const pb::Report& report, pb::RunSummary::State state);
+  void save_summary(const pb::Report& report, bool saved = true);
   void announce(const pb::Report& report, bool warnings);
 
   const ConsoleOptions options_;

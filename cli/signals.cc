@@ -4,8 +4,14 @@
 #include <csignal>
 #include <cstring>
 
+#include "proto/exit_code.h"
+
 namespace shakedown {
 namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kLeavingPatience = 5s;
 
 std::atomic<int> received_signal = 0;
 
@@ -26,6 +32,20 @@ std::optional<std::string> caught_signal() {
   const int number = received_signal;
   if (number == 0) return std::nullopt;
   return std::string("SIG") + sigabbrev_np(number);
+}
+
+std::jthread stop_at_a_signal(std::stop_source stop, std::chrono::milliseconds delay) {
+  return std::jthread([stop = std::move(stop), delay](const std::stop_token& done) {
+    using Clock = std::chrono::steady_clock;
+    for (auto running = Clock::now(); !done.stop_requested(); std::this_thread::sleep_for(20ms)) {
+      if (!caught_signal()) {
+        running = Clock::now();
+      } else if (Clock::now() - running >= delay && !stop.request_stop() &&
+                 Clock::now() - running > delay + kLeavingPatience) {
+        std::_Exit(kExitPass);
+      }
+    }
+  });
 }
 
 }  // namespace shakedown

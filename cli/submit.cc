@@ -38,7 +38,7 @@ int submit(const std::function<Arguments()>& read_arguments) {
   pb::Report report = start_report(make_request(spec));
   Client client(coordinator);
 
-  if (!arguments.is_on("wait") && !options.out) {
+  if (!arguments.is_on("wait") && !options.out && !options.summary_file) {
     report.set_run_id(client.submit(spec).run_id());
     fmt::print("{}", options.json ? to_json(report) : printable(report.run_id()) + "\n");
     fmt::print(stderr, "It is queued. Watch it with: {}\n",
@@ -65,6 +65,7 @@ Command submit_command() {
       {"wait", "", "Show the run until it ends, and exit with its verdict"},
       {"out", "DIR", "Wait, and write the files that `run` writes"},
       {"json", "", "Print the report, and not the run's id or the summary"},
+      summary_file_flag(),
       {"hosts", "LIST", "Only on these, as in node1,node2; by default on all that have a worker"},
       {"join-timeout", "TIME",
        "How long to wait for --hosts, --expect-gpus and --expect-hosts (5m)"},

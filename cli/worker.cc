@@ -17,47 +17,38 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-
-constexpr auto kLeavingPatience = 5s;
-
-// The kernel kills the replicas of a worker that does not get to do it.
-void pass_on_signals(const std::stop_token& done, const std::stop_source& stop) {
-  for (auto running = Clock::now(); !done.stop_requested(); std::this_thread::sleep_for(50ms)) {
-    if (!caught_signal()) {
-      running = Clock::now();
-    } else if (!stop.request_stop() && Clock::now() - running > kLeavingPatience) {
-      std::_Exit(kExitPass);
-    }
-  }
-}
-
 int work(const std::function<Arguments()>& read_arguments) {
-  Meeting meeting{.node_name = host_name(), .began = Clock::now()};
+  Meeting meeting;
   std::signal(SIGPIPE, SIG_IGN);
-  const Launch launch = detect_launch();
+  const Launch& launch = meeting.launch;
   Offer offer;
   pb::Invitation coordinator;
   try {
     const Arguments arguments = read_arguments();
-    offer = read_offer(arguments);
-    if (launch.leads) coordinator = read_coordinator(arguments);
+    read_meeting(arguments, meeting);
+    offer = read_offer(arguments, meeting.node_name);
+    meeting.node_name = offer.host;
+    if (launch.leads()) coordinator = read_coordinator(arguments);
   } catch (const InputError& error) {
     meeting.refusal = error.what();
   }
-  meeting.invite = [&](const std::vector<pb::Greeting>& /*greetings*/) { return coordinator; };
-  const Place place = meet(launch, meeting);
+  catch_signals();
+  meeting.invite = [&](const std::vector<pb::Greeting>& greetings) {
+    for (const pb::Greeting& rank : greetings) {
+      if (rank.absent()) log_line(fmt::format("A rank on {} never came", rank.node_name()));
+    }
+    return coordinator;
+  };
+  const Place place = meet(meeting);
   if (place.invitation.port() == 0) return kExitPass;
   offer.seat = place.seat;
 
   const std::string name =
       launch.launched ? fmt::format("{}, rank {}", offer.host, offer.seat.rank) : offer.host;
   const Say say = [&](const std::string& news) { log_line(fmt::format("{}: {}", name, news)); };
-  if (offer.backend == "cpu" && launch.leads) say(warn_of_cpu(offer, "worker"));
-  catch_signals();
+  if (offer.backend == "cpu" && launch.leads()) say(warn_of_cpu(offer, "worker"));
   const std::stop_source stop;
-  const std::jthread watcher(pass_on_signals, stop);
+  const std::jthread watcher = stop_at_a_signal(stop, {});
   try {
     stand_by(offer, place.invitation, stop.get_token(), say);
   } catch (const WrongToken& error) {
@@ -71,8 +62,8 @@ int work(const std::function<Arguments()>& read_arguments) {
 
 Command worker_command() {
   return {.name = "worker",
-          .help = "Offer this host's GPUs to a `shakedown serve`, alone or as every rank of mpirun",
-          .flags = joined({client_flags(), worker_flags()}),
+          .help = "Offer this host's GPUs to a `shakedown serve`, alone or under a launcher",
+          .flags = joined({client_flags(), worker_flags(), meeting_flags()}),
           .run = work};
 }
 

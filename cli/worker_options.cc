@@ -48,13 +48,13 @@ std::optional<int> read_replicas(const Arguments& arguments) {
   return arguments.one("replicas", whole(1, kMaxReplicasOfAWorker));
 }
 
-Offer read_offer(const Arguments& arguments) {
+Offer read_offer(const Arguments& arguments, const std::string& host) {
   Offer offer;
   const std::optional<std::string> backend = read_backend(arguments);
   offer.fell_back = !backend && !has_nvidia_device();
   offer.backend = backend.value_or(offer.fell_back ? "cpu" : "cuda");
   offer.replicas = read_replicas(arguments);
-  offer.host = arguments.one("node-name", parse_node_name).value_or(host_name());
+  offer.host = arguments.one("node-name", parse_node_name).value_or(host);
   offer.libraries = arguments.one("libs-from", parse_python);
   return offer;
 }

@@ -16,8 +16,8 @@ std::vector<Flag> worker_flags();
 std::optional<std::string> read_backend(const Arguments& arguments);
 std::optional<int> read_replicas(const Arguments& arguments);
 
-// Without its seat.
-Offer read_offer(const Arguments& arguments);
+// Without its seat. `host` is for where there is no --node-name.
+Offer read_offer(const Arguments& arguments, const std::string& host);
 
 // The first line of whatever uses the CPU, or nothing. `user` is "run" or "worker".
 std::string warn_of_cpu(const Offer& offer, const std::string& user);

@@ -5,17 +5,18 @@ if(SHAKEDOWN_CUDA STREQUAL "OFF")
   return()
 endif()
 
-find_program(CMAKE_CUDA_COMPILER nvcc HINTS ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES bin)
+find_program(CMAKE_CUDA_COMPILER nvcc
+  HINTS ENV CUDA_HOME ENV CONDA_PREFIX PATHS /usr/local/cuda PATH_SUFFIXES bin)
 if(CMAKE_CUDA_COMPILER)
+  include(NvidiaLibraries)
   file(REAL_PATH "${CMAKE_CUDA_COMPILER}" nvcc)
   cmake_path(GET nvcc PARENT_PATH cuda_bin)
-  set(hints HINTS "${cuda_bin}/.." ENV CUDNN_ROOT ENV NCCL_ROOT)
-  find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h ${hints} ENV CUDNN_FRONTEND_ROOT
-            "${PROJECT_SOURCE_DIR}/build/cudnn-frontend" PATH_SUFFIXES include)
-  find_path(CUDNN_INCLUDE_DIR cudnn_graph.h ${hints} PATH_SUFFIXES include)
-  find_library(CUDNN_LIBRARY NAMES cudnn libcudnn.so.9 ${hints} PATH_SUFFIXES lib64 lib)
-  find_path(NCCL_INCLUDE_DIR nccl.h ${hints} PATH_SUFFIXES include)
-  find_library(NCCL_LIBRARY NAMES nccl libnccl.so.2 ${hints} PATH_SUFFIXES lib64 lib)
+  cmake_path(GET cuda_bin PARENT_PATH toolkit)
+  find_nvidia_library(CUDNN cudnn 9 cudnn_graph.h "${toolkit}")
+  find_nvidia_library(NCCL nccl 2 nccl.h "${toolkit}")
+  find_path(CUDNN_FRONTEND_INCLUDE_DIR cudnn_frontend.h
+    HINTS ENV CUDNN_FRONTEND_ROOT "${PROJECT_SOURCE_DIR}/build/cudnn-frontend" "${toolkit}"
+    PATH_SUFFIXES include)
 endif()
 
 if(NOT CMAKE_CUDA_COMPILER)
@@ -38,7 +39,7 @@ set(architectures ${SHAKEDOWN_CUDA_ARCHITECTURES})
 if(architectures STREQUAL "common")
   execute_process(COMMAND "${CMAKE_CUDA_COMPILER}" --list-gpu-code OUTPUT_VARIABLE supported)
   set(architectures "")
-  foreach(candidate 75 80 86 89 90 100 120)
+  foreach(candidate 60 70 75 80 86 89 90 100 120)
     if(supported MATCHES "sm_${candidate}\n")
       list(APPEND architectures ${candidate})
     endif()
@@ -58,19 +59,27 @@ set(CMAKE_CUDA_ARCHITECTURES ${oldest} ${architectures})
 message(STATUS "CUDA architectures: ${CMAKE_CUDA_ARCHITECTURES}")
 
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+# CUDA 12.8 and 12.9 warn of the very GPUs that they are used for.
+string(APPEND CMAKE_CUDA_FLAGS_INIT " -Wno-deprecated-gpu-targets")
 enable_language(CUDA)
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Older versions do not know that nvcc has C++20.
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 set(CMAKE_CUDA_STANDARD 20)
-find_package(CUDAToolkit REQUIRED)
+find_package(CUDAToolkit 12 REQUIRED)
+read_version(CUDNN cudnn_version.h)
+read_version(NCCL nccl.h)
+message(STATUS "CUDA ${CUDAToolkit_VERSION}, ${CUDNN_LIBRARY}, ${NCCL_LIBRARY}")
 
+set(headers "${PROJECT_BINARY_DIR}/nvidia-include")
+link_headers("${headers}" "${CUDNN_INCLUDE_DIR}/cudnn*.h" "${NCCL_INCLUDE_DIR}/nccl.h")
 add_library(nvidia_libraries INTERFACE)
 target_include_directories(nvidia_libraries SYSTEM INTERFACE
-  
-  "${CUDNN_INCLUDE_DIR}" "${CUDNN_FRONTEND_INCLUDE_DIR}" "${NCCL_INCLUDE_DIR}")
+  "${CUDNN_FRONTEND_INCLUDE_DIR}" "${headers}")
 target_compile_definitions(nvidia_libraries INTERFACE CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_link_libraries(nvidia_libraries INTERFACE
   CUDA::cudart CUDA::cublasLt CUDA::nvrtc "${CUDNN_LIBRARY}" "${NCCL_LIBRARY}")
+# conda's NCCL needs conda's newer libstdc++, which the loader finds beside it and the linker does not.
+target_link_options(nvidia_libraries INTERFACE LINKER:--allow-shlib-undefined)
 set(SHAKEDOWN_HAS_CUDA ON)

@@ -1,5 +1,12 @@
 # Everything but CUDA, cuDNN and NCCL. scripts/lib/packages.sh lists the Debian packages.
 
+# An active conda environment is there for its CUDA. Its protobuf or MPI would not fit the system's
+# other libraries, so they are passed over unless CMAKE_PREFIX_PATH asks for them.
+string(REPLACE ":" ";" asked "$ENV{CMAKE_PREFIX_PATH};${CMAKE_PREFIX_PATH}")
+if(DEFINED ENV{CONDA_PREFIX} AND NOT "$ENV{CONDA_PREFIX}" IN_LIST asked)
+  set(CMAKE_IGNORE_PATH "$ENV{CONDA_PREFIX}" "$ENV{CONDA_PREFIX}/bin")
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(Protobuf REQUIRED)
@@ -34,4 +41,7 @@ endif()
 # Only NVML's header: the library comes with the driver, and is loaded when a worker starts.
 file(GLOB from_pip "${PROJECT_SOURCE_DIR}/build/nvml/nvidia/*/include")
 find_path(NVML_INCLUDE_DIR nvml.h
-  HINTS ${from_pip} ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
+  HINTS ${from_pip} ENV CUDA_HOME PATHS /usr/local/cuda
+  PATH_SUFFIXES include "targets/${CMAKE_SYSTEM_PROCESSOR}-linux/include")
+
+unset(CMAKE_IGNORE_PATH)

@@ -17,7 +17,7 @@ endfunction()
 
 unit_tests(workloads_tests SOURCES unit/model_test.cc unit/yaml_test.cc LINKS workload_files)
 unit_tests(worker_tests
-  SOURCES unit/agent_test.cc unit/drills_test.cc unit/fusion_test.cc
+  SOURCES unit/agent_test.cc unit/drills_test.cc unit/fusion_test.cc unit/launch_test.cc
           unit/layers_test.cc unit/outbox_test.cc unit/reference_test.cc unit/step_test.cc
   LINKS agent)
 unit_tests(coordinator_tests

@@ -1,7 +1,9 @@
+import subprocess
 from pathlib import Path
 
 import pytest
 from harness import Shakedown
+from hosts import Cluster
 from serving import Service
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -25,3 +27,16 @@ def service(shakedown):
     made = Service(shakedown)
     yield made
     made.stop()
+
+
+@pytest.fixture
+def cluster(shakedown):
+    made = Cluster(shakedown.directory)
+    try:
+        try:
+            made.build()
+        except (OSError, subprocess.CalledProcessError) as error:
+            pytest.skip(f"cannot make network namespaces here: {error}")
+        yield made
+    finally:
+        made.remove()

@@ -35,14 +35,18 @@ bool Fleet::join(const std::vector<Invited>& invited, Time timeout, Home home) {
     hellos_.emplace_back().set_host(worker.host);
     workers_.push_back({worker.host});
     links_.push_back({.address = worker.address});
+    if (!worker.absent) continue;
+    workers_.back().absent = true;
+    lose(workers_.size() - 1, "never came");
   }
+  const std::size_t expected = std::ranges::count(invited, false, &Invited::absent);
   const auto give_up_on = [&](const auto& is_late, const std::string& why) {
     for (std::uint32_t rank = 0; rank < links_.size() && !observer_.interruption(); ++rank) {
       if (is_late(rank)) lose(rank, why);
     }
   };
   // The wait begins anew as long as workers keep coming.
-  for (std::size_t arrived = 0; arrived < invited.size();) {
+  for (std::size_t arrived = 0; arrived < expected;) {
     await(std::clamp(timeout, kShortestArrival, kLongestArrival), [&] {
       observer_.on_progress({.phase = "waiting for the workers"});
       return rank_of_stream_.size() > arrived;

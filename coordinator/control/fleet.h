@@ -25,6 +25,7 @@ class Fleet {
   struct Invited {
     std::string host;
     std::string address;  // Where to knock if it is lost; empty if there is no point.
+    bool absent = false;  // It never came to the ranks' rendezvous, so it is not waited for.
   };
 
   struct Replica {

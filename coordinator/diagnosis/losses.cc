@@ -52,9 +52,26 @@ void excuse(std::span<const WorkerState> workers, Holds holds, const std::string
     if (holds(worker)) members.insert(members.end(), worker.members.begin(), worker.members.end());
   }
   F& finding = findings.emplace_back(lost(*first, members));
+  for (const WorkerState& worker : workers) {
+    if (worker.members.empty() && holds(worker)) add_host(finding, worker.host);
+  }
   finding.set_cause(F::ENVIRONMENT);
   finding.set_summary(summary);
   finding.set_action(action);
+}
+
+// Nothing has been heard of their hardware, and a directory that is not shared looks the same.
+void excuse_the_absent(std::span<const WorkerState> workers, Findings& findings) {
+  std::vector<std::uint32_t> ranks;
+  for (std::uint32_t rank = 0; rank < workers.size(); ++rank) {
+    if (workers[rank].absent) ranks.push_back(rank);
+  }
+  excuse(
+      workers, [](const WorkerState& worker) { return worker.absent; },
+      fmt::format("Rank{} {} did not come within --join-timeout", ranks.size() == 1 ? "" : "s",
+                  number_ranges(ranks)),
+      "Check that each was scheduled and has started, and that it reaches the rendezvous.",
+      findings);
 }
 
 // If no worker is left, and the last went on several hosts at once: when that began.
@@ -65,7 +82,7 @@ std::optional<std::chrono::milliseconds> find_blackout(std::span<const WorkerSta
       std::ranges::max_element(workers, {}, &WorkerState::lost_at)->lost_at - kAtOnce;
   std::set<std::string> hosts;
   for (const WorkerState& worker : workers) {
-    if (!worker.left && worker.lost_at >= began) hosts.insert(worker.host);
+    if (!worker.left && !worker.absent && worker.lost_at >= began) hosts.insert(worker.host);
   }
   return hosts.size() > 1 ? std::optional(began) : std::nullopt;
 }
@@ -75,7 +92,8 @@ std::optional<std::chrono::milliseconds> find_blackout(std::span<const WorkerSta
 Findings judge_losses(std::span<const WorkerState> workers, Home where) {
   const auto blackout = where == Home::elsewhere ? find_blackout(workers) : std::nullopt;
   const auto in_blackout = [&](const WorkerState& worker) {
-    return !worker.left && (worker.abandoned || (blackout && worker.lost_at >= *blackout));
+    return !worker.left && !worker.absent &&
+           (worker.abandoned || (blackout && worker.lost_at >= *blackout));
   };
   Findings findings;
   excuse(workers, in_blackout, "The coordinator was cut off from its workers",
@@ -83,10 +101,12 @@ Findings judge_losses(std::span<const WorkerState> workers, Home where) {
   excuse(
       workers, [](const WorkerState& worker) { return worker.left; }, "A worker was told to end",
       "Start it again, and run again on its host.", findings);
+  excuse_the_absent(workers, findings);
 
   const std::string& home = workers.front().host;
   std::map<std::string, Host> hosts;
   for (const WorkerState& worker : workers) {
+    if (worker.absent) continue;
     Host& host = hosts[worker.host];
     ++host.workers;
     host.members.insert(host.members.end(), worker.members.begin(), worker.members.end());
@@ -104,7 +124,7 @@ Findings judge_losses(std::span<const WorkerState> workers, Home where) {
         "Check its adapter, its cable and its switch port, and run again with rank 0 elsewhere."));
     accuse(finding, hosts[home].members);
     for (const WorkerState& worker : workers) {
-      if (worker.host == home) continue;
+      if (worker.host == home || worker.absent) continue;
       for (const Member& member : worker.members) finding.add_bystanders(member.id);
     }
     return findings;

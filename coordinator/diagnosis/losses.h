@@ -19,14 +19,15 @@ struct WorkerState {
   std::chrono::milliseconds lost_at{};
   bool left = false;       // It said that it had been told to end.
   bool abandoned = false;  // The coordinator had been suspended for longer than a worker waits.
+  bool absent = false;     // It never came to the ranks' rendezvous.
 };
 
 // Where the coordinator is.
 enum class Home : std::uint8_t { with_rank_0, elsewhere };
 
 // By rank. A host that others reach, and the coordinator's cannot, is not lost: the link between
-// the two is. No host is at fault if its worker was told to end, or if a coordinator elsewhere has
-// lost several hosts at once and has none left.
+// the two is. No host is at fault if its worker was told to end or never started, or if a
+// coordinator elsewhere has lost several hosts at once and has none left.
 Findings judge_losses(std::span<const WorkerState> workers, Home where = Home::with_rank_0);
 
 }  // namespace shakedown

@@ -91,13 +91,17 @@ void judge_gpu_count(std::span<const pb::Hello> hellos, const Expectations& expe
 bool judge_host_list(std::span<const pb::Hello> hellos, const std::vector<std::string>& expected,
                      Findings& findings) {
   std::vector<std::string> present;
-  for (const pb::Hello& hello : hellos) present.push_back(hello.host());
+  std::vector<std::string> heard;  // One that never came may have only a stand-in for a name.
+  for (const pb::Hello& hello : hellos) {
+    present.push_back(hello.host());
+    if (!hello.version().empty()) heard.push_back(hello.host());
+  }
   const auto add = [&](const std::vector<std::string>& hosts, F finding) {
     for (const std::string& host : hosts) add_host(finding, host);
     if (!hosts.empty()) findings.push_back(finding);
     return hosts.empty();
   };
-  add(missing_hosts(present, expected),
+  add(missing_hosts(heard, expected),
       configuration(F::WARNING, "Hosts that --expect-hosts does not list",
                     "Check the launcher's hostfile, and --node-name."));
   return add(missing_hosts(expected, present),

@@ -22,6 +22,8 @@ using Names = google::protobuf::Map<std::string, std::string>;
 constexpr std::array<std::pair<Version, Version>, 2> kFirstNccl = {
     {{{10, 0}, {2, 25}}, {{9, 0}, {2, 15}}}};
 
+constexpr Version kLastCudnnForVolta = {9, 10};
+
 std::optional<Version> parse(const std::string& text) {
   Version version;
   char dot = 0;
@@ -55,6 +57,11 @@ std::optional<Misfit> find_misfit(const pb::DeviceInfo& gpu) {
   if (cuda->first >= 13 && *architecture < Version{7, 5})
     return Misfit{F::ERROR, fmt::format("CUDA {} does not support compute capability {}",
                                         show(*cuda), show(*architecture))};
+  if (const auto cudnn = find(gpu.libraries(), "cudnn");
+      cudnn && *cudnn > kLastCudnnForVolta && *architecture < Version{7, 5})
+    return Misfit{F::ERROR,
+                  fmt::format("cuDNN {} does not support compute capability {}; {} does",
+                              show(*cudnn), show(*architecture), show(kLastCudnnForVolta))};
   for (const auto& [generation, first] : kFirstNccl) {
     if (*architecture >= generation && *nccl < first)
       return Misfit{F::ERROR,

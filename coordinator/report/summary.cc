@@ -12,6 +12,12 @@
 namespace shakedown {
 namespace {
 
+std::string first_line(const pb::Report& report) {
+  return fmt::format("{}  {} on {} ({:.0f} s){}\n", pb::Verdict_Name(report.verdict()),
+                     printable(report.title()), counted(report.replicas_size(), "replica"),
+                     report.seconds(), on_cpu(report) ? ", on the CPU: no GPU tested" : "");
+}
+
 std::string describe_hosts(const pb::Report& report) {
   std::string text;
   for (const auto& [lead, verdict] : {std::pair{"  Good hosts: ", pb::PASS},
@@ -77,11 +83,19 @@ std::string describe_result(const pb::WorkloadResult& result) {
   return line + fmt::format(", {} checked", format_bytes(result.checked_bytes()));
 }
 
+std::string summarise_briefly(const pb::Report& report, const std::string& report_path) {
+  std::string text = first_line(report) + describe_hosts(report);
+  text += fmt::format("  Run: {}{}\n", printable(report.run_id()),
+                      report_path.empty() ? "" : "   Report: " + printable(report_path));
+  for (const pb::Finding& finding : report.findings())
+    text += fmt::format("  {}\n", printable(describe_briefly(report, finding)));
+  for (const std::string& why : report.inconclusive()) text += paragraph(why, "  Inconclusive: ");
+  return text;
+}
+
 std::string summarise(const pb::Report& report, const std::string& report_path) {
   const std::string verdict = pb::Verdict_Name(report.verdict());
-  std::string text = fmt::format("{}  {} on {} ({:.0f} s){}\n", verdict, printable(report.title()),
-                                 counted(report.replicas_size(), "replica"), report.seconds(),
-                                 on_cpu(report) ? ", on the CPU: no GPU tested" : "");
+  std::string text = first_line(report);
   for (const pb::Finding& finding : report.findings())
     text +=
         "\n" + describe_finding(report, finding, std::filesystem::path(report_path).parent_path());

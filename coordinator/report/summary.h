@@ -20,4 +20,7 @@ std::string describe_result(const pb::WorkloadResult& result);
 // The closing text. `report_path` is empty if no file was written.
 std::string summarise(const pb::Report& report, const std::string& report_path);
 
+// Its first line, the hosts, and a line for each finding.
+std::string summarise_briefly(const pb::Report& report, const std::string& report_path);
+
 }  // namespace shakedown

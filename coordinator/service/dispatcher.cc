@@ -65,6 +65,8 @@ void perform(const Dispatcher::Ticket& ticket, const Pool::Selection& selection,
     request.home = Home::elsewhere;
     for (const Pool::Worker& worker : selection.workers)
       request.workers.push_back({worker.offer.host()});
+    for (int rank = 0; rank < ticket.spec.own_workers_size(); ++rank)
+      request.workers[rank].absent = ticket.spec.own_workers(rank).absent();
     pb::Report report = start_report(request);
     report.set_run_id(live.id());
     live.post(S::RUNNING, report);

@@ -123,9 +123,12 @@ Pool::Selection Pool::select_own(const pb::RunSpec& spec, const std::string& run
   }
   std::vector<std::uint32_t> absent;
   for (std::uint32_t rank = 0; rank < selection.workers.size(); ++rank) {
-    if (!selection.workers[rank].free) absent.push_back(rank);
+    if (selection.workers[rank].free) {
+      ++selection.present;
+    } else if (!spec.own_workers(static_cast<int>(rank)).absent()) {
+      absent.push_back(rank);
+    }
   }
-  selection.present = selection.workers.size() - absent.size();
   if (!absent.empty()) selection.lack = "the worker of rank " + number_ranges(absent);
   return selection;
 }

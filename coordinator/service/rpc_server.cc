@@ -56,14 +56,6 @@ class WorkerService : public pb::Coordinator::CallbackService {
   std::map<std::string, std::weak_ptr<Hub>> hubs_;
 };
 
-// Each worker takes a descriptor, and the usual soft limit is 1,024.
-void allow_many_connections() {
-  rlimit files{};
-  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
-  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65'536));
-  setrlimit(RLIMIT_NOFILE, &files);
-}
-
 std::shared_ptr<grpc::ServerCredentials> credentials(const std::optional<Tls>& tls) {
   if (!tls) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions options;
@@ -72,6 +64,13 @@ std::shared_ptr<grpc::ServerCredentials> credentials(const std::optional<Tls>& t
 }
 
 }  // namespace
+
+void allow_many_connections() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = std::max(files.rlim_cur, std::min<rlim_t>(files.rlim_max, 65'536));
+  setrlimit(RLIMIT_NOFILE, &files);
+}
 
 class RpcServer::Services {
  public:

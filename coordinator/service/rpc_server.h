@@ -10,6 +10,9 @@ namespace shakedown {
 
 class Board;
 
+// Each worker takes a descriptor, and the usual soft limit is 1,024.
+void allow_many_connections();
+
 // The gRPC server: the workers' streams, the clients' calls, reflection and health.
 class RpcServer {
  public:

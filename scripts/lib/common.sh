@@ -89,7 +89,7 @@ install_nvml_header() {
 install_cudnn_frontend() {
   [[ -n ${CUDNN_FRONTEND_ROOT:-} || -d $root/build/cudnn-frontend/include ]] && return
   command -v nvcc >/dev/null || [[ -x ${CUDA_HOME:-/usr/local/cuda}/bin/nvcc ]] || return 0
-  install_wheel cudnn-frontend nvidia-cudnn-frontend==1.23.0
+  install_wheel cudnn-frontend "$cudnn_frontend"
 }
 
 # configure PRESET [CMAKE_OPTION]...: quiet unless it fails or leaves the GPU out.

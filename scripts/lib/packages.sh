@@ -13,5 +13,9 @@ python_packages=(python3 python3-venv)
 test_packages=(libgtest-dev libgmock-dev librapidcheck-dev "${python_packages[@]}" iproute2 openssl)
 # Ubuntu has Chromium only as a snap. Without it the page's tests are reported as skipped.
 browser_packages=(chromium chromium-driver fonts-dejavu-core)
+slow_test_packages=(mmdebstrap bubblewrap git openssh-client)
 lint_packages=(clang-format shellcheck git)
-bundle_packages=(patchelf binutils)
+packaging_packages=(patchelf binutils dpkg-dev file)
+
+# For its headers.
+cudnn_frontend=nvidia-cudnn-frontend==1.23.0

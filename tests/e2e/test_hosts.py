@@ -1,95 +1,12 @@
 """Four hosts in network namespaces, under a real mpirun."""
 
-import contextlib
-import os
-import signal
 import subprocess
-import uuid
 
 import pytest
 from harness import wait_until
+from hosts import HOSTS
 
-HOSTS = "abcd"
 FLAGS = ("--backend", "cpu", "--timeout", "2s")
-
-
-class Cluster:
-    """The hosts hang on a bridge in a namespace of its own, where mpirun runs."""
-
-    def __init__(self, directory):
-        self.prefix = f"shakedown-{uuid.uuid4().hex[:8]}-"
-        self.agent = directory / "enter"
-        self.agent.write_text(
-            "#!/bin/sh\nh=$1; shift\n"
-            f'exec ip netns exec {self.prefix}$h unshare --uts sh -c "hostname $h; $*"\n'
-        )
-        self.agent.chmod(0o755)
-
-    def ip(self, words):
-        command = ["ip", *words.replace("@", self.prefix).split()]
-        return subprocess.run(
-            command, check=True, capture_output=True, text=True, timeout=20
-        ).stdout
-
-    def build(self):
-        self.ip("netns add @hub")
-        self.ip("-n @hub link add br0 up type bridge")
-        self.ip("-n @hub addr add 10.77.0.254/24 dev br0")
-        self.ip("-n @hub link set lo up")
-        for host in HOSTS:
-            self.ip(f"netns add @{host}")
-            self.ip(
-                f"-n @hub link add v{host} up master br0 type veth peer name eth0 netns @{host}"
-            )
-            self.ip(f"-n @{host} addr add {self.address(host)}/24 dev eth0")
-            self.ip(f"-n @{host} link set eth0 up")
-            self.ip(f"-n @{host} link set lo up")
-        subprocess.run([self.agent, "a", "true"], check=True, capture_output=True, timeout=20)
-
-    @staticmethod
-    def address(host):
-        return f"10.77.0.{HOSTS.index(host) + 1}"
-
-    def mpirun(self, ranks_on_each=1):
-        settings = {"btl": "self,tcp", "oob_tcp_if_include": "10.77.0.0/24", "plm": "rsh"}
-        settings |= {"plm_rsh_agent": str(self.agent), "plm_rsh_no_tree_spawn": "1"}
-        mca = [word for name, value in settings.items() for word in ("--mca", name, value)]
-        hosts = ",".join(f"{host}:{ranks_on_each}" for host in HOSTS)
-        hub = ["ip", "netns", "exec", f"{self.prefix}hub"]
-        return [*hub, "mpirun", *mca, "--bind-to", "none", "--host", hosts]
-
-    def cut(self, one, other):
-        """Each sends its packets for the other to an adapter that does not exist."""
-        for host, peer in ((one, other), (other, one)):
-            nowhere = "lladdr 02:00:00:00:00:01 dev eth0 nud permanent"
-            self.ip(f"-n @{host} neigh replace {self.address(peer)} {nowhere}")
-
-    def throttle(self, host):
-        limit = "qdisc add dev eth0 root tbf rate 20mbit burst 8kb latency 200ms"
-        self.ip(f"netns exec @{host} tc {limit}")
-
-    def kill(self, host):
-        for pid in self.ip(f"netns pids @{host}").split():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(int(pid), signal.SIGKILL)
-
-    def remove(self):
-        for host in ("hub", *HOSTS):
-            with contextlib.suppress(OSError, subprocess.CalledProcessError):
-                self.ip(f"netns del @{host}")
-
-
-@pytest.fixture
-def cluster(shakedown):
-    made = Cluster(shakedown.directory)
-    try:
-        try:
-            made.build()
-        except (OSError, subprocess.CalledProcessError) as error:
-            pytest.skip(f"cannot make network namespaces here: {error}")
-        yield made
-    finally:
-        made.remove()
 
 
 def run(shakedown, *words, **options):
@@ -191,9 +108,7 @@ def test_a_collective_finds_the_host_with_a_slow_link(shakedown, cluster):
 
 
 def test_a_service_joins_its_own_host_and_others_and_blames_none_when_cut_off(service, cluster):
-    def on(host):
-        return ["ip", "netns", "exec", f"{cluster.prefix}{host}"]
-
+    on = cluster.on
     service.token, service.address = "secret", "0.0.0.0:7470"
     service.start(under=on("a"))
     flags = "--coordinator", f"{cluster.address('a')}:7470"

@@ -18,13 +18,13 @@ TEST(Dealing, GivesEveryGpuToExactlyOneWorkerOrSharesThem) {
   for (int workers = 1; workers <= 8; ++workers) {
     std::vector<int> all;
     for (int rank = 0; rank < workers; ++rank) {
-      const std::vector<int> share = deal_gpus(8, {.local_rank = rank, .local_size = workers});
+      const std::vector<int> share = deal_gpus(8, {.gpu_rank = rank, .gpu_ranks = workers});
       EXPECT_FALSE(share.empty());
       all.insert(all.end(), share.begin(), share.end());
     }
     EXPECT_THAT(all, ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
   }
-  EXPECT_THAT(deal_gpus(2, {.local_rank = 3, .local_size = 4}), ElementsAre(1));
+  EXPECT_THAT(deal_gpus(2, {.gpu_rank = 3, .gpu_ranks = 4}), ElementsAre(1));
 }
 
 TEST(Dealing, SpreadsReplicasOverAWorkersGpusAndReportsTheIdleOnes) {
@@ -32,7 +32,7 @@ TEST(Dealing, SpreadsReplicasOverAWorkersGpusAndReportsTheIdleOnes) {
   for (const char* id : {"A", "B", "C", "D"}) gpus.add_devices()->set_device(id);
   const auto slots = [&](std::optional<int> replicas) {
     pb::Hello hello;
-    fill_slots({{.local_rank = 1, .local_size = 2}, "node", "cuda", replicas}, gpus, hello);
+    fill_slots({{.gpu_rank = 1, .gpu_ranks = 2}, "node", "cuda", replicas}, gpus, hello);
     std::string text;
     for (const pb::DeviceInfo& slot : hello.slots()) text += slot.device();
     for (const pb::DeviceInfo& idle : hello.idle_devices()) text += " idle " + idle.device();

@@ -123,6 +123,18 @@ TEST(Preflight, ComparesVersionsWithTheGpuAndTheOtherHosts) {
   }
 }
 
+TEST(Preflight, KnowsTheLastCudnnForVolta) {
+  const auto volta = [](const char* cudnn) {
+    return fmt::format(
+        "slots {{architecture: '7.0' libraries [{{key: 'cuda_driver' value: '12.9'}}, "
+        "{{key: 'cuda' value: '12.9'}}, {{key: 'nccl' value: '2.27.3'}}, "
+        "{{key: 'cudnn' value: '{}'}}]}}",
+        cudnn);
+  };
+  EXPECT_THAT(preflight({volta("9.10.2")}), IsEmpty());
+  EXPECT_THAT(preflight({volta("9.11.0")}), ElementsAre("VERSION_MISMATCH on a"));
+}
+
 TEST(Preflight, NamesTheHostThatLacksAGpuOrSharedMemory) {
   const std::string two = "slots {} slots {} ";
   EXPECT_THAT(preflight({two, two}, {.gpus = 4}), IsEmpty());

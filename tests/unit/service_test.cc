@@ -149,5 +149,12 @@ TEST(Losses, BlameNoHostForWhatMayBeTheCoordinatorsFault) {
               ElementsAre("ENVIRONMENT c", "UNKNOWN b"));
 }
 
+TEST(Losses, BlameNoHostWhoseRankNeverCame) {
+  const WorkerState lost{.host = "b", .loss = "lost"};
+  const WorkerState absent{.host = "c", .loss = "never came", .absent = true};
+  EXPECT_THAT(judge({{.host = "a"}, lost, absent}), ElementsAre("ENVIRONMENT c", "UNKNOWN b"));
+  EXPECT_THAT(judge({lost, absent}), ElementsAre("ENVIRONMENT c", "UNKNOWN b"));
+}
+
 }  // namespace
 }  // namespace shakedown

@@ -42,7 +42,7 @@ class UplinkTest : public testing::Test {
   std::shared_ptr<Hub> hub = server.open_hub("run");
   Connection connection{invitation()};
   std::stop_source stop;
-  Uplink uplink{connection, "run", stop.get_token()};
+  Uplink uplink{connection, "run", stop.get_token(), true};
 };
 
 TEST_F(UplinkTest, TakesABatchApartAndAnswersItInOneMessage) {

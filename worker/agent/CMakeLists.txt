@@ -1,6 +1,7 @@
 shakedown_library(agent
-  SOURCES addresses.cc child.cc connection.cc infiniband.cc inventory.cc launcher.cc monitor.cc
-          outbox.cc python_libraries.cc standby.cc supervisor.cc uplink.cc worker.cc
+  SOURCES absentees.cc addresses.cc child.cc connection.cc greeting.cc infiniband.cc inventory.cc
+          launch.cc monitor.cc mpi_loader.cc outbox.cc python_libraries.cc standby.cc supervisor.cc
+          uplink.cc versions.cc worker.cc
   LINKS ipc stubs Threads::Threads ${CMAKE_DL_LIBS})
 if(NVML_INCLUDE_DIR)
   target_sources(agent PRIVATE nvml.cc)

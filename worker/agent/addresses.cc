@@ -67,7 +67,15 @@ std::vector<Interface> local_interfaces() {
 
 std::string choose_coordinator_address(const std::vector<pb::Greeting>& greetings) {
   const pb::Greeting& first = greetings.front();
-  if (std::ranges::all_of(greetings, [&](const auto& rank) { return rank.host() == first.host(); }))
+  for (const pb::Greeting& rank : greetings) {
+    const auto is_it = [&](const Interface& own) {
+      return dotted(own.address()) == rank.reached_at();
+    };
+    if (std::ranges::any_of(first.interfaces(), is_it)) return rank.reached_at();
+  }
+  if (std::ranges::all_of(greetings, [&](const pb::Greeting& rank) {
+        return rank.absent() || rank.host() == first.host();
+      }))
     return kLoopback;
   const Interface* best = nullptr;
   int best_reach = 0;

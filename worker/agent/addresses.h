@@ -13,8 +13,9 @@ namespace shakedown {
 // Those that are up, without loopback.
 std::vector<pb::Greeting::Interface> local_interfaces();
 
-// Loopback if all ranks share a host. Otherwise rank 0's address on the subnet that most ranks are
-// on, passing over any that another host has too (a container bridge). Throws std::runtime_error.
+// The one at which a rank has already reached rank 0; or loopback if all ranks share a host.
+// Otherwise rank 0's address on the subnet that most ranks are on, passing over any that another
+// host has too (a container bridge). Throws std::runtime_error.
 std::string choose_coordinator_address(const std::vector<pb::Greeting>& greetings);
 
 // The address that this host's packets to `remote` come from. It sends none.

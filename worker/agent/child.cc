@@ -50,7 +50,11 @@ pid_t spawn(std::vector<std::string> command, const Environment& environment,
   // In a process group of its own, Ctrl-C does not reach it and look like a crash.
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP | POSIX_SPAWN_SETSIGMASK);
+  sigset_t deferred;
+  sigemptyset(&deferred);
+  for (const int number : kDeferredSignals) sigaddset(&deferred, number);
+  posix_spawnattr_setsigmask(&attributes, &deferred);
 
   pid_t pid = 0;
   const int error = posix_spawn(&pid, command[0].c_str(), &files, &attributes,

@@ -83,10 +83,10 @@ bool has_nvidia_device(const std::filesystem::path& root) {
 }
 
 std::vector<int> deal_gpus(int gpus, const Seat& seat) {
-  if (gpus < seat.local_size) return {seat.local_rank % gpus};
+  if (gpus < seat.gpu_ranks) return {seat.gpu_rank % gpus};
   std::vector<int> share;
   for (int gpu = 0; gpu < gpus; ++gpu) {
-    if (gpu * seat.local_size / gpus == seat.local_rank) share.push_back(gpu);
+    if (gpu * seat.gpu_ranks / gpus == seat.gpu_rank) share.push_back(gpu);
   }
   return share;
 }

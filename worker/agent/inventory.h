@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "proto/control.pb.h"
-#include "worker/agent/launcher.h"
+#include "worker/agent/greeting.h"
 #include "worker/agent/python_libraries.h"
 
 namespace shakedown {
@@ -16,7 +16,8 @@ namespace shakedown {
 // Whether there is any sign of one, usable or not. It loads no driver.
 bool has_nvidia_device(const std::filesystem::path& root = "/");
 
-// The indices of a worker's share of its host's GPUs. With more workers than GPUs, they share.
+// The indices of a worker's share of the GPUs that it sees. With more workers than GPUs, they
+// share.
 std::vector<int> deal_gpus(int gpus, const Seat& seat);
 
 // The replicas that a worker has on the CPU unless --replicas says otherwise.

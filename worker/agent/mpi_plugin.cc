@@ -4,6 +4,7 @@
 // every rank talks to rank 0 alone, and one that does not get through is called by way of another.
 #include <mpi.h>
 
+#include <array>
 #include <chrono>
 #include <cstring>
 #include <deque>
@@ -127,3 +128,10 @@ class MpiWorld : public World {
 }  // namespace shakedown
 
 extern "C" shakedown::World* shakedown_open_world() { return new shakedown::MpiWorld; }
+
+extern "C" const char* shakedown_describe_mpi() {
+  static std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return text.data();
+}

@@ -24,9 +24,10 @@ constexpr auto kFarewellPatience = 1s;
 
 class Uplink::Stream {
  public:
-  Stream(const Connection& connection, const std::string& run_id, std::stop_token stop)
+  Stream(const Connection& connection, const std::string& run_id, std::stop_token stop,
+         bool says_farewell)
       : stub_(pb::Coordinator::NewStub(connection.channel())),
-        says_farewell_(!run_id.empty()),
+        says_farewell_(says_farewell),
         stop_(std::move(stop)) {
     connection.authorise(context_);
     if (!run_id.empty()) context_.AddMetadata(kRunKey, run_id);
@@ -134,8 +135,9 @@ class Uplink::Stream {
   std::thread timer_;
 };
 
-Uplink::Uplink(const Connection& connection, const std::string& run_id, const std::stop_token& stop)
-    : stream_(std::make_unique<Stream>(connection, run_id, stop)) {}
+Uplink::Uplink(const Connection& connection, const std::string& run_id, const std::stop_token& stop,
+               bool says_farewell)
+    : stream_(std::make_unique<Stream>(connection, run_id, stop, says_farewell)) {}
 
 Uplink::~Uplink() = default;
 

@@ -13,8 +13,10 @@ namespace shakedown {
 class Uplink {
  public:
   // `run_id` is empty for the stream on which a worker stands by, and where rank 0 is the
-  // coordinator. `stop` ends the stream; a named run first hears that the worker leaves.
-  Uplink(const Connection& connection, const std::string& run_id, const std::stop_token& stop);
+  // coordinator. `stop` ends the stream; with `says_farewell` the run first hears that the worker
+  // leaves.
+  Uplink(const Connection& connection, const std::string& run_id, const std::stop_token& stop,
+         bool says_farewell = false);
   ~Uplink();
 
   // Any thread may call it. Once the stream is over, events are dropped.

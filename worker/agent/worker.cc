@@ -138,7 +138,8 @@ class Worker {
 
 void work(const Connection& connection, const std::string& run_id, const Offer& offer,
           const std::string& address, const std::stop_token& stop) {
-  Uplink uplink(connection, run_id, stop);
+  const bool hosts_the_coordinator = run_id.empty() && offer.seat.rank == 0;
+  Uplink uplink(connection, run_id, stop, !hosts_the_coordinator);
   {
     Worker worker(uplink, offer, address, stop);
     while (const std::optional<pb::WorkerCommand> command = uplink.next()) worker.obey(*command);

@@ -24,4 +24,8 @@ class World {
 using OpenWorld = World* (*)();
 inline constexpr const char* kOpenWorldSymbol = "shakedown_open_world";
 
+// Another gives the library's own description, and leaves MPI as it is.
+using DescribeMpi = const char* (*)();
+inline constexpr const char* kDescribeMpiSymbol = "shakedown_describe_mpi";
+
 }  // namespace shakedown

@@ -222,6 +222,22 @@ std::vector<DeviceIdentity> list_gpus() {
   return gpus;
 }
 
+std::string describe_libraries() {
+  int driver = 0;
+  int runtime = 0;
+  int nccl = 0;
+  const auto or_none = [](bool known, const std::string& text) { return known ? text : "unknown"; };
+  const bool has_driver = cudaDriverGetVersion(&driver) == cudaSuccess && driver > 0;
+  const bool has_runtime = cudaRuntimeGetVersion(&runtime) == cudaSuccess;
+  const bool has_nccl = ncclGetVersion(&nccl) == ncclSuccess;
+  std::map<std::string, std::string> files = library_files();
+  return fmt::format("driver\t{}\nCUDA\t{}\ncuBLAS\t{} ({})\ncuDNN\t{} ({})\nNCCL\t{} ({})\n",
+                     has_driver ? "for CUDA " + two_parts(driver) : "none",
+                     or_none(has_runtime, two_parts(runtime)), three_parts(cublasLtGetVersion()),
+                     files["cublas"], three_parts(cudnnGetVersion()), files["cudnn"],
+                     or_none(has_nccl, three_parts(nccl)), files["nccl"]);
+}
+
 std::unique_ptr<Device> open_gpu(const DeviceRequest& request, Markers& markers) {
   // cuDNN's LSTM calls cuBLAS on several streams, and repeats its results only with this.
   setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8", 0);

@@ -72,7 +72,7 @@ __device__ void add_to_totals(const Work& work, const Sums& sums) {
 
 // A block has so many turns of neighbouring items.
 template <class Work>
-__global__ void tally_kernel(Index count, Index turns, const __grid_constant__ Work work) {
+__global__ void tally_kernel(Index count, Index turns, const SHAKEDOWN_IN_PLACE Work work) {
   await_earlier_kernels();
   decltype(work(0)) sums{};
   const Index first = Index{blockIdx.x} * turns * kThreads;
@@ -118,7 +118,7 @@ __device__ void prefetch([[maybe_unused]] const Tensors& tensors, [[maybe_unused
 // follows them then finds the start there.
 template <int W, bool kSums, class Work>
 __global__ void __launch_bounds__(kThreads, 2)
-    sweep_kernel(Channels channels, unsigned across, const __grid_constant__ Work work,
+    sweep_kernel(Channels channels, unsigned across, const SHAKEDOWN_IN_PLACE Work work,
                  double2* partials) {
   await_earlier_kernels();
   using Fetched = decltype(work.fetch({}));

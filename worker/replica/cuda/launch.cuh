@@ -9,6 +9,13 @@
 #include "worker/replica/cuda/status.h"
 #include "worker/replica/ops/executor.h"
 
+// A kernel's parameter that is read where it lies. Pascal lacks that, and gives each thread a copy.
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#define SHAKEDOWN_IN_PLACE
+#else
+#define SHAKEDOWN_IN_PLACE __grid_constant__
+#endif
+
 namespace shakedown {
 
 inline constexpr int kThreads = 256;

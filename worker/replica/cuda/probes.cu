@@ -35,7 +35,7 @@ __device__ void read_share(const ProbeTask& task, Index block, Add add) {
   }
 }
 
-__global__ void probe_kernel(const __grid_constant__ Batch batch, MarkerWrite write) {
+__global__ void probe_kernel(const SHAKEDOWN_IN_PLACE Batch batch, MarkerWrite write) {
   await_earlier_kernels();
   if (thread_index() == 0) *write.marker = write.value;
   int index = 0;

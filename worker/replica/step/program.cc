@@ -5,6 +5,7 @@
 #include <malloc.h>
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <csignal>
 #include <cstdlib>
 #include <thread>
@@ -39,9 +40,20 @@ pb::ReplicaEvent list_devices(const Backend& backend) {
   return event;
 }
 
+// Returns whether one of kDeferredSignals is waiting, and lets it through if `release`.
+bool look_for_signals(bool release) {
+  sigset_t pending;
+  sigpending(&pending);
+  if (release) pthread_sigmask(SIG_UNBLOCK, &pending, nullptr);
+  return std::ranges::any_of(kDeferredSignals,
+                             [&](int number) { return sigismember(&pending, number) == 1; });
+}
+
 [[noreturn]] void beat(Markers& markers) {
-  for (std::uint64_t count = 1;; ++count) {
+  constexpr std::uint64_t kBeatsOfGrace = 30;
+  for (std::uint64_t count = 1, signalled = 0;; ++count) {
     store_marker(markers.pulse, count);
+    signalled = look_for_signals(signalled >= kBeatsOfGrace) ? signalled + 1 : 0;
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
 }
