@@ -1,5 +1,9 @@
 """The commands that run nothing, and input that must be refused before anything starts."""
 
+import re
+import shlex
+from pathlib import Path
+
 import pytest
 
 
@@ -84,3 +88,12 @@ def test_a_bad_variable_is_named(shakedown):
     result = shakedown("run", "mlp", env={"SHAKEDOWN_FAIL_FAST": "maybe"})
     assert result.code == 2
     assert "SHAKEDOWN_FAIL_FAST: needs true or false" in result.err
+
+
+def test_the_commands_that_stand_for_other_tools_are_taken(shakedown):
+    table = (Path(__file__).resolve().parents[2] / "docs/other-tools.md").read_text()
+    commands = re.findall(r"shakedown (run[^`]*)`", table)
+    assert len(commands) > 15
+    for command in commands:
+        result = shakedown(*shlex.split(command), "--backend", "cpu", "--deadline", "1ms")
+        assert (result.code, "the deadline of 1ms passed" in result.out) == (3, True), command

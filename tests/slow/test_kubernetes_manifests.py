@@ -1,0 +1,86 @@
+"""Every kustomization, under a real API server."""
+
+import os
+from pathlib import Path
+
+import pytest
+from control_plane import as_pod, build, only
+from manifests import (
+    K8S,
+    SPOILT_MPIJOBS,
+    faults_of_job,
+    faults_of_mpijob,
+    faults_of_pod,
+    load,
+    spoil,
+)
+from roots import CHECKOUT
+
+CRD = Path(os.environ.get("MPIJOB_CRD", CHECKOUT / "../shared/schemas/kubeflow.org_mpijobs.yaml"))
+DIRECTORIES = sorted(path.parent for path in K8S.rglob("kustomization.yaml"))
+DRY = "--dry-run=server"
+
+
+def add_mpijobs(api):
+    if not CRD.exists():
+        pytest.skip("set MPIJOB_CRD to mpi-operator's kubeflow.org_mpijobs.yaml")
+    api("apply", "--server-side", "--filename", CRD.resolve())
+    api.retry("wait", "--for=condition=Established", "crd/mpijobs.kubeflow.org")
+
+
+def templates_in(node):
+    if isinstance(node, dict) and "containers" in node.get("spec", {}):
+        yield node
+    elif isinstance(node, dict):
+        for child in node.values():
+            yield from templates_in(child)
+
+
+def check(api, directory):
+    documents = build(directory)
+    api.apply(documents, DRY)
+    claims = {one["metadata"]["name"] for one in documents if one["kind"].endswith("Claim")}
+    for document in documents:
+        for template in templates_in(document):
+            assert list(faults_of_pod(template["spec"])) == []
+            # IPC_LOCK is beyond the restricted standard.
+            strict = directory.name != "rdma"
+            api.apply([as_pod(template)], DRY, f"--namespace={'strict' if strict else 'default'}")
+            used = {
+                one.get("persistentVolumeClaim", {}).get("claimName")
+                for one in template["spec"]["volumes"]
+            }
+            assert used - {None} <= claims or directory.name == "reader"
+        if document["kind"] in ("Job", "CronJob"):
+            assert list(faults_of_job(document["spec"].get("jobTemplate", document)["spec"])) == []
+
+
+def add_a_strict_namespace(api):
+    api("create", "namespace", "strict")
+    api("label", "namespace", "strict", "pod-security.kubernetes.io/enforce=restricted")
+    api.retry("get", "serviceaccount", "default", "--namespace=strict")
+
+
+def test_the_server_takes_every_kustomization_and_refuses_a_spoilt_one(api):
+    add_a_strict_namespace(api)
+    assert len(DIRECTORIES) >= 9
+    for directory in set(DIRECTORIES) - {K8S / "mpijob"}:
+        check(api, directory)
+    for path, value in (
+        ("spec.completions", "rename completoins"),
+        ("spec.template.spec.volumes", []),
+    ):
+        assert api.apply(
+            [spoil(load("acceptance/job.yaml"), path, value)], DRY, check=False
+        ).returncode
+
+
+def test_the_server_takes_the_mpijob_and_also_what_our_checks_catch(api):
+    add_mpijobs(api)
+    add_a_strict_namespace(api)
+    check(api, K8S / "mpijob")
+    assert list(faults_of_mpijob(only(build(K8S / "mpijob"), "MPIJob"))) == []
+    for path, value, _ in SPOILT_MPIJOBS:
+        api.apply([spoil(load("mpijob/mpijob.yaml"), path, value)], DRY)
+    misspelt = spoil(load("mpijob/mpijob.yaml"), "spec.slotsPerWorker", "rename slots")
+    assert api.apply([misspelt], DRY, check=False).returncode
