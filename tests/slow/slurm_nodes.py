@@ -64,7 +64,8 @@ class Slurm:
         (self.root.path / name).chmod(0o755)
 
     def enter(self, host, user=0):
-        inside = self.root.enter("--chdir", "/srv/test/home", user=user, host=host)
+        own_tmp = "--perms", "1777", "--tmpfs", "/tmp"
+        inside = self.root.enter(*own_tmp, "--chdir", "/srv/test/home", user=user, host=host)
         return list(map(str, [*self.cluster.on(host), *inside]))
 
     def spawn(self, host, name, script):
@@ -94,3 +95,5 @@ class Slurm:
     def stop(self):
         for daemon in self.daemons:
             stop(daemon)
+        for output in sorted(self.home.glob("slurm-*.out")):
+            print(output.name, output.read_text())

@@ -21,6 +21,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kDetourAfter = 3s;
+constexpr auto kDeliveryPatience = 10s;
 
 enum Tag { kQuestion, kCall, kAnswer };
 
@@ -41,7 +42,16 @@ class MpiWorld : public World {
   }
   MpiWorld(const MpiWorld&) = delete;
   MpiWorld& operator=(const MpiWorld&) = delete;
-  ~MpiWorld() override { MPI_Finalize(); }
+
+  // Under srun MPI_Finalize need not wait for the others, and libfabric drops what is on its way.
+  ~MpiWorld() override {
+    int done = 0;
+    for (const auto end = Clock::now() + kDeliveryPatience; done == 0 && Clock::now() < end;) {
+      MPI_Testall(static_cast<int>(answers_.size()), answers_.data(), &done, MPI_STATUSES_IGNORE);
+      std::this_thread::sleep_for(200us);
+    }
+    MPI_Finalize();
+  }
 
   int rank() const override { return rank_; }
 
@@ -96,10 +106,15 @@ class MpiWorld : public World {
         sent_.emplace_back(reinterpret_cast<const char*>(&letter.about), sizeof(int));
     bytes += letter.bytes;
     MPI_Request request{};
-    MPI_Isend(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to, letter.tag,
-              MPI_COMM_WORLD, &request);
-    MPI_Request_free(&request);
-  }  // NOLINT(clang-analyzer-optin.mpi.MPI-Checker): a freed request needs no wait.
+    const bool is_answer = letter.tag == kAnswer;
+    (is_answer ? MPI_Issend : MPI_Isend)(bytes.data(), static_cast<int>(bytes.size()), MPI_BYTE, to,
+                                         letter.tag, MPI_COMM_WORLD, &request);
+    if (is_answer) {
+      answers_.push_back(request);
+    } else {
+      MPI_Request_free(&request);
+    }
+  }
 
   static std::optional<Letter> receive(Clock::time_point deadline) {
     MPI_Status status{};
@@ -120,8 +135,9 @@ class MpiWorld : public World {
 
   int rank_ = 0;
   int size_ = 1;
-  std::map<int, int> couriers_;   // Through whom each rank was heard.
-  std::deque<std::string> sent_;  // MPI may read these until it is finalised.
+  std::map<int, int> couriers_;       // Through whom each rank was heard.
+  std::deque<std::string> sent_;      // MPI may read these until it is finalised.
+  std::vector<MPI_Request> answers_;  // Each is done when it has been received.
 };
 
 }  // namespace
