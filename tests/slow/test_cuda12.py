@@ -2,9 +2,12 @@
 
 import os
 import re
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
+import pytest
 from roots import CHECKOUT, call
 
 TOOLKIT = CHECKOUT / "build/cuda12-toolkit"
@@ -30,10 +33,16 @@ def test_it_compiles_in_a_conda_environment_for_pascal_and_volta_too():
     assert "cuDNN\t9.10." in call(replica, "--versions").stdout
 
 
-def test_it_finds_the_libraries_of_pip(tmp_path):
+@pytest.fixture
+def toolkit():
+    """A copy, on the same file system, so that it can be made of links."""
+    with tempfile.TemporaryDirectory(dir=TOOLKIT.parent) as directory:
+        call("cp", "--archive", "--link", TOOLKIT, f"{directory}/toolkit")
+        yield Path(directory, "toolkit")
+
+
+def test_it_finds_the_libraries_of_pip(toolkit, tmp_path):
     """The toolkit is the same without those two, which lie as NVIDIA's wheels lay them."""
-    toolkit = tmp_path / "toolkit"
-    call("cp", "--archive", "--link", TOOLKIT, toolkit)
     call(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     (site,) = tmp_path.glob("venv/lib/*/site-packages")
     expected = [site / "nvidia/cudnn/lib/libcudnn.so.9", site / "nvidia/nccl/lib/libnccl.so.2"]
@@ -43,7 +52,7 @@ def test_it_finds_the_libraries_of_pip(tmp_path):
         library.parent.mkdir()
         library.symlink_to(TOOLKIT / "lib" / library.name)
         for header in toolkit.glob(f"include/{name}*.h"):
-            header.rename(site / "nvidia" / name / "include" / header.name)
+            shutil.move(header, site / "nvidia" / name / "include")
     path = f"{tmp_path}/venv/bin:{os.environ['PATH']}"
     _, *found = configure(tmp_path / "build", CUDA_HOME=str(toolkit), PATH=path)
     assert list(map(Path, found)) == expected

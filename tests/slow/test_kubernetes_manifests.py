@@ -1,6 +1,8 @@
 """Every kustomization, under a real API server."""
 
 import os
+import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -73,6 +75,18 @@ def test_the_server_takes_every_kustomization_and_refuses_a_spoilt_one(api):
         assert api.apply(
             [spoil(load("acceptance/job.yaml"), path, value)], DRY, check=False
         ).returncode
+
+
+def test_the_manuals_overlay(api, tmp_path):
+    mine = shutil.copytree(K8S, tmp_path / "k8s") / "mine"
+    mine.mkdir()
+    manual = (CHECKOUT / "docs/kubernetes.md").read_text()
+    (mine / "kustomization.yaml").write_text(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
+    add_a_strict_namespace(api)
+    check(api, mine)
+    job = only(build(mine), "Job")["spec"]
+    (container,) = job["template"]["spec"]["containers"]
+    assert (job["completions"], container["image"]) == (16, "registry.example.com/shakedown:0.1.0")
 
 
 def test_the_server_takes_the_mpijob_and_also_what_our_checks_catch(api):
