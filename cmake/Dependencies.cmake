@@ -14,6 +14,7 @@ find_package(Protobuf REQUIRED)
 pkg_check_modules(GRPC REQUIRED IMPORTED_TARGET grpc++)
 find_program(GRPC_CPP_PLUGIN grpc_cpp_plugin REQUIRED)
 find_path(GRPC_PROTO_DIR grpc/reflection/v1alpha/reflection.proto
+  HINTS "${PROJECT_SOURCE_DIR}/build/grpc-proto"
   PATHS /usr/local /usr ${CMAKE_PREFIX_PATH} PATH_SUFFIXES share/grpc-proto REQUIRED)
 
 find_package(MPI REQUIRED COMPONENTS C)

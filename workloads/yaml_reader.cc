@@ -226,7 +226,8 @@ void YamlReader::read_value(const YamlNode& node, Message& message, const Field&
 void YamlReader::assign(Message& message, const std::string& path, std::string_view rest,
                         const YamlNode& value) {
   const auto& access = *message.GetReflection();
-  const Field& field = find_field(message, take_part(rest), path);
+  const std::string name = take_part(rest);
+  const Field& field = find_field(message, name, path);
   std::string target = child(path, field.name());
   int index = kNoIndex;
   if (field.is_repeated() && !rest.empty()) {

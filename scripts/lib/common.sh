@@ -53,21 +53,42 @@ install_browser() {
   install_packages "${browser_packages[@]}"
 }
 
+apt_knows() {
+  apt-cache show "$1" >/dev/null 2>&1
+}
+
+# take_from PACKAGE PATH TARGET: copies a file or directory out of a package, without installing that.
+take_from() {
+  local scratch code=0
+  scratch=$(mktemp -d)
+  (cd "$scratch" && apt-get -qq download "$1" 2>/dev/null && dpkg-deb --extract ./*.deb files &&
+    mkdir -p "$(dirname "$3")" && cp -r "files/$2" "$3") || code=$?
+  rm -rf "$scratch"
+  return $code
+}
+
 # Only promtool, into build/tools: to install Prometheus's package would start its server.
 install_promtool() {
-  command -v promtool >/dev/null && return
   command -v apt-get >/dev/null || return 0
-  local scratch package
-  scratch=$(mktemp -d)
+  local package
   for package in promtool prometheus; do
-    if (cd "$scratch" && apt-get -qq download "$package" 2>/dev/null); then
-      dpkg-deb --extract "$scratch"/*.deb "$scratch/files"
-      install "$scratch/files/usr/bin/promtool" "$root/build/tools/bin/"
-      break
-    fi
+    command -v promtool >/dev/null ||
+      take_from "$package" usr/bin/promtool "$root/build/tools/bin/promtool" || true
   done
-  rm -rf "$scratch"
   command -v promtool >/dev/null || say "promtool could not be had; its test will be skipped."
+}
+
+# The definitions of gRPC's health and reflection services. Debian 13 has them only among Go's sources.
+install_grpc_protos() {
+  [[ ! -d $root/build/grpc-proto ]] || return 0
+  local go=golang-google-grpc-dev
+  local inside=usr/share/gocode/src/google.golang.org/grpc/debian/missing-sources/grpc/grpc-proto/master
+  if apt_knows grpc-proto || ! apt_knows $go; then
+    install_packages grpc-proto
+  elif ! take_from $go $inside "$root/build/grpc-proto"; then
+    say "No package has gRPC's .proto files. Clone github.com/grpc/grpc-proto into build/grpc-proto."
+    return 1
+  fi
 }
 
 # install_wheel DIRECTORY PACKAGE: unpacks one of NVIDIA's Python packages under build/, for its headers.
@@ -95,6 +116,7 @@ install_cudnn_frontend() {
 # configure PRESET [CMAKE_OPTION]...: quiet unless it fails or leaves the GPU out.
 configure() {
   local output
+  install_grpc_protos
   if ! output=$(cmake -S "$root" --preset "$@" 2>&1); then
     say "$output"
     return 1

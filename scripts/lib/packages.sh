@@ -3,7 +3,7 @@
 
 build_packages=(
   g++ cmake ninja-build ccache pkg-config
-  libprotobuf-dev protobuf-compiler libgrpc++-dev protobuf-compiler-grpc grpc-proto
+  libprotobuf-dev protobuf-compiler libgrpc++-dev protobuf-compiler-grpc
   libopenmpi-dev openmpi-bin libgloo-dev libeigen3-dev libyaml-cpp-dev libcli11-dev libfmt-dev
   libsqlite3-dev libsqlitecpp-dev libmicrohttpd-dev libssl-dev prometheus-cpp-dev libpugixml-dev
   libjemalloc-dev

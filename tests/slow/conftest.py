@@ -29,9 +29,10 @@ def minimal(place):
 
 
 @pytest.fixture
-def root(minimal, place):
-    """A fresh one."""
-    yield minimal.copy(place / "fresh")
+def root(request, minimal, place):
+    """A fresh one, of Debian 12 unless the parameter names another release."""
+    release = getattr(request, "param", None)
+    yield make_minimal_root(place / "fresh", release) if release else minimal.copy(place / "fresh")
     shutil.rmtree(place / "fresh")
 
 

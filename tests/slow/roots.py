@@ -58,8 +58,8 @@ class Root:
         )
 
 
-def make_minimal_root(path):
-    call("mmdebstrap", "--variant=apt", "--mode=root", "--quiet", "bookworm", path)
+def make_minimal_root(path, release="bookworm"):
+    call("mmdebstrap", "--variant=apt", "--mode=root", "--quiet", release, path)
     # Packages must start no daemon.
     policy = path / "usr/sbin/policy-rc.d"
     policy.write_text("#!/bin/sh\nexit 101\n")

@@ -3,9 +3,11 @@
 import re
 import shlex
 
+import pytest
 from roots import CHECKOUT, call
 
 NOBODY = 65534
+ON_BOTH_RELEASES = pytest.mark.parametrize("root", ["bookworm", "trixie"], indirect=True)
 
 
 def check_that_quick_passed(done):
@@ -36,6 +38,7 @@ def test_the_deb(root, packages):
     assert not list((root.path / "usr").rglob("*shakedown*"))
 
 
+@ON_BOTH_RELEASES
 def test_the_tarball_needs_no_root_and_no_mpi(root, packages):
     script = f"""
         mkdir '/tmp/my tools'; cd '/tmp/my tools'
@@ -60,8 +63,17 @@ def test_the_tarball_needs_no_root_and_no_mpi(root, packages):
             assert re.match(r"\$ORIGIN/|/usr/local/cuda(-\d+)?/lib64$", place), program
 
 
+@ON_BOTH_RELEASES
 def test_a_clone_by_the_readmes_first_command(root):
     call("git", "clone", "--quiet", CHECKOUT.as_uri(), root.path / "srv/shakedown")
     readme = (root.path / "srv/shakedown/README.md").read_text()
     command = re.search(r"```sh\n(.*)", readme)[1]
-    check_that_quick_passed(root.shell(f"cd /srv/shakedown; {command}", seconds=3600))
+    done = root.shell(f"cd /srv/shakedown; {command}", seconds=3600)
+    check_that_quick_passed(done)
+    # To scripts/package they are errors.
+    assert re.findall(r".*warning: .*\[-W.*", done.stderr) == []
+
+    ranks = "cd /tmp; mpirun --oversubscribe -np 3 /srv/shakedown/build/bin/shakedown run mlp"
+    for words, code, verdict in (("", 0, "PASS"), ("--inject flip:replica=1,step=2", 1, "FAIL")):
+        done = root.offline(f"export HOME=/tmp; {ranks} {words}", user=NOBODY, check=False)
+        assert (done.returncode, done.stdout[:4]) == (code, verdict), done.stderr
