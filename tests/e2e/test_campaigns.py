@@ -74,8 +74,9 @@ def test_flips_on_the_cpu(shakedown, full):
         words = ("cnn", "--backend", "cpu", "--steps", 9, "--replicas", 1 + seed % 5, *sets)
         return trace_flips(shakedown, seed, [f"bit={seed // 4 * 7 % width}"], *words)
 
+    # Every 101st seed still meets each precision, layout and number of replicas.
     with ThreadPoolExecutor(2) as pool:
-        places, bits = describe(pool.map(one, range(1000 if full else 40)))
+        places, bits = describe(pool.map(one, range(0, 1000, 1 if full else 101)))
     if full:
         # Every layer in both passes, but for the input's gradient.
         assert (len(places), len(bits)) == (31, 64)
