@@ -143,8 +143,7 @@ class CpuDevice : public Device {
 
   void read_clock(std::uint64_t* time, Delay delay) override {
     // The fixed part goes by the wall, like the limits on it, however busy the cores are.
-    const std::uint64_t until = wall_time() + std::exchange(delay.nanoseconds, 0);
-    while (wall_time() < until) continue;
+    std::this_thread::sleep_for(std::chrono::nanoseconds(std::exchange(delay.nanoseconds, 0)));
     const std::uint64_t now = thread_time();
     const std::uint64_t end = delay.end(*time, now);
     for (*time = now; *time < end;) *time = thread_time();

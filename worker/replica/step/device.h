@@ -44,7 +44,7 @@ struct DeviceIdentity {
   std::optional<std::uint64_t> memory_bytes;
 };
 
-// How long a device is to spin: a fixed time, and a multiple of that since its clock was last read.
+// How long a device is held up: a fixed time, and a multiple of that since its clock was last read.
 struct Delay {
   std::uint64_t nanoseconds = 0;
   double share = 0;
@@ -138,7 +138,7 @@ class Device {
   // Takes the probes, and writes `reached` to the flight recorder once the earlier work is done.
   virtual void probe(std::span<const ProbeTask> tasks, StageMarker reached) = 0;
 
-  // Once the earlier work is done, spins for `delay` and writes the device's clock, in nanoseconds,
+  // Once the earlier work is done, waits out `delay` and writes the device's clock, in nanoseconds,
   // to the device word `time`.
   virtual void read_clock(std::uint64_t* time, Delay delay) = 0;
   // The same with no delay, by a clock that also runs while the device waits.
