@@ -161,4 +161,5 @@ def test_a_group_goes_on_while_another_fails(shakedown):
     trials = [
         (one["replicas"], one["verdict"]) for one in workload["trials"] if not one["experiment"]
     ]
-    assert trials == [([0, 1], "PASS"), ([2, 3, 4], "FAIL"), ([2, 4], "PASS")]
+    # The groups run side by side, and either may end first.
+    assert sorted(trials) == [([0, 1], "PASS"), ([2, 3, 4], "FAIL"), ([2, 4], "PASS")]
