@@ -149,7 +149,7 @@ def test_bits_that_another_process_flips_are_traced_to_that_replica(shakedown, r
         with contextlib.suppress(AssertionError):
             shakedown.await_findings(seconds=5)
             break
-    found = shakedown.finish(process, 90).only_finding("kind", "replicas")
+    found = shakedown.finish(process).only_finding("kind", "replicas")
     assert found == ("SILENT_CORRUPTION", [replica])
 
 
