@@ -4,17 +4,26 @@ shakedown_library(rules
           diagnosis/rules_hardware.cc diagnosis/rules_job.cc diagnosis/xid.cc
   LINKS messages PkgConfig::RE2)
 
+# The figures of GPU models, compiled in.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS diagnosis/hardware/gpu_models.yaml)
+file(READ diagnosis/hardware/gpu_models.yaml gpu_models)
+file(CONFIGURE OUTPUT gpu_models_text.cc CONTENT [[
+namespace shakedown {
+extern const char* const kGpuModelsText;
+const char* const kGpuModelsText = R"yaml(@gpu_models@)yaml";
+}
+]] @ONLY)
+
+file(GLOB hardware_and_speed CONFIGURE_DEPENDS diagnosis/hardware/*.cc diagnosis/speed/*.cc)
 shakedown_library(diagnosis
-  SOURCES diagnosis/batch_search.cc diagnosis/causes.cc diagnosis/conditions.cc
-          diagnosis/coverage.cc diagnosis/errors.cc diagnosis/failures.cc diagnosis/findings.cc
-          diagnosis/gradients.cc diagnosis/groups.cc diagnosis/hangs.cc diagnosis/hardware.cc
-          diagnosis/health.cc diagnosis/links.cc diagnosis/losses.cc diagnosis/memory_shares.cc
-          diagnosis/merge.cc diagnosis/meter.cc diagnosis/mismatches.cc diagnosis/notebook.cc
-          diagnosis/preflight.cc diagnosis/remedies.cc diagnosis/replays.cc diagnosis/round.cc
-          diagnosis/schedule.cc diagnosis/shortfalls.cc diagnosis/stragglers.cc diagnosis/sums.cc
-          diagnosis/sweeps.cc diagnosis/verdict.cc diagnosis/versions.cc diagnosis/vote.cc
-          diagnosis/workarounds.cc
-  LINKS rules workload_model)
+  SOURCES diagnosis/batch_search.cc diagnosis/causes.cc diagnosis/coverage.cc diagnosis/errors.cc
+          diagnosis/failures.cc diagnosis/findings.cc diagnosis/gradients.cc diagnosis/groups.cc
+          diagnosis/hangs.cc diagnosis/losses.cc diagnosis/memory_shares.cc diagnosis/merge.cc
+          diagnosis/mismatches.cc diagnosis/notebook.cc diagnosis/remedies.cc diagnosis/replays.cc
+          diagnosis/round.cc diagnosis/schedule.cc diagnosis/sums.cc diagnosis/sweeps.cc
+          diagnosis/verdict.cc diagnosis/vote.cc diagnosis/workarounds.cc
+          ${hardware_and_speed} "${CMAKE_CURRENT_BINARY_DIR}/gpu_models_text.cc"
+  LINKS rules workload_files)
 
 shakedown_library(logs
   SOURCES logs/advice.cc logs/blame.cc logs/explanation.cc logs/log_text.cc logs/output.cc
@@ -26,12 +35,12 @@ shakedown_library(repro
           repro/shrinker.cc
   LINKS diagnosis workload_files)
 
+file(GLOB experiments CONFIGURE_DEPENDS experiments/*.cc)
 shakedown_library(control
-  SOURCES control/batching.cc control/experiments.cc control/fleet.cc control/hub.cc
-          control/inquiry.cc control/investigation.cc control/laboratory.cc control/ledger.cc
-          control/request.cc control/run.cc control/self_test.cc control/speed_checks.cc
-          control/tailoring.cc control/trial.cc control/trial_ending.cc control/trial_state.cc
-          control/trials.cc control/workload_run.cc
+  SOURCES control/batching.cc control/fleet.cc control/hub.cc control/inquiry.cc control/ledger.cc
+          control/request.cc control/run.cc control/self_test.cc control/tailoring.cc
+          control/trial.cc control/trial_ending.cc control/trial_state.cc control/trials.cc
+          control/workload_run.cc ${experiments}
   LINKS repro stubs)
 
 # The web page, compiled in. Its scripts become one, in this order.

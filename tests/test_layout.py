@@ -7,6 +7,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 
+RUNNING = ["proto", "workloads", "coordinator/diagnosis", "coordinator/repro"]
+
 # What the files under each folder may include of the project, besides that folder itself.
 ALLOWED = {
     "proto": [],
@@ -16,7 +18,8 @@ ALLOWED = {
     "worker/replica": ["proto", "workloads", "worker/ipc"],
     "coordinator": ["proto", "workloads"],
     "coordinator/diagnosis": ["proto", "workloads"],
-    "coordinator/control": ["proto", "workloads", "coordinator/diagnosis", "coordinator/repro"],
+    "coordinator/control": [*RUNNING, "coordinator/experiments"],
+    "coordinator/experiments": [*RUNNING, "coordinator/control"],
     "coordinator/logs": ["proto", "workloads", "coordinator/diagnosis"],
     "coordinator/store": ["proto", "workloads", "coordinator/report"],
     "cli": ["proto", "workloads", "coordinator", "worker/agent"],

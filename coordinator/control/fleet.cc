@@ -85,7 +85,7 @@ void Fleet::enrol() {
     hardware_.add_worker(hello);
     for (int slot = 0; slot < (came ? hello : *usual).slots_size(); ++slot) {
       const Member member{static_cast<std::uint32_t>(members_.size()), hello.host(),
-                          came ? hello.slots(slot).device() : ""};
+                          came ? hello.slots(slot).device() : "", on_host[hello.host()]};
       members_.push_back(member);
       workers_[rank].members.push_back(member);
       replicas_.push_back({rank, static_cast<std::uint32_t>(slot)});

@@ -9,7 +9,7 @@
 
 #include "coordinator/control/hub.h"
 #include "coordinator/control/observer.h"
-#include "coordinator/diagnosis/hardware.h"
+#include "coordinator/diagnosis/hardware/hardware.h"
 #include "coordinator/diagnosis/losses.h"
 
 namespace shakedown {

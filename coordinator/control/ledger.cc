@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "coordinator/diagnosis/conditions.h"
-#include "coordinator/diagnosis/health.h"
+#include "coordinator/diagnosis/hardware/conditions.h"
+#include "coordinator/diagnosis/hardware/health.h"
+#include "coordinator/diagnosis/hardware/preflight.h"
 #include "coordinator/diagnosis/merge.h"
-#include "coordinator/diagnosis/preflight.h"
 #include "coordinator/diagnosis/verdict.h"
 
 namespace shakedown {
@@ -119,7 +119,7 @@ void Ledger::update() {
   add_findings(of_trials, pending_);
   Findings conditions = judge_losses(fleet_.workers(), fleet_.home());
   const bool stopped = !of_trials.empty() || fleet_.has_killed();
-  for (const pb::Finding& finding : judge_health(fleet_.hardware(), fleet_.members(), stopped))
+  for (const pb::Finding& finding : judge_health(fleet_.hardware(), fleet_.members(), {stopped}))
     conditions.push_back(finding);
   Findings all = preflight_;
   for (const pb::Finding& finding : explain_by(conditions, of_trials)) all.push_back(finding);

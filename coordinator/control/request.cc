@@ -6,7 +6,7 @@
 #include <limits>
 #include <random>
 
-#include "coordinator/diagnosis/meter.h"
+#include "coordinator/diagnosis/speed/meter.h"
 #include "proto/protocol.h"
 #include "proto/utf8.h"
 #include "workloads/errors.h"

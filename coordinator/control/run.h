@@ -7,8 +7,8 @@
 
 #include "coordinator/control/fleet.h"
 #include "coordinator/control/timetable.h"
-#include "coordinator/diagnosis/preflight.h"
-#include "coordinator/diagnosis/shortfalls.h"
+#include "coordinator/diagnosis/hardware/preflight.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 #include "coordinator/diagnosis/sweeps.h"
 #include "workloads/faults.h"
 

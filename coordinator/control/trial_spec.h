@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "coordinator/diagnosis/findings.h"
-#include "coordinator/diagnosis/meter.h"
+#include "coordinator/diagnosis/speed/meter.h"
 #include "proto/control.pb.h"
 #include "proto/fault.pb.h"
 

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 
-#include "coordinator/control/experiments.h"
-#include "coordinator/control/investigation.h"
-#include "coordinator/control/speed_checks.h"
 #include "coordinator/diagnosis/causes.h"
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/groups.h"
+#include "coordinator/experiments/experiments.h"
+#include "coordinator/experiments/investigation.h"
+#include "coordinator/experiments/speed_checks.h"
 #include "proto/protocol.h"
 #include "workloads/load.h"
 

@@ -40,6 +40,14 @@ void add_host(pb::Finding& finding, const std::string& host) {
   if (!contains(finding.hosts(), host)) finding.add_hosts(host);
 }
 
+std::string name_part(const pb::DeviceInfo& gpu) {
+  return fmt::format("{} GPU {}", gpu.host(), gpu.index());
+}
+
+void add_part(pb::Finding& finding, const std::string& part) {
+  if (!contains(finding.parts(), part)) finding.add_parts(part);
+}
+
 pb::Finding place_in_run(pb::Finding finding, const Members& members) {
   const bool hardware =
       finding.kind() != pb::Finding::WRONG_RESULT && finding.cause() != pb::Finding::LIBRARY;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,7 @@ struct Member {
   std::uint32_t id = 0;
   std::string host;
   std::string device;
+  std::optional<std::uint32_t> rail;  // Its place among all the replicas of its host.
 };
 using Members = std::vector<Member>;
 
@@ -35,6 +37,10 @@ std::vector<Members> by_host(const Members& members);
 // Names them as culprits, and their hosts as at fault.
 void accuse(pb::Finding& finding, const Members& culprits);
 void add_host(pb::Finding& finding, const std::string& host);
+
+// "node3 GPU 2" and "node3 mlx5_2:1" name a part for the people who service it.
+std::string name_part(const pb::DeviceInfo& gpu);
+void add_part(pb::Finding& finding, const std::string& part);
 
 // From ranks in a trial to the run's numbers, with the culprits accused unless software is the
 // cause.

@@ -6,7 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "coordinator/diagnosis/meter.h"
+#include "coordinator/diagnosis/speed/meter.h"
 #include "coordinator/report/finding_text.h"
 #include "coordinator/report/summary.h"
 

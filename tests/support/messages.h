@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "coordinator/diagnosis/findings.h"
-#include "coordinator/diagnosis/hardware.h"
+#include "coordinator/diagnosis/hardware/hardware.h"
 
 namespace shakedown {
 

@@ -6,7 +6,7 @@
 #include "coordinator/diagnosis/hangs.h"
 #include "coordinator/diagnosis/losses.h"
 #include "coordinator/diagnosis/merge.h"
-#include "coordinator/diagnosis/stragglers.h"
+#include "coordinator/diagnosis/speed/stragglers.h"
 #include "tests/support/messages.h"
 #include "tests/support/models.h"
 

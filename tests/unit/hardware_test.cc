@@ -1,8 +1,8 @@
 // The rules for counters, ports and the preflight. tests/e2e/test_hardware.py has those for NVML.
 #include <gmock/gmock.h>
 
-#include "coordinator/diagnosis/health.h"
-#include "coordinator/diagnosis/preflight.h"
+#include "coordinator/diagnosis/hardware/health.h"
+#include "coordinator/diagnosis/hardware/preflight.h"
 #include "tests/support/messages.h"
 #include "workloads/errors.h"
 #include "workloads/hostfile.h"
@@ -20,7 +20,7 @@ std::vector<std::string> health(const std::string& before, const std::string& af
   hardware.add_worker(
       parse<pb::Hello>("host: 'a' slots {device: '0' host: 'a'} readings {" + before + "}"));
   hardware.add_readings(0, "a", parse<pb::Readings>("checkup: 1 " + after));
-  return in_short(judge_health(hardware, members_on("a"), stopped));
+  return in_short(judge_health(hardware, members_on("a"), {stopped}));
 }
 
 std::string gpu(const std::string& fields) { return "gpus {device: '0' " + fields + "}"; }

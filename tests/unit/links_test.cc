@@ -1,4 +1,4 @@
-#include "coordinator/diagnosis/links.h"
+#include "coordinator/diagnosis/speed/links.h"
 
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>

@@ -2,8 +2,8 @@
 
 #include "coordinator/control/timetable.h"
 #include "coordinator/diagnosis/memory_shares.h"
-#include "coordinator/diagnosis/meter.h"
-#include "coordinator/diagnosis/shortfalls.h"
+#include "coordinator/diagnosis/speed/meter.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 #include "tests/support/messages.h"
 #include "workloads/fit.h"
 #include "workloads/load.h"

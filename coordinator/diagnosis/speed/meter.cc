@@ -1,0 +1,186 @@
+#include "coordinator/diagnosis/speed/meter.h"
+
+#include <numeric>
+
+#include "proto/protocol.h"
+
+namespace shakedown {
+namespace {
+
+using C = pb::Collective;
+
+// Devices differ in how much memory is free, so their times are for checking this much.
+constexpr double kUnitOfMemory = 5e10;
+
+std::optional<double> median(const ForwardTimes& times) {
+  const std::vector<double> sorted = times.milliseconds();
+  if (sorted.empty() || sorted[(sorted.size() - 1) / 2] <= 0) return std::nullopt;
+  return sorted[(sorted.size() - 1) / 2];
+}
+
+// In billions a second.
+double rate(double amount, double milliseconds) { return 1e-6 * amount / milliseconds; }
+
+}  // namespace
+
+std::vector<std::string> metrics_of(const pb::Workload& workload) {
+  if (workload.has_train()) return {kTflops, kForwardTflops, kWatts};
+  if (workload.has_gemm()) return {kTflops, kWatts};
+  if (workload.has_memory()) return {kMemoryGbps, kMemoryCovered, kWatts};
+  if (workload.has_collective()) return {kBusGbps, kLinkGbps, kWatts};
+  return {kToDeviceGbps, kToHostGbps, kToPeerGbps, kWatts};
+}
+
+pb::Measurement measure(const std::string& metric, double value, const Members& of) {
+  pb::Measurement measurement;
+  measurement.set_metric(metric);
+  measurement.set_value(value);
+  Members sorted = of;
+  std::ranges::sort(sorted, {}, &Member::id);
+  for (const Member& member : sorted) {
+    measurement.add_replicas(member.id);
+    measurement.add_devices(member.device);
+  }
+  return measurement;
+}
+
+void set_headlines(pb::WorkloadResult& result) {
+  std::map<std::string, std::vector<double>> values;
+  for (const pb::Measurement& measured : result.measurements())
+    values[measured.metric()].push_back(measured.value());
+  using R = pb::WorkloadResult;
+  for (const auto& [metric, set] : {std::pair{kBusGbps, &R::set_busbw_gbps},
+                                    {kMemoryGbps, &R::set_memory_gbps},
+                                    {kMemoryCovered, &R::set_memory_covered_percent},
+                                    {kToDeviceGbps, &R::set_h2d_gbps},
+                                    {kToHostGbps, &R::set_d2h_gbps},
+                                    {kToPeerGbps, &R::set_p2p_gbps}}) {
+    if (values.contains(metric)) (result.*set)(std::ranges::min(values[metric]));
+  }
+  if (const std::vector<double>& watts = values[kWatts]; !watts.empty())
+    result.set_watts(std::reduce(watts.begin(), watts.end()) / static_cast<double>(watts.size()));
+}
+
+Meter::Meter(const Model& model, const Members& members)
+    : model_(model), members_(members), own_(members.size()) {
+  if (model.drill.has_copy()) {
+    calls_.resize(2 * members.size());
+    link_stage_ = static_cast<int>(Direction::to_peer);
+  }
+  if (!model.drill.has_collective()) return;
+  for (const Stage& stage : model.plan.stages) {
+    transfers_.emplace_back(model.graph, model.plan, stage, members.size());
+    if (transfers_.back().operation == C::SEND_RECEIVE)
+      link_stage_ = static_cast<int>(transfers_.size()) - 1;
+  }
+  calls_.resize(transfers_.size());
+}
+
+void Meter::add(const RoundRecord& record) {
+  for (int phase = 0; phase < static_cast<int>(kStepsPerRound); ++phase) {
+    for (std::size_t rank = 0; rank < members_.size(); ++rank) {
+      const pb::StepFacts& step = record.facts[rank].steps(phase);
+      if (model_.drill.has_copy()) {
+        for (const int direction : {0, 1})
+          calls_[2 * rank + direction].add(step.transfer_ns(direction));
+        own_[rank].add(step.transfer_ns(0) + step.transfer_ns(1));
+      } else if (model_.drill.has_memory()) {
+        own_[rank].add(
+            static_cast<std::uint64_t>(static_cast<double>(step.forward_ns()) * kUnitOfMemory /
+                                       static_cast<double>(step.checked_bytes())));
+      } else if (!model_.drill.has_collective()) {
+        own_[rank].add(step.forward_ns());
+      }
+    }
+    add_transfers(record, phase);
+  }
+}
+
+void Meter::add_transfers(const RoundRecord& record, int phase) {
+  const auto replicas = static_cast<std::uint32_t>(members_.size());
+  const auto time = [&](std::uint32_t rank, int stage) {
+    return record.facts[rank].steps(phase).transfer_ns(stage);
+  };
+  for (int stage = 0; stage < std::ssize(transfers_); ++stage) {
+    std::uint64_t total = 0;
+    std::uint64_t longest = 0;
+    for (std::uint32_t rank = 0; rank < replicas; ++rank) {
+      total += time(rank, stage);
+      longest = std::max(longest, time(rank, stage));
+    }
+    // The mean, as in nccl-tests; but not where some are done before the data has arrived.
+    const C::Operation operation = transfers_[stage].operation;
+    calls_[stage].add(operation == C::BROADCAST || operation == C::SEND_RECEIVE
+                          ? longest
+                          : total / std::max(replicas, 1U));
+  }
+  for (std::uint32_t rank = 0; rank < replicas && link_stage_ >= 0; ++rank) {
+    const std::uint32_t partner = partner_of({rank, replicas}, record.round);
+    if (partner <= rank) continue;
+    const Link link{
+        members_[rank], members_[partner],
+        1e-6 * static_cast<double>(std::max(time(rank, link_stage_), time(partner, link_stage_))),
+        record.facts[rank].steps(phase).relayed()};
+    Link& best = links_.try_emplace({rank, partner}, link).first->second;
+    best.milliseconds = std::min(best.milliseconds, link.milliseconds);
+  }
+}
+
+double Meter::bytes_of(int stage) const {
+  return static_cast<double>(transfers_.empty() ? model_.plan.tensors[stage].bytes()
+                                                : transfers_[stage].bytes());
+}
+
+Figures Meter::figures() const {
+  Figures figures;
+  const auto add = [&](const char* metric, double amount, std::optional<double> milliseconds,
+                       const Members& of) {
+    if (milliseconds > 0)
+      figures.measurements.push_back(measure(metric, rate(amount, *milliseconds), of));
+  };
+  double forward_flops = 0;
+  for (const Node& node : model_.graph.nodes) forward_flops += node.forward_flops;
+  for (std::uint32_t rank = 0; rank < members_.size(); ++rank) {
+    const Members self = {members_[rank]};
+    const std::optional<double> own = median(own_[rank]);
+    const auto batch = static_cast<double>(
+        model_.graph.batch_of({rank, static_cast<std::uint32_t>(members_.size())}));
+    if (forward_flops > 0) add(kForwardTflops, 1e-3 * forward_flops * batch, own, self);
+    if (model_.drill.has_gemm()) add(kTflops, 1e-3 * step_flops(model_.drill.gemm()), own, self);
+    if (model_.drill.has_memory())
+      add(kMemoryGbps, 2 * kUnitOfMemory, own, self);  // Written, and read.
+    if (!model_.drill.has_copy()) continue;
+    add(kToDeviceGbps, bytes_of(0), median(calls_[2 * rank]), self);
+    add(kToHostGbps, bytes_of(1), median(calls_[2 * rank + 1]), self);
+  }
+  for (const auto& [ranks, link] : links_) {
+    figures.links.push_back(link);
+    add(model_.drill.has_copy() ? kToPeerGbps : kLinkGbps, bytes_of(link_stage_), link.milliseconds,
+        {link.one, link.other});
+  }
+  if (members_.size() > 1) add_bandwidths(figures);
+  return figures;
+}
+
+// The headline is the all-reduce's at its largest size, or without one the first operation's.
+void Meter::add_bandwidths(Figures& figures) const {
+  std::optional<double> headline;
+  const bool sums = std::ranges::count(transfers_, C::ALL_REDUCE, &Transfer::operation) > 0;
+  for (int stage = 0; stage < std::ssize(transfers_); ++stage) {
+    const Transfer& transfer = transfers_[stage];
+    const std::optional<double> milliseconds = median(calls_[stage]);
+    if (!milliseconds) continue;
+    pb::Bandwidth& row = figures.bandwidths.emplace_back();
+    row.set_operation(model_.graph.nodes[model_.plan.stages[stage].node].name);
+    row.set_bytes(transfer.bytes());
+    row.set_microseconds(1e3 * *milliseconds);
+    row.set_algbw_gbps(rate(bytes_of(stage), *milliseconds));
+    row.set_busbw_gbps(row.algbw_gbps() * transfer.bus_factor);
+    for (const Member& member : members_) row.add_replicas(member.id);
+    if (transfer.operation == (sums ? C::ALL_REDUCE : transfers_[0].operation))
+      headline = row.busbw_gbps();
+  }
+  if (headline) figures.measurements.push_back(measure(kBusGbps, *headline, members_));
+}
+
+}  // namespace shakedown

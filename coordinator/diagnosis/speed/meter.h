@@ -1,0 +1,70 @@
+#pragma once
+
+#include <map>
+
+#include "coordinator/diagnosis/round.h"
+#include "coordinator/diagnosis/speed/stragglers.h"
+
+namespace shakedown {
+
+// The names of measurements. docs/acceptance.md says what each is.
+inline constexpr const char* kTflops = "tflops";
+inline constexpr const char* kForwardTflops = "forward_tflops";
+inline constexpr const char* kWatts = "watts";
+inline constexpr const char* kMemoryGbps = "memory_gbps";
+inline constexpr const char* kMemoryCovered = "memory_covered_percent";
+inline constexpr const char* kBusGbps = "busbw_gbps";
+inline constexpr const char* kLinkGbps = "link_gbps";
+inline constexpr const char* kToDeviceGbps = "h2d_gbps";
+inline constexpr const char* kToHostGbps = "d2h_gbps";
+inline constexpr const char* kToPeerGbps = "p2p_gbps";
+
+// Those that a workload can have.
+std::vector<std::string> metrics_of(const pb::Workload& workload);
+
+pb::Measurement measure(const std::string& metric, double value, const Members& of);
+
+// Sets the fields of a workload's result that sum up its measurements.
+void set_headlines(pb::WorkloadResult& result);
+
+// The fastest swap of data between two replicas.
+struct Link {
+  Member one;
+  Member other;
+  double milliseconds = 0;
+  bool relayed = false;
+};
+
+struct Figures {
+  std::vector<pb::Measurement> measurements;
+  std::vector<pb::Bandwidth> bandwidths;
+  std::vector<Link> links;
+};
+
+// Turns the times in a trial's rounds into speeds, in bounded memory for each replica and link.
+class Meter {
+ public:
+  // Both outlive it.
+  Meter(const Model& model, const Members& members);
+
+  void add(const RoundRecord& record);
+
+  // Sorted times of the work that a device does by itself; equal for devices of equal speed.
+  std::vector<double> own_milliseconds(std::size_t rank) const { return own_[rank].milliseconds(); }
+  Figures figures() const;
+
+ private:
+  void add_transfers(const RoundRecord& record, int phase);
+  void add_bandwidths(Figures& figures) const;
+  double bytes_of(int stage) const;
+
+  const Model& model_;
+  const Members& members_;
+  std::vector<Transfer> transfers_;  // Of a `collective`.
+  int link_stage_ = -1;
+  std::vector<ForwardTimes> own_;    // By rank.
+  std::vector<ForwardTimes> calls_;  // By stage; in a `copy`, by rank and then direction.
+  std::map<std::pair<std::uint32_t, std::uint32_t>, Link> links_;
+};
+
+}  // namespace shakedown
