@@ -1,6 +1,7 @@
 shakedown_library(agent
   SOURCES absentees.cc addresses.cc child.cc connection.cc greeting.cc infiniband.cc inventory.cc
-          launch.cc monitor.cc mpi_loader.cc outbox.cc python_libraries.cc standby.cc supervisor.cc
+          launch.cc monitor.cc mpi_loader.cc outbox.cc python_libraries.cc
+          replica_settings.cc standby.cc supervisor.cc
           uplink.cc versions.cc worker.cc
   LINKS ipc stubs Threads::Threads ${CMAKE_DL_LIBS})
 if(NVML_INCLUDE_DIR)

@@ -1,16 +1,14 @@
 #include "worker/agent/worker.h"
 
-#include <fmt/format.h>
-
 #include <future>
 #include <map>
 #include <set>
 
-#include "proto/nccl.h"
 #include "proto/protocol.h"
 #include "worker/agent/addresses.h"
 #include "worker/agent/monitor.h"
 #include "worker/agent/private_files.h"
+#include "worker/agent/replica_settings.h"
 #include "worker/agent/supervisor.h"
 #include "worker/agent/uplink.h"
 
@@ -20,27 +18,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kConnectPatience = 30s;
-
-// NCCL reads these once in a process. The user's own settings win, but for the workload's, the host
-// id and an experiment's transport.
-Environment environment_for(const pb::Start& start, const Offer& offer,
-                            const std::string& address) {
-  Environment environment = replica_environment();
-  if (offer.libraries) prefer(*offer.libraries, environment);
-  for (const auto& [name, value] : nccl_variables(start.nccl())) {
-    if (!is_nccl_value(value)) throw std::runtime_error("refusing the value of " + name);
-    environment[name] = value;
-  }
-  if (start.transport_off() != pb::Start::NONE)
-    environment[fmt::format("NCCL_{}_DISABLE", pb::Start::Transport_Name(start.transport_off()))] =
-        "1";
-  environment.emplace("NCCL_DEBUG", "WARN");
-  environment.emplace("NCCL_RAS_ENABLE", "0");  // It listens on one fixed port for the whole host.
-  if (address == kLoopback) environment.emplace("NCCL_SOCKET_IFNAME", "lo");
-  // NCCL refuses two ranks on one GPU unless it takes them for ranks on two hosts.
-  if (start.shares_gpu()) environment["NCCL_HOSTID"] = fmt::format("shakedown-{}", start.replica());
-  return environment;
-}
 
 // All that is behind one stream.
 class Worker {
@@ -106,8 +83,10 @@ class Worker {
     if (slot >= static_cast<std::uint32_t>(hello_.slots_size()))
       throw std::runtime_error("no such slot");
     by_slot_.erase(slot);
-    const std::vector<std::string> command = {replica_program(hello_.backend()),
-                                              hello_.slots(static_cast<int>(slot)).device(),
+    const pb::DeviceInfo& device = hello_.slots(static_cast<int>(slot));
+    Environment inherited = replica_environment();
+    if (offer_.libraries) prefer(*offer_.libraries, inherited);
+    const std::vector<std::string> command = {replica_program(hello_.backend()), device.device(),
                                               address_, std::to_string(request.replicas_on_host())};
     const auto report_own = [this, slot, life = request.life()](pb::WorkerEvent event) {
       event.set_slot(slot);
@@ -115,7 +94,8 @@ class Worker {
       report(std::move(event));
     };
     try {
-      by_slot_.try_emplace(slot, command, environment_for(request, offer_, address_), report_own);
+      by_slot_.try_emplace(slot, command, environment_for(request, device, address_, inherited),
+                           report_own);
     } catch (const std::system_error& error) {
       pb::WorkerEvent event;
       *event.mutable_exited()->mutable_status() = describe_spawn_error(error);

@@ -8,6 +8,7 @@
 
 #include "proto/utf8.h"
 #include "worker/replica/cuda/cudnn_ops.h"
+#include "worker/replica/cuda/driver.h"
 #include "worker/replica/cuda/gpu_memory.h"
 #include "worker/replica/cuda/kernels.h"
 #include "worker/replica/cuda/nccl_collective.h"
@@ -16,8 +17,13 @@
 namespace shakedown {
 namespace {
 
-std::string format_uuid(const cudaUUID_t& uuid) {
-  std::string text = "GPU";
+// As NVML writes it. The driver promises a slice's own UUID, which the runtime does not.
+std::string uuid_of(int index, bool is_slice) {
+  CUdevice device = 0;
+  CUuuid uuid{};
+  check_driver(DRIVER(cuDeviceGet)(&device, index), "cuDeviceGet");
+  check_driver(DRIVER(cuDeviceGetUuid)(&uuid, device), "cuDeviceGetUuid");
+  std::string text = is_slice ? "MIG" : "GPU";
   for (int i = 0; i < 16; ++i) {
     if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
     text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
@@ -58,25 +64,38 @@ std::map<std::string, std::string> library_files() {
   return files;
 }
 
+// 0 for one that this driver does not know.
+int attribute(cudaDeviceAttr which, int index) {
+  int value = 0;
+  if (cudaDeviceGetAttribute(&value, which, index) != cudaSuccess) cudaGetLastError();
+  return value;
+}
+
 DeviceIdentity identify(int index) {
   cudaDeviceProp gpu{};
-  int watchdog = 0;
   CHECKED(cudaGetDeviceProperties(&gpu, index));
-  CHECKED(cudaDeviceGetAttribute(&watchdog, cudaDevAttrKernelExecTimeout, index));
+  // As in "NVIDIA A100-SXM4-80GB MIG 1g.10gb".
+  const bool is_slice = std::string_view(gpu.name).find(" MIG ") != std::string_view::npos;
   const std::size_t newest = cudnnGetMaxDeviceVersion();
   return {
-      .id = format_uuid(gpu.uuid),
+      .id = uuid_of(index, is_slice),
       .model = gpu.name,
       .pci = fmt::format("{:04x}:{:02x}:{:02x}.0", gpu.pciDomainID, gpu.pciBusID, gpu.pciDeviceID),
       .index = index,
       .libraries = library_versions(),
-      .multiprocessors = gpu.multiProcessorCount,
       .architecture = fmt::format("{}.{}", gpu.major, gpu.minor),
-      .display_watchdog = watchdog != 0,
+      .display_watchdog = attribute(cudaDevAttrKernelExecTimeout, index) != 0,
       .made_for = {{"cudnn_cuda", two_parts(cudnnGetCudartVersion())},
                    {"cudnn_architecture", fmt::format("{}.{}", newest / 100, newest % 100 / 10)}},
       .library_files = library_files(),
-      .memory_bytes = gpu.totalGlobalMem};
+      .memory_bytes = gpu.totalGlobalMem,
+      .limits =
+          DeviceLimits{.multiprocessors = gpu.multiProcessorCount,
+                       .sm_mhz = attribute(cudaDevAttrClockRate, index) / 1000,
+                       .memory_mhz = attribute(cudaDevAttrMemoryClockRate, index) / 1000,
+                       .memory_bus_bits = attribute(cudaDevAttrGlobalMemoryBusWidth, index),
+                       .gpudirect_rdma = attribute(cudaDevAttrGPUDirectRDMASupported, index) != 0,
+                       .is_slice = is_slice}};
 }
 
 class PinnedDownload : public Download {

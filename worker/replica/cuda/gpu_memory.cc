@@ -1,30 +1,13 @@
 #include "worker/replica/cuda/gpu_memory.h"
 
-#include <cuda.h>
-
 #include <exception>
 #include <vector>
 
-#include "worker/replica/cuda/status.h"
+#include "worker/replica/cuda/driver.h"
 #include "workloads/text.h"
 
 namespace shakedown {
 namespace {
-
-// Through the runtime, so that the program starts without a driver and can say that it is missing.
-template <class Function>
-Function* find_in_driver(const char* name) {
-  void* found = nullptr;
-  CHECKED(cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault, nullptr));
-  if (found == nullptr) throw cuda_error(cudaErrorInsufficientDriver, name);
-  return reinterpret_cast<Function*>(found);
-}
-#define DRIVER(function) find_in_driver<decltype(function)>(#function)
-
-// The runtime's errors have the driver's numbers.
-void check_driver(CUresult status, const std::string& call) {
-  check(static_cast<cudaError_t>(status), call);
-}
 
 CUmemAllocationProp on_this_gpu() {
   CUmemAllocationProp properties{};

@@ -30,18 +30,28 @@ struct MemoryUse {
   std::int64_t own = 0;
 };
 
+// See pb::GpuLimits.
+struct DeviceLimits {
+  int multiprocessors = 0;  // Reductions are split by it, so it decides the rounding.
+  int sm_mhz = 0;
+  int memory_mhz = 0;
+  int memory_bus_bits = 0;
+  bool gpudirect_rdma = false;
+  bool is_slice = false;
+};
+
 struct DeviceIdentity {
   std::string id;
   std::string model;
   std::string pci;
   std::optional<std::uint32_t> index;
   std::map<std::string, std::string> libraries;
-  int multiprocessors = 0;  // Reductions are split by it, so it decides the rounding.
   std::string architecture;
   std::optional<bool> display_watchdog;
   std::map<std::string, std::string> made_for;
   std::map<std::string, std::string> library_files;
   std::optional<std::uint64_t> memory_bytes;
+  std::optional<DeviceLimits> limits;
 };
 
 // How long a device is held up: a fixed time, and a multiple of that since its clock was last read.

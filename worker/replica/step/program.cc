@@ -16,6 +16,17 @@
 namespace shakedown {
 namespace {
 
+pb::GpuLimits describe(const DeviceLimits& limits) {
+  pb::GpuLimits described;
+  described.set_multiprocessors(limits.multiprocessors);
+  described.set_sm_mhz(limits.sm_mhz);
+  described.set_memory_mhz(limits.memory_mhz);
+  described.set_memory_bus_bits(limits.memory_bus_bits);
+  described.set_gpudirect_rdma(limits.gpudirect_rdma);
+  described.set_is_slice(limits.is_slice);
+  return described;
+}
+
 pb::ReplicaEvent list_devices(const Backend& backend) {
   pb::ReplicaEvent event;
   try {
@@ -33,6 +44,7 @@ pb::ReplicaEvent list_devices(const Backend& backend) {
       if (!identity.architecture.empty()) info.set_architecture(identity.architecture);
       if (identity.memory_bytes) info.set_memory_bytes(*identity.memory_bytes);
       if (identity.display_watchdog) info.set_display_watchdog(*identity.display_watchdog);
+      if (identity.limits) *info.mutable_limits() = describe(*identity.limits);
     }
   } catch (const std::exception& error) {
     *event.mutable_failure()->add_errors() = describe_error(error);

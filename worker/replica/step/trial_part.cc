@@ -38,8 +38,8 @@ pb::Prepared TrialPart::warm_up(const pb::Prepare& request) {
   runner().wait();
 
   const DeviceIdentity identity = device_.identity();
-  std::string text =
-      fmt::format("{} ({} multiprocessors)", identity.model, identity.multiprocessors);
+  std::string text = fmt::format("{} ({} multiprocessors)", identity.model,
+                                 identity.limits ? identity.limits->multiprocessors : 0);
   for (const auto& [name, version] : identity.libraries)
     text += fmt::format(", {} {}", name, version);
   prepared.set_signature(text + prepared.signature());
