@@ -22,9 +22,15 @@ fi
 mpi=${SLURM_MPI_TYPE:-none}
 [[ $mpi == pmix* ]] || export SHAKEDOWN_RENDEZVOUS=${SHAKEDOWN_RENDEZVOUS:-$PWD}
 
+# The tasks would inherit the login node's limits. RDMA needs all the locked memory that it can get.
+ulimit -S -l hard
+# With any of these, srun binds each task to its GPUs, and NCCL cannot open the others'. Without
+# them, each task sees all the job's GPUs on its node, and Shakedown deals them.
+unset SLURM_{GPUS_PER_TASK,NTASKS_PER_GPU,GPU_BIND,TRES_PER_TASK,TRES_BIND}
+
 mkdir -p "$SHAKEDOWN_OUT" && : >"$SHAKEDOWN_SUMMARY_FILE" || exit 2
 # Whatever the site's defaults are, a task that is lost must not end the others.
-srun --mpi="$mpi" --kill-on-bad-exit=0 --wait=0 --no-kill shakedown run "$@"
+srun --mpi="$mpi" --propagate=MEMLOCK --kill-on-bad-exit=0 --wait=0 --no-kill shakedown run "$@"
 code=$?
 
 # srun exits with its tasks' highest code, so a task that was killed would hide the verdict.

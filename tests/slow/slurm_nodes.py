@@ -1,4 +1,5 @@
-"""A real Slurm in a Debian root. Each node is a host of `hosts.Cluster`, with four mock GPUs."""
+"""A real Slurm in a Debian root. Each node is a host of `hosts.Cluster`, with five mock GPUs,
+of which Slurm has four."""
 
 import os
 import re
@@ -8,6 +9,7 @@ import subprocess
 
 from harness import wait_until
 from roots import call, stop
+from test_prolog import make_gpus
 
 USER = 1000
 EXAMPLES = "/usr/share/shakedown/slurm"
@@ -42,12 +44,14 @@ class Slurm:
         shutil.rmtree(self.home.parent, ignore_errors=True)
         self.home.mkdir(parents=True)
         os.chown(self.home, USER, USER)
-        for gpu in range(4):
-            os.mknod(self.home.parent / f"gpu{gpu}", stat.S_IFCHR | 0o666, os.makedev(1, 3))
+        make_gpus(self.home.parent, [4, 3, 2, 1, 0])
+        for file in self.home.parent.glob("dev/*"):
+            file.unlink()
+            os.mknod(file, stat.S_IFCHR | 0o666, os.makedev(1, 3))
         nodes = f"NodeName={','.join(hosts)} CPUs=4 Gres=gpu:4"
         names = "".join(f"{self.cluster.address(host)} {host}\n" for host in hosts)
         self.write("etc/slurm/slurm.conf", f"{nodes}\n{SETTINGS}{settings}\n")
-        self.write("etc/slurm/gres.conf", "Name=gpu File=/srv/test/gpu[0-3]\n")
+        self.write("etc/slurm/gres.conf", "Name=gpu File=/srv/test/dev/nvidia[1-4]\n")
         # It is never used, but without a name slurmd looks for a mounted cgroup.
         self.write("etc/slurm/cgroup.conf", "CgroupPlugin=cgroup/v1\n")
         self.write("etc/hosts", f"127.0.0.1 localhost\n{names}")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import wait_until
 from slurm_nodes import EXAMPLES, USER, Slurm
+from test_prolog import uuid
 
 CPU = "--backend cpu"
 LONG = f"mlp {CPU} --duration 8s"
@@ -115,9 +116,25 @@ def test_the_example_expects_the_gpus_that_it_asked_for(slurm):
     assert "--expect-gpus says 4" in report_of(slurm, jobs[1])["findings"][0]["summary"]
 
 
+def test_the_examples_tasks_see_all_the_jobs_gpus_and_may_lock_memory(slurm):
+    slurm.start("a")
+    slurm.write(
+        "srv/test/shakedown",
+        '#!/bin/bash\necho "$CUDA_VISIBLE_DEVICES" "$(ulimit -Sl)" "$(ulimit -Hl)"\n',
+    )
+    login = "ulimit -Sl 4; export PATH=/srv/test:$PATH"
+    options = "--ntasks=2 --gpus-per-task=1"
+    by_hand = slurm.run(f"{login}; srun {options} shakedown").stdout.splitlines()
+    assert sorted(line.split()[:2] for line in by_hand) == [["0", "4"], ["1", "4"]]
+    slurm.run(f"{login}; sbatch --wait --output=seen {options} {EXAMPLES}/acceptance.sbatch")
+    first, second = (line.split() for line in (slurm.home / "seen").read_text().splitlines())
+    assert first == second == ["0,1", first[2], first[2]]
+
+
 def test_the_prolog_tests_the_jobs_gpus_and_drains_for_a_failure_only(slurm):
     def start_a_job(settings, gpus):
-        settings = f"reports=/srv/test/prolog; export SHAKEDOWN_BACKEND=cpu; {settings}"
+        variables = "SHAKEDOWN_BACKEND=cpu SHAKEDOWN_HOST_ROOT=/srv/test"
+        settings = f"reports=/srv/test/prolog; export {variables}; {settings}"
         slurm.write("etc/default/shakedown-prolog", settings)
         return slurm.run(f"sbatch --parsable --gpus={gpus} --wrap='sleep 100'").stdout[:-1]
 
@@ -134,7 +151,8 @@ def test_the_prolog_tests_the_jobs_gpus_and_drains_for_a_failure_only(slurm):
     assert summary.read_text().startswith("INCONCLUSIVE")
     assert slurm.run("sinfo -h -o %T").stdout == "mixed\n"
 
-    note = "trap 'echo $CUDA_VISIBLE_DEVICES >/srv/test/seen' EXIT"
-    start_a_job(f"{note}; export SHAKEDOWN_INJECT=crash:replica=1,step=1", 2)
+    job = start_a_job("export SHAKEDOWN_INJECT=crash:replica=1,step=1", 2)
     wait_until(lambda: slurm.run("sinfo -h -o '%T %E'").stdout == "draining Prolog error\n", 90)
-    assert (slurm.home.parent / "seen").read_text() == "2,3\n"
+    (tested,) = reports.glob(f"job-{job}-*/gpus.txt")
+    assert tested.read_text().split() == [uuid(3), uuid(4)]
+    wait_until(lambda: "held" in slurm.run(f"squeue -h -j {job} -o %r").stdout.lower(), 90)
