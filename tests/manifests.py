@@ -16,16 +16,31 @@ def variables(container):
     return {one["name"]: one.get("value", one.get("valueFrom")) for one in container.get("env", [])}
 
 
+def tolerates(pod, taint):
+    return any(one.get("key", taint) == taint for one in pod.get("tolerations", []))
+
+
 def faults_of_pod(pod):
     volumes = {volume["name"] for volume in pod.get("volumes", [])}
     if not pod.get("containers"):
         yield "no container"
-    if not pod.get("securityContext", {}).get("runAsNonRoot"):
+    reads_the_log = "kmsg" in volumes
+    if not pod.get("securityContext", {}).get("runAsNonRoot") and not reads_the_log:
         yield "it may run as root"
+    if pod.get("hostNetwork") and pod.get("dnsPolicy") != "ClusterFirstWithHostNet":
+        yield "it cannot look up the other pods"
     for container in pod.get("containers", []):
         for mount in container.get("volumeMounts", []):
             if mount["name"] not in volumes:
                 yield f"no volume {mount['name']}"
+        limits = container.get("resources", {}).get("limits", {})
+        if any(name.startswith("rdma/") for name in limits) and not pod.get("hostNetwork"):
+            yield "RoCE has no address"
+        if ("vpc.amazonaws.com/efa" in limits) > container["image"].endswith("-efa"):
+            yield "the image cannot use EFA"
+        claims = container.get("resources", {}).get("claims", [])
+        if len(claims) != len(pod.get("resourceClaims", [])):
+            yield "a claim is not used"
         # Kubernetes leaves a reference as it is, unless the variable comes before it.
         known = set()
         words = [(None, word) for word in container.get("command", []) + container.get("args", [])]
@@ -45,7 +60,7 @@ def faults_of_gpu_pod(template):
         for term in apart.get("requiredDuringSchedulingIgnoredDuringExecution", [])
     ):
         yield "two may share a node"
-    if "nvidia.com/gpu" not in [one["key"] for one in pod.get("tolerations", [])]:
+    if not tolerates(pod, "nvidia.com/gpu"):
         yield "no toleration"
     in_memory = [one["name"] for one in pod["volumes"] if one.get("emptyDir", {}).get("medium")]
     for container in pod["containers"]:
@@ -119,6 +134,8 @@ SPOILT_MPIJOBS = [
     ("spec.runPolicy.backoffLimit", 6, "a failed test may run again"),
     ("spec.runPolicy.cleanPodPolicy", "Runing", "the workers keep their GPUs"),
     ("spec.sshAuthMountPath", "/root/.ssh", "would not find the keys"),
+    (f"{WORKER}.template.spec.hostNetwork", True, "it cannot look up the other pods"),
+    (f"{WORKER}.template.spec.containers.0.resources.limits.rdma/a", 1, "RoCE has no address"),
     ("metadata.name", "1.shakedown", "is no DNS label"),
     (f"{LAUNCHER}.template.spec.volumes", [], "no volume reports"),
     (f"{WORKER}.template.spec.volumes.0.name", "smh", "no /dev/shm"),

@@ -37,6 +37,10 @@ spec:
         - key: nvidia.com/gpu
           operator: Exists
           effect: NoSchedule
+        # New and repaired nodes are cordoned until they have passed.
+        - key: node.kubernetes.io/unschedulable
+          operator: Exists
+          effect: NoSchedule
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:

@@ -22,6 +22,9 @@ spec:
             - key: nvidia.com/gpu
               operator: Exists
               effect: NoSchedule
+            - key: node.kubernetes.io/unschedulable
+              operator: Exists
+              effect: NoSchedule
           automountServiceAccountToken: false
           enableServiceLinks: false
           securityContext:
@@ -40,14 +43,19 @@ spec:
                 - sh
                 - -c
                 - |
-                  out=/reports/shakedown-mpi
+                  out=$SHAKEDOWN_OUT
                   rm -f $out/summary.txt
-                  mpirun --bind-to none shakedown run --out $out --summary-file $out/summary.txt "$@"
+                  # The ranks get these of the launcher's variables.
+                  shared=`env | sed -En 's/^((SHAKEDOWN|NCCL|FI)_\w+)=.*/-x \1/p'`
+                  mpirun --bind-to none $shared shakedown run --summary-file $out/summary.txt "$@"
                   code=$?
                   ls $out >/dev/null && cat $out/summary.txt >/dev/termination-log
                   exit $code
                 - launcher
               args: [acceptance, --expect-gpus, "16"]
+              env:
+                - name: SHAKEDOWN_OUT
+                  value: /reports/shakedown-mpi
               terminationMessagePolicy: FallbackToLogsOnError
               resources:
                 requests:
@@ -84,6 +92,9 @@ spec:
                       app.kubernetes.io/component: rank
           tolerations:
             - key: nvidia.com/gpu
+              operator: Exists
+              effect: NoSchedule
+            - key: node.kubernetes.io/unschedulable
               operator: Exists
               effect: NoSchedule
           automountServiceAccountToken: false

@@ -1,6 +1,7 @@
 """A real API server, controller manager and scheduler, on the loopback of `hosts.Cluster`'s hub."""
 
 import json
+import os
 import secrets
 import subprocess
 
@@ -54,7 +55,7 @@ class ControlPlane:
         self.spawn(
             f"kube-apiserver --etcd-servers={ETCD} --bind-address=127.0.0.1 --cert-dir=certs "
             "--advertise-address=127.0.0.1 --endpoint-reconciler-type=none "
-            "--token-auth-file=tokens.csv --authorization-mode=RBAC "
+            "--token-auth-file=tokens.csv --authorization-mode=RBAC --allow-privileged "
             "--service-account-key-file=sa.key --service-account-signing-key-file=sa.key "
             f"--service-account-issuer={SERVER} --service-cluster-ip-range=10.96.0.0/24 "
             # Both wait for controllers that need real nodes.
@@ -78,6 +79,12 @@ class ControlPlane:
         kubectl = *self.hub, PROGRAMS / "kubectl", *ours
         return call(*kubectl, *words, cwd=self.directory, seconds=60, **options)
 
+    def run(self, *words, **options):
+        """Another program, which finds a kubectl for this server."""
+        variables = {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "HOME": self.directory}
+        variables["KUBECONFIG"] = self.directory / "config"
+        return call(*self.hub, *words, env=variables, seconds=60, **options)
+
     def retry(self, *words):
         wait_until(lambda: self(*words, check=False).returncode == 0, 90)
 
@@ -90,14 +97,20 @@ class ControlPlane:
         text = yaml.safe_dump_all(documents)
         return self("apply", *strictly, "--filename=-", *words, input=text, **options)
 
-    def add_node(self, name, gpus=8):
-        resources = {"cpu": "64", "memory": "512Gi", "pods": "10", "nvidia.com/gpu": str(gpus)}
+    def add_node(self, name, gpus=8, more=None, withheld=None, labels=None, ready="True"):
+        """`more` has its other resources, and `withheld` what is left of unhealthy ones."""
+        resources = {"cpu": "64", "memory": "512Gi", "pods": "10"} | (more or {})
+        resources |= {"nvidia.com/gpu": str(gpus)} if gpus else {}
         node = {
             "apiVersion": "v1",
             "kind": "Node",
-            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+            "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name} | (labels or {})},
             "spec": {"taints": [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]},
-            "status": {"capacity": resources, "allocatable": resources},
+            "status": {
+                "capacity": resources,
+                "allocatable": resources | (withheld or {}),
+                "conditions": [{"type": "Ready", "status": ready}],
+            },
         }
         self("create", "--filename=-", input=json.dumps(node if gpus else node | {"spec": {}}))
 

@@ -68,6 +68,9 @@ class Kubelet:
             path = volume.get("hostPath", {}).get("path") or self.volume(
                 claim or f"{pod['metadata']['name']}-{mount['name']}"
             )
+            if source := volume.get("configMap"):
+                for name, text in self.api.get("configmap", source["name"])["data"].items():
+                    (path / name).write_text(text)
             yield from (
                 "--ro-bind" if mount.get("readOnly") else "--bind",
                 path,

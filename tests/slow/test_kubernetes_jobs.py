@@ -14,6 +14,7 @@ from manifests import (
     K8S,
 )
 from roots import CHECKOUT, call
+from test_kubernetes_plan import plan
 
 
 def set_variables(spec, **variables):
@@ -144,6 +145,24 @@ def test_a_pod_for_which_there_is_no_node_is_named_and_blames_none(api, kubelet)
     assert (condition["reason"], "Rank 3 did not come" in message) == ("PodFailurePolicy", True)
     good, bad, untested = hostfiles(kubelet)
     assert (sorted(good), bad, untested) == (NODES, [], ["shakedown-3"])
+
+
+@pytest.mark.parametrize("left", ["8", "7"])
+def test_a_planned_job_tests_a_cordoned_node_and_fails_for_a_withheld_gpu(api, kubelet, left):
+    api("delete", "node", *NODES)
+    for name, gpus in zip(NODES, ["8", "8", left], strict=True):
+        api.add_node(name, more={"rdma/ib": "63"}, withheld={"nvidia.com/gpu": gpus})
+    api("cordon", NODES[0])
+    documents = build(plan(api, "shakedown")[0])
+    spec = only(documents, "Job")["spec"]
+    on_the_cpu(spec, spec["completions"])
+    api.apply(documents)
+    condition, message = finish(kubelet)
+    good, bad, untested = hostfiles(kubelet)
+    if left == "8":
+        assert (condition["type"], sorted(good)) == ("Complete", NODES), message
+    else:
+        assert (message[:4], sorted(good), bad, untested) == ("FAIL", NODES[:2], [], NODES[2:])
 
 
 def test_the_nightly_jobs_find_their_own_rank_0(api, kubelet):

@@ -15,11 +15,15 @@ from manifests import (
     faults_of_pod,
     load,
     spoil,
+    tolerates,
 )
 from roots import CHECKOUT
 
 CRD = Path(os.environ.get("MPIJOB_CRD", CHECKOUT / "../shared/schemas/kubeflow.org_mpijobs.yaml"))
-DIRECTORIES = sorted(path.parent for path in K8S.rglob("kustomization.yaml"))
+DIRECTORIES = {path.parent for path in K8S.rglob("kustomization.yaml")} - {
+    *K8S.glob("components/*")
+}
+DOMAINS = "computedomains.resource.nvidia.com"
 DRY = "--dry-run=server"
 
 
@@ -30,6 +34,24 @@ def add_mpijobs(api):
     api.retry("wait", "--for=condition=Established", "crd/mpijobs.kubeflow.org")
 
 
+def add_compute_domains(api):
+    """The schema of NVIDIA's DRA driver if COMPUTE_DOMAIN_CRD names it, or else an open one."""
+    if path := os.environ.get("COMPUTE_DOMAIN_CRD"):
+        api("apply", "--server-side", "--filename", path)
+    else:
+        schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        version = {"name": "v1beta1", "served": True, "storage": True}
+        spec = {
+            "group": "resource.nvidia.com",
+            "names": {"kind": "ComputeDomain", "plural": "computedomains"},
+            "scope": "Namespaced",
+            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
+        }
+        head = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+        api.apply([head | {"metadata": {"name": DOMAINS}, "spec": spec}])
+    api.retry("wait", "--for=condition=Established", f"crd/{DOMAINS}")
+
+
 def templates_in(node):
     if isinstance(node, dict) and "containers" in node.get("spec", {}):
         yield node
@@ -38,21 +60,25 @@ def templates_in(node):
             yield from templates_in(child)
 
 
-def check(api, directory):
+def check(api, directory, strict=True):
     documents = build(directory)
     api.apply(documents, DRY)
     claims = {one["metadata"]["name"] for one in documents if one["kind"].endswith("Claim")}
     for document in documents:
         for template in templates_in(document):
             assert list(faults_of_pod(template["spec"])) == []
-            # IPC_LOCK is beyond the restricted standard.
-            strict = directory.name != "rdma"
             api.apply([as_pod(template)], DRY, f"--namespace={'strict' if strict else 'default'}")
             used = {
                 one.get("persistentVolumeClaim", {}).get("claimName")
                 for one in template["spec"]["volumes"]
             }
             assert used - {None} <= claims or directory.name == "reader"
+            domains = [one["spec"] for one in documents if one["kind"] == "ComputeDomain"]
+            for claim in template["spec"].get("resourceClaims", []):
+                made = domains[0]["channel"]["resourceClaimTemplate"]["name"]
+                assert claim["resourceClaimTemplateName"] == made
+        if document["kind"] == "MPIJob":
+            assert list(faults_of_mpijob(document)) == []
         if document["kind"] in ("Job", "CronJob"):
             assert list(faults_of_job(document["spec"].get("jobTemplate", document)["spec"])) == []
 
@@ -65,9 +91,10 @@ def add_a_strict_namespace(api):
 
 def test_the_server_takes_every_kustomization_and_refuses_a_spoilt_one(api):
     add_a_strict_namespace(api)
-    assert len(DIRECTORIES) >= 9
-    for directory in set(DIRECTORIES) - {K8S / "mpijob"}:
-        check(api, directory)
+    add_compute_domains(api)
+    assert len(DIRECTORIES) >= 12
+    for directory in DIRECTORIES - {K8S / "mpijob"}:
+        check(api, directory, strict=directory.name not in ("rdma", "host"))
     for path, value in (
         ("spec.completions", "rename completoins"),
         ("spec.template.spec.volumes", []),
@@ -75,6 +102,13 @@ def test_the_server_takes_every_kustomization_and_refuses_a_spoilt_one(api):
         assert api.apply(
             [spoil(load("acceptance/job.yaml"), path, value)], DRY, check=False
         ).returncode
+
+
+def test_the_job_may_take_a_cordoned_node_and_the_nightly_one_may_not():
+    job = only(build(K8S / "acceptance"), "Job")["spec"]
+    nightly = only(build(K8S / "nightly"), "CronJob")["spec"]["jobTemplate"]["spec"]
+    cordon = "node.kubernetes.io/unschedulable"
+    assert [tolerates(one["template"]["spec"], cordon) for one in (job, nightly)] == [True, False]
 
 
 def test_the_manuals_overlay(api, tmp_path):
@@ -93,7 +127,6 @@ def test_the_server_takes_the_mpijob_and_also_what_our_checks_catch(api):
     add_mpijobs(api)
     add_a_strict_namespace(api)
     check(api, K8S / "mpijob")
-    assert list(faults_of_mpijob(only(build(K8S / "mpijob"), "MPIJob"))) == []
     for path, value, _ in SPOILT_MPIJOBS:
         api.apply([spoil(load("mpijob/mpijob.yaml"), path, value)], DRY)
     misspelt = spoil(load("mpijob/mpijob.yaml"), "spec.slotsPerWorker", "rename slots")

@@ -24,7 +24,7 @@ def act_as_the_operator(api, kubelet, job):
         for path, at in ((keys, job["spec"]["sshAuthMountPath"]), (settings, "/etc/mpi")):
             spec["volumes"].append({"name": path.name, "hostPath": {"path": str(path)}})
             spec["containers"][0]["volumeMounts"].append({"name": path.name, "mountPath": at})
-    roles["Launcher"]["template"]["spec"]["containers"][0]["env"] = [
+    roles["Launcher"]["template"]["spec"]["containers"][0]["env"] += [
         {"name": "OMPI_MCA_orte_keep_fqdn_hostnames", "value": "true"},
         {"name": "OMPI_MCA_orte_default_hostfile", "value": "/etc/mpi/hostfile"},
         {"name": "OMPI_MCA_plm_rsh_args", "value": "-o ConnectionAttempts=10"},
@@ -40,17 +40,15 @@ def act_as_the_operator(api, kubelet, job):
     return f"{name}-launcher"
 
 
-@pytest.mark.parametrize(("words", "code"), [([], 0), (["--inject=stuck:replica=2"], 1)])
-def test_the_mpijobs_pods_run_over_ssh_without_root(api, kubelet, words, code):
+@pytest.mark.parametrize(("fault", "code"), [("", 0), ("stuck:replica=2", 1)])
+def test_the_mpijobs_pods_run_over_ssh_without_root(api, kubelet, fault, code):
     documents = build(K8S / "mpijob")
     job = only(documents, "MPIJob")
     roles = job["spec"]["mpiReplicaSpecs"]
     roles["Worker"]["replicas"] = 3
-    roles["Launcher"]["template"]["spec"]["containers"][0]["args"] = [
-        "mlp",
-        "--backend=cpu",
-        *words,
-    ]
+    (container,) = roles["Launcher"]["template"]["spec"]["containers"]
+    container["args"] = ["mlp", "--backend=cpu"]
+    container["env"] += [{"name": "SHAKEDOWN_INJECT", "value": fault}] if fault else []
     api.apply([only(documents, "PersistentVolumeClaim")])
     launcher = act_as_the_operator(api, kubelet, job)
     wait_until(lambda: kubelet.turn() and launcher not in kubelet.running, 120)

@@ -3,6 +3,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../../acceptance
+components:
+  - ../../components/rdma
 patches:
   - patch: |
       apiVersion: batch/v1
@@ -14,15 +16,6 @@ patches:
           spec:
             containers:
               - name: shakedown
-                env:
-                  # NCCL would otherwise fall back to sockets, and leave the fabric untested.
-                  - name: NCCL_NET
-                    value: IB
                 resources:
                   limits:
                     rdma/rdma_shared_device_a: 1
-                # Only root gets an added capability. For any other user, the container runtime
-                # itself needs LimitMEMLOCK=infinity.
-                securityContext:
-                  capabilities:
-                    add: [IPC_LOCK]
