@@ -18,6 +18,14 @@ std::string parse_node_name(const std::string& text) {
   return to_utf8(non_empty(text));
 }
 
+std::filesystem::path parse_host_root(const std::string& text) {
+  const std::filesystem::path root = non_empty(text);
+  std::error_code error;
+  if (!std::filesystem::is_directory(root / "sys", error))
+    throw InputError(quote(text) + " has no directory sys");
+  return root;
+}
+
 PythonLibraries parse_python(const std::string& python) {
   try {
     return find_python_libraries(non_empty(python));
@@ -34,6 +42,7 @@ std::vector<Flag> worker_flags() {
       {"replicas", "N", "For each worker; by default one a GPU"},
       {"libs-from", "PYTHON", "Use the cuDNN, cuBLAS and NCCL of that Python environment"},
       {"node-name", "NAME", "This host's name in the report"},
+      {"host-root", "DIR", "Where this host's sys/ and dev/ are, if not in /"},
   };
 }
 
@@ -51,7 +60,8 @@ std::optional<int> read_replicas(const Arguments& arguments) {
 Offer read_offer(const Arguments& arguments, const std::string& host) {
   Offer offer;
   const std::optional<std::string> backend = read_backend(arguments);
-  offer.fell_back = !backend && !has_nvidia_device();
+  offer.host_root = arguments.one("host-root", parse_host_root).value_or("/");
+  offer.fell_back = !backend && !has_nvidia_device() && !has_nvidia_device(offer.host_root);
   offer.backend = backend.value_or(offer.fell_back ? "cpu" : "cuda");
   offer.replicas = read_replicas(arguments);
   offer.host = arguments.one("node-name", parse_node_name).value_or(host);

@@ -20,6 +20,7 @@ endfunction()
 unit_tests(workloads_tests SOURCES unit/model_test.cc unit/yaml_test.cc LINKS workload_files)
 unit_tests(worker_tests
   SOURCES unit/agent_test.cc unit/drills_test.cc unit/fusion_test.cc unit/launch_test.cc
+          unit/host_readings_test.cc
           unit/layers_test.cc unit/outbox_test.cc unit/reference_test.cc unit/step_test.cc
   LINKS agent)
 unit_tests(coordinator_tests
@@ -28,6 +29,11 @@ unit_tests(coordinator_tests
           unit/round_test.cc unit/scribe_test.cc unit/service_test.cc unit/shrink_test.cc
           unit/speeds_test.cc unit/uplink_test.cc
   LINKS agent service)
+
+unit_tests(nccl_tests
+  SOURCES gpu/bad_network.cc unit/bad_network_test.cc unit/nccl_errors_test.cc unit/nccl_log_test.cc
+          unit/replica_host_test.cc
+  LINKS agent diagnosis)
 
 unit_tests(explain_tests SOURCES unit/explain_test.cc LINKS logs)
 target_compile_definitions(explain_tests
@@ -40,8 +46,13 @@ if(SHAKEDOWN_HAS_CUDA)
     SOURCES gpu/dump_step.cc gpu/gpu_test.cc gpu/main.cc ../bench/step_cost.cc
     LINKS test_support replica_cuda)
   add_library(bad-cublas SHARED gpu/bad_cublas.cc)
+  add_library(no-peer-access SHARED gpu/no_peer_access.cc)
+  add_library(bad-network SHARED gpu/bad_network.cc)
   target_link_libraries(bad-cublas PRIVATE shakedown_options CUDA::cudart)
-  set_target_properties(bad-cublas PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")
+  target_link_libraries(no-peer-access PRIVATE shakedown_options CUDA::cudart)
+  target_link_libraries(bad-network PRIVATE shakedown_options)
+  set_target_properties(bad-cublas bad-network no-peer-access
+    PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")
 endif()
 
 # What the end-to-end tests put in the place of a GPU, of NVML and of parts of the C library.
@@ -51,6 +62,10 @@ shakedown_program(stand-in-gpu-replica
 shakedown_program(simulated-workers
   DIRECTORY "${stand_ins}" SOURCES ../bench/simulated_replica.cc ../bench/simulated_workers.cc
   LINKS allocator agent workload_files)
+shakedown_program(simulated-gpu
+  DIRECTORY "${stand_ins}"
+  SOURCES ../bench/simulated_replica.cc stand_ins/simulated_cluster.cc stand_ins/simulated_gpu.cc
+  LINKS ipc workload_model nlohmann_json::nlohmann_json)
 function(stand_in_library name source)
   add_library(${name} SHARED ${source})
   target_link_libraries(${name} PRIVATE shakedown_options)

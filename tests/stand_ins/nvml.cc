@@ -1,15 +1,19 @@
-// Takes the place of the driver's NVML. Every call reads the file that STAND_IN_NVML names, whose
-// lines are "UUID KEY VALUE". A value of -N is NVML's error N, and "hang" never returns. The key
-// "all" stands for every other. The calls that are not here are those that an old driver lacks.
+// Takes the place of the driver's NVML. Every call answers from the file that STAND_IN_NVML names,
+// whose lines are "UUID KEY VALUE"; to change it, rename another over it. A value of -N is NVML's
+// error N, and "hang" never returns. The key "all" stands for every other, and "field7" for
+// "field7.N" on every link N. The calls that are not here are those that an old driver lacks.
 // NVIDIA's nvml.h, with the notices at its top, applies to this file.
 #include <nvml.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
-#include <deque>
 #include <fstream>
 #include <map>
+#include <mutex>
 #include <string>
 
 struct nvmlDevice_st {  // NOLINT(readability-identifier-naming): NVML's name.
@@ -20,23 +24,78 @@ struct nvmlDevice_st {  // NOLINT(readability-identifier-naming): NVML's name.
 
 namespace {
 
-std::deque<nvmlDevice_st>& devices() {
-  static auto* const all = new std::deque<nvmlDevice_st>;
-  return *all;
+using Values = std::map<std::string, std::string>;
+
+struct State {
+  std::mutex mutex;
+  std::ifstream file;  // Stays open, so that the next one cannot get its inode.
+  std::array<long, 4> stamp{};
+  std::map<std::string, Values> values;
+  std::map<std::string, nvmlDevice_st> devices;
+};
+
+// It outlives the threads that hang in here.
+State& state() {
+  static auto* const one = new State;
+  return *one;
+}
+
+const std::map<std::string, Values>& current_values() {
+  State& own = state();
+  const char* named = std::getenv("STAND_IN_NVML");
+  const char* path = named == nullptr ? "" : named;
+  struct stat status {};
+  stat(path, &status);
+  const std::array<long, 4> stamp = {static_cast<long>(status.st_ino), status.st_size,
+                                     status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  if (stamp == own.stamp) return own.values;
+  own.stamp = stamp;
+  own.values.clear();
+  own.file = std::ifstream(path);
+  for (std::string owner, name, text; own.file >> owner >> name >> text;)
+    own.values[owner][name] = text;
+  return own.values;
 }
 
 nvmlReturn_t look_up(const std::string& uuid, const std::string& key, std::string& value) {
-  const char* path = std::getenv("STAND_IN_NVML");
-  std::ifstream file(path == nullptr ? "" : path);
-  std::map<std::string, std::string> values;
-  for (std::string owner, name, text; file >> owner >> name >> text;) {
-    if (owner == uuid) values[name] = text;
+  std::unique_lock lock(state().mutex);
+  const auto& all = current_values();
+  const auto owner = all.find(uuid);
+  if (owner == all.end()) return NVML_ERROR_NOT_FOUND;
+  value = "-3";
+  for (const std::string& name : {key.substr(0, key.find('.')), key, std::string("all")}) {
+    if (owner->second.contains(name)) value = owner->second.at(name);
   }
-  if (values.empty()) return NVML_ERROR_NOT_FOUND;
-  value = values.contains("all") ? values["all"] : values.contains(key) ? values[key] : "-3";
+  lock.unlock();
   while (value == "hang") pause();
   return value.starts_with('-') ? static_cast<nvmlReturn_t>(-std::stoi(value)) : NVML_SUCCESS;
 }
+
+nvmlReturn_t address(nvmlDevice_t device, const std::string& key, nvmlPciInfo_t* pci) {
+  std::string value;
+  const nvmlReturn_t status = look_up(device->uuid, key, value);
+  if (status != NVML_SUCCESS) return status;
+  pci->domain = std::stoul(value, nullptr, 16);
+  pci->bus = std::stoul(value.substr(value.find(':') + 1), nullptr, 16);
+  pci->device = std::stoul(value.substr(value.rfind(':') + 1), nullptr, 16);
+  return status;
+}
+
+// The structures that the nvml.h of CUDA 12.0 lacks.
+struct FabricInfo {
+  unsigned version;
+  std::array<unsigned char, 16> cluster;
+  unsigned status;
+  unsigned clique;
+  unsigned char state;
+  unsigned health_mask;
+};
+
+struct SramStatus {
+  unsigned version;
+  std::array<unsigned long long, 11> counts;
+  unsigned threshold_exceeded;
+};
 
 template <class Number>
 nvmlReturn_t number(nvmlDevice_t device, const std::string& key, Number* result) {
@@ -77,8 +136,20 @@ nvmlReturn_t nvmlSystemGetDriverVersion(char* version, unsigned room) {
 nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   std::string value;
   if (look_up(uuid, "", value) == NVML_ERROR_NOT_FOUND) return NVML_ERROR_NOT_FOUND;
-  *device = &devices().emplace_back(nvmlDevice_st{uuid});
+  const std::lock_guard lock(state().mutex);
+  *device = &state().devices.try_emplace(uuid, nvmlDevice_st{uuid}).first->second;
   return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t slice, nvmlDevice_t* gpu) {
+  std::string uuid;
+  const nvmlReturn_t status = look_up(slice->uuid, "parent", uuid);
+  return status == NVML_SUCCESS ? nvmlDeviceGetHandleByUUID(uuid.c_str(), gpu) : status;
+}
+
+nvmlReturn_t nvmlDeviceGetCount_v2(unsigned* count) {
+  nvmlDevice_st system{"system"};
+  return number(&system, "gpus", count);
 }
 
 nvmlReturn_t nvmlDeviceGetSerial(nvmlDevice_t device, char* serial, unsigned room) {
@@ -98,8 +169,8 @@ nvmlReturn_t nvmlDeviceGetTemperatureThreshold(nvmlDevice_t device, nvmlTemperat
 nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* value) {
   return number(device, "milliwatts", value);
 }
-nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t, unsigned* value) {
-  return number(device, "mhz", value);
+nvmlReturn_t nvmlDeviceGetClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned* value) {
+  return number(device, type == NVML_CLOCK_MEM ? "memory_mhz" : "mhz", value);
 }
 nvmlReturn_t nvmlDeviceGetCurrentClocksThrottleReasons(nvmlDevice_t device,
                                                        unsigned long long* value) {
@@ -114,6 +185,69 @@ nvmlReturn_t nvmlDeviceGetMaxPcieLinkWidth(nvmlDevice_t device, unsigned* value)
 nvmlReturn_t nvmlDeviceGetPcieReplayCounter(nvmlDevice_t device, unsigned* value) {
   return number(device, "replays", value);
 }
+nvmlReturn_t nvmlDeviceGetCurrPcieLinkGeneration(nvmlDevice_t device, unsigned* value) {
+  return number(device, "generation", value);
+}
+nvmlReturn_t nvmlDeviceGetMaxPcieLinkGeneration(nvmlDevice_t device, unsigned* value) {
+  return number(device, "max_generation", value);
+}
+nvmlReturn_t nvmlDeviceGetPerformanceState(nvmlDevice_t device, nvmlPstates_t* value) {
+  return number(device, "performance_state", value);
+}
+nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned* value) {
+  return number(device, "limit_milliwatts", value);
+}
+nvmlReturn_t nvmlDeviceGetPowerManagementDefaultLimit(nvmlDevice_t device, unsigned* value) {
+  return number(device, "default_milliwatts", value);
+}
+nvmlReturn_t nvmlDeviceGetVirtualizationMode(nvmlDevice_t device,
+                                             nvmlGpuVirtualizationMode_t* value) {
+  return number(device, "virtualization", value);
+}
+nvmlReturn_t nvmlDeviceGetDefaultEccMode(nvmlDevice_t device, nvmlEnableState_t* value) {
+  return number(device, "default_ecc", value);
+}
+nvmlReturn_t nvmlDeviceGetRetiredPagesPendingStatus(nvmlDevice_t device, nvmlEnableState_t* value) {
+  return number(device, "retirement_pending", value);
+}
+nvmlReturn_t nvmlDeviceGetEccMode(nvmlDevice_t device, nvmlEnableState_t* now, nvmlEnableState_t*) {
+  return number(device, "ecc", now);
+}
+nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t* pci) {
+  return address(device, "pci", pci);
+}
+nvmlReturn_t nvmlDeviceValidateInforom(nvmlDevice_t device) {
+  std::string value;
+  return look_up(device->uuid, "inforom", value);
+}
+
+// The header may declare these with other types, so they have other names in here.
+nvmlReturn_t sram_status(nvmlDevice_t device,
+                         SramStatus* sram) asm("nvmlDeviceGetSramEccErrorStatus");
+nvmlReturn_t unrepairable(nvmlDevice_t device,
+                          unsigned* words) asm("nvmlDeviceGetUnrepairableMemoryFlag");
+nvmlReturn_t fabric_info(nvmlDevice_t device, FabricInfo* info) asm("nvmlDeviceGetGpuFabricInfoV");
+
+nvmlReturn_t sram_status(nvmlDevice_t device, SramStatus* sram) {
+#ifdef nvmlEccSramErrorStatus_v1
+  if (sram->version != nvmlEccSramErrorStatus_v1) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+#endif
+  return number(device, "sram_threshold", &sram->threshold_exceeded);
+}
+nvmlReturn_t unrepairable(nvmlDevice_t device, unsigned* words) {
+  return number(device, "unrepairable", words + 1);
+}
+nvmlReturn_t fabric_info(nvmlDevice_t device, FabricInfo* info) {
+#ifdef nvmlGpuFabricInfo_v2
+  if (info->version != nvmlGpuFabricInfo_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+#endif
+  number(device, "cluster", &info->cluster.back());
+  number(device, "clique", &info->clique);
+  number(device, "fabric_status", &info->status);
+  number(device, "fabric_mask", &info->health_mask);
+  const nvmlReturn_t status = number(device, "fabric_state", &info->state);
+  return status == NVML_ERROR_NOT_SUPPORTED ? NVML_SUCCESS : status;
+}
 
 nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorType_t type,
                                          nvmlEccCounterType_t, unsigned long long* value) {
@@ -124,6 +258,7 @@ nvmlReturn_t nvmlDeviceGetTotalEccErrors(nvmlDevice_t device, nvmlMemoryErrorTyp
 nvmlReturn_t nvmlDeviceGetRemappedRows(nvmlDevice_t device, unsigned* corrected,
                                        unsigned* uncorrected, unsigned* pending, unsigned* failed) {
   *corrected = *uncorrected = 0;
+  number(device, "uncorrectable_rows", uncorrected);
   number(device, "remap_pending", pending);
   return number(device, "remap_failed", failed);
 }
@@ -132,11 +267,22 @@ nvmlReturn_t nvmlDeviceGetNvLinkState(nvmlDevice_t device, unsigned link, nvmlEn
   return number(device, "nvlink" + std::to_string(link), up);
 }
 
-nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int /*count*/, nvmlFieldValue_t* field) {
-  field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
-  field->nvmlReturn = number(
-      device, "field" + std::to_string(field->fieldId) + "." + std::to_string(field->scopeId),
-      &field->value.ullVal);
+nvmlReturn_t nvmlDeviceGetNvLinkRemoteDeviceType(nvmlDevice_t device, unsigned link,
+                                                 nvmlIntNvLinkDeviceType_t* type) {
+  return number(device, "remote_type." + std::to_string(link), type);
+}
+nvmlReturn_t nvmlDeviceGetNvLinkRemotePciInfo_v2(nvmlDevice_t device, unsigned link,
+                                                 nvmlPciInfo_t* pci) {
+  return address(device, "remote." + std::to_string(link), pci);
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t device, int count, nvmlFieldValue_t* fields) {
+  std::for_each_n(fields, count, [&](nvmlFieldValue_t& field) {
+    field.valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+    field.nvmlReturn = number(
+        device, "field" + std::to_string(field.fieldId) + "." + std::to_string(field.scopeId),
+        &field.value.ullVal);
+  });
   return NVML_SUCCESS;
 }
 
@@ -158,13 +304,14 @@ nvmlReturn_t nvmlDeviceRegisterEvents(nvmlDevice_t device, unsigned long long ty
 
 // An event is a change of a GPU's "xid".
 nvmlReturn_t nvmlEventSetWait_v2(nvmlEventSet_t, nvmlEventData_t* event, unsigned /*timeout*/) {
-  for (nvmlDevice_st& device : devices()) {
+  for (auto& [uuid, device] : state().devices) {
     int xid = device.xid_sent;
     number(&device, "xid", &xid);
     if (!device.registered || xid == device.xid_sent) continue;
     device.xid_sent = xid;
     event->device = &device;
     event->eventData = xid;
+    event->gpuInstanceId = ~0U;
     return NVML_SUCCESS;
   }
   return NVML_ERROR_TIMEOUT;

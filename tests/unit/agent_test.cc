@@ -3,9 +3,9 @@
 #include <fstream>
 #include <thread>
 
+#include "tests/support/files.h"
 #include "worker/agent/addresses.h"
 #include "worker/agent/child.h"
-#include "worker/agent/infiniband.h"
 #include "worker/agent/inventory.h"
 
 namespace shakedown {
@@ -41,46 +41,6 @@ TEST(Dealing, SpreadsReplicasOverAWorkersGpusAndReportsTheIdleOnes) {
   EXPECT_EQ(slots(std::nullopt), "CD");
   EXPECT_EQ(slots(3), "CDC");
   EXPECT_EQ(slots(1), "C idle D");
-}
-
-// A tree of files in the place of /dev and /sys.
-class Files : public testing::Test {
- protected:
-  void TearDown() override { std::filesystem::remove_all(root); }
-
-  void write(const std::string& name, const std::string& text) const {
-    std::filesystem::create_directories((root / name).parent_path());
-    std::ofstream(root / name) << text << "\n";
-  }
-
-  const std::filesystem::path root =
-      testing::TempDir() + "shakedown-root-" + std::to_string(getpid());
-};
-
-TEST_F(Files, GiveThePortsCountersAndSayWhichAreMissing) {
-  pb::Readings none;
-  read_infiniband(none, root);
-  EXPECT_EQ(none.unread(0).why(), "there is no adapter");
-  write("mlx5_0/ports/1/state", "4: ACTIVE");
-  write("mlx5_0/ports/1/counters/link_downed", "2");
-  write("mlx5_0/ports/1/counters/symbol_error", "N/A (no PMA)");
-  pb::Readings readings;
-  read_infiniband(readings, root);
-  EXPECT_EQ(readings.ports(0).ShortDebugString(),
-            R"(port: "mlx5_0:1" state: "ACTIVE" counters { key: "link_downed" value: 2 })");
-  EXPECT_EQ(readings.unread_size(), 4);
-}
-
-TEST_F(Files, SayWhichAdaptersCannotBeListed) {
-  write("mlx5_0/ports/1/state", "4: ACTIVE");
-  write("mlx5_1/ports", "");
-  pb::Readings one;
-  read_infiniband(one, root);
-  EXPECT_EQ(one.ports_size(), 1);
-  EXPECT_EQ(one.unread().rbegin()->what(), "InfiniBand adapter mlx5_1");
-  pb::Readings all;
-  read_infiniband(all, root / "mlx5_1/ports");
-  EXPECT_EQ(all.unread(0).why(), "Not a directory");
 }
 
 TEST_F(Files, ShowAGpuEvenWithoutADriverButNotOtherNvidiaParts) {

@@ -1,12 +1,13 @@
 shakedown_library(agent
   SOURCES absentees.cc addresses.cc child.cc connection.cc greeting.cc infiniband.cc inventory.cc
-          launch.cc monitor.cc mpi_loader.cc outbox.cc python_libraries.cc
-          replica_settings.cc standby.cc supervisor.cc
-          uplink.cc versions.cc worker.cc
-  LINKS ipc stubs Threads::Threads ${CMAKE_DL_LIBS})
+          kernel_log.cc launch.cc limits.cc monitor.cc mpi_loader.cc outbox.cc pci_bus.cc
+          python_libraries.cc replica_settings.cc standby.cc supervisor.cc uplink.cc versions.cc
+          worker.cc
+  LINKS ipc stubs PkgConfig::RE2 Threads::Threads ${CMAKE_DL_LIBS})
 if(NVML_INCLUDE_DIR)
-  target_sources(agent PRIVATE nvml.cc)
-  set_source_files_properties(nvml.cc PROPERTIES COMPILE_OPTIONS "-isystem;${NVML_INCLUDE_DIR}")
+  set(nvml nvml.cc nvml_links.cc nvml_memory.cc)
+  target_sources(agent PRIVATE ${nvml})
+  set_source_files_properties(${nvml} PROPERTIES COMPILE_OPTIONS "-isystem;${NVML_INCLUDE_DIR}")
 else()
   target_sources(agent PRIVATE no_nvml.cc)
 endif()

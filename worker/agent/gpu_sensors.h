@@ -25,7 +25,8 @@ class GpuSensors {
 };
 
 // Loads the driver's NVML, and finds the GPUs by UUID: its numbering is not CUDA's, and it ignores
-// CUDA_VISIBLE_DEVICES. Throws std::runtime_error if there is no NVML that works.
+// CUDA_VISIBLE_DEVICES. A MIG slice is read through its GPU. Throws std::runtime_error if there is
+// no NVML that works. Returns null in a build without nvml.h.
 std::unique_ptr<GpuSensors> open_nvml(const std::vector<std::string>& uuids);
 
 }  // namespace shakedown

@@ -48,17 +48,18 @@ pb::Greeting make_greeting(const std::string& node_name, const std::string& refu
 
 std::vector<pb::Invitation> address_invitations(const std::vector<pb::Greeting>& greetings,
                                                 const pb::Invitation& invitation) {
-  std::map<std::string, std::uint32_t> on_host;
+  // Ranks of one machine that have different names in the report act as different hosts.
+  std::map<std::pair<std::string, std::string>, std::uint32_t> on_host;
   std::map<std::pair<std::string, std::string>, std::uint32_t> with_view;
   std::vector<pb::Invitation> invitations;
   for (const pb::Greeting& greeting : greetings) {
     pb::Invitation& own = invitations.emplace_back(invitation);
-    own.set_local_rank(on_host[greeting.host()]++);
+    own.set_local_rank(on_host[{greeting.host(), greeting.node_name()}]++);
     own.set_gpu_rank(with_view[{greeting.host(), greeting.gpu_view()}]++);
   }
   for (std::size_t rank = 0; rank < greetings.size(); ++rank) {
     const pb::Greeting& greeting = greetings[rank];
-    invitations[rank].set_local_size(on_host[greeting.host()]);
+    invitations[rank].set_local_size(on_host[{greeting.host(), greeting.node_name()}]);
     invitations[rank].set_gpu_ranks(with_view[{greeting.host(), greeting.gpu_view()}]);
   }
   return invitations;

@@ -30,7 +30,8 @@ struct Offer {
   std::optional<int> replicas;
   std::chrono::milliseconds timeout{60'000};
   std::optional<PythonLibraries> libraries;
-  bool fell_back = false;  // To the CPU, for want of a GPU.
+  bool fell_back = false;                 // To the CPU, for want of a GPU.
+  std::filesystem::path host_root = "/";  // Has the host's sys/ and dev/.
 };
 
 // Asks the replica program for the devices, since the worker itself must not load CUDA.

@@ -1,6 +1,5 @@
 #include "worker/agent/monitor.h"
 
-#include <chrono>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
@@ -8,37 +7,91 @@
 
 #include "worker/agent/gpu_sensors.h"
 #include "worker/agent/infiniband.h"
+#include "worker/agent/kernel_log.h"
+#include "worker/agent/launch.h"
+#include "worker/agent/pci_bus.h"
 #include "worker/agent/unread.h"
 
 namespace shakedown {
 namespace {
 
 using namespace std::chrono_literals;
+using Clock = std::chrono::steady_clock;
 
 constexpr auto kSampleInterval = 500ms;
 constexpr auto kFirstPatience = 20s;
 constexpr auto kLastPatience = 300ms;
 
-pb::Readings without_nvml(const std::string& why) {
-  pb::Readings readings;
-  *readings.add_unread() = make_unread(kAllOfNvml, why);
-  return readings;
-}
+// All that is read, in two halves, so that a driver that hangs does not hide the host's.
+class Instruments {
+ public:
+  explicit Instruments(const Monitor::Task& task) : task_(task) {
+    if (task.whole_host) log_.emplace(task.root / "dev/kmsg");
+  }
+
+  void read_host(Depth depth, pb::Readings& readings) {
+    if (!log_ || depth == Depth::sample) return;
+    if (depth == Depth::identity) read_host_topology(task_.root, readings);
+    read_infiniband(readings, task_.root, variable("NCCL_IB_HCA"));
+    log_->read(readings);
+  }
+
+  void read_gpus(Depth depth, pb::Readings& readings) {
+    if (depth == Depth::identity) open(readings);
+    if (depth != Depth::sample) readings.set_nvml_failure(failure_);
+    if (sensors_) sensors_->read(depth, readings);
+    if (depth != Depth::identity) return;
+    if (!task_.whole_host) readings.clear_topology();
+    for (pb::GpuReading& gpu : *readings.mutable_gpus()) place_on_bus(gpu);
+  }
+
+ private:
+  void open(pb::Readings& readings) {
+    std::vector<std::string> uuids;
+    uuids.reserve(task_.gpus.size());
+    for (const auto& [uuid, address] : task_.gpus) uuids.push_back(uuid);
+    std::string why = "this build was made without nvml.h";
+    try {
+      sensors_ = open_nvml(uuids);
+    } catch (const std::runtime_error& error) {
+      why = failure_ = to_utf8(error.what());
+    }
+    if (!sensors_) *readings.add_unread() = make_unread(kAllOfNvml, why);
+  }
+
+  void place_on_bus(pb::GpuReading& gpu) const {
+    pb::GpuTopology& topology = *gpu.mutable_identity()->mutable_topology();
+    std::string address = topology.pci().link().address();
+    if (address.empty()) address = task_.gpus.at(gpu.device());
+    if (address.empty()) return;
+    if (const auto device = read_pci_device(task_.root / kPciDevices / address))
+      *topology.mutable_pci() = *device;
+  }
+
+  const Monitor::Task& task_;
+  std::optional<KernelLog> log_;
+  std::unique_ptr<GpuSensors> sensors_;
+  std::string failure_;
+};
 
 }  // namespace
 
 struct Monitor::Shared {
   std::mutex mutex;  // Guards the rest.
   std::condition_variable_any changed;
-  std::optional<pb::Readings> first;
+  pb::Readings first;  // As far as they have been read, and not yet taken.
+  bool first_is_whole = false;
+  std::optional<Clock::time_point> reading_since;
   Report report;
   std::uint32_t checkup = 0;
   bool stopping = false;
   bool stopped = false;
 };
 
-Monitor::Monitor(std::vector<std::string> gpus, bool with_ports)
-    : shared_(std::make_shared<Shared>()), thread_(watch, shared_, std::move(gpus), with_ports) {}
+Monitor::Monitor(Task task)
+    : patience_(task.patience),
+      shared_(std::make_shared<Shared>()),
+      thread_(watch, shared_, std::move(task)) {}
 
 Monitor::~Monitor() {
   std::unique_lock lock(shared_->mutex);
@@ -52,8 +105,10 @@ Monitor::~Monitor() {
 
 pb::Readings Monitor::first_readings(const std::stop_token& stop) {
   std::unique_lock lock(shared_->mutex);
-  shared_->changed.wait_for(lock, stop, kFirstPatience, [&] { return shared_->first.has_value(); });
-  return shared_->first.value_or(without_nvml("NVML did not answer within 20 s"));
+  shared_->changed.wait_for(lock, stop, kFirstPatience, [&] { return shared_->first_is_whole; });
+  pb::Readings readings = std::exchange(shared_->first, {});
+  if (!shared_->first_is_whole) readings.set_nvml_failure("NVML has not answered since the start");
+  return readings;
 }
 
 void Monitor::report_to(Report report) {
@@ -65,36 +120,43 @@ void Monitor::check_up(std::uint32_t number) {
   const std::lock_guard lock(shared_->mutex);
   shared_->checkup = number;
   shared_->changed.notify_all();
+  if (shared_->reading_since && Clock::now() - *shared_->reading_since > patience_) {
+    pb::Readings readings;
+    readings.set_nvml_failure("NVML has stopped answering");
+    shared_->report(std::move(readings));
+  }
 }
 
-void Monitor::watch(const std::shared_ptr<Shared>& shared, const std::vector<std::string>& gpus,
-                    bool with_ports) {
-  std::unique_ptr<GpuSensors> sensors;
+void Monitor::watch(const std::shared_ptr<Shared>& shared, const Task& task) {
+  Instruments instruments(task);
   pb::Readings readings;
-  try {
-    sensors = open_nvml(gpus);
-  } catch (const std::runtime_error& error) {
-    readings = without_nvml(error.what());
-  }
-  const auto read = [&](Depth depth) {
-    if (sensors) sensors->read(depth, readings);
-    if (with_ports && depth != Depth::sample) read_infiniband(readings);
-  };
-  read(Depth::identity);
-
+  instruments.read_host(Depth::identity, readings);
   std::unique_lock lock(shared->mutex);
   shared->first = std::exchange(readings, {});
+  lock.unlock();
+  instruments.read_gpus(Depth::identity, readings);
+  lock.lock();
+  shared->first.MergeFrom(std::exchange(readings, {}));
+  shared->first_is_whole = true;
   shared->changed.notify_all();
+
+  const auto send = [&](pb::Readings& news) {
+    if (!shared->stopping && news.ByteSizeLong() > 0) shared->report(std::exchange(news, {}));
+  };
   while (!shared->stopping) {
     shared->changed.wait_for(lock, kSampleInterval,
                              [&] { return shared->stopping || shared->checkup != 0; });
     if (shared->stopping || !shared->report) continue;
+    send(shared->first);
     readings.set_checkup(std::exchange(shared->checkup, 0));
+    const Depth depth = readings.checkup() == 0 ? Depth::sample : Depth::counters;
+    shared->reading_since = Clock::now();
     lock.unlock();
-    read(readings.checkup() == 0 ? Depth::sample : Depth::counters);
+    instruments.read_gpus(depth, readings);
+    instruments.read_host(depth, readings);
     lock.lock();
-    if (!shared->stopping && readings.ByteSizeLong() > 0)
-      shared->report(std::exchange(readings, {}));
+    shared->reading_since.reset();
+    send(readings);
   }
   shared->stopped = true;
   shared->changed.notify_all();

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
+#include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <stop_token>
 #include <string>
 #include <thread>
-#include <vector>
 
 #include "proto/health.pb.h"
 #include "proto/pb.h"
@@ -19,13 +21,19 @@ class Monitor {
  public:
   using Report = std::function<void(pb::Readings)>;
 
-  // One worker of each host reads its InfiniBand ports.
-  Monitor(std::vector<std::string> gpus, bool with_ports);
+  struct Task {
+    std::map<std::string, std::string> gpus;  // CUDA's PCI addresses, by UUID.
+    std::filesystem::path root;               // Has sys/ and dev/.
+    bool whole_host = false;  // One worker of each host reads its bus, ports and kernel's log.
+    std::chrono::milliseconds patience{};  // A reading that takes longer hangs.
+  };
+
+  explicit Monitor(Task task);
   Monitor(const Monitor&) = delete;
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor();
 
-  // If they take too long, it returns readings that say so.
+  // If they take too long, it returns readings that say so, and reports the rest when it comes.
   pb::Readings first_readings(const std::stop_token& stop);
 
   // Begins the sampling.
@@ -36,9 +44,9 @@ class Monitor {
 
  private:
   struct Shared;
-  static void watch(const std::shared_ptr<Shared>& shared, const std::vector<std::string>& gpus,
-                    bool with_ports);
+  static void watch(const std::shared_ptr<Shared>& shared, const Task& task);
 
+  std::chrono::milliseconds patience_;
   std::shared_ptr<Shared> shared_;
   std::thread thread_;
 };

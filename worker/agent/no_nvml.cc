@@ -1,12 +1,10 @@
 // Takes the place of nvml.cc where the build found no nvml.h.
-#include <stdexcept>
-
 #include "worker/agent/gpu_sensors.h"
 
 namespace shakedown {
 
 std::unique_ptr<GpuSensors> open_nvml(const std::vector<std::string>& /*uuids*/) {
-  throw std::runtime_error("this build was made without nvml.h");
+  return nullptr;
 }
 
 }  // namespace shakedown

@@ -2,10 +2,10 @@
 
 #include <future>
 #include <map>
-#include <set>
 
 #include "proto/protocol.h"
 #include "worker/agent/addresses.h"
+#include "worker/agent/limits.h"
 #include "worker/agent/monitor.h"
 #include "worker/agent/private_files.h"
 #include "worker/agent/replica_settings.h"
@@ -61,10 +61,14 @@ class Worker {
 
  private:
   void watch_hardware(const Offer& offer, const std::stop_token& stop) {
-    std::set<std::string> gpus;
-    for (const pb::DeviceInfo& slot : hello_.slots()) gpus.insert(slot.device());
-    monitor_.emplace(std::vector(gpus.begin(), gpus.end()), offer.seat.local_rank == 0);
+    Monitor::Task task{.root = offer.host_root,
+                       .whole_host = offer.seat.local_rank == 0,
+                       .patience = offer.timeout};
+    for (const pb::DeviceInfo& slot : hello_.slots()) task.gpus[slot.device()] = slot.pci();
+    monitor_.emplace(std::move(task));
     *hello_.mutable_readings() = monitor_->first_readings(stop);
+    if (const auto limit = locked_memory_limit(offer.host_root))
+      hello_.mutable_readings()->set_locked_memory_bytes(*limit);
   }
 
   // On a thread of its own, or a worker that knocks at many dead hosts would seem dead itself.
@@ -118,6 +122,7 @@ class Worker {
 
 void work(const Connection& connection, const std::string& run_id, const Offer& offer,
           const std::string& address, const std::stop_token& stop) {
+  raise_limits();
   const bool hosts_the_coordinator = run_id.empty() && offer.seat.rank == 0;
   Uplink uplink(connection, run_id, stop, !hosts_the_coordinator);
   {

@@ -3,17 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
+#include "coordinator/diagnosis/hardware/samples.h"
 #include "coordinator/diagnosis/xid.h"
 
 namespace shakedown {
 namespace {
-
-// In the order of NVML's bits.
-constexpr std::array kThrottleReasons = {
-    "idle",       "application_clocks", "power_cap",      kHardwareSlowdown,
-    "sync_boost", kSoftwareThermal,     kHardwareThermal, kPowerBrake};
 
 void add_identity(Hardware::Gpu& gpu, const pb::GpuReading::Identity& identity) {
   pb::GpuHealth& health = *gpu.info.mutable_health();
@@ -22,7 +17,31 @@ void add_identity(Hardware::Gpu& gpu, const pb::GpuReading::Identity& identity) 
   if (identity.has_driver()) (*gpu.info.mutable_libraries())["driver"] = identity.driver();
   if (identity.has_slowdown_celsius()) health.set_slowdown_celsius(identity.slowdown_celsius());
   if (identity.has_limit_watts()) health.set_limit_watts(identity.limit_watts());
+  if (identity.has_default_limit_watts())
+    health.set_default_limit_watts(identity.default_limit_watts());
+  if (identity.has_topology()) gpu.info.mutable_topology()->MergeFrom(identity.topology());
+  gpu.is_virtual = identity.is_virtual();
   gpu.processes.assign(identity.processes().begin(), identity.processes().end());
+}
+
+void add_later_counters(Hardware::Gpu& gpu, const pb::GpuCounters& counters) {
+  // A shorter time would make a rate of one burst.
+  constexpr double kLeastSeconds = 60;
+  pb::GpuHealth& health = *gpu.info.mutable_health();
+  const auto& earlier = (health.has_after() ? health.after() : health.before()).nvlinks();
+  const double samples =
+      health.samples() - std::exchange(gpu.samples_at_counters, health.samples());
+  for (const pb::GpuCounters::NvLink& now : counters.nvlinks()) {
+    if (now.corrected_errors() == 0) continue;
+    const auto then = std::ranges::find(earlier, now.link(), &pb::GpuCounters::NvLink::link);
+    if (then == earlier.end() || !then->has_corrected_errors() ||
+        now.corrected_errors() <= then->corrected_errors())
+      continue;
+    double& rate = gpu.nvlink_error_rates[now.link()];
+    rate = std::max(rate, static_cast<double>(now.corrected_errors() - then->corrected_errors()) /
+                              std::max(kLeastSeconds, samples / kSamplesASecond));
+  }
+  *health.mutable_after() = counters;
 }
 
 // Returns whether it is the first of its number.
@@ -36,22 +55,44 @@ bool add_xid(pb::GpuHealth& health, std::uint32_t number) {
   return xid.count() == 1;
 }
 
+void add_kernel_event(pb::HostResult& host, pb::KernelEvent event) {
+  constexpr int kMostEvents = 1024;
+  auto& events = *host.mutable_kernel_events();
+  const auto like = std::ranges::find_if(events, [&](const pb::KernelEvent& other) {
+    return other.kind() == event.kind() && other.pci() == event.pci() &&
+           other.code() == event.code() && other.severity() == event.severity() &&
+           other.before_the_run() == event.before_the_run();
+  });
+  if (like == events.end() && events.size() >= kMostEvents) return;
+  pb::KernelEvent& kept = like == events.end() ? *events.Add() : *like;
+  event.set_count(event.count() + kept.count());
+  kept = std::move(event);
+}
+
 }  // namespace
 
 void Hardware::add_worker(const pb::Hello& hello) {
   for (const pb::DeviceInfo& slot : hello.slots())
     devices_.try_emplace(slot.device(), Gpu{slot, hello.rank()});
-  add_readings(hello.rank(), hello.host(), hello.readings());
+  // One without devices has a finding of its own.
+  if (!hello.slots().empty()) readers_[hello.rank()].host = hello.host();
+  add(hello.rank(), hello.host(), hello.readings(), true);
 }
 
 void Hardware::add_readings(std::uint32_t rank, const std::string& host,
                             const pb::Readings& readings) {
+  add(rank, host, readings, false);
+}
+
+void Hardware::add(std::uint32_t rank, const std::string& host, const pb::Readings& readings,
+                   bool first) {
   for (const pb::Unread& unread : readings.unread()) add_unread(host, unread.what(), unread.why());
-  if (!readings.ports().empty()) {
-    pb::HostResult& ports = hosts_[host];
-    *(readings.checkup() == 0 ? ports.mutable_ports_before() : ports.mutable_ports_after()) =
-        readings.ports();
-  }
+  if (const auto reader = readers_.find(rank); reader != readers_.end())
+    add_to_reader(reader->second, readings);
+  if ((readings.has_ports() || !readings.ports().empty() || readings.has_topology() ||
+       !readings.kernel_events().empty()) &&
+      host_readers_.try_emplace(host, rank).first->second == rank)
+    add_to_host(host, readings);
   for (const pb::GpuReading& reading : readings.gpus()) {
     const auto found = devices_.find(reading.device());
     if (found == devices_.end() || found->second.reader != rank) continue;
@@ -59,10 +100,14 @@ void Hardware::add_readings(std::uint32_t rank, const std::string& host,
     pb::GpuHealth& health = *gpu.info.mutable_health();
     for (const pb::Unread& unread : reading.unread()) add_unread(host, unread.what(), unread.why());
     if (reading.has_identity()) add_identity(gpu, reading.identity());
-    if (reading.has_sample()) add_sample(gpu, reading.sample());
-    if (reading.has_counters())
-      *(readings.checkup() == 0 ? health.mutable_before() : health.mutable_after()) =
-          reading.counters();
+    if (reading.has_sample() && add_sample(gpu, reading.sample(), first)) ++news_;
+    if (reading.has_counters() && readings.checkup() == 0 && !health.has_before()) {
+      *health.mutable_before() = reading.counters();
+    } else if (reading.has_counters()) {
+      add_later_counters(gpu, reading.counters());
+    }
+    // The answers to a checkup are judged together.
+    if (reading.has_counters() && readings.checkup() == 0) ++news_;
     for (const std::uint32_t xid : reading.xids()) news_ += add_xid(health, xid) ? 1 : 0;
     if (health.lost().empty() && !reading.lost().empty()) {
       health.set_lost(reading.lost());
@@ -71,34 +116,38 @@ void Hardware::add_readings(std::uint32_t rank, const std::string& host,
   }
 }
 
-void Hardware::add_sample(Gpu& gpu, const pb::GpuSample& sample) {
-  pb::GpuHealth& health = *gpu.info.mutable_health();
-  health.set_samples(health.samples() + 1);
-  if (sample.has_celsius())
-    health.set_max_celsius(std::max(health.max_celsius(), sample.celsius()));
-  if (sample.has_memory_celsius())
-    health.set_max_memory_celsius(std::max(health.max_memory_celsius(), sample.memory_celsius()));
-  if (sample.has_memory_mhz())
-    health.set_max_memory_mhz(std::max(health.max_memory_mhz(), sample.memory_mhz()));
-  if (sample.has_sm_mhz()) health.set_max_sm_mhz(std::max(health.max_sm_mhz(), sample.sm_mhz()));
-  if (sample.has_sm_mhz() && (sample.throttle_reasons() & 1) == 0)
-    health.set_min_sm_mhz(health.has_min_sm_mhz() ? std::min(health.min_sm_mhz(), sample.sm_mhz())
-                                                  : sample.sm_mhz());
-  if (sample.has_watts()) {
-    health.set_max_watts(std::max(health.max_watts(), sample.watts()));
-    gpu.watts += sample.watts();
-    ++gpu.power_samples;
+void Hardware::add_to_reader(Reader& reader, const pb::Readings& readings) {
+  if (readings.has_locked_memory_bytes())
+    reader.locked_memory_bytes = readings.locked_memory_bytes();
+  if (readings.nvml_failure().empty() && readings.gpus().empty()) return;
+  if (readings.nvml_failure() != reader.nvml_failure) {
+    reader.nvml_failure = readings.nvml_failure();
+    reader.nvml_failure_is_final = false;
+    ++news_;
   }
-  for (std::size_t bit = 0; bit < kThrottleReasons.size(); ++bit) {
-    if ((sample.throttle_reasons() >> bit & 1) == 0) continue;
-    // The rules tell one sample from two or more.
-    if (++(*health.mutable_throttled())[kThrottleReasons.at(bit)] <= 2 && bit > 2) ++news_;
-  }
+  if (readings.checkup() != 0) reader.nvml_failure_is_final = !reader.nvml_failure.empty();
+}
+
+void Hardware::add_to_host(const std::string& host, const pb::Readings& readings) {
+  pb::HostResult& result = hosts_[host];
+  if (readings.has_topology()) result.mutable_topology()->MergeFrom(readings.topology());
+  for (const pb::KernelEvent& event : readings.kernel_events()) add_kernel_event(result, event);
+  if (!readings.has_ports() && readings.ports().empty()) return;
+  *(readings.checkup() == 0 ? result.mutable_ports_before() : result.mutable_ports_after()) =
+      readings.ports();
+  if (readings.checkup() != 0) checked_up_.insert(host);
 }
 
 void Hardware::add_unread(const std::string& host, const std::string& what,
                           const std::string& why) {
   unread_[what + ": " + why].insert(host);
+}
+
+void Hardware::set_nearest_ports(const std::string& device, const std::vector<std::string>& ports) {
+  const auto found = devices_.find(device);
+  if (found == devices_.end() || ports.empty()) return;
+  found->second.info.mutable_topology()->mutable_nearest_ports()->Assign(ports.begin(),
+                                                                         ports.end());
 }
 
 std::vector<std::string> Hardware::gaps() const {

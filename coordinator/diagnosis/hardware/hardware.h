@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -10,7 +11,7 @@
 
 namespace shakedown {
 
-// All that the workers have read about their GPUs and ports, in bounded memory.
+// All that the workers have read about their GPUs and hosts, in bounded memory.
 class Hardware {
  public:
   struct Gpu {
@@ -19,24 +20,51 @@ class Hardware {
     std::vector<std::uint32_t> processes;  // Those that used it before the run.
     double watts = 0;                      // The sum of that many samples.
     std::uint32_t power_samples = 0;
+    bool is_virtual = false;  // A vGPU, which takes turns with other guests.
+
+    // For each reason, the samples under load since its last break.
+    std::map<std::string, std::uint32_t> throttling;
+    std::uint32_t pcie_samples = 0;            // Those in which its link was awake,
+    std::uint32_t worse_pcie_samples = 0;      // and the latest of them that were below its best.
+    std::optional<pb::GpuSample> fallen_pcie;  // One of those, once they have lasted.
+    std::uint32_t samples_at_counters = 0;
+    // By NVLink, the most corrected errors a second between two readings.
+    std::map<std::uint32_t, double> nvlink_error_rates;
+  };
+
+  // What a worker says of itself.
+  struct Reader {
+    std::string host;
+    std::optional<std::uint64_t> locked_memory_bytes;
+    std::string nvml_failure;
+    bool nvml_failure_is_final = false;  // Else NVML may only be slow.
   };
 
   void add_worker(const pb::Hello& hello);
   void add_readings(std::uint32_t rank, const std::string& host, const pb::Readings& readings);
   void add_unread(const std::string& host, const std::string& what, const std::string& why);
+  void set_nearest_ports(const std::string& device, const std::vector<std::string>& ports);
 
   const std::map<std::string, Gpu>& devices() const { return devices_; }  // By id; CPUs too.
   const std::map<std::string, pb::HostResult>& hosts() const { return hosts_; }
+  const std::map<std::uint32_t, Reader>& readers() const { return readers_; }  // By rank.
+  // Whether its `ports_after` were read, so that one which they lack is gone.
+  bool has_ports_after(const std::string& host) const { return checked_up_.contains(host); }
   std::vector<std::string> gaps() const;
 
   // It rises whenever something has come that could change a finding.
   std::uint64_t news() const { return news_; }
 
  private:
-  void add_sample(Gpu& gpu, const pb::GpuSample& sample);
+  void add(std::uint32_t rank, const std::string& host, const pb::Readings& readings, bool first);
+  void add_to_reader(Reader& reader, const pb::Readings& readings);
+  void add_to_host(const std::string& host, const pb::Readings& readings);
 
   std::map<std::string, Gpu> devices_;
   std::map<std::string, pb::HostResult> hosts_;
+  std::map<std::uint32_t, Reader> readers_;
+  std::map<std::string, std::uint32_t> host_readers_;  // The one that is heard.
+  std::set<std::string> checked_up_;
   std::map<std::string, std::set<std::string>> unread_;  // The hosts, by what and why.
   std::uint64_t news_ = 0;
 };
