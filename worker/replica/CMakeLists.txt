@@ -1,6 +1,7 @@
 shakedown_library(replica_step
   SOURCES drills/collective_drill.cc drills/copy_drill.cc drills/drill.cc drills/drill_part.cc
           drills/gemm_drill.cc drills/memory_drill.cc
+          host/nccl_lines.cc host/nccl_log.cc host/numa.cc
           reference/attention_rules.cc reference/comparison.cc reference/formulas.cc
           reference/image_rules.cc reference/lstm_rules.cc reference/move_rules.cc
           reference/pointwise_rules.cc reference/row_rules.cc reference/sampled_tensors.cc
@@ -25,7 +26,7 @@ if(SHAKEDOWN_HAS_CUDA)
     SOURCES cuda/cublas_gemm.cc cuda/cuda_device.cc cuda/cuda_drill_engine.cu cuda/cuda_engine.cu
             cuda/cudnn_attention.cc cuda/cudnn_batch_norm.cc cuda/cudnn_conv2d.cc cuda/cudnn_lstm.cc
             cuda/cudnn_plan.cc cuda/cudnn_pool.cc cuda/cudnn_tensor.cc cuda/gpu.cc cuda/gpu_memory.cc
-            cuda/nccl_collective.cc cuda/nccl_log.cc cuda/probes.cu cuda/status.cc
+            cuda/nccl_collective.cc cuda/probes.cu cuda/status.cc
     LINKS replica_step nvidia_libraries)
   shakedown_program(shakedown-replica-cuda
     DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}" SOURCES cuda/main.cc LINKS replica_cuda)

@@ -97,8 +97,8 @@ class GlooCollective : public Collective {
     store_marker(markers_.collectives_finished, count_);
   }
 
-  std::vector<std::string> transports() const override {
-    return context_->size > 1 ? std::vector<std::string>{"Gloo/TCP"} : std::vector<std::string>();
+  Routes routes() const override {
+    return context_->size > 1 ? Routes{.transports = {"Gloo/TCP"}} : Routes{};
   }
   void check() override {}
   void close() override { context_.reset(); }

@@ -12,7 +12,8 @@
 #include "worker/replica/cuda/gpu_memory.h"
 #include "worker/replica/cuda/kernels.h"
 #include "worker/replica/cuda/nccl_collective.h"
-#include "worker/replica/cuda/nccl_log.h"
+#include "worker/replica/host/nccl_log.h"
+#include "worker/replica/host/numa.h"
 
 namespace shakedown {
 namespace {
@@ -264,6 +265,9 @@ std::unique_ptr<Device> open_gpu(const DeviceRequest& request, Markers& markers)
   const std::vector<DeviceIdentity> gpus = list_gpus();
   const auto found = std::ranges::find(gpus, request.id, &DeviceIdentity::id);
   if (found == gpus.end()) throw cuda_error(cudaErrorNoDevice, "looking for " + request.id);
+  // Before the context, which pins memory and starts threads.
+  if (const std::optional<NumaNode> node = find_numa_node(found->pci))
+    move_to(*node, request.replicas_on_host);
   CHECKED(cudaSetDevice(static_cast<int>(found - gpus.begin())));
   return std::make_unique<CudaDevice>(*found, markers);
 }

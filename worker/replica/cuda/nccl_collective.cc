@@ -3,10 +3,13 @@
 #include <vector>
 
 #include "worker/replica/cuda/kernels.h"
-#include "worker/replica/cuda/nccl_log.h"
+#include "worker/replica/host/lookout.h"
+#include "worker/replica/host/nccl_log.h"
 
 namespace shakedown {
 namespace {
+
+constexpr std::chrono::milliseconds kLookoutGrace{300};
 
 ncclUniqueId agree_on_id(int rank, Rendezvous& rendezvous) {
   ncclUniqueId id{};
@@ -46,8 +49,11 @@ class NcclCollective : public Collective {
  public:
   NcclCollective(Gpu& gpu, int rank, int size, Rendezvous& rendezvous, Markers* markers)
       : gpu_(gpu), rank_(rank), size_(size), markers_(markers), stream_(urgent_stream()) {
-    NcclLog::instance().forget();
+    NcclLog::instance().begin_communicator();
     CHECKED(ncclCommInitRank(&communicator_, size, agree_on_id(rank, rendezvous), rank));
+    lookout_.emplace([this] { poll_error(); },
+                     [&rendezvous](const std::exception& error) { rendezvous.break_off(error); },
+                     kLookoutGrace);
   }
 
   void send(int bucket, TensorView input, TensorView output) override {
@@ -71,17 +77,23 @@ class NcclCollective : public Collective {
     mark({&markers_->collectives_finished, count_}, gpu_.stream());
   }
 
-  std::vector<std::string> transports() const override { return NcclLog::instance().transports(); }
+  Routes routes() const override { return NcclLog::instance().routes(); }
 
-  void check() override {
-    ncclResult_t status = ncclSuccess;
-    CHECKED(ncclCommGetAsyncError(communicator_, &status));
-    shakedown::check(status, "ncclCommGetAsyncError");
+  void check() override { poll_error(); }
+
+  void close() override {
+    lookout_.reset();
+    CHECKED(ncclCommDestroy(communicator_));
   }
 
-  void close() override { CHECKED(ncclCommDestroy(communicator_)); }
-
  private:
+  // Of a blocking communicator this only reads a word, so it may run beside another call.
+  void poll_error() const {
+    ncclResult_t status = ncclSuccess;
+    CHECKED(ncclCommGetAsyncError(communicator_, &status));
+    if (status != ncclInProgress) shakedown::check(status, "ncclCommGetAsyncError");
+  }
+
   void mark(MarkerWrite write, cudaStream_t stream) { launch_probes({}, write, stream); }
 
   void perform(const Exchange& call) {
@@ -131,6 +143,7 @@ class NcclCollective : public Collective {
   Event filled_ = make_event();
   std::vector<Event> summed_;  // For each bucket.
   std::uint64_t count_ = 0;
+  std::optional<Lookout> lookout_;
 };
 
 // The sum over one replica is a copy, which is not worth loading NCCL's kernels for.

@@ -3,6 +3,8 @@
 #include <array>
 #include <string>
 
+#include "worker/replica/host/nccl_log.h"
+
 namespace shakedown {
 namespace {
 
@@ -54,9 +56,13 @@ void check(cublasStatus_t status, std::string_view call) {
 void check(ncclResult_t status, std::string_view call) {
   if (status == ncclSuccess) return;
   std::string words = ncclGetErrorString(status);
-  if (const char* detail = ncclGetLastError(nullptr); detail != nullptr && *detail != '\0') {
-    words += std::string(": ") + detail;
-  }
+  // NCCL keeps its last warning only, which is often that of a thread that merely heard of it.
+  std::vector<std::string> warnings = NcclLog::instance().warnings();
+  if (const char* last = ncclGetLastError(nullptr);
+      warnings.empty() && last != nullptr && *last != '\0')
+    warnings.emplace_back(last);
+  for (const char* before = ": "; const std::string& warning : warnings)
+    words += std::exchange(before, "; ") + warning;
   throw DeviceError("nccl", status, nccl_name(status), words, function_name(call));
 }
 

@@ -31,6 +31,7 @@ class Drill : public Runner {
   virtual void summarise(std::uint32_t step, std::span<const std::uint64_t> results,
                          pb::StepFacts& facts) const;
   virtual std::string algorithm() const { return {}; }
+  virtual std::vector<std::string> gaps() const { return {}; }
 
  protected:
   // A stage has two verdicts: on its result, and one more.

@@ -43,6 +43,7 @@ class DrillPart : public TrialPart {
     drill_->summarise(step, results, facts);
   }
 
+  std::vector<std::string> gaps() const override { return drill_->gaps(); }
   void leave() override { drill_->leave(); }
 
   std::unique_ptr<Drill> drill_;

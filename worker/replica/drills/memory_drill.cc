@@ -1,6 +1,7 @@
 // Each stage writes one pattern over all of the memory, in the pass that reads the one before back.
 #include "proto/mix.h"
 #include "worker/replica/drills/drill.h"
+#include "worker/replica/drills/held_memory.h"
 
 namespace shakedown {
 namespace {
@@ -9,7 +10,13 @@ constexpr Index kWarmUpBytes = 4096;
 
 class MemoryDrill : public Drill {
  public:
-  explicit MemoryDrill(const Setting& setting) : Drill(setting) { take(kWarmUpBytes); }
+  explicit MemoryDrill(const Setting& setting) : Drill(setting) {
+    take(kWarmUpBytes);
+    // Before any replica that shares the GPU has taken its part.
+    const std::optional<MemoryUse> use = device().memory_use();
+    if (!use || !device().identity().limits) return;
+    if (const std::optional<std::string> held = describe_held_memory(*use)) gaps_ = {*held};
+  }
 
   void connect(const pb::Connect& request, Rendezvous& /*rendezvous*/,
                const Join& /*join*/) override {
@@ -23,6 +30,8 @@ class MemoryDrill : public Drill {
     Drill::summarise(step, results, facts);
     facts.set_checked_bytes(8 * words_ * plan().stages.size());
   }
+
+  std::vector<std::string> gaps() const override { return gaps_; }
 
  private:
   void take(Index bytes) {
@@ -54,6 +63,7 @@ class MemoryDrill : public Drill {
 
   Memory memory_;
   Index words_ = 0;
+  std::vector<std::string> gaps_;
 };
 
 }  // namespace

@@ -12,6 +12,7 @@
 
 #include "worker/ipc/flight_recorder.h"
 #include "worker/replica/drills/drill_engine.h"
+#include "worker/replica/host/routes.h"
 #include "worker/replica/ops/digest.h"
 #include "worker/replica/ops/engine.h"
 #include "worker/replica/step/device_error.h"
@@ -70,6 +71,8 @@ class Rendezvous {
   virtual ~Rendezvous() = default;
   virtual void publish(const std::string& key, const std::string& value) = 0;
   virtual std::string await(const std::string& key) = 0;
+  // Ends the trial for a transport that has failed. Any thread may call it, while the trial lasts.
+  virtual void break_off(const std::exception& /*error*/) {}
 };
 
 // One call of a `collective`, on floating-point tensors.
@@ -99,8 +102,8 @@ class Collective {
   virtual void receive(int bucket) = 0;
   // In order with all other work.
   virtual void exchange(const Exchange& call) = 0;
-  // Those that it has connected by so far, as far as they are known.
-  virtual std::vector<std::string> transports() const { return {}; }
+  // So far: a connection may be made only when it is first used.
+  virtual Routes routes() const { return {}; }
   // Throws if the transport has failed.
   virtual void check() = 0;
   // Parts from the peers, who must all do the same.

@@ -19,6 +19,12 @@ std::unique_ptr<TrialPart> make_part(Device& device, const pb::Prepare& request,
   return std::make_unique<Trainer>(device, request, attempt);
 }
 
+void set_position(pb::Failure& failure, const std::optional<StageMarker>& place) {
+  if (!place) return;
+  failure.mutable_position()->set_step(place->step);
+  failure.mutable_position()->set_stage(place->stage);
+}
+
 }  // namespace
 
 pb::ReplicaError describe_error(const std::exception& error) {
@@ -70,7 +76,7 @@ void Session::obey(const pb::ReplicaCommand& command) {
       break;
     case pb::ReplicaCommand::kConnect:
       part().connect(command.connect(), *this);
-      reply.mutable_connected();
+      reply.mutable_connected()->set_network(part().network());
       break;
     case pb::ReplicaCommand::kRendezvous:
       published_[command.rendezvous().key()] = command.rendezvous().value();
@@ -93,7 +99,7 @@ void Session::obey(const pb::ReplicaCommand& command) {
       break;
     default: throw std::invalid_argument("an unknown command");
   }
-  channel_.send(reply);
+  send(reply);
 }
 
 bool Session::report_round() {
@@ -101,9 +107,9 @@ bool Session::report_round() {
   if (!outcome) return false;
   pb::ReplicaEvent event;
   *event.mutable_digests() = std::move(outcome->digests);
-  channel_.send(event);
+  send(event);
   *event.mutable_round() = std::move(outcome->facts);
-  channel_.send(event);
+  send(event);
   return true;
 }
 
@@ -130,10 +136,24 @@ void Session::report_failure(const std::exception& error) {
     if (fault->status != surfaced.status()) *failure.add_errors() = describe_error(*fault);
   }
   *failure.add_errors() = std::move(surfaced);
-  if (place) {
-    failure.mutable_position()->set_step(place->step);
-    failure.mutable_position()->set_stage(place->stage);
-  }
+  set_position(failure, place);
+  send(event);
+}
+
+// It asks the device nothing, since that could block too.
+void Session::break_off(const std::exception& error) {
+  pb::ReplicaEvent event;
+  pb::Failure& failure = *event.mutable_failure();
+  *failure.add_errors() = describe_error(error);
+  set_position(failure, StageMarker::decode(recorder_.read().stage));
+  send(event);
+}
+
+// Nothing follows a failure.
+void Session::send(const pb::ReplicaEvent& event) {
+  const std::lock_guard lock(sending_);
+  if (has_failed_) return;
+  has_failed_ = event.has_failure();
   channel_.send(event);
 }
 
@@ -147,7 +167,7 @@ void Session::publish(const std::string& key, const std::string& value) {
   pb::ReplicaEvent event;
   event.mutable_rendezvous()->set_key(key);
   event.mutable_rendezvous()->set_value(value);
-  channel_.send(event);
+  send(event);
 }
 
 std::string Session::await(const std::string& key) {

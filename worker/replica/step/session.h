@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 
@@ -31,14 +32,18 @@ class Session : private Rendezvous {
   bool report_round();
   void drain_to(std::size_t rounds);
   void report_failure(const std::exception& error);
+  void send(const pb::ReplicaEvent& event);
   TrialPart& part();
 
   void publish(const std::string& key, const std::string& value) override;
   std::string await(const std::string& key) override;
+  void break_off(const std::exception& error) override;
 
   const Channel& channel_;
   const FlightRecorder& recorder_;
   OpenDevice open_device_;
+  std::mutex sending_;
+  bool has_failed_ = false;  // Guarded by sending_.
   std::optional<StageMarker> attempt_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<TrialPart> part_;

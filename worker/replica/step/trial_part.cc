@@ -142,7 +142,9 @@ pb::Finished TrialPart::finish() {
   for (const std::string& gap : gaps()) finished.add_gaps(gap);
   leave();
   if (!collective_) return finished;
-  for (const std::string& transport : collective_->transports()) finished.add_transports(transport);
+  const Routes routes = collective_->routes();
+  finished.mutable_transports()->Add(routes.transports.begin(), routes.transports.end());
+  finished.mutable_ports()->Add(routes.ports.begin(), routes.ports.end());
   collective_->close();
   return finished;
 }

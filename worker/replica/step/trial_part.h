@@ -31,6 +31,7 @@ class TrialPart {
   // Runs step 0 alone. That also loads every kernel before a collective can be waiting on the GPU.
   pb::Prepared warm_up(const pb::Prepare& request);
   virtual void connect(const pb::Connect& request, Rendezvous& rendezvous) = 0;
+  std::string network() const { return collective_ ? collective_->routes().network : ""; }
 
   void submit(const pb::Round& round);
   std::size_t rounds_in_flight() const { return in_flight_.size(); }
