@@ -16,6 +16,19 @@ bool is_starved(const pb::ReplicaError& error) {
   return library && error.has_memory() && error.memory().free() < kLeastRoom;
 }
 
+// A run need not guess from a vague error: its experiments and its other replicas tell more.
+const Rule* deciding_rule(const pb::ReplicaError& error) {
+  const Rule* rule = find_rule(error.library(), error.status() + " " + error.message());
+  const bool decides = rule != nullptr && rule->tier != Tier::harmless &&
+                       (rule->tier <= Tier::fault || error.status() == "ncclInvalidUsage");
+  // NCCL's error quotes the warnings before it, and those may have stopped nothing.
+  return decides && !(rule->is(kMinor) && error.library() == "nccl") ? rule : nullptr;
+}
+
+bool is_a_transports(const pb::ReplicaError& error) {
+  return error.library() == "nccl" || error.library() == "gloo";
+}
+
 struct Wording {
   const char* headline;
   F::Disposition disposition;
@@ -76,14 +89,10 @@ F::Kind classify(const pb::ReplicaError& error) {
   if (error.status() == kStalledStatus) return F::HANG;
   if (library == "shakedown")
     return error.status() == kShapeStatus ? F::UNSUPPORTED_SHAPE : F::UNCLASSIFIED;
-  // A run need not guess from a vague error: its experiments and its other replicas tell more.
-  const Rule* rule = find_rule(library, error.status() + " " + error.message());
-  const bool decides = rule != nullptr && rule->tier != Tier::harmless &&
-                       (rule->tier <= Tier::fault || error.status() == "ncclInvalidUsage");
-  if (decides) return rule->kind;
+  if (const Rule* rule = deciding_rule(error)) return rule->kind;
   if (library == "process") return F::CRASH;
   if (library == "system") return F::CONFIGURATION;
-  return library == "nccl" || library == "gloo" ? F::NETWORK : F::LIBRARY_EXECUTION;
+  return is_a_transports(error) ? F::NETWORK : F::LIBRARY_EXECUTION;
 }
 
 F start_finding(F::Kind kind, const pb::ReplicaError& error) {
@@ -95,6 +104,12 @@ F start_finding(F::Kind kind, const pb::ReplicaError& error) {
     finding.set_cause(F::ENVIRONMENT);
   finding.set_summary(words.headline);
   finding.set_action(words.action);
+  // A transport's words seldom say what to change.
+  const Rule* rule = is_a_transports(error) ? deciding_rule(error) : nullptr;
+  if (rule != nullptr && rule->kind == kind && rule->tier == Tier::fault && !rule->remedy.empty()) {
+    finding.set_summary(rule->meaning);
+    finding.set_action(std::string(rule->remedy));
+  }
   if (!error.status().empty()) finding.set_error(quote_error(error));
   return finding;
 }

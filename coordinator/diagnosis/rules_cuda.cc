@@ -111,6 +111,11 @@ std::vector<Rule> runtime_rules() {
            "|Error: .*(?:CUDA is not available|No (?:supported )?GPU (?:backend )?(?:is |was "
            ")?found)",
        kFollows, "Check nvidia-smi, CUDA_VISIBLE_DEVICES and the GPUs that the job was given."},
+      {"nccl", F::CONFIGURATION, fault, "NCCL cannot open the GPU of another rank on its host",
+       "(?-i:Cuda failure (?:101 )?'invalid device ordinal')", kBlameless,
+       "Let each rank open all of the job's GPUs on its host. Under Slurm, add "
+       "--gres-flags=allow-task-sharing, or give --gpus-per-node and --gpu-bind=none in the place "
+       "of --gpus-per-task. With containers, give one container all of a host's GPUs."},
       {"cuda", F::CONFIGURATION, fault, "The program asked for a GPU that it does not have",
        cuda(R"(InvalidDevice\b)", "INVALID_DEVICE", "101", "invalid device ordinal") +
            "|Error: Invalid device id|device >= 0 && device < num_gpus",

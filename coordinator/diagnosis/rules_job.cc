@@ -21,6 +21,17 @@ std::string completion(std::string_view statuses) {
 
 constexpr const char* kGpuLibrary = R"(lib(?:cu|nccl|nv|torch_cuda|c10_cuda)[\w.-]*)";
 
+Rule out_of_descriptors(std::string_view library, std::string_view before) {
+  return {library,
+          F::CONFIGURATION,
+          fault,
+          "A process has run out of file descriptors",
+          fmt::format("(?:{}).*(?-i:Too many open files)", before),
+          0,
+          "Raise the hard limit on open files: ulimit -Hn, srun --propagate=NONE, or docker's "
+          "--ulimit nofile."};
+}
+
 std::vector<Rule> set_up_rules() {
   return {
       {"nccl", F::UNCLASSIFIED, harmless, "",
@@ -32,6 +43,8 @@ std::vector<Rule> set_up_rules() {
        R"(.*(?:errno: 97|err=-3))"},
       {"nccl", F::OUT_OF_MEMORY, fault, "NCCL could not allocate memory",
        R"(nccl\w+Error.*out of memory|Failed to CUDA (?:calloc|malloc|host alloc))"},
+      out_of_descriptors("nccl", R"(NCCL WARN|nccl\w+Error)"),
+      out_of_descriptors("gloo", "gloo|Error: "),
       {"nccl", F::CONFIGURATION, fault, "Shared memory (/dev/shm) is too small, or cannot be used",
        "posix_fallocate failed|Error while (?:creating|attaching to) shared memory segment"
        R"(|failed to extend /dev/shm|Call to shm_open failed)",
@@ -44,8 +57,17 @@ std::vector<Rule> set_up_rules() {
        "Duplicate GPU detected|Multiple Ranks are using the same GPU", kBlameless,
        "Select each rank's GPU by its local rank before the first collective."},
       {"nccl", F::CONFIGURATION, fault, "Memory cannot be registered with the network adapter",
-       R"(Call to ibv_(?:reg_\w*mr\w*|create_[cq][qp]) failed|ibv_reg_mr.*Cannot allocate memory)",
-       0, "Lift the limit on locked memory (ulimit -l), and load nvidia-peermem."},
+       R"(Call to ibv_(?:reg_\w*mr\w*|create_[cq][qp]) failed|ibv_reg_mr.*Cannot allocate memory)"
+       "|NET/OFI .*Unable to register memory.*Cannot allocate memory",
+       0,
+       "Lift the limit on locked memory: ulimit -l unlimited, srun --propagate=NONE, or docker's "
+       "--ulimit memlock=-1. If there is none, load nvidia-peermem."},
+      {"nccl", F::CONFIGURATION, fault, "NVLink between hosts has no IMEX channel",
+       R"(MNNVL \(cliqueSize \d+\) is available but not (?:working|supported))", 0,
+       "Start nvidia-imex on every host (nvidia-imex-ctl -N shows it), and give the job a channel "
+       "in "
+       "/dev/nvidia-caps-imex-channels: in Kubernetes, a ComputeDomain's claim. "
+       "NCCL_MNNVL_ENABLE=0 goes on without those links."},
       {"nccl", F::CONFIGURATION, fault, "NCCL goes on without a network adapter",
        "NET/IB : Unable to (?:open|query) (?:device|port)|Call to ibv_open_device failed", kMinor,
        "If the job should use it, give it the adapter's files in /dev/infiniband."},
