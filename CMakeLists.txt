@@ -28,8 +28,8 @@ endif()
 # What scripts/bundle takes: the product, and the tests that need a GPU.
 add_custom_target(bundled_programs DEPENDS manual)
 if(TARGET shakedown-gpu-tests)
-  add_dependencies(bundled_programs shakedown-gpu-tests bad-cublas)
+  add_dependencies(bundled_programs shakedown-gpu-tests bad-cublas bad-network no-peer-access)
   set_target_properties(shakedown-gpu-tests PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS shakedown-gpu-tests bad-cublas
+  install(TARGETS shakedown-gpu-tests bad-cublas bad-network no-peer-access
     DESTINATION libexec/shakedown COMPONENT gpu_tests EXCLUDE_FROM_ALL)
 endif()
