@@ -20,7 +20,6 @@ endfunction()
 unit_tests(workloads_tests SOURCES unit/model_test.cc unit/yaml_test.cc LINKS workload_files)
 unit_tests(worker_tests
   SOURCES unit/agent_test.cc unit/drills_test.cc unit/fusion_test.cc unit/launch_test.cc
-          unit/host_readings_test.cc
           unit/layers_test.cc unit/outbox_test.cc unit/reference_test.cc unit/step_test.cc
   LINKS agent)
 unit_tests(coordinator_tests
@@ -35,6 +34,8 @@ unit_tests(nccl_tests
           unit/replica_host_test.cc
   LINKS agent diagnosis)
 
+unit_tests(health_tests SOURCES unit/health_test.cc unit/host_readings_test.cc unit/wiring_test.cc
+  LINKS agent diagnosis)
 unit_tests(explain_tests SOURCES unit/explain_test.cc LINKS logs)
 target_compile_definitions(explain_tests
   PRIVATE SHAKEDOWN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

@@ -44,8 +44,8 @@ bool outdates(const F& fresh, const F& known) {
 
 // An error that returns in the same place on other replicas follows the data, not a device.
 bool is_echo(const F& fresh, const F& known) {
-  const bool voted =
-      fresh.kind() == F::SILENT_CORRUPTION || fresh.kind() == F::STRAGGLER || is_collective(fresh);
+  const bool voted = fresh.kind() == F::SILENT_CORRUPTION || fresh.kind() == F::STRAGGLER ||
+                     fresh.kind() == F::BELOW_EXPECTED || is_collective(fresh);
   if (fresh.kind() != known.kind() || fresh.workload() != known.workload() ||
       only_suspects(fresh) || fresh.layer() != known.layer() || fresh.pass() != known.pass() ||
       fresh.replicas().empty()) {
@@ -79,7 +79,11 @@ bool explains(const F& condition, const F& finding) {
   const bool theirs = overlap(finding.replicas(), condition.replicas());
   const bool among = is_collective(finding) && overlap(finding.suspects(), condition.replicas());
   switch (condition.kind()) {
-    case F::THERMAL: return theirs && finding.kind() == F::STRAGGLER;
+    case F::CONFIGURATION: return false;
+    case F::THERMAL:
+    case F::PCIE:
+      return theirs && (finding.kind() == F::STRAGGLER || finding.kind() == F::BELOW_EXPECTED) &&
+             std::ranges::includes(condition.replicas(), finding.replicas());
     case F::WORKER_LOST:
     case F::NETWORK:
       return among || (finding.kind() == F::WORKER_LOST &&

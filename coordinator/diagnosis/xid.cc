@@ -10,6 +10,7 @@ using F = pb::Finding;
 
 constexpr const char* kDebug = "Run again. By itself it does not show that the hardware is bad.";
 constexpr const char* kReset = "Drain the GPU, reset it, and run again.";
+constexpr const char* kReplace = "Take the GPU out of service, and have it replaced.";
 constexpr const char* kLink =
     "Reset the GPUs of this host. If it returns, have the NVLink hardware serviced.";
 
@@ -39,8 +40,7 @@ constexpr std::array kRules = {
     reset(62, F::GPU_LOST, "a microcontroller halted"),
     XidRule{63, F::ECC, F::WARNING, F::RESET, "a row of memory was marked for remapping",
             "Reset the GPU, which applies it."},
-    XidRule{64, F::ECC, F::ERROR, F::REPLACE, "a row of memory could not be remapped",
-            "Take the GPU out of service, and have it replaced."},
+    XidRule{64, F::ECC, F::ERROR, F::REPLACE, "a row of memory could not be remapped", kReplace},
     application(69, "a class error in the graphics engine"),
     reset(74, F::NVLINK, "an NVLink error", kLink),
     reset(79, F::GPU_LOST, "the GPU has fallen off the bus",
@@ -73,11 +73,15 @@ constexpr std::array kRules = {
     XidRule{154, F::GPU_LOST, F::WARNING, F::RESET, "the driver asks for a recovery action",
             "Take the action that the kernel log (dmesg) names."},
     reset(155, F::NVLINK, "an NVLink went down", kLink),
-    XidRule{156, F::ECC, F::WARNING, F::RESET, "a part of the GPU was marked for retirement",
-            "Reset the GPU, which applies it."},
+    reset(156, F::ECC, "a part of the GPU was marked for retirement",
+          "Reset the GPU, which applies it."),
+    XidRule{157, F::ECC, F::ERROR, F::REPLACE, "a bad part of the GPU could not be retired",
+            kReplace},
     reset(158, F::GPU_LOST, "a fatal time-out"),
     XidRule{160, F::ECC, F::WARNING, F::RESET, "a memory channel was marked for retirement",
             "Reset the GPU, which applies it."},
+    XidRule{161, F::ECC, F::ERROR, F::REPLACE, "a bad memory channel could not be retired",
+            kReplace},
     reset(167, F::GPU_LOST, "a fatal time-out on PCIe"),
     reset(169, F::GPU_LOST, "a microcontroller halted"),
     reset(171, F::ECC, "an uncorrectable error in DRAM"),
@@ -101,6 +105,11 @@ constexpr auto kCatalogue = [] {
 }  // namespace
 
 std::span<const XidRule> xid_catalogue() { return kCatalogue; }
+
+bool is_harmless_xid(std::uint32_t xid) {
+  constexpr std::array<std::uint32_t, 6> kHarmless = {0, 93, 106, 107, 141, 162};
+  return std::ranges::count(kHarmless, xid) > 0;
+}
 
 XidRule look_up_xid(std::uint32_t xid) {
   const auto* rule = std::ranges::find(kCatalogue, xid, &XidRule::xid);

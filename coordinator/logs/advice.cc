@@ -203,6 +203,23 @@ Advice advice_for(F::Kind kind) {
               "Check its clocks, its power limit and its PCIe link.",
               "shakedown run gemm memory copy",
               "It compares each GPU's speed with the others'."};
+    case F::BELOW_EXPECTED:
+      return {F::UNKNOWN,
+              F::RETEST,
+              {{F::ENVIRONMENT, "A power limit, a locked clock or a BIOS setting holds it back."},
+               {F::DEVICE, "The GPU is too hot."},
+               {F::LINK, "A link is narrow or slow."}},
+              "Check the power limit, the clocks, the cooling and the links.",
+              "shakedown run gemm memory copy collective",
+              "It holds each speed against what the hardware allows."};
+    case F::PCIE:
+      return {F::LINK,
+              F::RETEST,
+              {{F::LINK, "A PCIe slot, riser or switch is bad, or a card is badly seated."},
+               {F::ENVIRONMENT, "The BIOS limits the slot's lanes or generation."}},
+              "Check how the card and its riser are seated, and the slot's settings in the BIOS.",
+              "shakedown run copy --duration 2m",
+              "It loads each PCIe link, and reads its width, its generation and its errors."};
     case F::HANG:
       return {F::UNKNOWN,
               F::RETEST,

@@ -48,11 +48,14 @@ class Machine:
         (shakedown.directory / "bin").mkdir()
         shakedown.program = shutil.copy(shakedown.program, shakedown.directory / "bin")
         self.path = shakedown.directory / "nvml.txt"
+        self.root = shakedown.directory / "host"
+        (self.root / "sys").mkdir(parents=True)
         shakedown.environment |= {
             "SHAKEDOWN_BACKEND": "cuda",
             "LD_LIBRARY_PATH": str(stand_ins),
             "STAND_IN_NVML": str(self.path),
             "STAND_IN_GPUS": "A B C",
+            "SHAKEDOWN_HOST_ROOT": str(self.root),
         }
         self.state = {
             uuid: HEALTHY | {"serial": f"no.{uuid}"} for uuid in ("hidden", "C", "B", "A")
@@ -96,14 +99,7 @@ def test_healthy_gpus_at_their_power_cap_pass_with_their_readings(shakedown):
 @pytest.mark.parametrize(
     ("values", "kind", "severity", "disposition"),
     [
-        ({"throttle": 0x24, "celsius": 87}, "THERMAL", "ERROR", "RETEST"),
-        ({"celsius": 91}, "THERMAL", "ERROR", "RETEST"),
-        ({"throttle": 0x88}, "THERMAL", "ERROR", "RETEST"),
         ({"remap_failed": 1}, "ECC", "ERROR", "REPLACE"),
-        ({"remap_pending": 1}, "ECC", "ERROR", "RESET"),
-        ({"uncorrected": 2}, "ECC", "WARNING", "RESET"),
-        ({"width": 8}, "PEER_TO_PEER", "WARNING", "RETEST"),
-        ({"nvlink1": 0}, "NVLINK", "ERROR", "RESET"),
         ({"process": 4711}, "CONFIGURATION", "WARNING", "FIX_CONFIG"),
         ({"all": -15}, "GPU_LOST", "ERROR", "RESET"),
     ],
@@ -117,6 +113,43 @@ def test_a_gpu_that_is_sick_from_the_start(shakedown, machine, values, kind, sev
     assert result.verdicts("replicas")[::2] == ["PASS", "PASS"]
 
 
+RETIRED = {"remap_failed": -3, "retirement_pending": 0, "field29": 60, "field30": 3}
+FABRIC = {"fabric_state": 3, "fabric_mask": 0xA9}
+
+
+@pytest.mark.parametrize(
+    ("faults", "kinds"),
+    [
+        (({"sram_threshold": 1}, {"width": 8}, {"nvlink1": 0}), "ECC PCIE NVLINK"),
+        (({"unrepairable": 1}, {"field230": 1}, {"inforom": -14}), "ECC GPU_LOST ECC"),
+        ((RETIRED, {"ecc": 0, "default_ecc": 1}, {"celsius": 91}), "ECC CONFIGURATION THERMAL"),
+        (({"uncorrected": 2}, FABRIC, {"uncorrectable_rows": 512}), "ECC NVLINK ECC"),
+    ],
+)
+def test_each_of_nvmls_readings_reaches_its_rule(shakedown, machine, faults, kinds):
+    for uuid, values in zip("ABC", faults, strict=True):
+        machine.set(uuid, **values)
+    found = run(shakedown).findings("replicas", "kind", "severity")
+    assert sorted(found) == [([n], kind, "ERROR") for n, kind in enumerate(kinds.split())]
+
+
+def test_a_mig_slice_is_read_through_its_gpu(shakedown, machine):
+    machine.state["MIG-1"] = {"parent": "B", "process": 0}
+    machine.set("B", remap_pending=1, process=4711)
+    result = run(shakedown, env={"STAND_IN_GPUS": "A MIG-1"})
+    assert result.findings("kind", "replicas") == [("ECC", [1])]
+
+
+def test_the_kernels_log_is_read_under_the_hosts_root(shakedown, machine):
+    (machine.root / "dev").mkdir()
+    (machine.root / "dev/kmsg").write_text("4,0,7,-;NVRM: Xid (PCI:0000:3b:00): 48, DBE\n")
+    machine.set("C", pci="0000:3b:00.0")
+    result = run(shakedown, "--node-name", "n")
+    assert result.findings("kind", "parts") == [("ECC", ["n GPU 2"])]
+    assert result.report["hosts"][0]["kernel_events"][0]["before_the_run"]
+    assert run(shakedown, "--host-root", machine.root / "dev").code == 2
+
+
 def test_what_changes_in_the_run_is_found_on_each_gpu(shakedown, machine):
     process, _ = shakedown.start_long_run("mlp", length="2s")
     machine.set("A", uncorrected=1, corrected=500)
@@ -126,7 +159,7 @@ def test_what_changes_in_the_run_is_found_on_each_gpu(shakedown, machine):
     assert result.findings("replicas", "kind", "severity") == [
         ([0], "ECC", "ERROR"),
         ([1], "NVLINK", "ERROR"),
-        ([1], "PEER_TO_PEER", "WARNING"),
+        ([1], "PCIE", "WARNING"),
     ]
 
 
@@ -151,8 +184,7 @@ def test_a_gpu_that_overheats_is_dropped_at_once(shakedown, machine):
 def test_what_cannot_be_read_is_not_covered_and_is_not_zero(shakedown, machine):
     machine.set("A", all=-3)
     machine.set("B", uncorrected=-4, corrected=-4)
-    machine.state["C"].clear()
-    machine.set("C")
+    machine.set("C", milliwatts=-3, celsius=-3)
     result = run(shakedown)
     assert (result.code, result.findings("kind")) == (0, [])
     a, b, c = (device["health"] for device in result.report["devices"])
@@ -165,23 +197,29 @@ def test_what_cannot_be_read_is_not_covered_and_is_not_zero(shakedown, machine):
         "Xid events: Not Supported",
         "Power limit: ",
         "ECC counters: Insufficient Permissions",
-        "error counters and Xid events: ",
+        "the kernel's log: /dev/kmsg: No such file",
     ):
         assert gap in gaps
 
 
-def test_a_run_goes_on_without_nvml(shakedown, machine):
-    machine.set("system", init=-9)
+@pytest.mark.parametrize(
+    ("uuid", "values", "words"),
+    [("system", {"init": -9}, "NVML does not start"), ("C", {"all": -6}, "does not find C")],
+)
+def test_a_run_goes_on_without_nvml_but_does_not_pass(shakedown, machine, uuid, values, words):
+    machine.set(uuid, **values)
     result = run(shakedown)
-    assert result.code == 0
-    assert any("NVML does not start" in gap for gap in result.report["not_covered"])
+    kind, cause, summary = result.only_finding("kind", "cause", "summary")
+    assert (kind, cause, words in summary) == ("CONFIGURATION", "ENVIRONMENT", True)
+    assert result.report["workloads"][0]["steps"] == 3
+    assert shakedown.hostfiles()[:2] == [[], []]
 
 
-def test_nvml_that_hangs_does_not_hang_the_run(shakedown, machine):
+def test_nvml_that_hangs_fails_the_run_and_does_not_hang_it(shakedown, machine):
     process, _ = shakedown.start_long_run("mlp", "--timeout", "2s", length="2s")
     machine.set("B", celsius="hang")
-    gaps = shakedown.finish(process, 30).report["not_covered"]
-    assert any("did not come in time" in gap for gap in gaps)
+    (summary,) = shakedown.finish(process, 30).only_finding("summary")
+    assert "NVML has stopped answering" in summary
 
 
 @pytest.mark.usefixtures("machine")

@@ -1,7 +1,6 @@
-// The rules for counters, ports and the preflight. tests/e2e/test_hardware.py has those for NVML.
+// The rules of the preflight.
 #include <gmock/gmock.h>
 
-#include "coordinator/diagnosis/hardware/health.h"
 #include "coordinator/diagnosis/hardware/preflight.h"
 #include "tests/support/messages.h"
 #include "workloads/errors.h"
@@ -13,62 +12,6 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
-
-std::vector<std::string> health(const std::string& before, const std::string& after,
-                                bool stopped = false) {
-  Hardware hardware;
-  hardware.add_worker(
-      parse<pb::Hello>("host: 'a' slots {device: '0' host: 'a'} readings {" + before + "}"));
-  hardware.add_readings(0, "a", parse<pb::Readings>("checkup: 1 " + after));
-  return in_short(judge_health(hardware, members_on("a"), {stopped}));
-}
-
-std::string gpu(const std::string& fields) { return "gpus {device: '0' " + fields + "}"; }
-std::string counters(const std::string& fields) { return gpu("counters {" + fields + "}"); }
-
-std::string port(const std::string& state, const std::string& counter, int count) {
-  return fmt::format("ports {{port: 'p' state: '{}' counters {{key: '{}' value: {}}}}}", state,
-                     counter, count);
-}
-
-TEST(Health, JudgesPortsByWhatChangedInTheRun) {
-  EXPECT_THAT(health(port("DOWN", "link_downed", 9), port("DOWN", "link_downed", 9)), IsEmpty());
-  EXPECT_THAT(health(port("ACTIVE", "symbol_error", 500), port("ACTIVE", "symbol_error", 599)),
-              IsEmpty());
-  EXPECT_THAT(health(port("ACTIVE", "symbol_error", 500), port("ACTIVE", "symbol_error", 600)),
-              ElementsAre("warning NETWORK 0 on a"));
-  EXPECT_THAT(health(port("ACTIVE", "link_downed", 9), port("ACTIVE", "link_downed", 10)),
-              ElementsAre("NETWORK 0 on a"));
-  EXPECT_THAT(health(port("ACTIVE", "link_downed", 9), port("DOWN", "link_downed", 9)),
-              ElementsAre("NETWORK 0 on a"));
-}
-
-TEST(Health, TakesNeitherAnUnreadNorAClearedCounterForZero) {
-  EXPECT_THAT(health(counters(""), counters("ecc_uncorrected: 3 pcie_replays: 900")), IsEmpty());
-  EXPECT_THAT(health(counters("ecc_corrected: 900"), counters("ecc_corrected: 0")), IsEmpty());
-  EXPECT_THAT(health(counters("ecc_corrected: 0"), counters("ecc_corrected: 100")),
-              ElementsAre("warning ECC 0 on a"));
-}
-
-TEST(Health, JudgesLinksAndSlowdownsByTheirThresholds) {
-  const std::string up = "nvlinks {up: true corrected_errors: ";
-  EXPECT_THAT(health(counters(up + "0}"), counters(up + "100}")),
-              ElementsAre("warning NVLINK 0 on a"));
-  EXPECT_THAT(health(counters(up + "0}"), counters("nvlinks {}")), ElementsAre("NVLINK 0 on a"));
-  EXPECT_THAT(health(counters("pcie_width: 8"), counters("pcie_width: 16 pcie_max_width: 16")),
-              IsEmpty());
-  const std::string hot = gpu("sample {throttle_reasons: 0x48}");
-  EXPECT_THAT(health(hot, ""), ElementsAre("warning THERMAL 0 on a"));
-  EXPECT_THAT(health(hot, hot), ElementsAre("THERMAL 0 on a"));
-}
-
-TEST(Health, TellsAProgramsXidFromTheHardwares) {
-  EXPECT_THAT(health("", gpu("xids: [13, 31, 43, 45]"), true), IsEmpty());
-  EXPECT_THAT(health("", gpu("xids: [13, 43]")), ElementsAre("warning LIBRARY_EXECUTION 0 on a"));
-  EXPECT_THAT(health("", gpu("xids: [48, 63, 45, 154]")), ElementsAre("ECC 0 on a"));
-  EXPECT_THAT(health("", gpu("xids: [74, 79]"), true), ElementsAre("GPU_LOST 0 on a"));
-  EXPECT_THAT(health("", gpu("xids: 7777"), true), ElementsAre("warning GPU_LOST 0 on a"));
-}
 
 // Each host is given as the fields of its Hello.
 std::vector<std::string> preflight(const std::vector<std::string>& hosts,

@@ -1,5 +1,7 @@
 #include "worker/agent/monitor.h"
 
+#include <algorithm>
+#include <atomic>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
@@ -16,10 +18,11 @@ namespace shakedown {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 constexpr auto kSampleInterval = 500ms;
 constexpr auto kFirstPatience = 20s;
+// With half of --timeout, it is less than the coordinator waits for a checkup.
+constexpr std::chrono::milliseconds kLongestReading = 8s;
 constexpr auto kLastPatience = 300ms;
 
 // All that is read, in two halves, so that a driver that hangs does not hide the host's.
@@ -81,7 +84,8 @@ struct Monitor::Shared {
   std::condition_variable_any changed;
   pb::Readings first;  // As far as they have been read, and not yet taken.
   bool first_is_whole = false;
-  std::optional<Clock::time_point> reading_since;
+  std::uint64_t readings_begun = 0;
+  std::atomic<bool> is_reading = false;  // In NVML.
   Report report;
   std::uint32_t checkup = 0;
   bool stopping = false;
@@ -89,8 +93,9 @@ struct Monitor::Shared {
 };
 
 Monitor::Monitor(Task task)
-    : patience_(task.patience),
-      shared_(std::make_shared<Shared>()),
+    : shared_(std::make_shared<Shared>()),
+      watchdog_([this, patience = std::min(task.timeout / 2, kLongestReading)](
+                    const std::stop_token& stop) { report_hangs(stop, patience); }),
       thread_(watch, shared_, std::move(task)) {}
 
 Monitor::~Monitor() {
@@ -120,7 +125,18 @@ void Monitor::check_up(std::uint32_t number) {
   const std::lock_guard lock(shared_->mutex);
   shared_->checkup = number;
   shared_->changed.notify_all();
-  if (shared_->reading_since && Clock::now() - *shared_->reading_since > patience_) {
+}
+
+void Monitor::report_hangs(const std::stop_token& stop, std::chrono::milliseconds patience) const {
+  constexpr int kLooks = 8;  // Counted, so that time for which the worker was suspended is not.
+  std::condition_variable_any alarm;
+  std::unique_lock lock(shared_->mutex);
+  std::uint64_t watched = 0;
+  int looks = 0;
+  while (!alarm.wait_for(lock, stop, patience / kLooks, [&] { return stop.stop_requested(); })) {
+    const bool is_same = std::exchange(watched, shared_->readings_begun) == shared_->readings_begun;
+    looks = is_same && shared_->is_reading ? looks + 1 : 0;
+    if (looks != kLooks || shared_->stopping) continue;
     pb::Readings readings;
     readings.set_nvml_failure("NVML has stopped answering");
     shared_->report(std::move(readings));
@@ -150,12 +166,13 @@ void Monitor::watch(const std::shared_ptr<Shared>& shared, const Task& task) {
     send(shared->first);
     readings.set_checkup(std::exchange(shared->checkup, 0));
     const Depth depth = readings.checkup() == 0 ? Depth::sample : Depth::counters;
-    shared->reading_since = Clock::now();
+    ++shared->readings_begun;
+    shared->is_reading = true;
     lock.unlock();
     instruments.read_gpus(depth, readings);
+    shared->is_reading = false;
     instruments.read_host(depth, readings);
     lock.lock();
-    shared->reading_since.reset();
     send(readings);
   }
   shared->stopped = true;

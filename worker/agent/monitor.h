@@ -25,7 +25,7 @@ class Monitor {
     std::map<std::string, std::string> gpus;  // CUDA's PCI addresses, by UUID.
     std::filesystem::path root;               // Has sys/ and dev/.
     bool whole_host = false;  // One worker of each host reads its bus, ports and kernel's log.
-    std::chrono::milliseconds patience{};  // A reading that takes longer hangs.
+    std::chrono::milliseconds timeout{};
   };
 
   explicit Monitor(Task task);
@@ -45,9 +45,11 @@ class Monitor {
  private:
   struct Shared;
   static void watch(const std::shared_ptr<Shared>& shared, const Task& task);
+  // The next reading that ends takes such a report back.
+  void report_hangs(const std::stop_token& stop, std::chrono::milliseconds patience) const;
 
-  std::chrono::milliseconds patience_;
   std::shared_ptr<Shared> shared_;
+  std::jthread watchdog_;
   std::thread thread_;
 };
 

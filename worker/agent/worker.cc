@@ -63,7 +63,7 @@ class Worker {
   void watch_hardware(const Offer& offer, const std::stop_token& stop) {
     Monitor::Task task{.root = offer.host_root,
                        .whole_host = offer.seat.local_rank == 0,
-                       .patience = offer.timeout};
+                       .timeout = offer.timeout};
     for (const pb::DeviceInfo& slot : hello_.slots()) task.gpus[slot.device()] = slot.pci();
     monitor_.emplace(std::move(task));
     *hello_.mutable_readings() = monitor_->first_readings(stop);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "coordinator/diagnosis/hardware/health.h"
 #include "coordinator/diagnosis/hardware/samples.h"
 #include "coordinator/diagnosis/xid.h"
 
@@ -152,9 +153,11 @@ void Hardware::set_nearest_ports(const std::string& device, const std::vector<st
 
 std::vector<std::string> Hardware::gaps() const {
   constexpr std::size_t kMostNamed = 4;
+  std::map<std::string, std::set<std::string>> all = find_health_gaps(*this);
+  all.insert(unread_.begin(), unread_.end());
   std::vector<std::string> gaps;
-  gaps.reserve(unread_.size());
-  for (const auto& [gap, hosts] : unread_) {
+  gaps.reserve(all.size());
+  for (const auto& [gap, hosts] : all) {
     gaps.push_back(hosts.size() > kMostNamed
                        ? fmt::format("{} (on {} hosts)", gap, hosts.size())
                        : fmt::format("{} (on {})", gap, fmt::join(hosts, ", ")));

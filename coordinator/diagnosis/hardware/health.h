@@ -1,5 +1,9 @@
-// From sensors, error counters and Xid events to findings. docs/findings.md states the thresholds.
+// From sensors, counters, topology and the kernel's log to findings. docs/health.md has the rules.
 #pragma once
+
+#include <map>
+#include <set>
+#include <string>
 
 #include "coordinator/diagnosis/findings.h"
 #include "coordinator/diagnosis/hardware/hardware.h"
@@ -11,8 +15,11 @@ struct RunState {
   bool is_over = false;  // No more samples will come.
 };
 
-// At most one finding of each kind for a GPU, and one for a host's ports. Where replicas have
-// failed or been killed, the Xid events that programs cause are no news.
+// One finding for each fault, which names its parts. Where replicas have failed or been killed, the
+// Xid events and the resends that this causes are no news.
 Findings judge_health(const Hardware& hardware, const Members& members, const RunState& run);
+
+// What was read but could not be judged, and on which hosts.
+std::map<std::string, std::set<std::string>> find_health_gaps(const Hardware& hardware);
 
 }  // namespace shakedown

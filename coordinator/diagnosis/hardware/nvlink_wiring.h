@@ -1,0 +1,38 @@
+// How many NVLinks each GPU should have up.
+#pragma once
+
+#include <bitset>
+#include <map>
+#include <string>
+
+#include "coordinator/diagnosis/hardware/survey.h"
+
+namespace shakedown {
+
+using NvlinkSet = std::bitset<64>;
+
+NvlinkSet links_in_state(const pb::GpuCounters& counters, bool up);
+
+// Whether its links lead to other GPUs, or for want of any those of its host's other GPUs do.
+bool is_wired_directly(const SurveyedHost& host, const SurveyedGpu& gpu);
+
+class NvlinkWiring {
+ public:
+  explicit NvlinkWiring(const Survey& survey);
+
+  // At the start of the run; 0 if any number can be by design.
+  int expected_links(const SurveyedHost& host, const SurveyedGpu& gpu) const;
+
+  // Those that the best like GPU has up. A card can have connectors that no bridge uses.
+  NvlinkSet usual_links(const SurveyedGpu& gpu) const;
+
+ private:
+  struct Model {
+    Peers counts;  // Of the GPUs that have any link up.
+    NvlinkSet best;
+  };
+
+  std::map<std::string, Model> models_;
+};
+
+}  // namespace shakedown
