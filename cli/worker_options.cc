@@ -19,7 +19,7 @@ std::string parse_node_name(const std::string& text) {
 }
 
 std::filesystem::path parse_host_root(const std::string& text) {
-  const std::filesystem::path root = non_empty(text);
+  std::filesystem::path root = non_empty(text);
   std::error_code error;
   if (!std::filesystem::is_directory(root / "sys", error))
     throw InputError(quote(text) + " has no directory sys");

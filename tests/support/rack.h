@@ -142,7 +142,8 @@ struct Rack {
   explicit Rack(std::vector<TestHost> hosts) {
     for (std::uint32_t rank = 0; rank < hosts.size(); ++rank) {
       TestHost& host = hosts[rank];
-      const std::string name = {static_cast<char>('a' + rank)};
+      const std::string name =
+          rank < 26 ? std::string(1, static_cast<char>('a' + rank)) : std::to_string(rank);
       host.hello.set_rank(rank);
       host.hello.set_host(name);
       for (int slot = 0; slot < host.hello.slots_size(); ++slot) {

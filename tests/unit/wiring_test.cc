@@ -181,6 +181,16 @@ TEST(Ports, FailWhenDownSlowOrMissingFromTheStart) {
   EXPECT_EQ(verdict_on({lacking, hgx()}), "NETWORK RETEST: a adapter 0002:24:00.0");
 }
 
+TEST(Ports, MakeOneFindingOfARailThatIsDownBesideOtherFaultsOfALargeCluster) {
+  std::vector<TestHost> hosts(64, with(hgx(), down(2)));
+  hosts[1].cut(0, 3);
+  const Rack rack(hosts);
+  const Findings findings = rack.findings();
+  ASSERT_EQ(findings.size(), 2);
+  EXPECT_THAT(findings[0].parts(), ElementsAre("b GPU 0 NVLink 3"));
+  EXPECT_EQ(findings[1].parts_size(), hosts.size());
+}
+
 TEST(Ports, PassWhenUncabledOrUnusedByDesign) {
   EXPECT_EQ(verdict_on({with(hgx(), down(8)), hgx(), hgx()}), "");
   EXPECT_EQ(verdict_on({with(hgx(),

@@ -14,10 +14,10 @@ using F = pb::Finding;
 using Port = pb::InfinibandPort;
 
 struct Counter {
-  const char* name;
-  std::int64_t warning;    // From this rise in the run.
-  std::int64_t error;      // 0 if congestion, or a peer that was killed, raises it too.
-  std::uint64_t full = 0;  // InfiniBand's stop at their highest value.
+  const char* name = nullptr;
+  std::int64_t warning = 0;  // From this rise in the run.
+  std::int64_t error = 0;    // 0 if congestion, or a peer that was killed, raises it too.
+  std::uint64_t full = 0;    // InfiniBand's stop at their highest value.
 };
 
 constexpr std::array kCounters = {

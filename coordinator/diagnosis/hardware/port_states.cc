@@ -125,11 +125,11 @@ void judge_missing_adapters(const LikeHost& own, const LikeHost& fullest, const 
 }
 
 void judge_like_hosts(const LikeHosts& like, bool is_alone, Signs& signs) {
-  struct Fault {
+  struct BadPort {
     const LikeHost* where;
     std::string what;
   };
-  std::map<std::string, std::vector<Fault>> faults;  // By port.
+  std::map<std::string, std::vector<BadPort>> faults;  // By port.
   std::map<const LikeHost*, std::size_t> on_host;
   Peers counts;
   for (const LikeHost& one : like.hosts) counts.add(static_cast<double>(one.ports->all.size()));
