@@ -1,5 +1,6 @@
 #include "worker/replica/cuda/nccl_collective.h"
 
+#include <atomic>
 #include <vector>
 
 #include "worker/replica/cuda/kernels.h"
@@ -50,10 +51,11 @@ class NcclCollective : public Collective {
   NcclCollective(Gpu& gpu, int rank, int size, Rendezvous& rendezvous, Markers* markers)
       : gpu_(gpu), rank_(rank), size_(size), markers_(markers), stream_(urgent_stream()) {
     NcclLog::instance().begin_communicator();
-    CHECKED(ncclCommInitRank(&communicator_, size, agree_on_id(rank, rendezvous), rank));
-    lookout_.emplace([this] { poll_error(); },
+    lookout_.emplace([this] { look_out(); },
                      [&rendezvous](const std::exception& error) { rendezvous.break_off(error); },
                      kLookoutGrace);
+    CHECKED(ncclCommInitRank(&communicator_, size, agree_on_id(rank, rendezvous), rank));
+    connected_ = true;
   }
 
   void send(int bucket, TensorView input, TensorView output) override {
@@ -92,6 +94,15 @@ class NcclCollective : public Collective {
     ncclResult_t status = ncclSuccess;
     CHECKED(ncclCommGetAsyncError(communicator_, &status));
     if (status != ncclInProgress) shakedown::check(status, "ncclCommGetAsyncError");
+  }
+
+  // A thread of NCCL that cannot take a connection only warns, and its peers wait for ever.
+  void look_out() const {
+    for (const std::string& warning : NcclLog::instance().warnings()) {
+      if (warning.find("Too many open files") != std::string::npos)
+        shakedown::check(ncclSystemError, "connecting");
+    }
+    if (connected_) poll_error();
   }
 
   void mark(MarkerWrite write, cudaStream_t stream) { launch_probes({}, write, stream); }
@@ -143,6 +154,7 @@ class NcclCollective : public Collective {
   Event filled_ = make_event();
   std::vector<Event> summed_;  // For each bucket.
   std::uint64_t count_ = 0;
+  std::atomic<bool> connected_ = false;
   std::optional<Lookout> lookout_;
 };
 
