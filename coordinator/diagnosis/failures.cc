@@ -66,6 +66,11 @@ class Judge {
   bool is_common(F::Kind kind, const Ranks& group) const {
     if (kind == F::ECC || kind == F::NVLINK) return false;
     if (kind == F::UNSUPPORTED_SHAPE) return true;
+    // The group is too large for the job's limit, and chance says who reaches that first.
+    if (kind == F::CONFIGURATION && std::ranges::all_of(group, [&](std::uint32_t rank) {
+          return error_of(rank).message().find("Too many open files") != std::string::npos;
+        }))
+      return true;
     // The same abort in the same place can be a bug; a kill comes from outside.
     const auto is_the_same_bug = [&](std::uint32_t rank) {
       const std::string& status = error_of(rank).status();
@@ -118,7 +123,9 @@ class Judge {
                         failure.position().stage()};
     }));
     F& finding = judgement_.findings.emplace_back(start_finding(kind, first.errors(0)));
-    if (first.has_position()) locate(finding, model_, first.position());
+    // NCCL connects at a link's first use, so the place of an error in its set-up tells nothing.
+    const bool of_set_up = kind == F::CONFIGURATION && first.errors(0).library() == "nccl";
+    if (first.has_position() && !of_set_up) locate(finding, model_, first.position());
     finding.set_summary(finding.summary() + place_of(finding));
     return finding;
   }

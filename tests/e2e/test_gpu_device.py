@@ -1,9 +1,11 @@
 """What a replica learns of a real GPU, and what it does without peer access or free memory."""
 
+import importlib.util
 import subprocess
+import sys
 
 import pytest
-from harness import needs_gpu
+from harness import needs_gpu, wait_until
 
 pytestmark = needs_gpu
 
@@ -34,12 +36,26 @@ def test_copies_go_through_nccl_where_no_memory_can_be_opened(shakedown, direct)
         assert result.only_finding("cause", "replicas") == ("DEVICE", [1])
 
 
-@pytest.mark.parametrize("share", [0, 0.25])
-def test_memory_that_is_not_free_is_not_covered(shakedown, share):
-    torch = pytest.importorskip("torch")
-    held = torch.empty(int(share * torch.cuda.mem_get_info()[1]), dtype=torch.uint8, device="cuda")
-    words = ("memory", "--set", "memory.size=1GiB", "--steps", 3, "--replicas", 1, "--json")
-    gaps = shakedown("run", *words).report["not_covered"]
-    del held
-    torch.cuda.empty_cache()
-    assert any("which was not free" in gap for gap in gaps) == (share > 0), gaps
+HOLD = """
+import sys, torch
+held = torch.empty(torch.cuda.mem_get_info()[1] // 4, dtype=torch.uint8, device="cuda")
+open("held", "w").close()
+sys.stdin.read()
+"""
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_memory_that_is_not_free_is_not_covered(shakedown):
+    def is_said():
+        words = ("memory", "--set", "memory.size=1GiB", "--steps", 3, "--replicas", 1, "--json")
+        gaps = shakedown("run", *words).report["not_covered"]
+        return any("which was not free" in gap for gap in gaps)
+
+    assert not is_said()
+    holder = [sys.executable, "-c", HOLD]
+    with subprocess.Popen(holder, cwd=shakedown.directory, stdin=subprocess.PIPE) as process:
+        try:
+            wait_until((shakedown.directory / "held").exists, 60)
+            assert is_said()
+        finally:
+            process.kill()

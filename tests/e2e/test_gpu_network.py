@@ -55,7 +55,7 @@ def test_a_healthy_network_passes_and_each_communicator_tells_its_transport(shak
         ("reset", "collective", [1, 3], 0, "NETWORK"),
         ("reset", "mlp", [0, 1], 0, "NETWORK"),
         # A cut in a trial's first round is given two minutes, as connecting is.
-        ("cut", "collective", [2, 3], 6_000_000, "COLLECTIVE_TIMEOUT"),
+        ("cut", "collective", [2, 3], 30_000_000, "COLLECTIVE_TIMEOUT"),
         ("cut", "mlp", [0, 3], 2_000_000, "COLLECTIVE_TIMEOUT"),
     ],
 )
@@ -93,3 +93,12 @@ def test_the_users_own_log_hides_no_transport(shakedown):
     assert result.report["workloads"][0]["transports"] == ["NET/Socket"]
     for replica in result.report["replicas"]:
         assert "AllReduce" in (shakedown.directory / f"nccl.{replica['pid']}").read_text()
+
+
+def test_a_lack_of_file_descriptors_is_no_fault_of_the_network(shakedown):
+    """NCCL cannot run at all under a limit of 74, and an all-to-all has sockets for each peer."""
+    words = ("run", *only("all_to_all"), "--replicas", 8, "--steps", 3, "--json")
+    result = shakedown(*words, under=("prlimit", "--nofile=76:76"), seconds=60)
+    print(result.err)
+    assert set(result.findings("kind", "cause")) == {("CONFIGURATION", "ENVIRONMENT")}
+    assert all("ulimit -Hn" in action for (action,) in result.findings("action"))

@@ -2,7 +2,11 @@
 #include <gmock/gmock.h>
 
 #include "coordinator/diagnosis/errors.h"
+#include "coordinator/diagnosis/failures.h"
+#include "coordinator/diagnosis/merge.h"
 #include "coordinator/diagnosis/rules.h"
+#include "tests/support/messages.h"
+#include "tests/support/models.h"
 
 namespace shakedown {
 namespace {
@@ -58,6 +62,26 @@ TEST(NcclErrors, OfTheSetUpAreConfigurationAndSayWhatToChange) {
   EXPECT_THAT(
       judge("IoException", "[gloo/tcp/pair.cc:9] socket: Too many open files", "gloo").action(),
       HasSubstr("ulimit -Hn"));
+}
+
+TEST(NcclErrors, OfTheSetUpKeepTheirRemedyWhenTheyComeBackElsewhere) {
+  const Model model(library_train("mlp"));
+  const auto twice = [&](const std::string& words) {
+    Findings known;
+    for (const int rank : {1, 2}) {
+      std::vector<ReplicaOutcome> outcomes(4);
+      outcomes[rank].failure = parse<pb::Failure>(
+          "position {stage: 2} errors {library: 'nccl' status: 'ncclSystemError' message: '" +
+          words + "'}");
+      add_findings(known, judge_failures(model, members_on("abcd"), outcomes).findings);
+    }
+    for (const F& finding : known) EXPECT_THAT(finding.action(), HasSubstr("ulimit"));
+    return in_short(known);
+  };
+  EXPECT_THAT(twice("Call to ibv_reg_mr failed"),
+              testing::ElementsAre("CONFIGURATION 1 on b", "CONFIGURATION 2 on c"));
+  EXPECT_THAT(twice("Accept failed: Too many open files"),
+              testing::ElementsAre("CONFIGURATION 1,2"));
 }
 
 TEST(NcclErrors, OfTheNetworkStaySoAfterAWarningThatStoppedNothing) {
