@@ -4,6 +4,8 @@
 #include <exception>
 #include <span>
 
+#include "workloads/drills.h"
+
 namespace shakedown {
 namespace {
 
@@ -11,6 +13,7 @@ using Kind = Location::Kind;
 using Units = std::vector<Members>;  // Hosts, or single replicas.
 
 constexpr std::size_t kMostPartners = 3;
+constexpr std::size_t kMostToPairOff = 32;
 
 struct GivenUp : std::exception {};
 
@@ -64,7 +67,8 @@ class Search {
   }
 
   // Two units that fail together: the ends of the shortest range that fails.
-  Units find_ends(std::span<const Members> units) const {
+  Units find_ends(const Units& all) const {
+    std::span<const Members> units = all;
     const auto shortest = [&](auto part) {
       std::size_t passes = 1;
       std::size_t count = units.size();
@@ -76,8 +80,24 @@ class Search {
     };
     units = shortest([&](std::size_t count) { return units.first(count); });
     units = shortest([&](std::size_t count) { return units.last(count); });
-    if (units.size() > 2 && !fails(join(units.front(), units.back()))) return {};
+    if (units.size() > 2 && !fails(join(units.front(), units.back()))) return pair_off(all);
     return {units.front(), units.back()};
+  }
+
+  // A link that only a tree uses, or only some rounds, can lie inside every range that fails.
+  Units pair_off(const Units& units) const {
+    const auto count = static_cast<std::uint32_t>(units.size());
+    for (std::uint32_t round = 0; count <= kMostToPairOff && round < rounds_to_meet(count);
+         ++round) {
+      std::vector<Units> pairs;
+      Units groups;
+      for (std::uint32_t one = 0; one < count; ++one) {
+        if (const std::uint32_t other = partner_of({one, count}, round); one < other)
+          groups.push_back(join(pairs.emplace_back(Units{units[one], units[other]})));
+      }
+      if (const Members* failed = first_to_fail(groups)) return pairs[failed - groups.data()];
+    }
+    return {};
   }
 
   // Nobody is named before a like group without it has passed.
@@ -178,6 +198,20 @@ std::optional<Location> regroup(const Members& failing, const Members& others,
   } catch (const GivenUp&) {
     return std::nullopt;
   }
+}
+
+pb::Finding doubt_the_receiver(pb::Finding finding, std::size_t group) {
+  using F = pb::Finding;
+  if (finding.kind() != F::COLLECTIVE_CORRUPTION || finding.cause() != F::DEVICE || group == 1)
+    return finding;
+  finding.mutable_suspects()->Swap(finding.mutable_replicas());
+  finding.clear_cause();
+  finding.clear_explanation();
+  finding.set_disposition(F::RETEST);
+  finding.set_action(
+      "Wrong data reaches this receiver again and again, from its own device or from a link. Run "
+      "again with smaller groups (--set groups=pairs) to find which.");
+  return finding;
 }
 
 void narrow_down(pb::Finding& finding, const Location& location) {

@@ -37,10 +37,14 @@ struct Location {
   Members members;
 };
 
-// Finds the cause in a group that fails, in O(log n) tries. `others` may serve as partners. Groups
-// keep the order of the replicas, so that neighbours in a ring stay neighbours.
+// Finds the cause in a group that fails, as a rule in O(log n) tries. `others` may serve as
+// partners. Groups keep the order of the replicas, so that neighbours in a ring stay neighbours.
 std::optional<Location> regroup(const Members& failing, const Members& others,
                                 const TryGroups& try_groups);
+
+// Wrong data that reaches one receiver of a group again and again may come from its device, or from
+// the link to one sender. This leaves it a suspect, for regrouping to tell. Other findings stay.
+pb::Finding doubt_the_receiver(pb::Finding finding, std::size_t group);
 
 // Gives a finding that had only suspects its culprits, or fewer suspects.
 void narrow_down(pb::Finding& finding, const Location& location);

@@ -62,7 +62,7 @@ F on_the_way(const Model& model, const Seen& seen, const ReplicaIds& suspects) {
   finding.mutable_suspects()->Add(suspects.begin(), suspects.end());
   if (suspects.empty()) finding.add_replicas(seen.role.rank);
   finding.set_action(
-      suspects.empty()
+      suspects.size() <= 1
           ? "No other replica has it wrong, so it changed on its way to this receiver. Check its "
             "links, and run again."
           : "A link or one of its ends changed the data. Run again with smaller groups "
@@ -85,7 +85,9 @@ Findings judge_exchange(const Model& model, const std::vector<Seen>& all) {
                           replicas);
   const bool alike = transfer.operation == C::ALL_REDUCE || transfer.operation == C::ALL_GATHER ||
                      transfer.operation == C::BROADCAST;
-  if (replicas == 1 || (alike && all.size() == 1)) return {on_the_way(model, first, {})};
+  if (replicas == 1) return {on_the_way(model, first, {})};
+  // The link to the last of a chain spoils that one's data alone, so even it is only a suspect.
+  if (alike && all.size() == 1) return {on_the_way(model, first, {first.role.rank})};
   std::set<std::uint32_t> suspects;
   for (const Seen& seen : all) {
     suspects.insert(seen.role.rank);
@@ -98,7 +100,6 @@ Findings judge_exchange(const Model& model, const std::vector<Seen>& all) {
       for (std::uint32_t rank = 0; rank < replicas; ++rank) suspects.insert(rank);
     }
   }
-  if (suspects.size() == 1) return {on_the_way(model, first, {})};
   return {on_the_way(model, first, {suspects.begin(), suspects.end()})};
 }
 

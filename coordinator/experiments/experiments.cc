@@ -9,8 +9,22 @@
 #include "coordinator/diagnosis/groups.h"
 #include "coordinator/diagnosis/merge.h"
 #include "coordinator/diagnosis/replays.h"
+#include "workloads/drills.h"
 
 namespace shakedown {
+namespace {
+
+constexpr int kConnectingFactor = 20;
+constexpr Fleet::Time kLeastToConnect{20'000};
+
+// Whether some links carry data only in some rounds.
+bool meets_in_turns(const pb::Workload& drill) {
+  const auto& operations = drill.collective().operations();
+  return contains(operations, pb::Collective::SEND_RECEIVE) &&
+         !contains(operations, pb::Collective::ALL_TO_ALL);
+}
+
+}  // namespace
 
 pb::Finding Experiments::explain(pb::Finding finding, const Trials::Ended& failed,
                                  const Members& others) {
@@ -48,8 +62,15 @@ void Experiments::ask_a_third(pb::Finding& tie, TrialSpec spec, const Members& o
 void Experiments::locate(pb::Finding& finding, TrialSpec spec, const Members& others) {
   observer_.on_note(
       fmt::format("Regrouping {} to find the fault", name_replicas(ids_of(spec.members))));
+  connecting_ = {};
   const std::optional<std::vector<bool>> again = try_groups(finding, spec, {spec.members});
   if (!again) return;
+  if (!again->front() && finding.kind() == pb::Finding::COLLECTIVE_CORRUPTION &&
+      finding.suspects_size() == 1) {
+    accuse(finding, {*std::ranges::find(spec.members, finding.suspects(0), &Member::id)});
+    finding.clear_suspects();
+    return blame_chance(finding);
+  }
   if (!again->front()) {
     finding.set_cause(pb::Finding::TRANSIENT);
     finding.set_action(
@@ -63,6 +84,9 @@ void Experiments::locate(pb::Finding& finding, TrialSpec spec, const Members& ot
   };
   const std::optional<Location> location = regroup(spec.members, others, run_groups);
   if (!location) return;
+  // What one receiver saw says nothing of a fault that lies elsewhere.
+  if (finding.suspects_size() == 1 && !contains(ids_of(location->members), finding.suspects(0)))
+    finding.clear_evidence();
   narrow_down(finding, *location);
   if (finding.cause() != pb::Finding::DEVICE) try_transports(finding, spec);
 }
@@ -89,14 +113,27 @@ void Experiments::try_transports(pb::Finding& finding, TrialSpec spec) {
   }
 }
 
+TrialSpec Experiments::for_group(TrialSpec spec, const Members& group) const {
+  spec.members = group;
+  spec.experiment = name_replicas(ids_of(group));
+  if (meets_in_turns(spec.model->drill) &&
+      spec.end_round - spec.first_round < rounds_to_meet(group.size()))
+    set_rounds(spec, rounds_to_meet(group.size()));
+  // Where a link is dead from the start, the failed trial does not show how long connecting takes.
+  if (connecting_.count() > 0) {
+    const auto usual = std::chrono::ceil<Fleet::Time>(connecting_ * group.size());
+    spec.connect_timeout =
+        std::min(spec.connect_timeout, std::max(kLeastToConnect, kConnectingFactor * usual));
+  }
+  return spec;
+}
+
 std::optional<std::vector<bool>> Experiments::try_groups(pb::Finding& finding,
                                                          const TrialSpec& spec,
                                                          const std::vector<Members>& groups) {
   std::vector<TrialSpec> specs;
-  for (const Members& group : groups) {
-    specs.emplace_back(spec).members = group;
-    specs.back().experiment = name_replicas(ids_of(group));
-  }
+  specs.reserve(groups.size());
+  for (const Members& group : groups) specs.push_back(for_group(spec, group));
   std::vector<bool> failed;
   bool sound = true;
   for (const TrialResult& result : laboratory_.run(specs)) {
@@ -112,6 +149,8 @@ std::optional<std::vector<bool>> Experiments::try_groups(pb::Finding& finding,
     const bool whole = ledger_.fit(group).size() == group.size();
     failed.push_back(showed);
     last_rounds_ = result.good_rounds;
+    if (result.completed && group.size() > 1)
+      connecting_ = std::max(connecting_, result.connecting / group.size());
     if (whole && (showed || result.completed)) {
       add_experiment(finding, "run " + name_replicas(ids_of(group)), showed ? "failed" : "passed");
     } else {

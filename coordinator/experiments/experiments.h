@@ -28,6 +28,7 @@ class Experiments {
   void locate(pb::Finding& finding, TrialSpec spec, const Members& others);
   std::optional<std::vector<bool>> try_groups(pb::Finding& finding, const TrialSpec& spec,
                                               const std::vector<Members>& groups);
+  TrialSpec for_group(TrialSpec spec, const Members& group) const;
   void try_transports(pb::Finding& finding, TrialSpec spec);
 
   const Fleet& fleet_;
@@ -35,6 +36,7 @@ class Experiments {
   Ledger& ledger_;
   RunObserver& observer_;
   std::uint32_t last_rounds_ = 0;  // The good ones of the latest trial.
+  Seconds connecting_{};           // For each replica, in the slowest group that has passed.
 };
 
 }  // namespace shakedown

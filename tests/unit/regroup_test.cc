@@ -93,6 +93,34 @@ TEST(Regrouping, FindsALinkThatOnlyNeighboursInARingUse) {
   }
 }
 
+TEST(Regrouping, FindsALinkThatOnlyTheWholeGroupsTreeUses) {
+  for (const Members& members : {cluster(1, 7), cluster(8, 1)}) {
+    const auto locate = [&](bool pair_fails) {
+      const auto fails = [&](const Members& group) {
+        return group.size() == members.size() || (pair_fails && ids_of(group) == ReplicaIds{2, 5});
+      };
+      const Location found = regroup(members, {}, [&](const std::vector<Members>& groups) {
+                               std::vector<bool> failed(groups.size());
+                               std::transform(groups.begin(), groups.end(), failed.begin(), fails);
+                               return failed;
+                             }).value_or(Location{});
+      return at(found.kind, ids_of(found.members));
+    };
+    EXPECT_EQ(locate(true), at(Kind::pair, {2, 5}));
+    EXPECT_EQ(locate(false), at(Kind::unknown, ids_of(members)));
+  }
+}
+
+TEST(Regrouping, DecidesOnAReceiverThatIsWrongAgainAndAgain) {
+  const auto after = [](const std::string& words, std::size_t group) {
+    return in_short({doubt_the_receiver(parse<pb::Finding>("replicas: 2 " + words), group)})[0];
+  };
+  EXPECT_EQ(after("kind: COLLECTIVE_CORRUPTION cause: DEVICE", 4), "COLLECTIVE_CORRUPTION maybe 2");
+  EXPECT_EQ(after("kind: COLLECTIVE_CORRUPTION cause: DEVICE", 1), "COLLECTIVE_CORRUPTION 2");
+  EXPECT_EQ(after("kind: COLLECTIVE_CORRUPTION cause: TRANSIENT", 4), "COLLECTIVE_CORRUPTION 2");
+  EXPECT_EQ(after("kind: SILENT_CORRUPTION cause: DEVICE", 4), "SILENT_CORRUPTION 2");
+}
+
 TEST(Regrouping, TakesLogarithmicallyManyTrialsAmongTenThousand) {
   const Members members = cluster(1250, 8);
   EXPECT_EQ(search(members, bad_device(4711)), at(Kind::device, {4711}));
