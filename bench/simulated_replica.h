@@ -22,6 +22,7 @@ class SimulatedReplica {
 
   void obey(const pb::WorkerCommand& command, Clock::time_point now);
   void advance(Clock::time_point now);
+  const Model& model() const { return *model_; }  // Of the latest trial.
 
  private:
   void prepare(const pb::Prepare& request);

@@ -10,6 +10,7 @@ Command show_command();
 Command check_command();
 Command import_command();
 Command explain_command();
+Command expect_command();
 Command serve_command();
 Command worker_command();
 Command submit_command();

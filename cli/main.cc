@@ -13,10 +13,11 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, [](int /*caught*/) {});
   take_over_grpcs_log();
   try {
-    return dispatch({argv + 1, argv + argc},
-                    {run_command(), list_command(), show_command(), check_command(),
-                     import_command(), serve_command(), worker_command(), submit_command(),
-                     status_command(), report_command(), cancel_command(), explain_command()});
+    return dispatch(
+        {argv + 1, argv + argc},
+        {run_command(), list_command(), show_command(), check_command(), import_command(),
+         serve_command(), worker_command(), submit_command(), status_command(), report_command(),
+         cancel_command(), explain_command(), expect_command()});
   } catch (const InputError& error) {
     std::fprintf(stderr, "shakedown: %s\n", error.what());
     return kExitBadInput;

@@ -62,8 +62,8 @@ const char* const shakedown::kPageScript = R"page("use strict";
 
 shakedown_library(report
   SOURCES report/finding_text.cc report/json.cc report/junit.cc report/metrics.cc report/ocp.cc
-          report/output_directory.cc report/progress.cc report/status.cc report/status_text.cc
-          report/summary.cc web/page.cc "${CMAKE_CURRENT_BINARY_DIR}/assets.cc"
+          report/output_directory.cc report/progress.cc report/speed_table.cc report/status.cc
+          report/status_text.cc report/summary.cc web/page.cc "${CMAKE_CURRENT_BINARY_DIR}/assets.cc"
   LINKS diagnosis nlohmann_json::nlohmann_json pugixml::pugixml PkgConfig::PROMETHEUS
         OpenSSL::Crypto)
 

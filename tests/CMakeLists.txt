@@ -24,7 +24,7 @@ unit_tests(worker_tests
   LINKS agent)
 unit_tests(coordinator_tests
   SOURCES unit/batching_test.cc unit/blame_test.cc unit/causes_test.cc unit/control_test.cc
-          unit/failures_test.cc unit/hardware_test.cc unit/links_test.cc unit/regroup_test.cc
+          unit/failures_test.cc unit/hardware_test.cc unit/regroup_test.cc
           unit/round_test.cc unit/scribe_test.cc unit/service_test.cc unit/shrink_test.cc
           unit/speeds_test.cc unit/uplink_test.cc
   LINKS agent service)
@@ -36,6 +36,8 @@ unit_tests(nccl_tests
 
 unit_tests(health_tests SOURCES unit/health_test.cc unit/host_readings_test.cc unit/wiring_test.cc
   LINKS agent diagnosis)
+unit_tests(speed_tests SOURCES unit/expected_test.cc unit/links_test.cc unit/slow_ports_test.cc
+  LINKS diagnosis)
 unit_tests(explain_tests SOURCES unit/explain_test.cc LINKS logs)
 target_compile_definitions(explain_tests
   PRIVATE SHAKEDOWN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "workloads/errors.h"
 #include "workloads/text.h"
@@ -216,7 +217,10 @@ Transfer::Transfer(const Graph& graph, const StepPlan& plan, const Stage& stage,
 // opposite itself meets the last of an even number.
 std::uint32_t partner_of(Role role, std::uint32_t round) {
   const std::uint64_t odd = rounds_to_meet(role.replicas);
-  const std::uint64_t alone = round % odd;
+  // With this stride, even a few rounds join both near ranks and far ones.
+  std::uint64_t stride = odd < 8 ? 1 : odd * 3 / 8;
+  while (std::gcd(stride, odd) != 1) ++stride;
+  const std::uint64_t alone = round * stride % odd;
   if (role.rank == odd) return alone;
   if (role.rank == alone) return odd < role.replicas ? odd : alone;
   return (2 * alone + odd - role.rank) % odd;

@@ -97,6 +97,7 @@ void Fleet::enrol() {
     replicas_[member.id].beside_on_host = on_host[member.host];
     replicas_[member.id].beside_on_device = on_device[member.device];
   }
+  topology_ = Topology(hardware_, members_);
 }
 
 std::vector<Fleet::Event> Fleet::poll() {
@@ -151,8 +152,10 @@ void Fleet::route_from(std::uint32_t rank, pb::WorkerEvent& message) {
     hardware_.add_readings(rank, workers_[rank].host, message.readings());
     for (const pb::GpuReading& reading : message.readings().gpus()) {
       for (const Member& member : workers_[rank].members) {
-        if (reading.has_sample() && member.device == reading.device())
-          observer_.on_sample(member.id, reading.sample());
+        if (!reading.has_sample() || member.device != reading.device()) continue;
+        observer_.on_sample(member.id, reading.sample());
+        replicas_[member.id].sm_mhz += reading.sample().sm_mhz();
+        replicas_[member.id].clock_samples += reading.sample().has_sm_mhz() ? 1 : 0;
       }
     }
     link.checkup = std::max(link.checkup, message.readings().checkup());

@@ -10,6 +10,7 @@
 #include "coordinator/control/hub.h"
 #include "coordinator/control/observer.h"
 #include "coordinator/diagnosis/hardware/hardware.h"
+#include "coordinator/diagnosis/hardware/paths.h"
 #include "coordinator/diagnosis/losses.h"
 
 namespace shakedown {
@@ -38,7 +39,9 @@ class Fleet {
     std::optional<pb::Exited> ending;  // How that did end.
     int beside_on_host = 0;            // Both count itself too.
     int beside_on_device = 0;
-    std::string nccl;  // The settings of its latest process, serialised.
+    std::string nccl;   // The settings of its latest process, serialised.
+    double sm_mhz = 0;  // The sum of that many samples.
+    std::uint32_t clock_samples = 0;
   };
 
   // A replica's own event, its flight recorder, or its exit, which a lost worker counts as.
@@ -58,6 +61,7 @@ class Fleet {
   const Members& members() const { return members_; }
   const Replica& replica(std::uint32_t id) const { return replicas_[id]; }
   const Hardware& hardware() const { return hardware_; }
+  const Topology& topology() const { return topology_; }
   bool is_lost(std::uint32_t id) const { return workers_[replicas_[id].rank].loss.has_value(); }
   Home home() const { return home_; }
   bool on_cpu() const { return on_cpu_; }
@@ -122,6 +126,7 @@ class Fleet {
   Members members_;
   std::vector<Replica> replicas_;
   Hardware hardware_;
+  Topology topology_;
   std::vector<Event> pending_;
   Home home_ = Home::with_rank_0;
   Time hold_{};

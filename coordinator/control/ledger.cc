@@ -84,10 +84,30 @@ void Ledger::add(const Findings& findings) {
   update();
 }
 
-void Ledger::add_shortfalls(const Findings& findings) {
+void Ledger::add_missed_floors(const Findings& findings) {
   if (findings.empty()) return;
-  shortfalls_.insert(shortfalls_.end(), findings.begin(), findings.end());
+  missed_floors_.insert(missed_floors_.end(), findings.begin(), findings.end());
   update();
+}
+
+void Ledger::add_shortfalls(const Shortfalls& shortfalls) {
+  if (shortfalls.empty()) return;
+  for (const Shortfall& one : shortfalls) {
+    shortfalls_.push_back(one);
+    if (one.severity != pb::Finding::ERROR) continue;
+    for (const Member& member : one.named())
+      falling_short_[{one.area, member.id}] |= one.reason.has_value();
+  }
+  of_shortfalls_ =
+      gather_shortfalls(shortfalls_, fleet_.topology(), by_host(fleet_.members()).size());
+  update();
+}
+
+bool Ledger::falls_short(Area area, const Members& members, bool with_a_reason) const {
+  return std::ranges::any_of(members, [&](const Member& member) {
+    const auto found = falling_short_.find({area, member.id});
+    return found != falling_short_.end() && (found->second || !with_a_reason);
+  });
 }
 
 void Ledger::replace(const pb::Finding& vague, const pb::Finding& better) {
@@ -119,8 +139,10 @@ void Ledger::update() {
   add_findings(of_trials, pending_);
   Findings conditions = judge_losses(fleet_.workers(), fleet_.home());
   const bool stopped = !of_trials.empty() || fleet_.has_killed();
-  for (const pb::Finding& finding : judge_health(fleet_.hardware(), fleet_.members(), {stopped}))
-    conditions.push_back(finding);
+  Findings harmless;  // They fail the run, but nothing is gained by leaving their GPUs untested.
+  for (const pb::Finding& finding :
+       judge_health(fleet_.hardware(), fleet_.members(), {stopped, closed_}))
+    (finding.cause() == pb::Finding::ENVIRONMENT ? harmless : conditions).push_back(finding);
   Findings all = preflight_;
   for (const pb::Finding& finding : explain_by(conditions, of_trials)) all.push_back(finding);
 
@@ -135,7 +157,8 @@ void Ledger::update() {
   for (const Member& member : fleet_.members()) {
     if (unfit_hosts.contains(member.host) || fleet_.is_lost(member.id)) unfit_.insert(member.id);
   }
-  all.insert(all.end(), shortfalls_.begin(), shortfalls_.end());
+  for (const Findings* more : {&harmless, &missed_floors_, &of_shortfalls_})
+    all.insert(all.end(), more->begin(), more->end());
   std::ranges::stable_sort(all, {}, &pb::Finding::severity);
   const bool changed = !std::ranges::equal(all, all_, equal);
   all_ = std::move(all);
@@ -177,7 +200,11 @@ pb::Report Ledger::snapshot() const {
   return fill_in(std::move(report));
 }
 
-pb::Report Ledger::close() const { return fill_in(report_); }
+pb::Report Ledger::close() {
+  closed_ = true;
+  update();
+  return fill_in(report_);
+}
 
 pb::Report Ledger::fill_in(pb::Report report) const {
   const Hardware& hardware = fleet_.hardware();
@@ -185,8 +212,11 @@ pb::Report Ledger::fill_in(pb::Report report) const {
   for (pb::ReplicaResult& replica : *report.mutable_replicas()) {
     replica.set_pid(fleet_.replica(replica.replica()).pid);
     const auto gpu = hardware.devices().find(replica.device());
-    if (gpu != hardware.devices().end() && listed.insert(gpu->first).second)
-      *report.add_devices() = gpu->second.info;
+    if (gpu == hardware.devices().end() || !listed.insert(gpu->first).second) continue;
+    pb::DeviceInfo& device = *report.add_devices() = gpu->second.info;
+    for (const pb::InfinibandPort* port :
+         fleet_.topology().gpu(fleet_.members()[replica.replica()]).ports.nearest)
+      device.mutable_topology()->add_nearest_ports(port->port());
   }
   for (pb::HostResult& host : *report.mutable_hosts()) {
     if (hardware.hosts().contains(host.host())) host.MergeFrom(hardware.hosts().at(host.host()));

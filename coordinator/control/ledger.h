@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "coordinator/control/fleet.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 
 namespace shakedown {
 
@@ -31,8 +32,12 @@ class Ledger {
 
   // The findings of one trial.
   void add(const Findings& findings);
-  // Of speeds against a floor or a baseline. Their replicas are fit to go on.
-  void add_shortfalls(const Findings& findings);
+  // Of speeds against --min or a baseline, and against the hardware. Their replicas are fit to go
+  // on.
+  void add_missed_floors(const Findings& findings);
+  void add_shortfalls(const Shortfalls& shortfalls);
+  // Whether one of those names any of these as an error.
+  bool falls_short(Area area, const Members& members, bool with_a_reason = false) const;
   // One of those, and the same with what has been learnt since.
   void replace(const pb::Finding& vague, const pb::Finding& better);
   // The same where its culprits stay the same, so that it is no more like any other than it was.
@@ -49,7 +54,7 @@ class Ledger {
 
   // As it would stand if the run were killed now, and as it stands.
   pb::Report snapshot() const;
-  pb::Report close() const;
+  pb::Report close();
 
  private:
   // A finding's kind, its workload, and a replica or a host that it names.
@@ -72,11 +77,15 @@ class Ledger {
   Findings preflight_;
   Findings of_trials_;
   Findings pending_;
-  Findings shortfalls_;
+  Findings missed_floors_;
+  Shortfalls shortfalls_;
+  Findings of_shortfalls_;
+  std::map<std::pair<Area, std::uint32_t>, bool> falling_short_;  // Whether it has a reason.
   Findings all_;
   std::set<std::uint32_t> unfit_;
   std::uint64_t news_seen_ = 0;
   bool opened_ = false;
+  bool closed_ = false;
 };
 
 }  // namespace shakedown

@@ -3,10 +3,11 @@
 #include <optional>
 
 #include "coordinator/control/fleet.h"
+#include "coordinator/diagnosis/speed/expected.h"
 
 namespace shakedown {
 
-// The mean power of a trial's GPUs during its steps.
+// The mean power and clock of a trial's GPUs during its steps.
 class PowerLog {
  public:
   // Both outlive it.
@@ -21,11 +22,16 @@ class PowerLog {
     if (once_settled_.empty() && fleet_.now() - began_ >= kSettling) once_settled_ = readings();
   }
 
-  std::optional<double> watts(std::size_t rank) const {
+  std::optional<Load> load(std::size_t rank) const {
     const Reading now = reading(members_[rank]);
     for (const std::vector<Reading>* since : {&once_settled_, &at_start_}) {
       if (since->empty() || now.samples == (*since)[rank].samples) continue;
-      return (now.watts - (*since)[rank].watts) / (now.samples - (*since)[rank].samples);
+      const Reading& then = (*since)[rank];
+      Load load{(now.watts - then.watts) / (now.samples - then.samples)};
+      if (const std::uint32_t clocks = now.clock_samples - then.clock_samples;
+          since == &once_settled_ && clocks >= kFewestClocks)
+        load.sm_mhz = (now.sm_mhz - then.sm_mhz) / clocks;
+      return load;
     }
     return std::nullopt;
   }
@@ -33,15 +39,20 @@ class PowerLog {
  private:
   // A reading is the mean of the last second, so the first ones are partly of the time before.
   static constexpr Fleet::Time kSettling{1200};
+  // At its power limit, a GPU's clock jumps by a quarter from one sample to the next.
+  static constexpr std::uint32_t kFewestClocks = 3;
 
   struct Reading {
     double watts = 0;
     std::uint32_t samples = 0;
+    double sm_mhz = 0;
+    std::uint32_t clock_samples = 0;
   };
 
   Reading reading(const Member& member) const {
     const Hardware::Gpu& gpu = fleet_.hardware().devices().at(member.device);
-    return {gpu.watts, gpu.power_samples};
+    const Fleet::Replica& replica = fleet_.replica(member.id);
+    return {gpu.watts, gpu.power_samples, replica.sm_mhz, replica.clock_samples};
   }
 
   std::vector<Reading> readings() const {

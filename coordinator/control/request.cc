@@ -120,6 +120,8 @@ class Reader {
 
   int add(const LoadedWorkload& loaded) {
     check_workload_count(request_.workloads.size() + 1);
+    if (!on_cpu_ && loaded.spec.has_collective() && !loaded.spec.collective().has_largest())
+      request_.open_sizes.insert(request_.workloads.size());
     pb::Workload& workload = request_.workloads.emplace_back(settle(loaded.spec, on_cpu_));
     Slot& slot = request_.slots.emplace_back(suite_);
     if (slot.suite >= 0) slot.share = loaded.share;

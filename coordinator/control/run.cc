@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <random>
+#include <ranges>
 
 #include "coordinator/control/tailoring.h"
 #include "coordinator/control/trial_spec.h"
 #include "coordinator/control/workload_run.h"
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/errors.h"
+#include "coordinator/diagnosis/speed/settings.h"
 #include "coordinator/diagnosis/verdict.h"
 #include "proto/protocol.h"
 #include "proto/version.h"
@@ -102,6 +104,13 @@ class Run {
     for (const PlacedFault& placed : faults) report_.add_injected(format_fault(placed.fault));
     for (const std::string& gap : gaps_of_workers(fleet_.hellos(), fleet_.members()))
       ledger_.note_gap(gap);
+    for (const std::string& gap :
+         gaps_of_suite(request_.workloads, fleet_.members(), fleet_.topology()))
+      ledger_.note_gap(gap);
+    ledger_.add_shortfalls(judge_power_limits(
+        ledger_.fit(fleet_.members()), fleet_.topology(),
+        {fleet_.hardware(), fleet_.topology(), {}},
+        contains(request_.floors | std::views::transform(&Floor::metric), kTflops)));
     observer_.on_joined(ledger_.snapshot());
     return faults;
   }
@@ -140,7 +149,7 @@ class Run {
     fleet_.await(request_.timeout, [&] { return !fleet_.is_knocking(); });
     ledger_.refresh();
 
-    const bool falls_short = judge_shortfalls(result);
+    const bool falls_short = misses_a_floor(result);
     const bool failed =
         slow || falls_short || ledger_.fit(started).size() < started.size() ||
         std::ranges::count(result.trials(), pb::FAIL, &pb::TrialSummary::verdict) > 0;
@@ -162,14 +171,14 @@ class Run {
   }
 
   // Returns whether one is an error.
-  bool judge_shortfalls(const pb::WorkloadResult& result) {
+  bool misses_a_floor(const pb::WorkloadResult& result) {
     Findings findings = judge_floors(request_.floors, result, fleet_.members());
     if (request_.baseline) {
       const Regressions regressions = judge_baseline(*request_.baseline, result, fleet_.members());
       findings.insert(findings.end(), regressions.findings.begin(), regressions.findings.end());
       for (const std::string& gap : regressions.gaps) ledger_.note_gap(gap);
     }
-    ledger_.add_shortfalls(findings);
+    ledger_.add_missed_floors(findings);
     return std::ranges::count(findings, pb::Finding::ERROR, &pb::Finding::severity) > 0;
   }
 

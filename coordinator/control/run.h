@@ -2,13 +2,14 @@
 
 #include <chrono>
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "coordinator/control/fleet.h"
 #include "coordinator/control/timetable.h"
 #include "coordinator/diagnosis/hardware/preflight.h"
-#include "coordinator/diagnosis/speed/shortfalls.h"
+#include "coordinator/diagnosis/speed/floors.h"
 #include "coordinator/diagnosis/sweeps.h"
 #include "workloads/faults.h"
 
@@ -18,6 +19,7 @@ struct RunRequest {
   std::string title;
   std::vector<pb::Workload> workloads;  // Valid, settled, and at least one.
   std::vector<Slot> slots;              // For each, or none.
+  std::set<std::size_t> open_sizes;     // The collectives whose largest message is left to the run.
   std::vector<Floor> floors;
   std::optional<pb::Report> baseline;
   Clock::time_point began = Clock::now();

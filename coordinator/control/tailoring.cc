@@ -2,8 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <bit>
+
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/groups.h"
+#include "coordinator/diagnosis/speed/expected.h"
+#include "coordinator/diagnosis/speed/settings.h"
 #include "proto/mix.h"
 #include "workloads/fit.h"
 
@@ -19,6 +23,29 @@ std::optional<std::uint64_t> least_memory(const Fleet& fleet, const Members& mem
     least = std::min(least.value_or(own), own);
   }
   return least;
+}
+
+// So that a GPU without bf16 still gets the main loads. Returns the change.
+std::string fall_back_to_fp16(pb::Workload& workload, const Members& members,
+                              const Hardware& hardware) {
+  const auto lacks_bf16 = [&](const Member& member) {
+    return find_lack(workload, hardware.devices().at(member.device).info) == "bf16";
+  };
+  if (std::ranges::none_of(members, lacks_bf16)) return "";
+  workload.has_gemm() ? workload.mutable_gemm()->set_precision(pb::Gemm::FP16)
+                      : workload.mutable_train()->set_precision(pb::Train::FP16);
+  return kind_of(workload) + ".precision=fp16";
+}
+
+void choose_size(pb::Workload& workload, const Members& members, const Topology& topology,
+                 std::optional<std::uint64_t> memory) {
+  if (!memory || restricts_nccl(workload)) return;
+  pb::Collective& collective = *workload.mutable_collective();
+  // It has an input and an output of that size.
+  const std::uint64_t bytes =
+      std::min(choose_message_size(topology, form_groups(workload.groups(), members)),
+               std::bit_floor(*memory / 4));
+  collective.set_largest(std::max(collective.largest(), bytes));
 }
 
 std::string fingerprint(pb::Workload workload) {
@@ -50,7 +77,17 @@ void tailor(RunRequest& request, const Fleet& fleet, Ledger& ledger) {
   const std::optional<std::uint64_t> memory = least_memory(fleet, members);
   bool any_can_run = false;
   for (int index = 0; pb::Workload & workload : request.workloads) {
-    if (workload.fit() && memory) results[index].set_fitted(fit(workload, *memory));
+    if (request.open_sizes.contains(index))
+      choose_size(workload, members, fleet.topology(), memory);
+    if (workload.fit()) {
+      std::vector<std::string> changes = {fall_back_to_fp16(workload, members, fleet.hardware())};
+      if (!changes[0].empty())
+        ledger.note_gap(
+            fmt::format("bf16 in {}: a GPU lacks it, so all ran it in fp16", workload.name()));
+      if (memory) changes.push_back(fit(workload, *memory));
+      std::erase(changes, "");
+      results[index].set_fitted(fmt::format("{}", fmt::join(changes, ", ")));
+    }
     results[index++].set_fingerprint(fingerprint(workload));
     any_can_run = any_can_run || !find_obstacle(workload, members, fleet.hardware());
   }

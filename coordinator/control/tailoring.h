@@ -5,9 +5,9 @@
 
 namespace shakedown {
 
-// Suits a request, and its report's workloads, to the replicas that have come: it fits sizes to the
-// smallest GPU, and moves the workloads that none can run to not_covered, unless that would leave
-// none.
+// Suits a request, and its report's workloads, to the replicas that have come: it fits sizes and
+// precisions to the smallest GPU and messages to the slowest path, and moves the workloads that
+// none can run to not_covered, unless that would leave none.
 void tailor(RunRequest& request, const Fleet& fleet, Ledger& ledger);
 
 // Why none of these can run the workload, if so.

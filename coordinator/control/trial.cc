@@ -11,7 +11,10 @@
 #include "coordinator/diagnosis/gradients.h"
 #include "coordinator/diagnosis/merge.h"
 #include "coordinator/diagnosis/replays.h"
+#include "coordinator/diagnosis/speed/settings.h"
+#include "coordinator/diagnosis/speed/trial_speeds.h"
 #include "proto/protocol.h"
+#include "proto/transports.h"
 #include "workloads/faults.h"
 
 namespace shakedown {
@@ -25,6 +28,25 @@ constexpr Seconds kShortestLap = 200ms;
 Seconds slowest_step(const RoundRecord& record) {
   const auto slowest = std::ranges::max_element(record.facts, {}, &pb::RoundFacts::step_ns);
   return Seconds(1e-9 * static_cast<double>(slowest->step_ns()));
+}
+
+pb::Nccl nccl_for(const TrialSpec& spec, const Member& member) {
+  pb::Nccl settings = spec.workload->nccl();
+  if (const auto ports = spec.ports.find(member.id); ports != spec.ports.end())
+    settings.set_nccl_ib_hca(fmt::format("={}", fmt::join(ports->second, ",")));
+  return settings;
+}
+
+// However short its time, a copy goes on until every pair has met, and each port of a rail meets
+// several others.
+std::uint32_t fewest_rounds(const TrialSpec& spec) {
+  constexpr std::uint32_t kPartnersOfAPort = 8;
+  const std::uint32_t all = rounds_to_meet(spec.members.size());
+  if (spec.workload->has_copy()) return all;
+  const bool times_ports =
+      spec.workload->groups() == pb::Workload::RAILS &&
+      contains(spec.workload->collective().operations(), pb::Collective::SEND_RECEIVE);
+  return times_ports ? std::min(all, kPartnersOfAPort) : 1;
 }
 
 }  // namespace
@@ -43,7 +65,7 @@ Trial::Trial(Fleet& fleet, TrialSpec spec)
                spec_.counts() ? "warming up" : "trying " + spec_.experiment};
   if (spec_.workload->has_steps() && spec_.counts())
     progress_.total_steps = spec_.end_round * kStepsPerRound;
-  for (const Member& member : spec_.members) fleet_.prepare_for(member.id, spec_.workload->nccl());
+  for (const Member& member : spec_.members) fleet_.prepare_for(member.id, nccl_for(spec_, member));
   state_.pause(
       Fleet::kExitPatience, [this] { return fleet_.is_vacant(spec_.members); },
       [this] { prepare(); });
@@ -56,7 +78,7 @@ void Trial::take(std::uint32_t replica, const pb::WorkerEvent& message) {
 void Trial::prepare() {
   started_ = true;
   for (const Member& member : spec_.members)
-    fleet_.start(member.id, spec_.transport_off, spec_.workload->nccl());
+    fleet_.start(member.id, spec_.transport_off, nccl_for(spec_, member));
   send_prepare(false);
   await_answers(spec_.start_up_timeout, [this] {
     send_prepare(true);
@@ -118,8 +140,26 @@ void Trial::connect() {
   }
   await_answers(spec_.connect_timeout, [this] {
     phase_ = Phase::steps;
+    if (would_crawl()) return end();
     spec_.counts() ? test_the_checks() : begin_rounds();
   });
+}
+
+// Messages that were sized for RDMA would take minutes over sockets, and look like a hang.
+bool Trial::would_crawl() {
+  if (!model_.drill.has_collective() || !spec_.counts() ||
+      model_.drill.collective().largest() <= kSmallestDefaultMessage)
+    return false;
+  Connections so_far;
+  for (std::size_t rank = 0; rank < state_.size(); ++rank) {
+    if (state_.networks[rank].network() == kSockets)
+      so_far[spec_.members[rank].id].add_transports(kSockets);
+  }
+  const Shortfalls found = judge_transports(*spec_.workload, spec_.members, fleet_.topology(),
+                                            {fleet_.hardware(), fleet_.topology(), so_far});
+  if (found.empty() || found[0].severity != pb::Finding::ERROR) return false;
+  result_.connections = so_far;
+  return true;
 }
 
 void Trial::test_the_checks() {
@@ -168,8 +208,7 @@ void Trial::begin_rounds() {
 
 void Trial::hand_out_rounds() {
   const auto [batch, ahead] = choose_batching(batch_, fleet_.hold(), round_time_, own_step_time_);
-  // However short its time, a copy goes on until every pair has met.
-  const std::uint32_t fewest = model_.drill.has_copy() ? rounds_to_meet(state_.size()) : 1;
+  const std::uint32_t fewest = fewest_rounds(spec_);
   const Seconds elapsed = Clock::now() - began_;
   const auto wants_round = [&](std::uint32_t round, std::size_t behind) {
     return round == spec_.first_round ||
@@ -302,18 +341,22 @@ void Trial::inquire(std::list<BadRound>::iterator round) {
 
 void Trial::finish() {
   phase_ = Phase::finish;
-  measure_speeds();
+  std::vector<std::optional<Load>> loads(state_.size());
+  for (std::size_t rank = 0; rank < loads.size(); ++rank) loads[rank] = power_.load(rank);
+  measure_speeds(loads);
   pb::ReplicaCommand command;
   command.mutable_finish();
   state_.send_to_all(command);
-  await_answers(std::max(spec_.timeout, spec_.connect_timeout), [this] {
+  await_answers(std::max(spec_.timeout, spec_.connect_timeout), [this, loads] {
     if (!unplanted_.empty()) bad_rounds_.push_back({0, unplanted_});
-    for (const pb::Finished& last : state_.farewells) {
-      for (const std::string& name : last.transports()) {
-        if (!contains(result_.transports, name)) result_.transports.push_back(name);
-      }
+    for (std::size_t rank = 0; const pb::Finished& last : state_.farewells) {
+      result_.connections[spec_.members[rank++].id] = last;
       result_.gaps.insert(result_.gaps.end(), last.gaps().begin(), last.gaps().end());
     }
+    add_expected_speeds(
+        result_.figures,
+        {*spec_.workload, model_, spec_.members, loads, result_.connections, spec_.counts()},
+        fleet_.topology());
     result_.completed = !doubt_;
     end();
   });
@@ -324,13 +367,12 @@ void Trial::await_answers(Fleet::Time patience, TrialState::Then then) {
       patience, [this] { return state_.all_answered() && !state_.has_failure(); }, std::move(then));
 }
 
-void Trial::measure_speeds() {
+void Trial::measure_speeds(const std::vector<std::optional<Load>>& loads) {
   result_.figures = meter_.figures();
   std::vector<pb::Measurement>& measurements = result_.figures.measurements;
   for (std::size_t rank = 0; rank < state_.size(); ++rank) {
     const Members self = {spec_.members[rank]};
-    if (const std::optional<double> watts = power_.watts(rank))
-      measurements.push_back(measure(kWatts, *watts, self));
+    if (loads[rank]) measurements.push_back(measure(kWatts, loads[rank]->watts, self));
     if (!memory_.empty())
       measurements.push_back(measure(kMemoryCovered, memory_[rank].covered_percent, self));
   }

@@ -48,6 +48,7 @@ class Trial {
   void prepare();
   void send_prepare(bool hogs);
   void connect();
+  bool would_crawl();
   void test_the_checks();
   void check_self_test(std::uint32_t ticket, const pb::Fault& planted);
   void begin_rounds();
@@ -66,7 +67,7 @@ class Trial {
   void end();
 
   void await_answers(Fleet::Time patience, TrialState::Then then);
-  void measure_speeds();
+  void measure_speeds(const std::vector<std::optional<Load>>& loads);
 
   Fleet& fleet_;
   TrialSpec spec_;

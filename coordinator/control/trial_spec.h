@@ -9,6 +9,7 @@
 
 #include "coordinator/diagnosis/findings.h"
 #include "coordinator/diagnosis/speed/meter.h"
+#include "coordinator/diagnosis/speed/reasons.h"
 #include "proto/control.pb.h"
 #include "proto/fault.pb.h"
 
@@ -45,6 +46,7 @@ struct TrialSpec {
   bool synchronise = false;
   std::uint32_t batch = 0;  // If not 0, each member has this in the place of the workload's.
   pb::Start::Transport transport_off = pb::Start::NONE;
+  std::map<std::uint32_t, std::vector<std::string>> ports;  // By id: the only ones to use.
   bool diagnose = true;
   std::vector<pb::Fault> faults;  // Passed on to the replicas, and read by nothing else.
 
@@ -61,7 +63,7 @@ struct TrialResult {
   Seconds running{};     // The time of the judged rounds.
   Seconds connecting{};  // With the first round; zero if that never ended.
   Figures figures;       // Of one that has completed.
-  std::vector<std::string> transports;
+  Connections connections;
   std::vector<std::string> gaps;
   pb::WorkloadResult totals;  // Bytes, gradients, the self-test and the reference only.
   std::vector<pb::ReplicaResult> replicas;  // By rank; bytes and errors only.

@@ -20,6 +20,8 @@ constexpr auto kRollCallGrace = 600ms;
 
 TrialState::TrialState(Fleet& fleet, const TrialSpec& spec, Then on_trouble)
     : warm_ups(spec.members.size()),
+      networks(spec.members.size()),
+      farewells(spec.members.size()),
       fleet_(fleet),
       spec_(spec),
       on_trouble_(std::move(on_trouble)),
@@ -204,7 +206,8 @@ void TrialState::take_answer(std::uint32_t rank, const pb::ReplicaEvent& event) 
         run->second.record.digests[rank] = event.digests();
       return;
     case pb::ReplicaEvent::kPrepared: warm_ups[rank] = event.prepared(); break;
-    case pb::ReplicaEvent::kFinished: farewells.push_back(event.finished()); break;
+    case pb::ReplicaEvent::kConnected: networks[rank] = event.connected(); break;
+    case pb::ReplicaEvent::kFinished: farewells[rank] = event.finished(); break;
     case pb::ReplicaEvent::kInspection: inspections[rank] = event.inspection(); break;
     case pb::ReplicaEvent::kPackedRound: take_facts(rank, event.packed_round()); break;
     default: break;

@@ -78,6 +78,7 @@ class TrialState {
 
   Schedule schedule;
   std::vector<pb::Prepared> warm_ups;
+  std::vector<pb::Connected> networks;
   std::vector<pb::Finished> farewells;
   std::map<std::uint32_t, Run> runs;  // By ticket; whoever submits one forgets it.
   std::map<std::uint32_t, pb::Inspection> inspections;

@@ -8,6 +8,8 @@
 #include "coordinator/diagnosis/causes.h"
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/groups.h"
+#include "coordinator/diagnosis/speed/settings.h"
+#include "coordinator/diagnosis/speed/trial_speeds.h"
 #include "coordinator/experiments/experiments.h"
 #include "coordinator/experiments/investigation.h"
 #include "coordinator/experiments/speed_checks.h"
@@ -53,14 +55,16 @@ class WorkloadRun {
     do {
       while (const std::optional<Ended> ended = trials_.next()) take(*ended);
     } while (explain_the_rest());
+    ledger_.add_shortfalls(wrong_transports_);
     const SpeedChecks::Outcome speeds =
-        SpeedChecks(fleet_, laboratory_, ledger_, observer_, completed_).run();
+        SpeedChecks(fleet_, laboratory_, ledger_, observer_, completed_).run(request_.floors);
     coverage_.untimed = finished_;
     for (const std::uint32_t replica : speeds.compared) coverage_.untimed.erase(replica);
     for (const std::uint32_t replica : speeds.doubtful) finished_.erase(replica);
     sum_up(assignment.faults);
     finished_.insert(excused_.begin(), excused_.end());
-    return {finished_, speeds.failed};
+    return {finished_, speeds.failed || std::ranges::count(wrong_transports_, pb::Finding::ERROR,
+                                                           &Shortfall::severity) > 0};
   }
 
  private:
@@ -96,6 +100,7 @@ class WorkloadRun {
   void launch(TrialSpec spec) {
     spec.members = seat(model_.graph, spec.group, spec.turn);
     spec.faults = first_.faults;
+    if (workload_.groups() == pb::Workload::RAILS) hold_to_own_ports(spec, fleet_.topology());
     trials_.launch(spec);
     std::erase_if(first_.faults, [&](const pb::Fault& fault) {
       return fault.kind() == pb::Fault::INIT_ONCE &&
@@ -254,6 +259,7 @@ class WorkloadRun {
         replica.mutable_errors()->rbegin()->set_workload(workload_.name());
       }
     }
+    tally_transports(trial);
     if (!result.completed) return;
     for (const Member& member : spec.members) {
       if (!contains(result.without_a_peer, member.id)) with_a_peer_.insert(member.id);
@@ -262,22 +268,44 @@ class WorkloadRun {
     tally_figures(trial);
   }
 
+  void tally_transports(const Ended& trial) {
+    const auto& [spec, result] = trial;
+    bool any = false;
+    for (const auto& [id, own] : result.connections) {
+      for (const std::string& transport : own.transports()) {
+        any = true;
+        if (!contains(result_.transports(), transport)) result_.add_transports(transport);
+      }
+    }
+    if (workload_.has_collective() && spec.members.size() > 1 && result.completed && !any)
+      ledger_.note_gap("NCCL's transport: NCCL_DEBUG_FILE or NCCL_DEBUG_SUBSYS hides it");
+    const Shortfalls wrong =
+        judge_transports(workload_, spec.members, fleet_.topology(),
+                         {fleet_.hardware(), fleet_.topology(), result.connections});
+    wrong_transports_.insert(wrong_transports_.end(), wrong.begin(), wrong.end());
+  }
+
   void tally_figures(const Ended& trial) {
     const auto& [spec, result] = trial;
     const Figures& figures = result.figures;
     result_.mutable_measurements()->Add(figures.measurements.begin(), figures.measurements.end());
     result_.mutable_bandwidths()->Add(figures.bandwidths.begin(), figures.bandwidths.end());
     for (const std::string& gap : result.gaps) ledger_.note_gap(workload_.name() + ": " + gap);
-    for (const std::string& transport : result.transports) {
-      if (!contains(result_.transports(), transport)) result_.add_transports(transport);
-    }
-    ledger_.add(judge_transports(result.transports, spec.members, fleet_.hardware()));
-    if (!workload_.has_collective() && !workload_.has_copy()) return;
-    if (workload_.has_collective() && spec.members.size() > 1 && result.transports.empty())
-      ledger_.note_gap("NCCL's transport: NCCL_DEBUG_FILE or NCCL_DEBUG_SUBSYS hides it");
+    if (!workload_.has_copy() &&
+        !contains(workload_.collective().operations(), pb::Collective::SEND_RECEIVE))
+      return;
     coverage_.pairs += spec.members.size() * (spec.members.size() - 1) / 2;
     coverage_.timed_pairs += figures.links.size();
+    for (const Member& member : spec.members) {
+      if (workload_.groups() == pb::Workload::RAILS &&
+          !fleet_.topology().gpu(member).ports.own.empty())
+        coverage_.with_untimed_ports.insert(member.id);
+    }
     for (const Link& link : figures.links) {
+      if (link.path.is_rdma()) {
+        coverage_.with_untimed_ports.erase(link.one.id);
+        coverage_.with_untimed_ports.erase(link.other.id);
+      }
       if (link.relayed) coverage_.relayed.insert({link.one.id, link.other.id});
     }
   }
@@ -300,6 +328,10 @@ class WorkloadRun {
     }
     if (!model_.is_drill()) set_forward_time();
     set_headlines(result_);
+    set_floors(request_.floors, result_);
+    for (const std::string& gap :
+         gaps_of_speeds(workload_, result_, fleet_.members(), fleet_.topology()))
+      ledger_.note_gap(gap);
     if (result_.has_memory_covered_percent() &&
         result_.memory_covered_percent() < kEnoughMemoryPercent) {
       ledger_.note_gap(fmt::format("Much of the memory: {} tested {:.2g}% of what was free",
@@ -344,6 +376,7 @@ class WorkloadRun {
   std::set<std::uint32_t> finished_;
   std::set<std::uint32_t> excused_;  // Their GPUs cannot do it.
   std::set<std::uint32_t> with_a_peer_;
+  Shortfalls wrong_transports_;
   Coverage coverage_;
   Seconds running_{};
   std::uint64_t rounds_ = 0;

@@ -45,6 +45,24 @@ std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos,
   return gaps;
 }
 
+std::vector<std::string> gaps_of_suite(const std::vector<pb::Workload>& workloads,
+                                       const Members& members, const Topology& topology) {
+  constexpr double kBlackwell = 10;
+  if (std::ranges::none_of(members, is_gpu, &Member::device)) return {};
+  std::vector<std::string> gaps;
+  if (std::ranges::any_of(members, [&](const Member& member) {
+        return std::strtod(topology.gpu(member).info.architecture().c_str(), nullptr) >= kBlackwell;
+      }))
+    gaps.emplace_back("Blackwell's fp4, fp6 and block-scaled fp8: no workload uses them");
+  if (std::ranges::none_of(workloads, &pb::Workload::has_gemm))
+    gaps.emplace_back("The GPUs' speed against the hardware's limit: it takes a `gemm`");
+  if (members.size() > 1 && std::ranges::none_of(workloads, &pb::Workload::has_collective))
+    gaps.emplace_back(
+        "NCCL's sums in floating point, and its speed: training sums whole numbers, so it takes a "
+        "`collective`");
+  return gaps;
+}
+
 ReplicaIds without_a_peer(const Schedule& schedule, const Members& members) {
   ReplicaIds alone;
   for (const ReplicaIds& ranks : schedule.classes()) {
@@ -115,6 +133,8 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
     note(coverage.lone, "Copies between GPUs", "had no other on the same host");
   note(coverage.relayed, "Direct copies between GPUs",
        "had no peer access to some, and went through the collective library");
+  note(coverage.with_untimed_ports, "The speed of some network ports",
+       "swapped no data over the network");
   if (coverage.timed_pairs < coverage.pairs) {
     gaps.push_back(
         fmt::format("The speed of {} of {} links in {}: send_receive and a copy time one link of "

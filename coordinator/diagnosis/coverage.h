@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/diagnosis/hardware/paths.h"
 #include "coordinator/diagnosis/schedule.h"
 #include "proto/control.pb.h"
 
@@ -13,6 +14,10 @@ namespace shakedown {
 
 // What no workload could check on these workers.
 std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos, const Members& members);
+
+// What these GPUs can do and none of these workloads does.
+std::vector<std::string> gaps_of_suite(const std::vector<pb::Workload>& workloads,
+                                       const Members& members, const Topology& topology);
 
 // The members whose class has no second device.
 ReplicaIds without_a_peer(const Schedule& schedule, const Members& members);
@@ -33,6 +38,7 @@ struct Coverage {
   std::uint64_t pairs = 0;  // Within its groups, and how many of them swapped data.
   std::uint64_t timed_pairs = 0;
   std::set<std::uint32_t> relayed;
+  std::set<std::uint32_t> with_untimed_ports;
 };
 
 // Why a pass on that many replicas does not clear the model that the workload stands for.

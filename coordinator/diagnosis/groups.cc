@@ -168,9 +168,14 @@ std::vector<Members> form_groups(pb::Workload::Groups kind, const Members& membe
     }
   } else if (kind == pb::Workload::RAILS) {
     for (const Members& host : hosts) {
-      groups.resize(std::max(groups.size(), host.size()));
-      for (std::size_t rail = 0; rail < host.size(); ++rail) groups[rail].push_back(host[rail]);
+      // A host that has lost a replica keeps the others on their rails.
+      for (std::uint32_t place = 0; place < host.size(); ++place) {
+        const std::size_t rail = host[place].rail.value_or(place);
+        groups.resize(std::max(groups.size(), rail + 1));
+        groups[rail].push_back(host[place]);
+      }
     }
+    std::erase_if(groups, [](const Members& rail) { return rail.empty(); });
     for (Members& rail : groups) std::ranges::sort(rail, {}, &Member::id);
   } else {
     groups.push_back(members);

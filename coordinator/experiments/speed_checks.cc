@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "coordinator/experiments/shortfall_checks.h"
 #include "workloads/text.h"
 
 namespace shakedown {
@@ -16,12 +17,26 @@ constexpr Seconds kShortestTiming = 2s;
 constexpr int kMostLinksTimedAgain = 32;
 constexpr int kMostLinksTimedInVain = 8;
 
+AreaFindings in_area(Area area, const Findings& findings) {
+  AreaFindings placed;
+  for (const pb::Finding& finding : findings) placed.emplace_back(area, finding);
+  return placed;
+}
+
 }  // namespace
 
-SpeedChecks::Outcome SpeedChecks::run() && {
+SpeedChecks::Outcome SpeedChecks::run(const std::vector<Floor>& floors) && {
   if (completed_.empty()) return outcome_;
+  for (const Trials::Ended& trial : completed_)
+    connections_.insert(trial.result.connections.begin(), trial.result.connections.end());
+  retimer_.emplace(fleet_, laboratory_, ledger_, observer_, completed_[0]);
   check_devices();
   check_links();
+  const auto [shortfalls, stragglers, doubtful] =
+      ShortfallChecks(fleet_, *retimer_, ledger_, observer_, completed_, reasons_).run(floors);
+  report(stragglers);
+  report(shortfalls);
+  outcome_.doubtful.insert(outcome_.doubtful.end(), doubtful.begin(), doubtful.end());
   return outcome_;
 }
 
@@ -48,11 +63,15 @@ void SpeedChecks::check_devices() {
   });
   for (pb::Finding& finding : confirmed)
     add_experiment(finding, "time all replicas again", "it was slow again");
-  report(confirmed);
+  report(
+      in_area(completed_[0].spec.workload->has_copy() ? Area::host_link : Area::device, confirmed));
 }
 
 Speeds SpeedChecks::judge(std::vector<Timing> timings) const {
-  std::erase_if(timings, [&](const Timing& timing) { return fleet_.shares_gpu(timing.member.id); });
+  std::erase_if(timings, [&](const Timing& timing) {
+    return fleet_.shares_gpu(timing.member.id) ||
+           ledger_.falls_short(Area::device, {timing.member}, true);
+  });
   return judge_speeds(timings, fleet_.on_cpu(), completed_[0].spec.workload->kind_case());
 }
 
@@ -89,14 +108,18 @@ void SpeedChecks::check_links() {
   std::vector<Link> links;
   for (const Trials::Ended& trial : completed_) {
     for (const Link& link : trial.result.figures.links) {
-      if (ledger_.fit({link.one, link.other}).size() == 2) links.push_back(link);
+      const Members ends = {link.one, link.other};
+      const Area area = area_between(ends, fleet_.topology());
+      if (ledger_.fit(ends).size() == 2 && !ledger_.falls_short(area, ends, true))
+        links.push_back(link);
     }
   }
-  LinkComparisons comparisons = compare_links(links, fleet_.hardware());
-  std::vector<std::size_t> open = find_open_links(comparisons);
-  if (open.empty()) return;
+  LinkComparisons comparisons = compare_links(links, fleet_.topology());
+  if (std::ranges::none_of(comparisons, is_slow)) return;
   const std::string& name = completed_[0].spec.workload->name();
   observer_.on_note(name + ": a link seems slow; timing it by itself");
+  check_ports(comparisons);
+  std::vector<std::size_t> open = find_open_links(comparisons);
   for (int timed = 0, in_vain = 0;
        !open.empty() && timed < kMostLinksTimedAgain && in_vain < kMostLinksTimedInVain; ++timed) {
     if (!confirm(comparisons[open[0]])) ++in_vain;
@@ -107,12 +130,28 @@ void SpeedChecks::check_links() {
         fmt::format("{} in {} that seemed slow: only slower ones were timed by themselves",
                     counted(std::ssize(open), "more link"), name));
   }
-  const Findings findings = blame_links(comparisons);
+  const AreaFindings findings = blame_links(comparisons);
   // Links that seem slow only side by side are common; but not where others were slow alone too.
   if (!findings.empty()) {
     for (const std::size_t index : open) doubt(comparisons[index].link);
   }
   report(findings);
+}
+
+// Takes out the links that slow ports account for.
+void SpeedChecks::check_ports(LinkComparisons& links) {
+  const SlowPorts slow = find_slow_ports(
+      links, fleet_.topology(), connections_, [&](const std::vector<TestLink>& probes) {
+        std::vector<std::optional<double>> times;
+        for (const std::optional<Link>& link : retimer_->time_links(probes))
+          times.push_back(link ? std::optional(link->milliseconds) : std::nullopt);
+        return times;
+      });
+  std::erase_if(links, [&](const LinkComparison& one) {
+    return one.link.path.is_rdma() &&
+           (slow.replicas.contains(one.link.one.id) || slow.replicas.contains(one.link.other.id));
+  });
+  report(in_area(Area::network, slow.findings));
 }
 
 bool SpeedChecks::confirm(LinkComparison& slow) {
@@ -135,33 +174,43 @@ void SpeedChecks::doubt(const Link& link) {
 }
 
 std::optional<Link> SpeedChecks::time_alone(const Link& link) {
-  if (observer_.interruption() || ledger_.fit({link.one, link.other}).size() < 2)
-    return std::nullopt;
-  TrialSpec spec = as_experiment(completed_[0]);
-  pb::Workload workload = *spec.workload;
-  if (workload.has_collective()) {
-    pb::Collective& collective = *workload.mutable_collective();
-    collective.clear_operations();
-    collective.add_operations(pb::Collective::SEND_RECEIVE);
-    collective.set_smallest(collective.largest());
-  }
-  const Model model(workload);
-  spec.workload = &workload;
-  spec.model = &model;
-  spec.members = {link.one, link.other};
-  spec.experiment = "the link of " + name_replicas(ids_of(spec.members));
-  set_rounds(spec, kFewestTimedRounds / 2);
-  const TrialResult result = laboratory_.run({spec})[0];
-  ledger_.add(result.findings);
-  return result.completed ? std::optional(result.figures.links.at(0)) : std::nullopt;
+  return retimer_->time_links({{link.one, link.other}})[0];
 }
 
-void SpeedChecks::report(Findings findings) {
-  for (pb::Finding& finding : findings) {
+// Each gets its parts, and its reason if there is one.
+void SpeedChecks::report(const AreaFindings& findings) {
+  Findings stragglers;
+  Shortfalls of_power_limits;
+  for (auto [area, finding] : findings) {
+    Members named;
+    for (const std::uint32_t id :
+         finding.replicas().empty() ? finding.suspects() : finding.replicas())
+      named.push_back(fleet_.members()[id]);
+    const std::optional<SlowReason> reason = reasons_.find(area, named);
+    if (reason && reason->id == SlowReason::Id::power_limit) {
+      of_power_limits.push_back({area, named, finding.summary(), 0, finding.severity(), reason});
+      continue;
+    }
+    if (reason) explain_by(finding, *reason);
+    for (const Member& member : finding.parts().empty() ? named : Members()) {
+      for (const std::string& part : name_parts(member, area, fleet_.topology(), connections_))
+        add_part(finding, part);
+    }
     finding.set_workload(completed_[0].spec.workload->name());
     outcome_.failed = outcome_.failed || finding.severity() == pb::Finding::ERROR;
+    stragglers.push_back(std::move(finding));
   }
-  ledger_.add(findings);
+  ledger_.add(stragglers);
+  report(of_power_limits);
+}
+
+void SpeedChecks::report(Shortfalls shortfalls) {
+  for (Shortfall& one : shortfalls) {
+    one.workload = completed_[0].spec.workload->name();
+    one.setting = completed_[0].spec.setting;
+    outcome_.failed = outcome_.failed || one.severity == pb::Finding::ERROR;
+  }
+  ledger_.add_shortfalls(shortfalls);
 }
 
 }  // namespace shakedown

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "coordinator/diagnosis/speed/links.h"
-#include "coordinator/experiments/experiments.h"
+#include "coordinator/diagnosis/speed/floors.h"
+#include "coordinator/experiments/retimer.h"
 
 namespace shakedown {
 
-// Looks for outliers among the devices and the links of one workload's completed trials, which have
-// no replica in common. One is a finding only if a second measurement, in a trial of its own, says
-// so too.
+// Judges the speeds of one workload's completed trials, which have no replica in common: devices
+// and links against their peers, and then all that is left against the hardware. An outlier is a
+// finding only if a second measurement, in a trial of its own, says so too.
 class SpeedChecks {
  public:
   SpeedChecks(const Fleet& fleet, Laboratory& laboratory, Ledger& ledger, RunObserver& observer,
@@ -16,31 +16,37 @@ class SpeedChecks {
         laboratory_(laboratory),
         ledger_(ledger),
         observer_(observer),
-        completed_(completed) {}
+        completed_(completed),
+        reasons_(fleet.hardware(), fleet.topology(), connections_) {}
 
   struct Outcome {
     ReplicaIds compared;
     ReplicaIds doubtful;  // They seemed slow, and could not be timed again.
     bool failed = false;
   };
-  Outcome run() &&;
+  Outcome run(const std::vector<Floor>& floors) &&;
 
  private:
   void check_devices();
   void check_links();
+  void check_ports(LinkComparisons& links);
   Speeds judge(std::vector<Timing> timings) const;
   std::vector<Timing> time_devices_again();
   // Times it again, and returns whether it is slow then too.
   bool confirm(LinkComparison& slow);
   void doubt(const Link& link);
   std::optional<Link> time_alone(const Link& link);
-  void report(Findings findings);
+  void report(const AreaFindings& findings);
+  void report(Shortfalls shortfalls);
 
   const Fleet& fleet_;
   Laboratory& laboratory_;
   Ledger& ledger_;
   RunObserver& observer_;
   const std::vector<Trials::Ended>& completed_;
+  Connections connections_;
+  SlowReasons reasons_;
+  std::optional<Retimer> retimer_;
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::optional<Link>> typical_;  // Timed alone.
   Outcome outcome_;
 };

@@ -105,7 +105,9 @@ std::string describe_cause(const F& finding) {
       {F::WORKLOAD, "the workload"},
       {F::ENVIRONMENT, "the environment"},
       {F::TRANSIENT, "transient"}};
-  if (finding.cause() == F::UNKNOWN && finding.experiments().empty()) return "";
+  if (finding.cause() == F::UNKNOWN && finding.experiments().empty() &&
+      finding.explanation().empty())
+    return "";
   return wrap(fmt::format("Cause: {}. {}", kWords.at(finding.cause()), finding.explanation()), "  ",
               "  ") +
          "\n";
@@ -159,6 +161,11 @@ std::string identify_culprits(const pb::Report& report, const F& finding) {
   return text;
 }
 
+std::string list_parts(const F& finding) {
+  return fmt::format("{}",
+                     fmt::join(shortened({finding.parts().begin(), finding.parts().end()}), ", "));
+}
+
 std::string describe_reproducer(const pb::Reproducer& reproducer, const std::string& directory) {
   const std::string layers = counted(reproducer.layers(), "layer");
   if (directory.empty())
@@ -173,13 +180,15 @@ std::string describe_reproducer(const pb::Reproducer& reproducer, const std::str
 std::string describe_briefly(const pb::Report& report, const pb::Finding& finding) {
   pb::Finding alone = finding;
   alone.clear_bystanders();
-  return fmt::format("{}, {}", headline(report, finding), who(report, alone));
+  return fmt::format("{}, {}{}", headline(report, finding), who(report, alone),
+                     finding.parts().empty() ? "" : " Parts: " + list_parts(finding) + ".");
 }
 
 std::string describe_finding(const pb::Report& report, const pb::Finding& finding,
                              const std::string& directory) {
   std::string text = paragraph(headline(report, finding)) + paragraph(who(report, finding)) + "\n";
   text += describe_cause(finding) + describe_experiments(finding);
+  if (!finding.parts().empty()) text += paragraph(list_parts(finding), "  Parts: ");
   text += paragraph(finding.action(), "  Do this: ") + identify_culprits(report, finding);
   if (finding.has_reproducer()) text += describe_reproducer(finding.reproducer(), directory);
 

@@ -133,6 +133,10 @@ class Writer {
       Json more = {
           {"metadata", {{"replicas", std::vector(one.replicas().begin(), one.replicas().end())}}}};
       if (one.devices_size() == 1) more["hardwareInfoId"] = one.devices(0);
+      if (one.has_expected()) more["metadata"]["expected"] = one.expected();
+      if (one.has_floor())
+        more["validators"] = {
+            {{"name", "floor"}, {"type", "GREATER_THAN_OR_EQUAL"}, {"value", one.floor()}}};
       add_measurement(one.metric(), one.value(), unit_of(one.metric()), std::move(more));
     }
     std::erase_if(unwritten_, [&](const F* finding) {

@@ -8,6 +8,7 @@
 
 #include "coordinator/diagnosis/speed/meter.h"
 #include "coordinator/report/finding_text.h"
+#include "coordinator/report/speed_table.h"
 #include "coordinator/report/summary.h"
 
 namespace shakedown {
@@ -122,6 +123,7 @@ pb::WorkloadResult without_lists(const pb::WorkloadResult& result) {
   brief.set_checked_bytes(result.checked_bytes());
   brief.set_self_test_passed(result.self_test_passed());
   *brief.mutable_transports() = result.transports();
+  for (const pb::Measurement& one : lowest_ratios(result)) *brief.add_measurements() = one;
   *brief.mutable_not_reproduced() = result.not_reproduced();
   const auto& access = *W::GetReflection();
   for (int i = 0; i < W::descriptor()->field_count(); ++i) {

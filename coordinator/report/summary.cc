@@ -8,6 +8,7 @@
 #include <set>
 
 #include "coordinator/report/finding_text.h"
+#include "coordinator/report/speed_table.h"
 #include "workloads/text.h"
 
 namespace shakedown {
@@ -43,6 +44,16 @@ std::string describe_sweep(const pb::Sweep& sweep) {
     if (!ranges->empty()) text += paragraph(fmt::format("{}", fmt::join(*ranges, ", ")), lead);
   }
   return text;
+}
+
+std::string describe_speeds(const pb::Report& report) {
+  SpeedRows rows;
+  for (const pb::WorkloadResult& result : report.workloads()) {
+    if (!result.setting().empty()) continue;
+    for (const pb::Measurement& one : lowest_ratios(result))
+      rows.emplace_back(result.name() + "." + one.metric(), one);
+  }
+  return rows.empty() ? "" : "\n" + format_speed_table("The lowest speeds", rows);
 }
 
 bool is_only_not_reproduced(const pb::WorkloadResult& result) {
@@ -121,7 +132,7 @@ std::string describe_result(const pb::WorkloadResult& result) {
   if (result.has_busbw_gbps())
     line += fmt::format(", {:.3g} GB/s bus bandwidth", result.busbw_gbps());
   if (result.has_busbw_gbps() && !result.transports().empty())
-    line += fmt::format(" by {}", fmt::join(result.transports(), " and "));
+    line += fmt::format(" by {}", fmt::join(result.transports(), "+"));
   if (result.has_h2d_gbps())
     line += fmt::format(", {:.3g} GB/s in, {:.3g} out", result.h2d_gbps(), result.d2h_gbps());
   if (result.has_p2p_gbps()) line += fmt::format(", {:.4g} to a peer", result.p2p_gbps());
@@ -158,7 +169,9 @@ std::string summarise(const pb::Report& report, const std::string& report_path) 
       text += describe_differences(result);
   }
   for (const pb::Sweep& sweep : report.sweeps()) text += describe_sweep(sweep);
-  if (report.hosts_size() > 1) text += describe_hosts(report);
+  const std::string speeds = describe_speeds(report);
+  text += speeds;
+  if (report.hosts_size() > 1) text += (speeds.empty() ? "" : "\n") + describe_hosts(report);
   for (const std::string& fault : report.injected())
     text += paragraph(fault, "  Injected on purpose: ");
   if (!report.not_covered().empty()) text += "\n  Not covered:\n";

@@ -49,14 +49,14 @@ def test_set_goes_to_the_entries_of_its_kind(shakedown):
     shown = shakedown("show", "prolog", "--set", "gemm.size=512").out.splitlines()
     assert {"gemm" in line.split(",")[0] for line in shown if "size=512" in line} == {True}
     assert (
-        "no entry of this suite is a gemm" in shakedown("show", "quick", "--set", "gemm.m=32").err
+        "no entry of this suite is a gemm" in shakedown("show", "cases", "--set", "gemm.m=32").err
     )
 
 
 def test_a_floor_fails_its_device_and_the_run_goes_on(shakedown):
     assert shakedown(*GEMM, "--min", "tflops=1e-9").code == 0
     result = shakedown("run", "gemm", "mlp", *GEMM[2:], "--replicas", 1, "--min", "gemm.tflops=1e6")
-    assert result.only_finding("kind", "replicas", "workload") == ("STRAGGLER", [0], "gemm")
+    assert result.only_finding("kind", "replicas", "workload") == ("BELOW_EXPECTED", [0], "gemm")
     assert result.verdicts("workloads") == ["FAIL", "PASS"]
 
 
@@ -79,7 +79,7 @@ def test_a_baseline_is_compared_with_the_same_work(shakedown):
 
     same = against(1e-3)
     assert (same.code, "baseline" in str(same.report["not_covered"])) == (0, False)
-    assert against(1e3).only_finding("kind", "replicas") == ("STRAGGLER", [0])
+    assert against(1e3).only_finding("kind", "replicas") == ("BELOW_EXPECTED", [0])
     other = against(1e3, "--set", "gemm.size=64")
     assert (other.code, "baseline" in str(other.report["not_covered"])) == (0, True)
 

@@ -34,7 +34,13 @@ LinkComparisons side_by_side(const std::string& hosts, const Times& time) {
     for (const Member& other : std::span(members).subspan(one.id + 1))
       links.push_back({one, other, time(one, other)});
   }
-  return compare_links(links, hardware_of(members));
+  return compare_links(links, Topology(hardware_of(members), members));
+}
+
+Findings blame(const LinkComparisons& links) {
+  Findings findings;
+  for (const auto& [area, finding] : blame_links(links)) findings.push_back(finding);
+  return findings;
 }
 
 // Returns how many it took.
@@ -51,7 +57,7 @@ int time_open_links(LinkComparisons& links, const Times& alone) {
 std::vector<std::string> judge(const std::string& hosts, const Times& first, const Times& alone) {
   LinkComparisons links = side_by_side(hosts, first);
   time_open_links(links, alone);
-  return in_short(blame_links(links));
+  return in_short(blame(links));
 }
 
 std::vector<std::string> judge(const std::string& hosts, const std::map<std::string, double>& odd) {
@@ -90,11 +96,11 @@ TEST(Links, OnlyASecondMeasurementMakesAFinding) {
   const Times slow = times({{"02 12 23", 2}});
   EXPECT_THAT(judge("abcd", slow, times({})), IsEmpty());
   LinkComparisons links = side_by_side("abcd", slow);
-  EXPECT_THAT(blame_links(links), IsEmpty());
+  EXPECT_THAT(blame(links), IsEmpty());
   for (const std::size_t index : find_open_links(links))
     links[index].retiming = LinkComparison::Retiming::failed;
   EXPECT_THAT(find_open_links(links), IsEmpty());
-  EXPECT_THAT(blame_links(links), IsEmpty());
+  EXPECT_THAT(blame(links), IsEmpty());
 }
 
 TEST(Links, AVerySlowHostDoesNotHideASlowOne) {
@@ -105,7 +111,7 @@ TEST(Links, AVerySlowHostDoesNotHideASlowOne) {
   };
   LinkComparisons links = side_by_side("aaaabbbbccccddddeeeeffff", time);
   EXPECT_EQ(time_open_links(links, time), 4);
-  EXPECT_THAT(in_short(blame_links(links)),
+  EXPECT_THAT(in_short(blame(links)),
               UnorderedElementsAre("STRAGGLER 8,9,10,11 on c", "STRAGGLER 16,17,18,19 on e"));
 }
 
@@ -136,7 +142,7 @@ RC_GTEST_PROP(Links, NeverAccuseASoundHost, ()) {
   LinkComparisons links = side_by_side(hosts, time);
   time_open_links(links, time);
   std::set<std::uint32_t> named;
-  for (const pb::Finding& finding : blame_links(links)) {
+  for (const pb::Finding& finding : blame(links)) {
     const auto is_bad = [&](std::uint32_t id) { return bad.contains(id); };
     RC_ASSERT(std::ranges::any_of(finding.replicas(), is_bad) ||
               std::ranges::any_of(finding.suspects(), is_bad));
@@ -152,20 +158,6 @@ RC_GTEST_PROP(Links, NeverAccuseASoundHost, ()) {
 TEST(Links, FasterOnesByDesignAccuseNobody) {
   EXPECT_THAT(judge("aaaa", {{"01 23", 0.1}}), IsEmpty());
   EXPECT_THAT(judge("aabb", {{"01 23", 0.1}}), IsEmpty());
-}
-
-TEST(Transports, SocketsAreAWarningOnlyBetweenHostsWithInfiniband) {
-  const auto over = [](const std::string& hosts, const std::string& transport,
-                       const std::string& state) {
-    const Members members = members_on(hosts);
-    return in_short(
-        judge_transports({"P2P", transport}, members,
-                         hardware_of(members, "ports {port: 'mlx5_0:1' state: '" + state + "'}")));
-  };
-  EXPECT_THAT(over("ab", "NET/Socket", "ACTIVE"), ElementsAre("warning CONFIGURATION 0,1 on a,b"));
-  EXPECT_THAT(over("ab", "NET/IB", "ACTIVE"), IsEmpty());
-  EXPECT_THAT(over("ab", "NET/Socket", "DOWN"), IsEmpty());
-  EXPECT_THAT(over("aa", "NET/Socket", "ACTIVE"), IsEmpty());
 }
 
 }  // namespace

@@ -2,8 +2,8 @@
 
 #include "coordinator/control/timetable.h"
 #include "coordinator/diagnosis/memory_shares.h"
+#include "coordinator/diagnosis/speed/floors.h"
 #include "coordinator/diagnosis/speed/meter.h"
-#include "coordinator/diagnosis/speed/shortfalls.h"
 #include "tests/support/messages.h"
 #include "workloads/fit.h"
 #include "workloads/load.h"
@@ -54,11 +54,20 @@ TEST(Floors, NameADeviceAndSuspectAGroup) {
   pb::WorkloadResult result = rates(members, {600, 599, 700});
   *result.add_measurements() = measure(kBusGbps, 100, members);
   EXPECT_THAT(in_short(judge_floors({{"", kTflops, 600}}, result, members)),
-              ElementsAre("STRAGGLER 1 on a"));
+              ElementsAre("BELOW_EXPECTED 1 on a"));
   EXPECT_THAT(in_short(judge_floors({{"gemm", kBusGbps, 101}}, result, members)),
-              ElementsAre("STRAGGLER maybe 0,1,2"));
+              ElementsAre("BELOW_EXPECTED maybe 0,1,2"));
   EXPECT_THAT(judge_floors({{"other", kTflops, 900}, {"", kBusGbps, 100}}, result, members),
               IsEmpty());
+}
+
+TEST(Floors, OfAWorkloadWinOverThoseOfAll) {
+  const Members members = members_on("a");
+  pb::WorkloadResult result = rates(members, {50});
+  const std::vector<Floor> floors = {{"", kTflops, 600}, {"gemm", kTflops, 40}};
+  EXPECT_THAT(judge_floors(floors, result, members), IsEmpty());
+  set_floors(floors, result);
+  EXPECT_EQ(result.measurements(0).floor(), 40);
 }
 
 TEST(Baseline, GoesByDeviceAndByWork) {
@@ -70,7 +79,7 @@ TEST(Baseline, GoesByDeviceAndByWork) {
   pb::WorkloadResult result = rates(members, {150, 95, 260, 10});
   Regressions found = judge_baseline(baseline, result, members);
   EXPECT_THAT(in_short(found.findings),
-              ElementsAre("STRAGGLER 0 on a", "warning STRAGGLER 2 on c"));
+              ElementsAre("BELOW_EXPECTED 0 on a", "warning BELOW_EXPECTED 2 on c"));
   EXPECT_THAT(found.gaps, ElementsAre(testing::EndsWith("replica 3")));
   result.set_fingerprint("other sizes");
   found = judge_baseline(baseline, result, members);

@@ -46,7 +46,7 @@ void Supervisor::watch(const std::stop_token& abandon) {
   event.mutable_started()->set_pid(child_.pid());
   report_(event);
   while (!abandon.stop_requested() && !child_.channel().ended()) {
-    child_.wait_for_activity(kTick);
+    child_.wait_for_activity(kRecorderInterval);
     relay_events();
     look();
   }

@@ -20,10 +20,20 @@ workloads:
   # Each node.
   - {workload: copy, share: 2}
   - {workload: collective, name: collective-node, share: 2, set: [groups=node]}
+  - workload: collective
+    name: collective-node-bf16
+    share: 0.5
+    backend: cuda
+    set: [groups=node, "collective={precision: bf16, operations: [all_reduce, reduce_scatter], factor: 64}"]
   - {workload: resnet50, share: 4, backend: cuda, set: [groups=node]}
   - {workload: cnn, share: 4, backend: cpu, set: [groups=node]}
   - {workload: lstm, share: 0.5, set: [groups=node]}
-  # Pairs.
+  # Each network port, and then pairs of hosts.
+  - workload: collective
+    name: collective-rails
+    share: 1.5
+    backend: cuda
+    set: [groups=rails, "collective={operations: [all_reduce, send_receive], factor: 1048576}"]
   - {workload: collective, name: collective-pairs, set: [groups=pairs, collective.precision=bf16]}
   - workload: resnet34
     share: 1.5
@@ -31,6 +41,10 @@ workloads:
     set: [groups=pairs, train.precision=fp16, train.layout=nchw, train.batch=32]
   # The whole.
   - {workload: collective, share: 3}
+  - workload: collective
+    name: collective-bf16
+    backend: cuda
+    set: ["collective={precision: bf16, operations: [all_reduce, reduce_scatter], factor: 64}"]
   - {workload: transformer, share: 6, backend: cuda}
   - workload: transformer
     share: 6

@@ -22,9 +22,14 @@ workloads:
   - {workload: resnet50, share: 5, backend: cuda, set: [groups=node]}
   - {workload: resnet50, name: resnet50-tf32, share: 2, backend: cuda, set: [groups=node, train.precision=tf32]}
   - {workload: cnn, share: 7, backend: cpu, set: [groups=node]}
-  # Pairs, and the whole.
+  # Each network port, pairs of hosts, and the whole.
+  - workload: collective
+    name: collective-rails
+    backend: cuda
+    set: [groups=rails, "collective={operations: [all_reduce, send_receive], factor: 1048576}"]
   - {workload: collective, name: collective-pairs, set: [groups=pairs, collective.precision=fp16]}
   - {workload: collective, share: 3}
+  - {workload: collective, name: collective-bf16, backend: cuda, set: [collective.precision=bf16]}
   - workload: transformer
     name: transformer-causal
     share: 4

@@ -12,14 +12,18 @@
 
 shares:
   model_floor: 0.72                                    # Cards of one model differ by 10% and more
-  gemm_at_measured_clock: {share: 0.8, floor: 0.6}     # own
+  gemm_at_measured_clock: {share: 0.88, floor: 0.65}   # own
   gemm_at_highest_clock: {share: 0.65, floor: 0.45}    # margin: a T4 holds 0.37 of its limit (forum)
   lowest_healthy_clock: 0.85                           # Of the highest, where power does not set it
+  lowest_clock_at_full_power: 0.35                     # forum: a T4's base clock is 0.37 of its highest
+  gemm_check_terms: 300                                # own: a check costs as much as so many terms of a sum
+  small_gemm_floor: 0.6                                # own
   memory: {share: 0.85, floor: 0.65}                   # own
   # azure: 9 of 15.8, 21 of 31.5, 48 of 63. A virtual machine can hide a link of the generation before.
   host_copy: {share: 0.83, floor: 0.4}
   cpu_link_copy: {share: 0.75, floor: 0.4}             # margin
-  model_products: 0.6                                  # own: a model's products, of a `gemm`'s rate
+  model_stage_microseconds: 12                         # own
+  tree: 0.45                                           # margin: of a ring's best, where rings are too long
   nvlink:
     all_reduce: {share: 0.8, floor: 0.7}               # azure: 110 of 150, 228 of 300
     send_receive: {share: 0.72, floor: 0.5}            # tests: 72 of 100
@@ -185,8 +189,8 @@ models:
     wiring: switch
     nvlinks: 18
     board_gpus: 8
-    gemm_shares: {bf16: 0.61, fp16: 0.59}
-    memory_share: 0.87
+    gemm_shares: {bf16: 0.62, fp16: 0.59, tf32: 0.65, fp8: 0.54, int8: 0.54, fp32: 0.75, fp64: 0.77}
+    memory_share: 0.88
     all_reduce_share: 1.06      # The switches do the sums.
     source: sheet; own; azure; tests (476 GB/s)
   - {<<: *h100, name: H200 SXM, aliases: [H200], memory_mhz: 3201, memory_bus_bits: 6016, memory_share: 0.84}
@@ -202,7 +206,7 @@ models:
     nvlinks: 8
     board_gpus: 8
     operations: {fp64: 4}
-    gemm_shares: {bf16: 0.61, fp16: 0.59}
+    gemm_shares: {bf16: 0.62, fp16: 0.59}
     all_reduce_share: 1.0
     source: sheet; the shares are the H100's
   - name: H20

@@ -144,13 +144,6 @@ void Hardware::add_unread(const std::string& host, const std::string& what,
   unread_[what + ": " + why].insert(host);
 }
 
-void Hardware::set_nearest_ports(const std::string& device, const std::vector<std::string>& ports) {
-  const auto found = devices_.find(device);
-  if (found == devices_.end() || ports.empty()) return;
-  found->second.info.mutable_topology()->mutable_nearest_ports()->Assign(ports.begin(),
-                                                                         ports.end());
-}
-
 std::vector<std::string> Hardware::gaps() const {
   constexpr std::size_t kMostNamed = 4;
   std::map<std::string, std::set<std::string>> all = find_health_gaps(*this);

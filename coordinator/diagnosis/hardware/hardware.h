@@ -43,7 +43,6 @@ class Hardware {
   void add_worker(const pb::Hello& hello);
   void add_readings(std::uint32_t rank, const std::string& host, const pb::Readings& readings);
   void add_unread(const std::string& host, const std::string& what, const std::string& why);
-  void set_nearest_ports(const std::string& device, const std::vector<std::string>& ports);
 
   const std::map<std::string, Gpu>& devices() const { return devices_; }  // By id; CPUs too.
   const std::map<std::string, pb::HostResult>& hosts() const { return hosts_; }

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "coordinator/diagnosis/errors.h"
+#include <set>
 
 namespace shakedown {
 namespace {
@@ -13,13 +13,18 @@ struct Threshold {
   double times;
   double least_ms;  // Below this excess it is latency that is measured.
 };
-constexpr Threshold kBetweenGpus = {1.4, 0.1};
+constexpr Threshold kBetweenGpus = {kSlowLinkFactor, 0.1};
 constexpr Threshold kSharingCores = {2.5, 2};
 
 // A link that is this far towards slow speaks neither for its ends nor against them.
 constexpr double kUndecided = 0.5;
 
 bool crosses_hosts(const Link& link) { return link.one.host != link.other.host; }
+
+Area area_of(const Link& link) {
+  return crosses_hosts(link) && link.path.kind != Path::Kind::nvlink ? Area::network
+                                                                     : Area::peer_links;
+}
 
 ReplicaIds ends_of(const Link& link) {
   return {std::min(link.one.id, link.other.id), std::max(link.one.id, link.other.id)};
@@ -126,7 +131,7 @@ F describe(const LinkComparisons& slow) {
                    fmt::format("{:.3g} ms, against a like link's {:.3g} ms", one.link.milliseconds,
                                one.typical.milliseconds));
   }
-  finding.set_action(crosses_hosts(worst.link)
+  finding.set_action(area_of(worst.link) == Area::network
                          ? "Check the adapters, the cables and the switch ports on that path."
                          : "Check the NVLink and PCIe links of these devices: nvidia-smi topo "
                            "-m, and nvlink -s.");
@@ -153,28 +158,34 @@ F suspect_ends(const LinkComparisons& slow) {
   return finding;
 }
 
+// On a known path all links are equal by design, and one slow switch can slow most of them. Within
+// a host, and on a port that GPUs share, a few may be faster than the rest.
+std::size_t parts_before_the_typical(const Link& link) {
+  if (link.path.kind == Path::Kind::nvlink) return 4;
+  if (!crosses_hosts(link) || link.path.sharers > 1) return 2;
+  return link.path.is_rdma() ? 10 : 4;
+}
+
 }  // namespace
 
 bool is_slow(const LinkComparison& comparison) { return exceeds(comparison, 1); }
 
-LinkComparisons compare_links(const std::vector<Link>& links, const Hardware& hardware) {
-  std::map<std::tuple<bool, bool, bool, std::set<std::string>>, std::vector<Link>> kinds;
-  const auto model = [&](const Member& of) {
-    return hardware.devices().at(of.device).info.model();
+LinkComparisons compare_links(const std::vector<Link>& links, const Topology& topology) {
+  using Models = std::pair<std::string_view, std::string_view>;
+  std::map<std::tuple<bool, bool, bool, Path, Models>, std::vector<Link>> kinds;
+  const auto model = [&](const Member& of) -> std::string_view {
+    return topology.gpu(of).info.model();
   };
   for (const Link& link : links) {
-    if (link.milliseconds <= 0) continue;
-    kinds[{crosses_hosts(link),
-           link.relayed,
-           link.one.device == link.other.device,
-           {model(link.one), model(link.other)}}]
+    if (link.milliseconds <= 0 || link.path.kind == Path::Kind::detour) continue;
+    kinds[{crosses_hosts(link), link.relayed, link.one.device == link.other.device, link.path,
+           std::minmax({model(link.one), model(link.other)})}]
         .push_back(link);
   }
   LinkComparisons comparisons;
   for (auto& [kind, like] : kinds) {
     std::ranges::stable_sort(like, {}, &Link::milliseconds);
-    // Within a host a few links may be faster by design, as those of an NVLink bridge are.
-    const Link& typical = like[(like.size() - 1) / (crosses_hosts(like[0]) ? 4 : 2)];
+    const Link& typical = like[(like.size() - 1) / parts_before_the_typical(like[0])];
     for (const Link& link : like) comparisons.push_back({link, typical});
   }
   std::ranges::stable_sort(comparisons, std::greater(), slowdown);
@@ -193,16 +204,16 @@ std::vector<std::size_t> find_open_links(const LinkComparisons& links) {
   return open;
 }
 
-Findings blame_links(const LinkComparisons& links) {
+AreaFindings blame_links(const LinkComparisons& links) {
   LinkComparisons confirmed;
   std::ranges::copy_if(links, std::back_inserter(confirmed), is_confirmed);
   const Culprits culprits = find_culprits(links);
-  Findings findings;
+  AreaFindings findings;
   for (const Culprit& culprit : culprits) {
     LinkComparisons own;
     std::ranges::copy_if(confirmed, std::back_inserter(own),
                          [&](const LinkComparison& one) { return culprit.explains(one.link); });
-    findings.push_back(blame(culprit, own));
+    findings.emplace_back(area_of(own[0].link), blame(culprit, own));
   }
   std::erase_if(confirmed,
                 [&](const LinkComparison& one) { return is_explained(one.link, culprits); });
@@ -215,31 +226,9 @@ Findings blame_links(const LinkComparisons& links) {
       joined.insert(joined.end(), confirmed.begin(), apart.begin());
       confirmed.erase(confirmed.begin(), apart.begin());
     }
-    findings.push_back(suspect_ends(joined));
+    findings.emplace_back(area_of(joined[0].link), suspect_ends(joined));
   }
   return findings;
-}
-
-Findings judge_transports(const std::vector<std::string>& transports, const Members& members,
-                          const Hardware& hardware) {
-  const std::vector<Members> hosts = by_host(members);
-  const auto has_infiniband = [&](const Members& on_host) {
-    const auto found = hardware.hosts().find(on_host[0].host);
-    return found != hardware.hosts().end() &&
-           std::ranges::count(found->second.ports_before(), "ACTIVE", &pb::InfinibandPort::state) >
-               0;
-  };
-  if (!contains(transports, "NET/Socket") || hosts.size() < 2 ||
-      !std::ranges::all_of(hosts, has_infiniband))
-    return {};
-  F finding = start_finding(F::CONFIGURATION);
-  finding.set_severity(F::WARNING);
-  for (const Members& on_host : hosts) accuse(finding, on_host);
-  finding.set_summary("NCCL used sockets, although these hosts have InfiniBand");
-  finding.set_action(
-      "Check NCCL_IB_DISABLE, NCCL_NET and NCCL_IB_HCA, that libibverbs is installed, and that "
-      "the job can open /dev/infiniband.");
-  return {finding};
 }
 
 }  // namespace shakedown

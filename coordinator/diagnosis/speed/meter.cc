@@ -23,6 +23,11 @@ double rate(double amount, double milliseconds) { return 1e-6 * amount / millise
 
 }  // namespace
 
+C::Operation headline_operation(const pb::Collective& collective) {
+  return contains(collective.operations(), C::ALL_REDUCE) ? C::ALL_REDUCE
+                                                          : collective.operations(0);
+}
+
 std::vector<std::string> metrics_of(const pb::Workload& workload) {
   if (workload.has_train()) return {kTflops, kForwardTflops, kWatts};
   if (workload.has_gemm()) return {kTflops, kWatts};
@@ -162,10 +167,9 @@ Figures Meter::figures() const {
   return figures;
 }
 
-// The headline is the all-reduce's at its largest size, or without one the first operation's.
+// The headline is at the largest size.
 void Meter::add_bandwidths(Figures& figures) const {
   std::optional<double> headline;
-  const bool sums = std::ranges::count(transfers_, C::ALL_REDUCE, &Transfer::operation) > 0;
   for (int stage = 0; stage < std::ssize(transfers_); ++stage) {
     const Transfer& transfer = transfers_[stage];
     const std::optional<double> milliseconds = median(calls_[stage]);
@@ -177,7 +181,7 @@ void Meter::add_bandwidths(Figures& figures) const {
     row.set_algbw_gbps(rate(bytes_of(stage), *milliseconds));
     row.set_busbw_gbps(row.algbw_gbps() * transfer.bus_factor);
     for (const Member& member : members_) row.add_replicas(member.id);
-    if (transfer.operation == (sums ? C::ALL_REDUCE : transfers_[0].operation))
+    if (transfer.operation == headline_operation(model_.drill.collective()))
       headline = row.busbw_gbps();
   }
   if (headline) figures.measurements.push_back(measure(kBusGbps, *headline, members_));

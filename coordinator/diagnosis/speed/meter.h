@@ -2,12 +2,13 @@
 
 #include <map>
 
+#include "coordinator/diagnosis/hardware/paths.h"
 #include "coordinator/diagnosis/round.h"
 #include "coordinator/diagnosis/speed/stragglers.h"
 
 namespace shakedown {
 
-// The names of measurements. docs/acceptance.md says what each is.
+// The names of measurements. docs/speeds.md says what each is.
 inline constexpr const char* kTflops = "tflops";
 inline constexpr const char* kForwardTflops = "forward_tflops";
 inline constexpr const char* kWatts = "watts";
@@ -18,6 +19,13 @@ inline constexpr const char* kLinkGbps = "link_gbps";
 inline constexpr const char* kToDeviceGbps = "h2d_gbps";
 inline constexpr const char* kToHostGbps = "d2h_gbps";
 inline constexpr const char* kToPeerGbps = "p2p_gbps";
+
+inline bool is_speed(const pb::Measurement& measured) {
+  return measured.metric() != kWatts && measured.metric() != kMemoryCovered;
+}
+
+// That of `busbw_gbps`: the all-reduce, or without one the first.
+pb::Collective::Operation headline_operation(const pb::Collective& collective);
 
 // Those that a workload can have.
 std::vector<std::string> metrics_of(const pb::Workload& workload);
@@ -33,6 +41,7 @@ struct Link {
   Member other;
   double milliseconds = 0;
   bool relayed = false;
+  Path path;
 };
 
 struct Figures {

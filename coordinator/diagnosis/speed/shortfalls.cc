@@ -5,145 +5,152 @@
 #include <map>
 #include <set>
 
-#include "coordinator/diagnosis/speed/meter.h"
+#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
 
 using F = pb::Finding;
+using Group = std::vector<const Shortfall*>;
 
-// Shares of the baseline's speed, which docs/acceptance.md states.
-struct Thresholds {
-  double warning;
-  double error;
-};
-constexpr Thresholds kOnOwnGpu = {0.9, 0.8};
-constexpr Thresholds kWhenShared = {0.5, 0.25};
-
-// One finding for each replica by itself, for each host's links and groups, and for those between
-// hosts.
-class Shortfalls {
- public:
-  Shortfalls(const pb::WorkloadResult& result, const Members& members)
-      : result_(result), members_(members) {}
-
-  void add(const pb::Measurement& measured, double wanted, F::Severity severity,
-           const std::string& source) {
-    Members of;
-    for (const std::uint32_t id : measured.replicas()) of.push_back(members_[id]);
-    const std::string host = by_host(of).size() == 1 ? of[0].host : "";
-    auto& [share, finding] = worst_[{measured.metric(), host, of.size() == 1 ? of[0].id + 1 : 0}];
-    if (of.size() == 1 && finding.replicas().empty()) accuse(finding, of);
-    if (of.size() > 1) {
-      std::set<std::uint32_t> suspects(finding.suspects().begin(), finding.suspects().end());
-      suspects.insert(measured.replicas().begin(), measured.replicas().end());
-      finding.mutable_suspects()->Assign(suspects.begin(), suspects.end());
-      if (!host.empty()) add_host(finding, host);
-    }
-    if (share && *share <= measured.value() / wanted) return;
-    share = measured.value() / wanted;
-    finding.set_severity(severity);
-    finding.set_summary(fmt::format("{} is {:.4g}, below {} of {:.4g}", measured.metric(),
-                                    measured.value(), source, wanted));
+const char* action_in(Area area) {
+  switch (area) {
+    case Area::device:
+      return "The telemetry gives no reason. Look for other work on it, and for a preloaded or "
+             "unusual CUDA library. Reset the GPU, and if it stays slow, have it replaced.";
+    case Area::host_link:
+      return "Check the PCIe links from the GPU up to the CPU with lspci -vv, the IOMMU's mode, "
+             "and that the host has all its memory channels.";
+    case Area::peer_links:
+      return "Check the links with nvidia-smi topo -m and nvlink -s, that ACS is off, and the "
+             "NCCL_ "
+             "variables of the job.";
+    case Area::network: break;
   }
+  return "Check the switches and their uplinks, that ACS is off, and the NCCL_ variables of the "
+         "job. If the fabric is oversubscribed by design, give its speed with --min.";
+}
 
-  Findings findings(const char* action) const {
-    Findings all;
-    for (const auto& [place, worst] : worst_) {
-      F& finding = all.emplace_back(worst.second);
-      finding.set_kind(F::STRAGGLER);
-      finding.set_disposition(F::RETEST);
-      finding.set_workload(result_.name());
-      finding.set_setting(result_.setting());
-      finding.set_action(action);
-    }
-    return all;
+// The worst speed says more than a setting does, and an error more than a warning.
+auto rank_of(const Shortfall* one) {
+  return std::tuple{one->severity, one->ratio == 0, one->ratio};
+}
+
+void name_them(F& finding, const Group& group, const Topology& topology) {
+  const Shortfall& first = *group[0];
+  std::map<std::uint32_t, Member> named;
+  for (const Shortfall* one : group) {
+    for (const Member& member : one->named()) named.emplace(member.id, member);
   }
+  const bool singled_out = first.reason || first.area <= Area::host_link;
+  for (const auto& [id, member] : named) {
+    singled_out ? finding.add_replicas(id) : finding.add_suspects(id);
+    if (singled_out || by_host(first.members).size() == 1) add_host(finding, member.host);
+    for (const std::string& part : name_parts(member, first.area, topology))
+      finding.add_parts(part);
+  }
+  auto& parts = *finding.mutable_parts();
+  parts.erase(std::unique(parts.begin(), parts.end()), parts.end());
+}
 
- private:
-  const pb::WorkloadResult& result_;
-  const Members& members_;
-  std::map<std::tuple<std::string, std::string, std::uint32_t>, std::pair<std::optional<double>, F>>
-      worst_;
-};
-
-using Key = std::pair<std::string, std::multiset<std::string>>;
-
-Key key_of(const pb::Measurement& measurement) {
-  return {measurement.metric(), {measurement.devices().begin(), measurement.devices().end()}};
+F describe(Group group, const Topology& topology) {
+  std::ranges::stable_sort(group, {}, rank_of);
+  const Shortfall& worst = *group[0];
+  const bool sockets = worst.reason && worst.reason->id == SlowReason::Id::sockets;
+  F finding;
+  finding.set_kind(sockets ? F::CONFIGURATION : F::BELOW_EXPECTED);
+  finding.set_severity(worst.severity);
+  finding.set_disposition(F::RETEST);
+  finding.set_summary(worst.summary);
+  finding.set_workload(worst.workload);
+  finding.set_setting(worst.setting);
+  finding.set_action(action_in(worst.area));
+  if (worst.area != Area::device) finding.set_cause(F::LINK);
+  if (worst.reason) explain_by(finding, *worst.reason);
+  name_them(finding, group, topology);
+  std::map<std::string, double> lowest;
+  for (const Shortfall* one : group) {
+    if (one->ratio > 0) lowest.try_emplace(one->workload, one->ratio);
+  }
+  for (const auto& [workload, ratio] : lowest)
+    add_experiment(finding, workload, fmt::format("{:.2f} of expected", ratio));
+  return finding;
 }
 
 }  // namespace
 
-std::string Floor::text() const {
-  return fmt::format("{}{}{}={:g}", workload, workload.empty() ? "" : ".", metric, value);
+std::string describe_ratio(const pb::Measurement& measured) {
+  return fmt::format("{} is {:.4g}, {:.2f} of the {:.4g} that healthy hardware reaches{}",
+                     measured.metric(), measured.value(), measured.ratio(), measured.expected(),
+                     measured.path().empty() ? "" : " over " + measured.path());
 }
 
-Findings judge_floors(const std::vector<Floor>& floors, const pb::WorkloadResult& result,
-                      const Members& members) {
-  Shortfalls shortfalls(result, members);
-  for (const pb::Measurement& measured : result.measurements()) {
-    for (const Floor& floor : floors) {
-      if (floor.covers(result.name()) && floor.metric == measured.metric() &&
-          measured.value() < floor.value)
-        shortfalls.add(measured, floor.value, F::ERROR, "the floor");
-    }
-  }
-  return shortfalls.findings(
-      "If the floor is right for this hardware, check clocks, power limits, cooling and "
-      "links, and look for other work on it.");
+Shortfall make_shortfall(const pb::Measurement& measured, const Members& of,
+                         const Topology& topology, const SlowReasons& reasons) {
+  const Area area = area_of(measured, of, topology);
+  return {.area = area,
+          .members = of,
+          .summary = describe_ratio(measured),
+          .ratio = measured.ratio(),
+          .reason = reasons.find(area, of)};
 }
 
-std::vector<Floor> unmeasured(const std::vector<Floor>& floors, const pb::Report& report) {
-  std::vector<Floor> left = floors;
-  std::erase_if(left, [&](const Floor& floor) {
-    return std::ranges::any_of(report.workloads(), [&](const pb::WorkloadResult& result) {
-      return floor.covers(result.name()) &&
-             std::ranges::count(result.measurements(), floor.metric, &pb::Measurement::metric) > 0;
-    });
-  });
-  return left;
+std::vector<std::string> name_parts(const Member& member, Area area, const Topology& topology,
+                                    const Connections& connections) {
+  const Topology::Gpu& gpu = topology.gpu(member);
+  if (!is_gpu(gpu.info.device())) return {};
+  if (area != Area::network) return {name_part(gpu.info)};
+  std::vector<std::string> parts;
+  // Where the switches are hidden, only NCCL knows which of the equally near ports it took.
+  if (const auto used = connections.find(member.id);
+      used != connections.end() && !gpu.ports.behind_its_switch) {
+    for (const std::string& port : used->second.ports()) parts.push_back(member.host + " " + port);
+  }
+  if (!parts.empty()) return parts;
+  for (const pb::InfinibandPort* port : gpu.ports.own)
+    parts.push_back(member.host + " " + port->port());
+  if (parts.empty()) parts.push_back(member.host + " network");
+  return parts;
 }
 
-Regressions judge_baseline(const pb::Report& baseline, const pb::WorkloadResult& result,
-                           const Members& members) {
-  std::map<Key, double> before;
-  for (const pb::WorkloadResult& earlier : baseline.workloads()) {
-    if (earlier.fingerprint() != result.fingerprint() || earlier.verdict() != pb::PASS) continue;
-    for (const pb::Measurement& measured : earlier.measurements()) {
-      double& lowest = before.try_emplace(key_of(measured), measured.value()).first->second;
-      lowest = std::min(lowest, measured.value());
+Findings gather_shortfalls(const Shortfalls& shortfalls, const Topology& topology,
+                           std::size_t hosts) {
+  std::map<SlowReason::Id, Group> by_reason;
+  std::map<Area, std::map<std::string, Group>> by_place;
+  std::set<std::string> slow_inside;
+  for (const Shortfall& one : shortfalls) {
+    if (one.area != Area::host_link && one.area != Area::peer_links) continue;
+    for (const Member& member : one.named()) slow_inside.insert(member.host);
+  }
+  for (const Shortfall& one : shortfalls) {
+    const auto is_slow_inside = [&](const Member& member) {
+      return slow_inside.contains(member.host);
+    };
+    if (one.reason) {
+      by_reason[one.reason->id].push_back(&one);
+    } else if (by_host(one.members).size() == 1) {
+      by_place[one.area][one.members[0].host].push_back(&one);
+    } else if (one.area != Area::network || std::ranges::none_of(one.members, is_slow_inside)) {
+      by_place[one.area][""].push_back(&one);
     }
   }
-  Shortfalls shortfalls(result, members);
-  std::set<std::uint32_t> unknown;
-  std::map<std::string, int> sharers;
-  for (const Member& member : members) ++sharers[member.device];
-  for (const pb::Measurement& measured : result.measurements()) {
-    if (measured.metric() == kWatts || measured.metric() == kMemoryCovered) continue;
-    const auto found = before.find(key_of(measured));
-    if (found == before.end()) {
-      unknown.insert(measured.replicas().begin(), measured.replicas().end());
-      continue;
+  Findings findings;
+  for (auto& [id, group] : by_reason) {
+    // A warning about one host must not make it a culprit beside another's error.
+    const auto warnings = std::ranges::stable_partition(
+        group, [](const Shortfall* one) { return one->severity == F::ERROR; });
+    if (warnings.size() < group.size()) group.erase(warnings.begin(), warnings.end());
+    findings.push_back(describe(group, topology));
+  }
+  for (const auto& [area, places] : by_place) {
+    Group all;
+    for (const auto& [host, group] : places) {
+      all.insert(all.end(), group.begin(), group.end());
+      if (2 * places.size() <= hosts) findings.push_back(describe(group, topology));
     }
-    const std::string& device = measured.devices(0);
-    const bool own_gpu = is_gpu(device) && sharers.at(device) == 1;
-    const Thresholds& thresholds = own_gpu ? kOnOwnGpu : kWhenShared;
-    if (measured.value() >= thresholds.warning * found->second) continue;
-    shortfalls.add(measured, found->second,
-                   measured.value() < thresholds.error * found->second ? F::ERROR : F::WARNING,
-                   "the baseline");
+    if (2 * places.size() > hosts) findings.push_back(describe(all, topology));
   }
-  Regressions regressions{
-      shortfalls.findings("The same devices were faster in that run. Compare the two reports' "
-                          "clocks, power limits, temperatures and library versions.")};
-  if (!unknown.empty()) {
-    regressions.gaps.push_back(
-        fmt::format("Some speeds of {} against the baseline: it has no pass of the same work on "
-                    "the devices of {}",
-                    result.name(), name_replicas({unknown.begin(), unknown.end()})));
-  }
-  return regressions;
+  return findings;
 }
 
 }  // namespace shakedown

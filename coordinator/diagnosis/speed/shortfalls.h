@@ -1,33 +1,45 @@
-// Measurements against what the user expects: the floors of --min, and the report of --baseline.
+// What is slower than the hardware allows. One cause slows many measurements, so a run gathers its
+// shortfalls, and they become few findings.
 #pragma once
 
-#include "coordinator/diagnosis/findings.h"
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/diagnosis/speed/reasons.h"
 
 namespace shakedown {
 
-struct Floor {
-  std::string workload;  // Empty for all that have the metric.
-  std::string metric;
-  double value = 0;
+struct Shortfall {
+  Area area = Area::device;
+  Members members;
+  std::string summary;
+  double ratio = 0;  // Of what was expected; 0 if it is a setting that was found, and no speed.
+  pb::Finding::Severity severity = pb::Finding::ERROR;
+  std::optional<SlowReason> reason;
+  std::string workload;
+  std::string setting;
 
-  bool covers(const std::string& name) const { return workload.empty() || workload == name; }
-  std::string text() const;
+  const Members& named() const { return reason ? reason->members : members; }
 };
+using Shortfalls = std::vector<Shortfall>;
 
-// `members` is by id.
-Findings judge_floors(const std::vector<Floor>& floors, const pb::WorkloadResult& result,
-                      const Members& members);
+inline bool is_below_floor(const pb::Measurement& measured) {
+  return measured.value() < measured.floor();
+}
 
-// Those that none of the report's measurements was held against.
-std::vector<Floor> unmeasured(const std::vector<Floor>& floors, const pb::Report& report);
+// "tflops is 401, 0.60 of the 664 that healthy hardware reaches".
+std::string describe_ratio(const pb::Measurement& measured);
 
-struct Regressions {
-  Findings findings;
-  std::vector<std::string> gaps;
-};
+Shortfall make_shortfall(const pb::Measurement& measured, const Members& of,
+                         const Topology& topology, const SlowReasons& reasons);
 
-// A speed is compared with that of the same devices in the same work, if that passed.
-Regressions judge_baseline(const pb::Report& baseline, const pb::WorkloadResult& result,
-                           const Members& members);
+// "node3 GPU 2", or on the network "node3 mlx5_2:1".
+std::vector<std::string> name_parts(const Member& member, Area area, const Topology& topology,
+                                    const Connections& connections = {});
+
+// One finding for each reason, and without one for each host, or for all if most have it.
+Findings gather_shortfalls(const Shortfalls& shortfalls, const Topology& topology,
+                           std::size_t hosts);
 
 }  // namespace shakedown

@@ -12,13 +12,13 @@ namespace {
 constexpr std::size_t kMostKept = 512;
 constexpr std::size_t kFewestSteps = 6;
 
-// docs/findings.md states these.
+// docs/speeds.md states these.
 struct Thresholds {
   double warning;  // Times the typical replica's median.
   double error;
   double least_ms;  // Below this excess it is the launching of kernels that is measured.
 };
-constexpr Thresholds kOnGpu = {1.10, 1.25, 1.0};
+constexpr Thresholds kOnGpu = {1.10, 1.16, 1.0};
 constexpr Thresholds kOnCpu = {1.75, 1.75, 0.0};
 constexpr Thresholds kOverPcie = {1.5, 1.75,
                                   1.0};  // GPUs can share a switch, or lie far from the memory.

@@ -43,6 +43,7 @@ function drawFinding(finding, position, status) {
     ["On", replicas.length > 0 && nameAll(replicas, status)],
     ["Among", suspects.length > 0 && nameAll(suspects, status)],
     ["Hosts", replicas.length + suspects.length === 0 && hosts.join(", ")],
+    ["Parts", finding.parts?.join(", ")],
     ["When", when.filter(Boolean).join(", ")],
     [
       "Cause",

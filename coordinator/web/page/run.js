@@ -21,6 +21,14 @@ function drawWorkloads(status) {
     ["p2p_gbps", "GB/s to a peer"],
     ["watts", "W"],
   ];
+  const compared = status.workloads.some((one) => one.measurements.length > 0);
+  const drawRatio = ({ metric, path, value, expected, ratio }) =>
+    el(
+      "div",
+      {},
+      el("b", {}, ratio.toFixed(2)),
+      ` ${metric} ${figure(value)} of ${figure(expected)}${path ? ` (${path})` : ""}`,
+    );
   const row = (one) => [
     one.name + (one.setting ? ` with ${one.setting}` : ""),
     state(one),
@@ -30,9 +38,11 @@ function drawWorkloads(status) {
       .filter(([field]) => one[field] >= 0.01)
       .map(([field, unit]) => `${figure(one[field])} ${unit}`)
       .join(", "),
+    ...(compared ? [one.measurements.map(drawRatio)] : []),
   ];
+  const heads = ["Workload", "Verdict", "Steps", "Time", "Speed"];
   const draw = (workloads) =>
-    table(["Workload", "Verdict", "Steps", "Time", "Speed"], workloads.map(row));
+    table(compared ? [...heads, "Lowest, of expected"] : heads, workloads.map(row));
   return [el("h2", {}, "Workloads"), folded("workloads", status.workloads, 40, draw)];
 }
 

@@ -1,0 +1,168 @@
+#include "coordinator/diagnosis/speed/floors.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <set>
+
+#include "coordinator/diagnosis/speed/meter.h"
+
+namespace shakedown {
+namespace {
+
+using F = pb::Finding;
+
+// Shares of the baseline's speed, which docs/speeds.md states.
+struct Thresholds {
+  double warning;
+  double error;
+};
+constexpr Thresholds kOnOwnGpu = {0.9, 0.8};
+constexpr Thresholds kWhenShared = {0.5, 0.25};
+
+// One finding for each replica by itself, for each host's links and groups, and for those between
+// hosts.
+class Misses {
+ public:
+  Misses(const pb::WorkloadResult& result, const Members& members)
+      : result_(result), members_(members) {}
+
+  void add(const pb::Measurement& measured, double wanted, F::Severity severity,
+           const std::string& source) {
+    Members of;
+    for (const std::uint32_t id : measured.replicas()) of.push_back(members_[id]);
+    const std::string host = by_host(of).size() == 1 ? of[0].host : "";
+    auto& [share, finding] = worst_[{measured.metric(), host, of.size() == 1 ? of[0].id + 1 : 0}];
+    if (of.size() == 1 && finding.replicas().empty()) accuse(finding, of);
+    if (of.size() > 1) {
+      std::set<std::uint32_t> suspects(finding.suspects().begin(), finding.suspects().end());
+      suspects.insert(measured.replicas().begin(), measured.replicas().end());
+      finding.mutable_suspects()->Assign(suspects.begin(), suspects.end());
+      if (!host.empty()) add_host(finding, host);
+    }
+    if (share && *share <= measured.value() / wanted) return;
+    share = measured.value() / wanted;
+    finding.set_severity(severity);
+    finding.set_summary(fmt::format("{} is {:.4g}, below {} of {:.4g}", measured.metric(),
+                                    measured.value(), source, wanted));
+  }
+
+  Findings findings(const char* action) const {
+    Findings all;
+    for (const auto& [place, worst] : worst_) {
+      F& finding = all.emplace_back(worst.second);
+      finding.set_kind(F::BELOW_EXPECTED);
+      finding.set_disposition(F::RETEST);
+      finding.set_workload(result_.name());
+      finding.set_setting(result_.setting());
+      finding.set_action(action);
+    }
+    return all;
+  }
+
+ private:
+  const pb::WorkloadResult& result_;
+  const Members& members_;
+  std::map<std::tuple<std::string, std::string, std::uint32_t>, std::pair<std::optional<double>, F>>
+      worst_;
+};
+
+using Key = std::pair<std::string, std::multiset<std::string>>;
+
+Key key_of(const pb::Measurement& measurement) {
+  return {measurement.metric(), {measurement.devices().begin(), measurement.devices().end()}};
+}
+
+}  // namespace
+
+std::string Floor::text() const {
+  return fmt::format("{}{}{}={:g}", workload, workload.empty() ? "" : ".", metric, value);
+}
+
+const Floor* find_floor(const std::vector<Floor>& floors, const std::string& workload,
+                        const std::string& metric) {
+  const Floor* found = nullptr;
+  const auto weight = [](const Floor& floor) {
+    return std::pair{!floor.workload.empty(), floor.value};
+  };
+  for (const Floor& floor : floors) {
+    if (floor.covers(workload) && floor.metric == metric &&
+        (found == nullptr || weight(floor) > weight(*found)))
+      found = &floor;
+  }
+  return found;
+}
+
+void set_floors(const std::vector<Floor>& floors, pb::WorkloadResult& result) {
+  for (pb::Measurement& measured : *result.mutable_measurements()) {
+    if (const Floor* floor = find_floor(floors, result.name(), measured.metric()))
+      measured.set_floor(floor->value);
+  }
+}
+
+Findings judge_floors(const std::vector<Floor>& floors, const pb::WorkloadResult& result,
+                      const Members& members) {
+  Misses misses(result, members);
+  for (const pb::Measurement& measured : result.measurements()) {
+    const Floor* floor = find_floor(floors, result.name(), measured.metric());
+    if (floor != nullptr && measured.value() < floor->value)
+      misses.add(measured, floor->value, F::ERROR, "the floor");
+  }
+  return misses.findings(
+      "If the floor is right for this hardware, check clocks, power limits, cooling and "
+      "links, and look for other work on it.");
+}
+
+std::vector<Floor> unmeasured(const std::vector<Floor>& floors, const pb::Report& report) {
+  std::vector<Floor> left = floors;
+  std::erase_if(left, [&](const Floor& floor) {
+    return std::ranges::any_of(report.workloads(), [&](const pb::WorkloadResult& result) {
+      return floor.covers(result.name()) &&
+             std::ranges::count(result.measurements(), floor.metric, &pb::Measurement::metric) > 0;
+    });
+  });
+  return left;
+}
+
+Regressions judge_baseline(const pb::Report& baseline, const pb::WorkloadResult& result,
+                           const Members& members) {
+  std::map<Key, double> before;
+  for (const pb::WorkloadResult& earlier : baseline.workloads()) {
+    if (earlier.fingerprint() != result.fingerprint() || earlier.verdict() != pb::PASS) continue;
+    for (const pb::Measurement& measured : earlier.measurements()) {
+      double& lowest = before.try_emplace(key_of(measured), measured.value()).first->second;
+      lowest = std::min(lowest, measured.value());
+    }
+  }
+  Misses misses(result, members);
+  std::set<std::uint32_t> unknown;
+  std::map<std::string, int> sharers;
+  for (const Member& member : members) ++sharers[member.device];
+  for (const pb::Measurement& measured : result.measurements()) {
+    if (!is_speed(measured)) continue;
+    const auto found = before.find(key_of(measured));
+    if (found == before.end()) {
+      unknown.insert(measured.replicas().begin(), measured.replicas().end());
+      continue;
+    }
+    const std::string& device = measured.devices(0);
+    const bool own_gpu = is_gpu(device) && sharers.at(device) == 1;
+    const Thresholds& thresholds = own_gpu ? kOnOwnGpu : kWhenShared;
+    if (measured.value() >= thresholds.warning * found->second) continue;
+    misses.add(measured, found->second,
+               measured.value() < thresholds.error * found->second ? F::ERROR : F::WARNING,
+               "the baseline");
+  }
+  Regressions regressions{
+      misses.findings("The same devices were faster in that run. Compare the two reports' "
+                      "clocks, power limits, temperatures and library versions.")};
+  if (!unknown.empty()) {
+    regressions.gaps.push_back(
+        fmt::format("Some speeds of {} against the baseline: it has no pass of the same work on "
+                    "the devices of {}",
+                    result.name(), name_replicas({unknown.begin(), unknown.end()})));
+  }
+  return regressions;
+}
+
+}  // namespace shakedown

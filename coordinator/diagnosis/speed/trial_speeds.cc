@@ -1,0 +1,129 @@
+#include "coordinator/diagnosis/speed/trial_speeds.h"
+
+#include <fmt/format.h>
+
+#include <set>
+
+#include "coordinator/diagnosis/speed/settings.h"
+#include "proto/transports.h"
+
+namespace shakedown {
+namespace {
+
+class Annotator {
+ public:
+  Annotator(const TrialConditions& trial, const Topology& topology)
+      : trial_(trial), topology_(topology) {
+    for (const Member& member : trial.members) ranks_.emplace(member.id, ranks_.size());
+    for (const auto& [id, own] : trial.connections)
+      transports_.insert(own.transports().begin(), own.transports().end());
+  }
+
+  Path path_of(const Link& link) const {
+    Path path = topology_.between(link.one, link.other);
+    if (path.is_rdma() && used(kSockets)) return {Path::Kind::ethernet};
+    if (link.relayed && path.kind == Path::Kind::pcie_switch) path.kind = Path::Kind::through_cpu;
+    if (!trial_.beside_others && trial_.members.size() == 2) path.sharers = 1;
+    return path;
+  }
+
+  std::optional<ExpectedSpeed> of_link(const Link& link) const {
+    const bool by_nccl = link.relayed || trial_.workload.has_collective();
+    if (by_nccl && restricts_nccl(trial_.workload)) return std::nullopt;
+    return expect_link(link.path, by_nccl ? Transferrer::nccl : Transferrer::copy_engine, bytes());
+  }
+
+  std::optional<ExpectedSpeed> of_device_or_group(const pb::Measurement& measured) const {
+    const pb::Workload& drill = trial_.model.drill;
+    const std::string& metric = measured.metric();
+    const std::size_t rank = ranks_.at(measured.replicas(0));
+    const Topology::Gpu& gpu = topology_.gpu(trial_.members[rank]);
+    if (metric == kTflops && drill.has_gemm())
+      return expect_gemm(gpu, drill.gemm(), trial_.loads[rank]);
+    if (metric == kTflops || metric == kForwardTflops)
+      return expect_training(gpu, trial_.model, trial_.workload.train());
+    if (metric == kMemoryGbps) return expect_memory(gpu, drill.memory());
+    if (metric == kToDeviceGbps || metric == kToHostGbps)
+      return expect_host_copy(gpu, bytes(), sharers_of_uplink(gpu));
+    if (metric != kBusGbps || restricts_nccl(trial_.workload) || used(kSockets))
+      return std::nullopt;
+    return expect_bus_bandwidth(topology_, trial_.members,
+                                {bytes(), headline_operation(drill.collective()),
+                                 used(kSumsInNvSwitch), trial_.beside_others});
+  }
+
+ private:
+  bool used(const char* transport) const { return transports_.contains(transport); }
+
+  double bytes() const {
+    const pb::Workload& drill = trial_.model.drill;
+    return static_cast<double>(drill.has_copy() ? drill.copy().size()
+                                                : drill.collective().largest());
+  }
+
+  int sharers_of_uplink(const Topology::Gpu& gpu) const {
+    return static_cast<int>(std::ranges::count_if(trial_.members, [&](const Member& member) {
+      const Topology::Gpu& other = topology_.gpu(member);
+      return &other == &gpu ||
+             distance_between(gpu.info.topology().pci(), other.info.topology().pci()) ==
+                 PciDistance::same_switch;
+    }));
+  }
+
+  const TrialConditions& trial_;
+  const Topology& topology_;
+  std::map<std::uint32_t, std::size_t> ranks_;  // By id.
+  std::set<std::string> transports_;
+};
+
+const char* why_not_judged(const pb::Workload& workload, const pb::Measurement& measured,
+                           const Topology::Gpu& gpu) {
+  if (gpu.is_shared) return "the GPU is shared";
+  if (workload.has_train()) return "a model's speed is compared only with that of like devices";
+  if (gpu.info.limits().multiprocessors() == 0) return "the GPU did not report its limits";
+  if (workload.has_gemm())
+    return "the products are small or uneven, or this GPU's rate in that precision is not known";
+  if (measured.replicas_size() > 1 && restricts_nccl(workload))
+    return "the workload has NCCL settings of its own";
+  return measured.replicas_size() > 1
+             ? "the messages are small, the hosts have unequal numbers of GPUs, or the path has no "
+               "known rate, as with sockets and MIG"
+             : "the size is small, or the rate of the bus is not known, as with MIG";
+}
+
+}  // namespace
+
+void add_expected_speeds(Figures& figures, const TrialConditions& trial, const Topology& topology) {
+  const Annotator annotator(trial, topology);
+  std::map<std::pair<std::uint32_t, std::uint32_t>, const Link*> links;
+  for (Link& link : figures.links) {
+    link.path = annotator.path_of(link);
+    links[std::minmax(link.one.id, link.other.id)] = &link;
+  }
+  for (pb::Measurement& measured : figures.measurements) {
+    std::optional<ExpectedSpeed> expected;
+    if (measured.metric() == kLinkGbps || measured.metric() == kToPeerGbps) {
+      const Link& link = *links.at({measured.replicas(0), measured.replicas(1)});
+      measured.set_path(link.path.name());
+      expected = annotator.of_link(link);
+    } else {
+      expected = annotator.of_device_or_group(measured);
+    }
+    if (expected) expected->enter_in(measured);
+  }
+}
+
+std::vector<std::string> gaps_of_speeds(const pb::Workload& workload,
+                                        const pb::WorkloadResult& result, const Members& everyone,
+                                        const Topology& topology) {
+  std::set<std::string> gaps;
+  for (const pb::Measurement& measured : result.measurements()) {
+    const Topology::Gpu& gpu = topology.gpu(everyone[measured.replicas(0)]);
+    if (measured.has_floor() || !is_speed(measured) || !is_gpu(gpu.info.device())) continue;
+    gaps.insert(fmt::format("The hardware's limits for some speeds of {}: {}", workload.name(),
+                            why_not_judged(workload, measured, gpu)));
+  }
+  return {gaps.begin(), gaps.end()};
+}
+
+}  // namespace shakedown
