@@ -147,7 +147,8 @@ for i in "${!slices[@]}"; do
   start "$place" "${slices[i]}"
 done
 
-code=0 bad=0
+# A GPU that Slurm has and the driver lacks is lost, whatever the others do.
+code=0 bad=$(grep -cx missing "$out/gpus.txt")
 for i in "${!pids[@]}"; do
   await $((seconds + 3)) "${pids[i]}" || code=$?
   [[ ! -s ${directories[i]}/bad-hosts.txt ]] || bad=1

@@ -26,7 +26,7 @@ def test_the_version_has_the_driver(shakedown):
     assert re.search(r"driver +for CUDA \d+\.\d", shakedown("--version").out)
 
 
-def test_the_prolog_passes_a_good_gpu_and_fails_a_bad_or_missing_one(shakedown):
+def test_the_prolog_passes_a_good_gpu_and_fails_a_bad_one(shakedown):
     path = f"PATH='{shakedown.tree}/bin':$PATH"
     began = time.monotonic()
     result = prolog(shakedown, path, SLURM_JOB_GPUS="0")
@@ -34,4 +34,5 @@ def test_the_prolog_passes_a_good_gpu_and_fails_a_bad_or_missing_one(shakedown):
     assert (result.code, result.err) == (0, "")
     faulty = f"{path}; export SHAKEDOWN_INJECT=stuck:replica=0"
     assert prolog(shakedown, faulty, SLURM_JOB_GPUS="0").code == 1
-    assert prolog(shakedown, path, SLURM_JOB_GPUS="0,63").code == 1
+    mistyped = prolog(shakedown, path, SLURM_JOB_GPUS="0,63")
+    assert (mistyped.code, "not held against the hardware" in mistyped.err) == (0, True)
