@@ -5,6 +5,7 @@ import pytest
 from harness import Shakedown
 from hosts import Cluster
 from serving import Service
+from simulation import Simulation
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -32,6 +33,11 @@ def service(shakedown):
     made = Service(shakedown)
     yield made
     made.stop()
+
+
+@pytest.fixture
+def simulation(shakedown):
+    return Simulation(shakedown)
 
 
 @pytest.fixture

@@ -7,4 +7,4 @@ pcie_generation: 3
 gpus_per_switch: 2
 nvlink: {wiring: cube_mesh, gbps: 25}
 nics: {count: 4, network: infiniband, gigabits: 100}
-healthy: {tflops: {fp16: 92, fp32: 14, fp64: 6.8}, memory_gbps: 790, all_reduce_gbps: 128}
+healthy: {tflops: {fp16: 92, int8: 45, fp32: 14, fp64: 6.8}, memory_gbps: 790, all_reduce_gbps: 128}

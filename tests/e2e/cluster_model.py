@@ -65,7 +65,8 @@ class Port:
     up: bool = True
     fabric: bool = True  # Else it is for storage or management.
     leaf: str = ""
-    speed: float = 1  # What it carries, whatever rate it reports.
+    speed: float = 1  # What it carries, whatever rate it reports,
+    uplink: float = 1  # and the share of that which gets to another leaf switch.
 
 
 @dataclass
@@ -78,6 +79,7 @@ class Host:
     kernel_log: list = field(default_factory=list)  # Messages from before the run.
     environment: dict = field(default_factory=dict)
     gpudirect: bool = True  # nvidia-peermem is loaded.
+    nvlink_speed: float = 1
 
 
 class Bus:
@@ -159,7 +161,7 @@ def read_shapes(name):
     """A file has one kind of host, with changes to another file's, or mixes those of others."""
     shape = yaml.safe_load((SHAPES / f"{name}.yaml").read_text())
     if "mix" in shape:
-        return [one for other in shape["mix"] for one in read_shapes(other)], shape
+        return [one for other in shape["mix"] for one in read_shapes(other)[0]], shape
     if "like" in shape:
         shape = read_shapes(shape["like"])[1] | shape
     return [shape], shape

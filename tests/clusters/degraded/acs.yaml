@@ -1,0 +1,2 @@
+like: h100-infiniband
+faults: [{kind: acs, everywhere: true}]

@@ -1,0 +1,2 @@
+like: h100-infiniband
+faults: [{kind: dead_nvswitch, switch: 1}]

@@ -1,0 +1,2 @@
+like: h100-infiniband
+faults: [{kind: uncorrectable_error, gpu: 3}]

@@ -1,0 +1,2 @@
+like: h100-infiniband
+faults: [{kind: locked_clocks, speed: 0.6, everywhere: true}]

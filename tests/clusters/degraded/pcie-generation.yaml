@@ -1,0 +1,2 @@
+like: h100-infiniband
+faults: [{kind: pcie, gpu: 3, generations: -1}]
