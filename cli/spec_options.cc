@@ -88,8 +88,8 @@ std::vector<Flag> spec_flags() {
       {"fail-fast", "", "Stop at the first error, and do not finish on the other replicas"},
       {"expect-gpus", "N", "Fail unless the whole run has exactly this many"},
       {"expect-hosts", "FILE", "Fail unless every host of this hostfile takes part"},
-      {"min", "[NAME.]METRIC=N", "Fail what measures less, as in busbw_gbps=350 or gemm.tflops=600",
-       true},
+      {"min", "[NAME.]METRIC=N",
+       "A floor in the place of the hardware's, as in busbw_gbps=350 or gemm.tflops=600", true},
       {"baseline", "FILE", "Compare speeds with those of the same devices in this report.json"},
   };
 }
