@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <bit>
+#include <deque>
 
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/groups.h"
@@ -93,15 +94,18 @@ void tailor(RunRequest& request, const Fleet& fleet, Ledger& ledger) {
   }
   // A sweep knows its workloads by their places.
   if (!any_can_run || !request.sweeps.empty()) return;
+  std::map<std::string, std::deque<std::string>> left_out;  // By the obstacle.
   for (int index = results.size() - 1; index >= 0; --index) {
     const std::optional<std::string> obstacle =
         find_obstacle(request.workloads[index], members, fleet.hardware());
     if (!obstacle) continue;
-    ledger.note_gap(fmt::format("{}: {}", results[index].name(), *obstacle));
+    left_out[*obstacle].push_front(results[index].name());
     results.erase(results.begin() + index);
     request.workloads.erase(request.workloads.begin() + index);
     request.slots.erase(request.slots.begin() + index);
   }
+  for (const auto& [obstacle, names] : left_out)
+    ledger.note_gap(fmt::format("{}: {}", fmt::join(names, ", "), obstacle));
 }
 
 }  // namespace shakedown

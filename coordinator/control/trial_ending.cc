@@ -3,6 +3,7 @@
 
 #include "coordinator/control/trial.h"
 #include "coordinator/diagnosis/errors.h"
+#include "coordinator/diagnosis/groups.h"
 #include "coordinator/diagnosis/merge.h"
 
 namespace shakedown {
@@ -79,7 +80,7 @@ Findings Trial::findings() {
   Findings all;
   for (const BadRound& round : bad_rounds_) {
     for (const pb::Finding& finding : round.findings)
-      all.push_back(place_in_run(finding, spec_.members));
+      all.push_back(place_in_run(doubt_the_receiver(finding, state_.size()), spec_.members));
   }
   for (const pb::Finding& finding :
        judge_failures(model_, spec_.members, state_.outcomes()).findings)

@@ -26,6 +26,7 @@ using Ended = Trials::Ended;
 // take long.
 constexpr std::chrono::milliseconds kGpuStartUp = 120s;
 constexpr std::chrono::milliseconds kCpuStartUp = 10s;
+constexpr std::chrono::milliseconds kConnectingEachPeer = 250ms;  // An all-to-all joins all pairs.
 constexpr double kEnoughMemoryPercent = 89.9;
 
 class WorkloadRun {
@@ -100,6 +101,9 @@ class WorkloadRun {
   void launch(TrialSpec spec) {
     spec.members = seat(model_.graph, spec.group, spec.turn);
     spec.faults = first_.faults;
+    if (!fleet_.on_cpu())
+      spec.connect_timeout =
+          std::max(spec.timeout, kGpuStartUp + kConnectingEachPeer * std::ssize(spec.members));
     if (workload_.groups() == pb::Workload::RAILS) hold_to_own_ports(spec, fleet_.topology());
     trials_.launch(spec);
     std::erase_if(first_.faults, [&](const pb::Fault& fault) {
@@ -119,7 +123,7 @@ class WorkloadRun {
           google::protobuf::util::TimeUtil::DurationToMilliseconds(workload_.duration()));
     spec.timeout = request_.timeout;
     spec.start_up_timeout = std::max(spec.timeout, fleet_.on_cpu() ? kCpuStartUp : kGpuStartUp);
-    spec.connect_timeout = fleet_.on_cpu() ? spec.timeout : spec.start_up_timeout;
+    spec.connect_timeout = spec.timeout;
     spec.diagnose = request_.diagnose;
     spec.faults = faults;
     return spec;
@@ -278,7 +282,8 @@ class WorkloadRun {
       }
     }
     if (workload_.has_collective() && spec.members.size() > 1 && result.completed && !any)
-      ledger_.note_gap("NCCL's transport: NCCL_DEBUG_FILE or NCCL_DEBUG_SUBSYS hides it");
+      ledger_.note_gap(
+          "Sockets in the place of RDMA, and GPUDirect: NCCL's log named no transport");
     const Shortfalls wrong =
         judge_transports(workload_, spec.members, fleet_.topology(),
                          {fleet_.hardware(), fleet_.topology(), result.connections});

@@ -51,7 +51,7 @@ std::string who(const pb::Report& report, const pb::Finding& finding) {
     text =
         "on " + with_devices(report, {finding.replicas().begin(), finding.replicas().end()}) + ".";
   } else if (!finding.suspects().empty()) {
-    text = "somewhere among " +
+    text = (finding.suspects_size() == 1 ? "at or on the way to " : "somewhere among ") +
            with_devices(report, {finding.suspects().begin(), finding.suspects().end()}) + ".";
   } else if (!finding.hosts().empty()) {
     text = fmt::format(

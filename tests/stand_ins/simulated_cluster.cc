@@ -90,7 +90,9 @@ double SimulatedCluster::link_gbps(const SimulatedGroup& group, int one, int oth
   if (gpus_[a].is_slice) return kSocketGbps;
   if (!joined_by_nvlink(a, b)) return 0.92 * network_gbps(group, one, other, crowded);
   double nvlink = direct_gbps(a, b);
-  if (nvlink > 0) return nvlink * (by_nccl ? 0.73 : 0.86);
+  // A pair has few channels in a group that spans the network.
+  const bool spans = !joined_by_nvlink(group.front().gpu, group.back().gpu);
+  if (nvlink > 0) return by_nccl ? std::min(0.73 * nvlink, spans ? 80 : kUnlimited) : 0.86 * nvlink;
   // NCCL goes by way of a third GPU.
   for (const auto& [third, gbps] : gpus_[a].nvlink_gbps)
     nvlink = std::max(nvlink, std::min(gbps, direct_gbps(third, b)));

@@ -13,7 +13,7 @@ namespace {
 class Annotator {
  public:
   Annotator(const TrialConditions& trial, const Topology& topology)
-      : trial_(trial), topology_(topology) {
+      : trial_(trial), topology_(topology), area_(area_between(trial.members, topology)) {
     for (const Member& member : trial.members) ranks_.emplace(member.id, ranks_.size());
     for (const auto& [id, own] : trial.connections)
       transports_.insert(own.transports().begin(), own.transports().end());
@@ -30,6 +30,8 @@ class Annotator {
   std::optional<ExpectedSpeed> of_link(const Link& link) const {
     const bool by_nccl = link.relayed || trial_.workload.has_collective();
     if (by_nccl && restricts_nccl(trial_.workload)) return std::nullopt;
+    // NCCL gives every pair as few channels as a pair on the network needs.
+    if (by_nccl && !link.path.is_rdma() && area_ == Area::network) return std::nullopt;
     return expect_link(link.path, by_nccl ? Transferrer::nccl : Transferrer::copy_engine, bytes());
   }
 
@@ -72,6 +74,7 @@ class Annotator {
 
   const TrialConditions& trial_;
   const Topology& topology_;
+  Area area_;                                   // Of the whole group.
   std::map<std::uint32_t, std::size_t> ranks_;  // By id.
   std::set<std::string> transports_;
 };
@@ -85,6 +88,8 @@ const char* why_not_judged(const pb::Workload& workload, const pb::Measurement& 
     return "the products are small or uneven, or this GPU's rate in that precision is not known";
   if (measured.replicas_size() > 1 && restricts_nccl(workload))
     return "the workload has NCCL settings of its own";
+  if (measured.metric() == kLinkGbps && measured.path() == Path{Path::Kind::nvlink}.name())
+    return "NCCL does not fill NVLink with small messages, or in a group that spans the network";
   return measured.replicas_size() > 1
              ? "the messages are small, the hosts have unequal numbers of GPUs, or the path has no "
                "known rate, as with sockets and MIG"
