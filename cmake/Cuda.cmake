@@ -68,6 +68,9 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Older versions do not know that nvcc ha
 endif()
 set(CMAKE_CUDA_STANDARD 20)
 find_package(CUDAToolkit 12 REQUIRED)
+if(CUDAToolkit_VERSION_MAJOR GREATER_EQUAL 13)  # Not every driver for CUDA 12 can unpack it.
+  string(APPEND CMAKE_CUDA_FLAGS " --compress-mode=size")
+endif()
 read_version(CUDNN cudnn_version.h)
 read_version(NCCL nccl.h)
 message(STATUS "CUDA ${CUDAToolkit_VERSION}, ${CUDNN_LIBRARY}, ${NCCL_LIBRARY}")

@@ -157,7 +157,9 @@ void Ledger::update() {
   for (const Member& member : fleet_.members()) {
     if (unfit_hosts.contains(member.host) || fleet_.is_lost(member.id)) unfit_.insert(member.id);
   }
-  for (const Findings* more : {&harmless, &missed_floors_, &of_shortfalls_})
+  const Findings shortfalls = without_the_overheated(of_shortfalls_, conditions);
+  for (const Findings* more :
+       std::initializer_list<const Findings*>{&harmless, &missed_floors_, &shortfalls})
     all.insert(all.end(), more->begin(), more->end());
   std::ranges::stable_sort(all, {}, &pb::Finding::severity);
   const bool changed = !std::ranges::equal(all, all_, equal);

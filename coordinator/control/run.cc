@@ -178,6 +178,16 @@ class Run {
       findings.insert(findings.end(), regressions.findings.begin(), regressions.findings.end());
       for (const std::string& gap : regressions.gaps) ledger_.note_gap(gap);
     }
+    for (pb::Finding& finding : findings) {
+      if (finding.replicas().empty()) continue;
+      const Member& member = fleet_.members()[finding.replicas(0)];
+      const Area area = result.kind() == "copy" ? Area::host_link : Area::device;
+      for (const std::string& part : name_parts(member, area, fleet_.topology()))
+        add_part(finding, part);
+      if (const auto reason =
+              SlowReasons(fleet_.hardware(), fleet_.topology(), {}).find(area, {member}))
+        finding.set_explanation(reason->text);
+    }
     ledger_.add_missed_floors(findings);
     return std::ranges::count(findings, pb::Finding::ERROR, &pb::Finding::severity) > 0;
   }

@@ -1,5 +1,6 @@
 """Verdicts on the simulated clusters of tests/clusters, with no floor or count given.
 
+Simulated steps take no time, so the suite gets a number of them. In 21 each GPU meets seven others.
 With --full each healthy one runs 100 times, and each fault on 1, 2 and 64 hosts.
 """
 
@@ -7,8 +8,6 @@ import pytest
 from cluster_faults import load_cluster
 from cluster_model import SHAPES
 
-# Simulated steps take no time, so the suite gets a number of them: each GPU meets seven others.
-ACCEPTANCE = ("acceptance", "--steps", 21)
 HEALTHY = sorted(path.stem for path in SHAPES.glob("*.yaml"))
 
 GPU_3 = ["{last} GPU 3"]
@@ -71,18 +70,19 @@ def test_every_degraded_cluster_has_its_verdict_here():
 
 
 @pytest.mark.parametrize("shape", HEALTHY)
-def test_a_healthy_cluster_passes(simulation, shape, seeds):
+def test_a_healthy_cluster_passes(simulation, shape, seeds, full):
     simulation.build(load_cluster(shape))
     for seed in seeds:
-        result = simulation.run(*ACCEPTANCE, seed=seed)
+        result = simulation.run("acceptance", "--steps", 21 if full else 6, seed=seed)
         assert (result.code, result.findings("summary")) == (0, []), f"seed {seed}: {result.err}"
         for workload, metric in (("gemm", "tflops"), ("memory", "memory_gbps")):
             assert all("floor" in one for one in measurements(result, workload, metric))
 
 
-def test_a_degraded_cluster_fails_and_names_the_part(simulation, fault, count):
+def test_a_degraded_cluster_fails_and_names_the_part(simulation, fault, count, full):
     _, kind, parts, words = DEGRADED[fault]
-    result = simulation.build(load_cluster(f"degraded/{fault}", count)).run(*ACCEPTANCE)
+    simulation.build(load_cluster(f"degraded/{fault}", count))
+    result = simulation.run("acceptance", "--steps", 21 if full or "nvlinks" in fault else 6)
     if (fault, count) == ("seven-gpus", 1):  # Only another host could show its address.
         parts = ["{last} GPU (missing)"]
     names = [f"node{n + 1}" for n in range(count)]
@@ -131,7 +131,31 @@ def test_a_plain_run_fails_slow_gpus_and_min_overrides_the_floor_downwards(simul
     lowered = simulation.run("--steps", 6, "--min", "gemm.tflops=300")
     assert (lowered.code, lowered.findings("severity")) == (0, [("WARNING",)])
     assert {one["floor"] for one in measurements(lowered, "gemm", "tflops")} == {300}
-    assert simulation.run("gemm", "--steps", 6, "--min", "tflops=500").code == 1
+    raised = simulation.run("gemm", "--steps", 6, "--min", "tflops=500")
+    assert ("ERROR", ["node1 GPU 0"]) in raised.findings("severity", "parts")
+    assert all("350 W" in text for (text,) in raised.findings("explanation"))
+
+
+def test_a_gpu_that_heat_slows_is_one_finding(simulation):
+    hosts = load_cluster("degraded/every-gpu-slow", 1)
+    hosts[0].gpus = hosts[0].gpus[:1]
+    hosts[0].nvswitches, hosts[0].gpus[0].nvlinks, hosts[0].ports = [], [], []
+    hosts[0].gpus[0].throttle = 0x20
+    result = simulation.build(hosts).run("gemm", "--duration", "1s")
+    assert result.only_finding("kind") == ("THERMAL",)
+
+
+@pytest.mark.parametrize(("speed", "code"), [(1, 0), (0.55, 1)])
+def test_an_unknown_model_is_held_to_the_clock_that_it_had(simulation, speed, code):
+    hosts = load_cluster("h100-infiniband", 1)
+    for gpu in hosts[0].gpus:
+        gpu.name, gpu.speed = "NVIDIA H900", speed
+    result = simulation.build(hosts).run("gemm", "--duration", "4s", env={"STAND_IN_PACED": "1"})
+    assert result.code == code, result.err
+    at_its_clock = 132 * 4096 * 1440e-6
+    assert measurements(result, "gemm", "tflops")[0]["expected"] == pytest.approx(
+        0.88 * at_its_clock
+    )
 
 
 def test_a_slow_node_is_told_by_its_bus_bandwidth_alone(simulation):
@@ -148,7 +172,7 @@ def test_a_slow_node_is_told_by_its_bus_bandwidth_alone(simulation):
 
 def test_the_report_has_the_topology_the_ratios_and_what_was_not_covered(simulation):
     hosts = load_cluster("nvl72", 2)
-    result = simulation.build(hosts).run(*ACCEPTANCE)
+    result = simulation.build(hosts).run("acceptance", "--steps", 6)
     topology = result.report["devices"][1]["topology"]
     assert topology["nearest_ports"] == ["mlx5_1:1"]
     assert (len(topology["nvlinks"]), topology["pci"]["numa_node"]) == (18, 0)

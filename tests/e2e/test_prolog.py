@@ -151,7 +151,9 @@ def test_it_asks_for_the_uuid_of_a_gpu_that_has_not_been_used(shakedown, gpus):
     assert seen(shakedown) == [f"{uuid(1)} 1 1"]
 
 
-def test_a_gpu_that_the_driver_has_lost_drains_the_node_and_no_other_takes_its_place(shakedown, gpus):
+def test_a_gpu_that_the_driver_has_lost_drains_the_node_and_no_other_takes_its_place(
+    shakedown, gpus
+):
     shutil.rmtree(gpus[0].parent)
     assert under_slurm(shakedown, BY_FILE, "0,1").code == 1
     assert seen(shakedown) == [f"{uuid(1)} 2 2"]

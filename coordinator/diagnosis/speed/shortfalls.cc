@@ -153,4 +153,17 @@ Findings gather_shortfalls(const Shortfalls& shortfalls, const Topology& topolog
   return findings;
 }
 
+Findings without_the_overheated(Findings shortfalls, const Findings& conditions) {
+  std::set<std::uint32_t> overheated;
+  for (const F& condition : conditions) {
+    if (condition.kind() == F::THERMAL && condition.severity() == F::ERROR)
+      overheated.insert(condition.replicas().begin(), condition.replicas().end());
+  }
+  std::erase_if(shortfalls, [&](const F& one) {
+    return !one.replicas().empty() && one.cause() == F::UNKNOWN &&
+           std::ranges::includes(overheated, one.replicas());
+  });
+  return shortfalls;
+}
+
 }  // namespace shakedown

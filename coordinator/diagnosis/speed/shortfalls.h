@@ -42,4 +42,7 @@ std::vector<std::string> name_parts(const Member& member, Area area, const Topol
 Findings gather_shortfalls(const Shortfalls& shortfalls, const Topology& topology,
                            std::size_t hosts);
 
+// Without those whose GPUs all have a THERMAL error, which says the same.
+Findings without_the_overheated(Findings shortfalls, const Findings& conditions);
+
 }  // namespace shakedown

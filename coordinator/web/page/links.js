@@ -26,7 +26,9 @@ function drawLinkMap(map, replicas) {
     );
 
   const drawCell = (cell, row, column) => {
-    const slow = cell.gbps < SLOW_SHARE * typical.gbps;
+    // Links differ by design, so one between two replicas that passed is never marked.
+    const passed = [cell.one, cell.other].every((id) => replicas[id].state === "PASSED");
+    const slow = !passed && cell.gbps < SLOW_SHARE * typical.gbps;
     const box = svg("rect", { x: start(column), y: start(row), width: size, height: size });
     box.style.fill = `color-mix(in oklab, var(--fast) ${(100 * cell.gbps) / fastest.gbps}%, var(--slow))`;
     const numbered = across <= MOST_CELLS_WITH_NUMBERS;
@@ -79,7 +81,7 @@ function drawLinkMap(map, replicas) {
     el(
       "p",
       { class: "quiet" },
-      `${each}. Blue is fast and orange slow; ! is under two thirds of typical; grey was not timed.`,
+      `${each}. Blue is fast and orange slow; ! is under two thirds of typical, unless both ends passed; grey was not timed.`,
     ),
   );
 }
