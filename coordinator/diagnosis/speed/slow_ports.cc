@@ -85,15 +85,18 @@ class Search {
   // The references come best first.
   std::pair<Ends, Ends> divide() {
     double most = 0;
+    int enough = 1;  // One slow link is as likely the other end's, unless no end has more.
     for (const auto& [id, end] : ends_) {
-      if (!probed_.contains(id)) most = std::max(most, end.slow_share());
+      if (probed_.contains(id)) continue;
+      most = std::max(most, end.slow_share());
+      if (end.slow > 1) enough = 2;
     }
     const auto rails = rails_of_a_slow_switch();
     Ends suspects;
     Ends references;
     for (auto& [id, end] : ends_) {
       const bool stands_out =
-          end.slow > 0 && end.slow_share() >= most / 2 && end.slow >= std::min(end.links, 2);
+          end.slow > 0 && end.slow_share() >= most / 2 && end.slow >= std::min(end.links, enough);
       if ((stands_out || end.is_slow_with_a_cleared_end || rails.contains(end.member.rail)) &&
           probed_.insert(id).second) {
         suspects.push_back(&end);
