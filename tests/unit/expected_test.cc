@@ -121,6 +121,13 @@ TEST(Expected, MessagesAreAsLargeAsThePathCarriesQuickly) {
   EXPECT_EQ(size(cluster_of("H100", 2)), 0.125);
 }
 
+TEST(Expected, AKnownModelIsNotExcusedByALowerClockThatItReports) {
+  const Topology topology({parse<pb::DeviceInfo>("device: 'G' model: 'H100' architecture: '9.0'"
+                                                 "limits {multiprocessors: 132 sm_mhz: 990}")},
+                          {});
+  EXPECT_NEAR(expect_gemm(topology.gpu({0, "", "G"}), gemm_of(""))->value(), 664, 1);
+}
+
 TEST(Expected, AnUnknownModelIsHeldToItsClockAndItsClockToItsPower) {
   const auto info = parse<pb::DeviceInfo>(
       "device: 'G' model: 'NVIDIA H900' architecture: '9.0' health {default_limit_watts: 700}"

@@ -65,8 +65,10 @@ std::optional<ExpectedSpeed> expect_large_product(const Gpu& gpu, pb::Gemm::Prec
   std::optional<ExpectedSpeed> expected =
       make(gpu.is_shared ? 0 : peak_tflops(gpu, precision), shares().gemm_at_highest_clock());
   if (!expected) return expected;
+  // Power sets the speed that a model holds, whatever highest clock this card reports.
   if (const double own = figure_for(model_of(gpu).gemm_shares(), precision); own > 0)
-    return ExpectedSpeed{expected->limit, own, shares().model_floor()};
+    return ExpectedSpeed{expected->limit, own * gpu.model->sm_mhz() / gpu.info.limits().sm_mhz(),
+                         shares().model_floor()};
   if (!load || !load->sm_mhz) return expected;
   const double share = shares().gemm_at_measured_clock().share() * clock_to_judge_by(gpu, *load);
   // In the other precisions, cuBLASLt fills the SMs of some architectures only by half.
