@@ -44,6 +44,22 @@ def with_library(shakedown, how):
     return {"LD_PRELOAD": str(library), "STAND_IN_LIBRARY": how}
 
 
+def use_stand_in_gpus(shakedown, replica):
+    """From now on the program starts that replica for a GPU, and reads the stand-in for NVML."""
+    stand_ins = shakedown.tree / "tests/stand_ins"
+    if not (stand_ins / "libnvidia-ml.so.1").exists():
+        pytest.skip("this build has no nvml.h")
+    if shutil.disk_usage("/dev/shm").free < 256 << 20:
+        pytest.skip("/dev/shm is so small here that every run would warn of it")
+    private = shakedown.directory / "libexec/shakedown"
+    private.mkdir(parents=True)
+    (private / "shakedown-replica-cuda").symlink_to(stand_ins / replica)
+    (private / "shakedown-mpi.so").symlink_to(shakedown.tree / "libexec/shakedown/shakedown-mpi.so")
+    (shakedown.directory / "bin").mkdir()
+    shakedown.program = shutil.copy(shakedown.program, shakedown.directory / "bin")
+    shakedown.environment |= {"SHAKEDOWN_BACKEND": "cuda", "LD_LIBRARY_PATH": str(stand_ins)}
+
+
 @dataclass
 class Result:
     code: int

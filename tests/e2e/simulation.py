@@ -5,7 +5,7 @@ import random
 import shutil
 from collections import Counter
 
-import pytest
+from harness import use_stand_in_gpus
 from host_files import write_host
 
 NOISE = 0.03  # Of each part, for a whole run. The stand-in adds as much to each step.
@@ -106,22 +106,9 @@ def speeds_of(host, number, first, noise):
 class Simulation:
     def __init__(self, shakedown):
         self.shakedown = shakedown
-        stand_ins = shakedown.tree / "tests/stand_ins"
-        if not (stand_ins / "libnvidia-ml.so.1").exists():
-            pytest.skip("this build has no nvml.h")
-        if shutil.disk_usage("/dev/shm").free < 256 << 20:
-            pytest.skip("/dev/shm is so small here that every run would warn of it")
-        private = shakedown.directory / "libexec/shakedown"
-        private.mkdir(parents=True)
-        (private / "shakedown-replica-cuda").symlink_to(stand_ins / "simulated-gpu")
-        (shakedown.directory / "bin").mkdir()
-        shakedown.program = shutil.copy(shakedown.program, shakedown.directory / "bin")
+        use_stand_in_gpus(shakedown, "simulated-gpu")
         self.place = shakedown.directory / "cluster"
-        self.variables = {
-            "SHAKEDOWN_BACKEND": "cuda",
-            "LD_LIBRARY_PATH": str(stand_ins),
-            "STAND_IN_CLUSTER": str(self.place),
-        }
+        shakedown.environment["STAND_IN_CLUSTER"] = str(self.place)
         self.hosts = []
 
     def build(self, hosts):
@@ -149,7 +136,7 @@ class Simulation:
             meeting = ["--rendezvous", "meeting", "--ranks", len(self.hosts), "--rank", rank]
             flags = ["--node-name", host.name, "--seed", seed, "--json"]
             flags += meeting if len(self.hosts) > 1 else []
-            variables = self.variables | own | {"STAND_IN_HOST": str(rank)} | (env or {})
+            variables = own | {"STAND_IN_HOST": str(rank)} | (env or {})
             processes.append(self.shakedown.start("run", *words, *flags, env=variables))
         first, *_ = [self.shakedown.finish(process, seconds) for process in processes]
         return first

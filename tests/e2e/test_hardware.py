@@ -1,12 +1,11 @@
 """NVML's rules and the preflight, through a stand-in NVML and GPUs that compute on the CPU."""
 
 import os
-import shutil
 import signal
 import subprocess
 
 import pytest
-from harness import mpirun, with_library
+from harness import mpirun, use_stand_in_gpus, with_library
 
 HEALTHY = {
     "vbios": "96.00",
@@ -34,25 +33,11 @@ class Machine:
     """Has the GPUs A, B and C. NVML also knows a sick one, which CUDA does not list."""
 
     def __init__(self, shakedown):
-        stand_ins = shakedown.tree / "tests/stand_ins"
-        if not (stand_ins / "libnvidia-ml.so.1").exists():
-            pytest.skip("this build has no nvml.h")
-        if shutil.disk_usage("/dev/shm").free < 256 << 20:
-            pytest.skip("/dev/shm is so small here that every run would warn of it")
-        private = shakedown.directory / "libexec/shakedown"
-        private.mkdir(parents=True)
-        (private / "shakedown-replica-cuda").symlink_to(stand_ins / "stand-in-gpu-replica")
-        (private / "shakedown-mpi.so").symlink_to(
-            shakedown.tree / "libexec/shakedown/shakedown-mpi.so"
-        )
-        (shakedown.directory / "bin").mkdir()
-        shakedown.program = shutil.copy(shakedown.program, shakedown.directory / "bin")
+        use_stand_in_gpus(shakedown, "stand-in-gpu-replica")
         self.path = shakedown.directory / "nvml.txt"
         self.root = shakedown.directory / "host"
         (self.root / "sys").mkdir(parents=True)
         shakedown.environment |= {
-            "SHAKEDOWN_BACKEND": "cuda",
-            "LD_LIBRARY_PATH": str(stand_ins),
             "STAND_IN_NVML": str(self.path),
             "STAND_IN_GPUS": "A B C",
             "SHAKEDOWN_HOST_ROOT": str(self.root),
