@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <bit>
-#include <deque>
 
 #include "coordinator/diagnosis/coverage.h"
 #include "coordinator/diagnosis/groups.h"
@@ -57,6 +56,41 @@ std::string fingerprint(pb::Workload workload) {
   return fmt::format("{:016x}", hash_text(workload.SerializeAsString()));
 }
 
+// A sweep knows its workloads by their places. One that cannot run at any value goes, and one that
+// can keeps all its values.
+void leave_out_of_sweeps(std::map<int, std::string>& obstacles, std::vector<SweepPlan>& sweeps) {
+  const auto can_run = [&](const SweepPlan::Point& point) {
+    return point.workload && !obstacles.contains(*point.workload);
+  };
+  std::erase_if(sweeps,
+                [&](const SweepPlan& plan) { return std::ranges::none_of(plan.points, can_run); });
+  for (SweepPlan& plan : sweeps) {
+    for (SweepPlan::Point& point : plan.points) {
+      if (!point.workload) continue;
+      obstacles.erase(*point.workload);
+      *point.workload -= static_cast<int>(
+          std::distance(obstacles.begin(), obstacles.lower_bound(*point.workload)));
+    }
+  }
+}
+
+// `obstacles` are by the places of the workloads.
+void leave_out(std::map<int, std::string> obstacles, RunRequest& request, Ledger& ledger) {
+  leave_out_of_sweeps(obstacles, request.sweeps);
+  auto& results = *ledger.report().mutable_workloads();
+  std::map<std::string, std::vector<std::string>> names;  // By the obstacle.
+  for (int gone = 0; const auto& [place, obstacle] : obstacles) {
+    const int index = place - gone++;
+    if (!contains(names[obstacle], results[index].name()))
+      names[obstacle].push_back(results[index].name());
+    results.erase(results.begin() + index);
+    request.workloads.erase(request.workloads.begin() + index);
+    request.slots.erase(request.slots.begin() + index);
+  }
+  for (const auto& [obstacle, workloads] : names)
+    ledger.note_gap(fmt::format("{}: {}", fmt::join(workloads, ", "), obstacle));
+}
+
 }  // namespace
 
 std::optional<std::string> find_obstacle(const pb::Workload& workload, const Members& members,
@@ -76,7 +110,7 @@ void tailor(RunRequest& request, const Fleet& fleet, Ledger& ledger) {
   if (members.empty()) return;
   auto& results = *ledger.report().mutable_workloads();
   const std::optional<std::uint64_t> memory = least_memory(fleet, members);
-  bool any_can_run = false;
+  std::map<int, std::string> obstacles;
   for (int index = 0; pb::Workload & workload : request.workloads) {
     if (request.open_sizes.contains(index))
       choose_size(workload, members, fleet.topology(), memory);
@@ -89,23 +123,11 @@ void tailor(RunRequest& request, const Fleet& fleet, Ledger& ledger) {
       std::erase(changes, "");
       results[index].set_fitted(fmt::format("{}", fmt::join(changes, ", ")));
     }
+    if (const auto obstacle = find_obstacle(workload, members, fleet.hardware()))
+      obstacles[index] = *obstacle;
     results[index++].set_fingerprint(fingerprint(workload));
-    any_can_run = any_can_run || !find_obstacle(workload, members, fleet.hardware());
   }
-  // A sweep knows its workloads by their places.
-  if (!any_can_run || !request.sweeps.empty()) return;
-  std::map<std::string, std::deque<std::string>> left_out;  // By the obstacle.
-  for (int index = results.size() - 1; index >= 0; --index) {
-    const std::optional<std::string> obstacle =
-        find_obstacle(request.workloads[index], members, fleet.hardware());
-    if (!obstacle) continue;
-    left_out[*obstacle].push_front(results[index].name());
-    results.erase(results.begin() + index);
-    request.workloads.erase(request.workloads.begin() + index);
-    request.slots.erase(request.slots.begin() + index);
-  }
-  for (const auto& [obstacle, names] : left_out)
-    ledger.note_gap(fmt::format("{}: {}", fmt::join(names, ", "), obstacle));
+  if (obstacles.size() < request.workloads.size()) leave_out(obstacles, request, ledger);
 }
 
 }  // namespace shakedown

@@ -36,6 +36,17 @@ def test_acceptance_does_not_fall_back_to_the_cpu(shakedown):
     assert {one["steps"] for one in result.report["workloads"]} == {0}
 
 
+def test_a_sweep_leaves_out_what_cannot_run_at_any_value(shakedown):
+    suite = shakedown.write("s.yaml", "workloads: [{workload: collective}, {workload: mlp}]")
+    flags = ("--backend", "cpu", "--replicas", 1, "--steps", 3, "--sweep", "train.batch=1..2")
+    result = shakedown("run", suite, *flags, "--json")
+    assert result.code == 0, result.err
+    assert [(one["workload"], one["passed"]) for one in result.report["sweeps"]] == [
+        ("mlp", ["1..2"])
+    ]
+    assert "collective: it needs two replicas or more in a group" in result.report["not_covered"]
+
+
 def test_a_suites_duration_is_for_all_of_it(shakedown):
     entries = [{"workload": "gemm", "share": 1e-6}, {"workload": "gemm", "name": "long"}]
     entries.append({"workload": "mlp", "set": ["steps=6"]})
