@@ -3,8 +3,6 @@
 
 namespace shakedown {
 
-std::unique_ptr<GpuSensors> open_nvml(const std::vector<std::string>& /*uuids*/) {
-  return nullptr;
-}
+std::unique_ptr<GpuSensors> open_nvml(const std::vector<std::string>& /*uuids*/) { return nullptr; }
 
 }  // namespace shakedown
