@@ -158,7 +158,8 @@ struct Pair {
     topology = Topology(hardware, members);
   }
 
-  std::vector<std::string> over(const std::string& transports, const std::string& workload = "") {
+  std::vector<std::string> over(const std::string& transports,
+                                const std::string& workload = "") const {
     const auto own = parse<pb::Finished>(transports);
     const Connections connections = {{0, own}, {1, own}};
     return in_short(gather_shortfalls(judge_transports(parse<pb::Workload>(workload), members,
@@ -166,7 +167,7 @@ struct Pair {
                                       topology, 2));
   }
 
-  std::vector<std::string> limits(bool speed_is_given = false) {
+  std::vector<std::string> limits(bool speed_is_given = false) const {
     return in_short(gather_shortfalls(
         judge_power_limits(members, topology, {hardware, topology, {}}, speed_is_given), topology,
         2));
