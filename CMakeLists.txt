@@ -6,13 +6,16 @@ set(SHAKEDOWN_CUDA_ARCHITECTURES common CACHE STRING
     "GPU machine code: common, one (this machine's GPU, else 90), or a list such as 80;90")
 set(SHAKEDOWN_SANITIZERS "" CACHE STRING "Value for -fsanitize=")
 option(SHAKEDOWN_TESTS "Build the tests" ON)
+option(SHAKEDOWN_UNITY "Compile each folder as one unit" ON)
 option(SHAKEDOWN_WERROR "Treat compiler warnings as errors" ON)
 
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Toolchain)
+include(Targets)
 include(Dependencies)
 include(Cuda)
 
+add_subdirectory(base)
 add_subdirectory(proto)
 add_subdirectory(workloads)
 add_subdirectory(worker)

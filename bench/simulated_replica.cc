@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
@@ -14,12 +14,12 @@ using namespace std::chrono_literals;
 
 constexpr auto kRecorderInterval = 100ms;  // As the supervisor's.
 
-std::shared_ptr<const Model> model_for(const pb::Prepare& request) {
-  static std::map<std::string, std::shared_ptr<const Model>> models;
+std::shared_ptr<const PlannedWorkload> model_for(const pb::Prepare& request) {
+  static std::map<std::string, std::shared_ptr<const PlannedWorkload>> models;
   auto& model = models[request.train().SerializeAsString() + request.drill().SerializeAsString()];
   if (!model) {
-    model = request.has_drill() ? std::make_shared<const Model>(request.drill())
-                                : std::make_shared<const Model>(request.train());
+    model = request.has_drill() ? std::make_shared<const PlannedWorkload>(request.drill())
+                                : std::make_shared<const PlannedWorkload>(request.train());
   }
   return model;
 }
@@ -42,7 +42,7 @@ void SimulatedReplica::obey(const pb::WorkerCommand& command, Clock::time_point 
     event.mutable_exited()->mutable_status();
     return send(std::move(event));
   }
-  if (command.has_roll_call()) return read_recorder();
+  if (command.has_ping()) return read_recorder();
   const pb::ReplicaCommand& inner = command.replica();
   pb::ReplicaEvent reply;
   switch (inner.command_case()) {

@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "proto/control.pb.h"
-#include "workloads/model.h"
+#include "workloads/kinds/planned_workload.h"
 
 namespace shakedown {
 
@@ -22,7 +22,7 @@ class SimulatedReplica {
 
   void obey(const pb::WorkerCommand& command, Clock::time_point now);
   void advance(Clock::time_point now);
-  const Model& model() const { return *model_; }  // Of the latest trial.
+  const PlannedWorkload& model() const { return *model_; }  // Of the latest trial.
 
  private:
   void prepare(const pb::Prepare& request);
@@ -36,7 +36,7 @@ class SimulatedReplica {
 
   Clock::duration step_;
   Report report_;
-  std::shared_ptr<const Model> model_;
+  std::shared_ptr<const PlannedWorkload> model_;
   std::uint32_t life_ = 0;
   std::uint32_t rank_ = 0;
   std::uint32_t replicas_ = 0;

@@ -11,14 +11,14 @@
 #include <cmath>
 #include <list>
 
+#include "base/mix.h"
+#include "base/scalars.h"
 #include "bench/simulated_replica.h"
 #include "proto/control.grpc.pb.h"
-#include "proto/mix.h"
 #include "proto/protocol.h"
 #include "proto/version.h"
-#include "worker/agent/connection.h"
-#include "worker/agent/outbox.h"
-#include "workloads/scalars.h"
+#include "worker/agent/session/connection.h"
+#include "worker/agent/session/outbox.h"
 
 namespace shakedown {
 namespace {
@@ -89,7 +89,7 @@ class Worker {
         queue_(queue),
         first_gpu_(first_gpu),
         lobby_(connection_, "", queue,
-               [this](const pb::WorkerCommand& command) { join(command.summons()); }) {
+               [this](const pb::WorkerCommand& command) { join(command.assignment()); }) {
     standby_.set_id(std::to_string(first_gpu));
     standby_.set_host(fmt::format("node{}", first_gpu / kGpusOfAHost + 1));
     standby_.set_local_rank(first_gpu % kGpusOfAHost);
@@ -127,17 +127,17 @@ class Worker {
     lobby_.write(std::move(event));
   }
 
-  void join(const pb::Summons& summons) {
+  void join(const pb::RunAssignment& assignment) {
     outbox_ = {};
     joined_ = Clock::now();
     next_sample_ = joined_ + kSampleInterval;
-    run_ = std::make_unique<Stream>(connection_, summons.run_id(), queue_,
+    run_ = std::make_unique<Stream>(connection_, assignment.run_id(), queue_,
                                     [this](const pb::WorkerCommand& command) { obey(command); });
     pb::WorkerEvent event;
-    event.mutable_arrival()->set_rank(summons.rank());
+    event.mutable_arrival()->set_rank(assignment.rank());
     post(event);
     pb::Hello& hello = *event.mutable_hello();
-    hello.set_rank(summons.rank());
+    hello.set_rank(assignment.rank());
     hello.set_host(standby_.host());
     hello.set_version(kVersion);
     hello.set_backend("cuda");

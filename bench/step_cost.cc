@@ -11,7 +11,7 @@
 #include "tests/gpu/tools.h"
 #include "worker/replica/cuda/cuda_device.h"
 #include "worker/replica/step/step_runner.h"
-#include "workloads/load.h"
+#include "workloads/spec/load.h"
 
 namespace shakedown {
 namespace {

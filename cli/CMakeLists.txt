@@ -1,14 +1,8 @@
+shakedown_library(cli
+  FOLDERS flags about console launch commands
+  LINKS agent logs service)
 shakedown_program(shakedown
-  DIRECTORY "${SHAKEDOWN_BIN_DIR}"
-  SOURCES cancel.cc caveats.cc check.cc client.cc command_line.cc commands/expect.cc completion.cc explain.cc
-          follow.cc host_options.cc import.cc list.cc log.cc main.cc manual.cc network_options.cc
-          own_coordinator.cc python.cc ranks.cc
-          rendezvous/absentees.cc rendezvous/directory.cc rendezvous/gathering.cc
-          rendezvous/launch_marks.cc rendezvous/network.cc
-          rendezvous/rendezvous.cc report.cc report_saver.cc summary_file.cc
-          run.cc run_console.cc serve.cc show.cc signals.cc
-          spec_options.cc status.cc submit.cc version.cc watchdog.cc worker.cc worker_options.cc
-  LINKS allocator agent logs service CLI11::CLI11)
+  DIRECTORY "${SHAKEDOWN_BIN_DIR}" SOURCES dispatch.cc main.cc LINKS allocator cli CLI11::CLI11)
 
 add_dependencies(shakedown shakedown-mpi shakedown-replica-cpu)
 if(SHAKEDOWN_HAS_CUDA)
@@ -35,7 +29,7 @@ endif()
 list(APPEND built_with "protobuf\\t${Protobuf_VERSION}" "Gloo\\t${Gloo_VERSION}"
   "Eigen\\t${Eigen3_VERSION}" "yaml-cpp\\t${YAML_CPP_VERSION}")
 list(JOIN built_with "\\n" built_with)
-file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/cli/built_with.h" CONTENT [[
+file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/generated/cli/about/built_with.h" CONTENT [[
 #pragma once
 namespace shakedown {
 inline constexpr const char* kBuiltWith = "@built_with@";

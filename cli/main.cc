@@ -3,10 +3,11 @@
 #include <csignal>
 #include <cstdio>
 
-#include "cli/commands.h"
-#include "cli/log.h"
-#include "proto/exit_code.h"
-#include "proto/file_descriptor.h"
+#include "base/exit_code.h"
+#include "base/file_descriptor.h"
+#include "cli/commands/commands.h"
+#include "cli/console/log.h"
+#include "cli/dispatch.h"
 
 namespace shakedown {
 namespace {

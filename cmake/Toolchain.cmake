@@ -1,4 +1,4 @@
-# Compiler settings, where programs land, and the helper that declares a library.
+# Compiler settings, and where programs land.
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -44,18 +44,3 @@ if(SHAKEDOWN_WERROR)
   target_compile_options(shakedown_options INTERFACE
     "$<$<COMPILE_LANGUAGE:CXX>:-Werror>" "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
 endif()
-
-# shakedown_library(NAME SOURCES file... LINKS target...)
-function(shakedown_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
-  add_library(${name} STATIC ${ARG_SOURCES})
-  target_link_libraries(${name} PUBLIC shakedown_options ${ARG_LINKS})
-endfunction()
-
-# shakedown_program(NAME DIRECTORY dir SOURCES file... LINKS target...)
-function(shakedown_program name)
-  cmake_parse_arguments(ARG "" "DIRECTORY" "SOURCES;LINKS" ${ARGN})
-  add_executable(${name} ${ARG_SOURCES})
-  target_link_libraries(${name} PRIVATE shakedown_options ${ARG_LINKS})
-  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY "${ARG_DIRECTORY}")
-endfunction()

@@ -19,7 +19,7 @@ endfunction()
 foreach(name workload gpu_models topology health report fault replica control service)
   generate(messages "${PROJECT_SOURCE_DIR}" proto/${name} cpp pb)
 endforeach()
-shakedown_library(messages SOURCES ${messages} LINKS protobuf::libprotobuf fmt::fmt)
+shakedown_library(messages SOURCES ${messages} LINKS base protobuf::libprotobuf)
 target_include_directories(messages SYSTEM PUBLIC "${generated}")
 
 # Apart from the messages, so that the replica programs do not link gRPC.

@@ -17,7 +17,7 @@ constexpr std::uint32_t rounds_for(std::uint32_t steps) {
 // A worker can recall the digests of this many of a replica's latest rounds.
 inline constexpr std::uint32_t kRememberedRounds = 64;
 
-// How long a worker waits for an answer to a Knock.
+// How long a worker waits for an answer to a ReachTest.
 inline constexpr int kKnockPatienceMs = 500;
 
 // The last words of a replica on the CPU that has touched memory which is not its own.

@@ -2,53 +2,21 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
 shakedown_library(test_support
-  SOURCES support/drills.cc support/fusing.cc support/models.cc support/reference.cc
-          support/rounds.cc
-  LINKS replica_cpu workload_files GTest::gtest)
+  FOLDERS support LINKS replica_cpu workload_files GTest::gtest)
 
-# unit_tests(NAME SOURCES file... LINKS target...)
-function(unit_tests name)
-  shakedown_program(${name} DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" ${ARGN}
-    test_support rapidcheck GTest::gmock GTest::gtest_main)
-  # The tests' own code takes far longer to optimise than to run.
-  target_compile_options(${name} PRIVATE -O0)
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
-  set_tests_properties(${name} PROPERTIES TIMEOUT 240
-    ENVIRONMENT "RC_PARAMS=seed=1;TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp")
-endfunction()
-
-unit_tests(workloads_tests SOURCES unit/model_test.cc unit/yaml_test.cc LINKS workload_files)
-unit_tests(worker_tests
-  SOURCES unit/agent_test.cc unit/drills_test.cc unit/fusion_test.cc unit/launch_test.cc
-          unit/layers_test.cc unit/outbox_test.cc unit/reference_test.cc unit/step_test.cc
-  LINKS agent)
-unit_tests(coordinator_tests
-  SOURCES unit/batching_test.cc unit/blame_test.cc unit/causes_test.cc unit/control_test.cc
-          unit/failures_test.cc unit/hardware_test.cc unit/regroup_test.cc
-          unit/round_test.cc unit/scribe_test.cc unit/service_test.cc unit/shrink_test.cc
-          unit/speeds_test.cc unit/uplink_test.cc
-  LINKS agent service)
-
-unit_tests(host_tests
-  SOURCES ../cli/rendezvous/absentees.cc unit/absentees_test.cc unit/host_names_test.cc
-  LINKS agent workload_files)
-
-unit_tests(results_tests SOURCES unit/baseline_test.cc unit/output_directory_test.cc
-  LINKS control report)
-
-unit_tests(nccl_tests
-  SOURCES gpu/bad_network.cc unit/bad_network_test.cc unit/nccl_errors_test.cc unit/nccl_log_test.cc
-          unit/replica_host_test.cc
-  LINKS agent diagnosis)
-
-unit_tests(health_tests SOURCES unit/health_test.cc unit/host_readings_test.cc unit/wiring_test.cc
-  LINKS agent diagnosis)
-unit_tests(speed_tests SOURCES unit/expected_test.cc unit/links_test.cc unit/slow_ports_test.cc
-  LINKS diagnosis)
-unit_tests(explain_tests
-  SOURCES unit/explain_causes_test.cc unit/explain_context_test.cc unit/explain_test.cc LINKS logs)
-target_compile_definitions(explain_tests
+# The tests' own code takes far longer to optimise than to run.
+file(GLOB folders CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" unit/*)
+shakedown_program(unit_tests
+  DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}" FOLDERS ${folders} SOURCES gpu/bad_network.cc
+  LINKS cli test_support rapidcheck GTest::gmock GTest::gtest_main)
+target_compile_options(unit_tests PRIVATE -O0)
+target_compile_definitions(unit_tests
   PRIVATE SHAKEDOWN_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+foreach(shard RANGE 3)
+  add_test(NAME unit_tests_${shard} COMMAND unit_tests --gtest_brief=1)
+  set_tests_properties(unit_tests_${shard} PROPERTIES TIMEOUT 240 ENVIRONMENT
+    "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard};RC_PARAMS=seed=1;TSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/tsan.supp")
+endforeach()
 
 if(SHAKEDOWN_HAS_CUDA)
   # Beside the replica programs, so that scripts/bundle takes them to a GPU host.
@@ -92,5 +60,5 @@ if(NVML_INCLUDE_DIR)
 endif()
 
 if(SHAKEDOWN_SANITIZERS MATCHES thread)
-  target_sources(stubs INTERFACE support/grpc_for_tsan.cc)
+  target_sources(stubs INTERFACE stand_ins/grpc_for_tsan.cc)
 endif()

@@ -1,59 +1,135 @@
-"""The rules about which code may know which."""
+"""The rules about where code lives, and which code may know which."""
 
 import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+CPP = (".h", ".cc", ".cu", ".cuh")
 
-RUNNING = ["proto", "workloads", "coordinator/diagnosis", "coordinator/repro"]
+# Every folder of C++, from the bottom up. A file may include its own folder and earlier ones.
+FOLDERS = [
+    "base",
+    "base/hosts",
+    "proto",
+    "workloads/graph",
+    "workloads/plan",
+    "workloads/kinds",
+    "workloads/yaml",
+    "workloads/spec",
+    "worker/ipc",
+    "worker/agent/launch",
+    "worker/agent/mpi",
+    "worker/agent/sensors",
+    "worker/agent/nvml",
+    "worker/agent/replicas",
+    "worker/agent/session",
+    "worker/agent",
+    "worker/replica/host",
+    "worker/replica/ops",
+    "worker/replica/device",
+    "worker/replica/step",
+    "worker/replica/reference",
+    "worker/replica/drills",
+    "worker/replica/session",
+    "worker/replica/cpu",
+    "worker/replica/cuda",
+    "coordinator/diagnosis/catalogue",
+    "coordinator/diagnosis/findings",
+    "coordinator/diagnosis/results",
+    "coordinator/diagnosis/failures",
+    "coordinator/diagnosis/hardware",
+    "coordinator/diagnosis/health",
+    "coordinator/diagnosis/speed",
+    "coordinator/diagnosis/causes",
+    "coordinator/diagnosis/verdict",
+    "coordinator/logs",
+    "coordinator/planning",
+    "coordinator/repro",
+    "coordinator/fleet",
+    "coordinator/report",
+    "coordinator/report/out",
+    "coordinator/report/builder",
+    "coordinator/trial",
+    "coordinator/experiments",
+    "coordinator/run",
+    "coordinator/store",
+    "coordinator/queries",
+    "coordinator/web",
+    "coordinator/service",
+    "cli/flags",
+    "cli/about",
+    "cli/console",
+    "cli/launch",
+    "cli/commands",
+    "cli",
+]
 
-# What the files under each folder may include of the project, besides that folder itself.
-ALLOWED = {
-    "proto": [],
-    "workloads": ["proto"],
-    "worker/ipc": ["proto"],
-    "worker/agent": ["proto", "worker/ipc"],
-    "worker/replica": ["proto", "workloads", "worker/ipc"],
-    "coordinator": ["proto", "workloads"],
-    "coordinator/diagnosis": ["proto", "workloads"],
-    "coordinator/control": [*RUNNING, "coordinator/experiments"],
-    "coordinator/experiments": [*RUNNING, "coordinator/control"],
-    "coordinator/logs": ["proto", "workloads", "coordinator/diagnosis"],
-    "coordinator/store": ["proto", "workloads", "coordinator/report"],
-    "cli": ["proto", "workloads", "coordinator", "worker/agent"],
+# These run in different processes, so each must not include the other parts named here.
+APART = {
+    "worker/ipc": ("workloads/",),
+    "worker/agent": ("workloads/",),
+    "worker/replica": ("worker/agent/",),
+    "coordinator": ("worker/",),
+    "cli": ("worker/replica/",),
 }
 
 
-def sources(folder):
-    paths = [
-        path for path in (ROOT / folder).rglob("*") if path.suffix in (".h", ".cc", ".cu", ".cuh")
-    ]
-    assert paths
-    return [(path.relative_to(ROOT).as_posix(), path.read_text()) for path in paths]
+def files(top, suffixes):
+    found = [path.relative_to(ROOT) for path in (ROOT / top).rglob("*") if path.suffix in suffixes]
+    assert found, top
+    return found
 
 
-@pytest.mark.parametrize("folder", ALLOWED)
-def test_includes_point_down(folder):
-    allowed = tuple(f"{other}/" for other in [folder, *ALLOWED[folder]])
-    for name, text in sources(folder):
-        for included in re.findall(r'#include "(.*)"', text):
-            assert included.startswith(allowed), f"{name} includes {included}"
+def sources(*tops):
+    return [(path, (ROOT / path).read_text()) for top in tops for path in files(top, CPP)]
 
 
-@pytest.mark.parametrize("folder", ALLOWED)
-def test_nvidias_headers_stay_in_the_cuda_back_end(folder):
-    for name, text in sources(folder):
-        if not name.startswith("worker/replica/cuda/"):
+def includes(text):
+    return re.findall(r'#include "(.*)"', text)
+
+
+PRODUCT = sorted({folder.split("/")[0] for folder in FOLDERS})
+
+
+def test_the_list_has_every_folder_and_no_other():
+    assert sorted({str(path.parent) for path, _ in sources(*PRODUCT)}) == sorted(FOLDERS)
+
+
+def test_includes_point_one_way():
+    for path, text in sources(*PRODUCT):
+        allowed = FOLDERS[: FOLDERS.index(str(path.parent)) + 1]
+        for included in includes(text):
+            assert str(Path(included).parent) in allowed, f"{path} includes {included}"
+
+
+@pytest.mark.parametrize("part", APART)
+def test_the_processes_share_only_what_lies_below_them(part):
+    for path, text in sources(part):
+        for included in includes(text):
+            assert not included.startswith(APART[part]), f"{path} includes {included}"
+
+
+def test_no_folder_has_more_than_30_source_files():
+    kinds = (*CPP, ".py", ".js", ".proto")
+    tops = (*PRODUCT, "bench", "python", "tests")
+    counts = Counter(path.parent for top in tops for path in files(top, kinds))
+    assert {str(folder): count for folder, count in counts.items() if count > 30} == {}
+
+
+def test_nvidias_headers_stay_in_the_cuda_back_end():
+    for path, text in sources(*PRODUCT):
+        if not str(path).startswith("worker/replica/cuda/"):
             assert not re.search(
                 r'#include (<(cuda|cudnn|cublas|nccl)|"worker/replica/cuda/)', text
-            ), name
+            ), path
 
 
 def test_what_judges_cannot_read_what_was_injected():
-    for name, text in sources("coordinator/diagnosis"):
-        assert not re.search(r"\bFault\b|faults\(|injected|faults\.h|pb::Round\b", text), name
+    for path, text in sources("coordinator/diagnosis", "coordinator/planning"):
+        assert not re.search(r"\bFault\b|faults\(|injected|faults\.h|pb::Round\b", text), path
 
 
 def test_the_program_itself_needs_neither_cuda_nor_mpi(shakedown):

@@ -1,4 +1,4 @@
-shakedown_library(ipc SOURCES ipc/channel.cc ipc/flight_recorder.cc LINKS messages)
+shakedown_library(ipc FOLDERS ipc LINKS messages)
 
 add_subdirectory(agent)
 add_subdirectory(replica)

@@ -1,8 +1,5 @@
 # From a spec to a graph and a step plan. The replicas need this half only.
-shakedown_library(workload_model
-  SOURCES arena.cc blocks.cc drills.cc fit.cc fusion.cc graph.cc layers.cc moves.cc packing.cc
-          parameters.cc plain.cc resnet.cc step_plan.cc text.cc
-  LINKS messages)
+shakedown_library(workload_model FOLDERS graph plan kinds LINKS messages)
 
 # library/*.yaml, compiled in.
 file(GLOB library CONFIGURE_DEPENDS library/*.yaml)
@@ -13,7 +10,7 @@ foreach(path ${library})
   string(APPEND entries "      {\"${name}\", R\"yaml(${text})yaml\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT library.cc CONTENT [[
-#include "workloads/library.h"
+#include "workloads/spec/library.h"
 
 const std::map<std::string, std::string>& shakedown::library() {
   static const std::map<std::string, std::string> files = {
@@ -24,6 +21,5 @@ const std::map<std::string, std::string>& shakedown::library() {
 
 # From what users type to a spec.
 shakedown_library(workload_files
-  SOURCES faults.cc host_names.cc hostfile.cc known_hosts.cc load.cc scalars.cc sweep.cc
-          yaml_reader.cc yaml_tree.cc yaml_writer.cc "${CMAKE_CURRENT_BINARY_DIR}/library.cc"
+  FOLDERS yaml spec SOURCES "${CMAKE_CURRENT_BINARY_DIR}/library.cc"
   LINKS workload_model PkgConfig::YAML_CPP)

@@ -4,7 +4,10 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "cli/commands.h"
+#include "base/exit_code.h"
+#include "base/scalars.h"
+#include "base/text.h"
+#include "cli/commands/commands.h"
 #include "coordinator/diagnosis/speed/described_cluster.h"
 #include "coordinator/diagnosis/speed/expected.h"
 #include "coordinator/diagnosis/speed/meter.h"
@@ -12,9 +15,6 @@
 #include "coordinator/report/finding_text.h"
 #include "coordinator/report/json.h"
 #include "coordinator/report/speed_table.h"
-#include "proto/exit_code.h"
-#include "workloads/scalars.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "coordinator/diagnosis/merge.h"
+#include "coordinator/diagnosis/findings/merge.h"
 #include "coordinator/diagnosis/speed/settings.h"
-#include "workloads/load.h"
+#include "workloads/spec/load.h"
 
 namespace shakedown {
 namespace {
@@ -54,21 +54,21 @@ std::vector<std::optional<Figures>> Retimer::run(const std::string& metric,
                                                  std::vector<TrialSpec> specs) {
   std::vector<std::optional<Figures>> figures(specs.size());
   const pb::Workload workload = narrowed_to(metric, *pattern_.spec.workload);
-  const Model model(workload);
+  const PlannedWorkload model(workload);
   for (TrialSpec& spec : specs) {
-    if (observer_.interruption() || ledger_.fit(spec.members).size() < spec.members.size())
+    if (observer_.interruption() || builder_.fit(spec.members).size() < spec.members.size())
       return figures;
     spec.workload = &workload;
     spec.model = &model;
   }
-  std::vector<TrialResult> results = laboratory_.run(specs);
+  std::vector<TrialResult> results = experiments_.run(specs);
   for (std::size_t i = 0; i < specs.size(); ++i) {
     // Some fabrics do not join their rails, and the workload did not ask for that.
     const Members& members = specs[i].members;
     const bool left_its_rail =
         workload.groups() == pb::Workload::RAILS && members.front().rail != members.back().rail;
     if (!left_its_rail || !std::ranges::all_of(results[i].findings, is_collective))
-      ledger_.add(results[i].findings);
+      builder_.add(results[i].findings);
     if (results[i].completed) figures[i] = std::move(results[i].figures);
   }
   return figures;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "coordinator/diagnosis/speed/slow_ports.h"
-#include "coordinator/experiments/laboratory.h"
+#include "coordinator/experiments/experiment_runner.h"
 
 namespace shakedown {
 
@@ -9,11 +9,11 @@ namespace shakedown {
 class Retimer {
  public:
   // All outlive it. `pattern` is a completed trial of the workload.
-  Retimer(const Fleet& fleet, Laboratory& laboratory, Ledger& ledger, RunObserver& observer,
-          const Trials::Ended& pattern)
+  Retimer(const Fleet& fleet, ExperimentRunner& experiments, ReportBuilder& builder,
+          RunObserver& observer, const TrialRunner::Ended& pattern)
       : fleet_(fleet),
-        laboratory_(laboratory),
-        ledger_(ledger),
+        experiments_(experiments),
+        builder_(builder),
         observer_(observer),
         pattern_(pattern) {}
 
@@ -28,10 +28,10 @@ class Retimer {
   std::vector<std::optional<Figures>> run(const std::string& metric, std::vector<TrialSpec> specs);
 
   const Fleet& fleet_;
-  Laboratory& laboratory_;
-  Ledger& ledger_;
+  ExperimentRunner& experiments_;
+  ReportBuilder& builder_;
   RunObserver& observer_;
-  const Trials::Ended& pattern_;
+  const TrialRunner::Ended& pattern_;
 };
 
 // With one replica on each host, holds each to its own ports, so that each port is timed alone.

@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "workloads/text.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {
@@ -30,7 +30,7 @@ ShortfallChecks::Outcome ShortfallChecks::run(const std::vector<Floor>& floors) 
   std::map<std::pair<Area, std::string>, std::vector<Candidate>> by_metric;
   for (Candidate& one : find_candidates(floors)) {
     const bool lasted = one.area == Area::device && completed_[0].result.running >= kLongEnough;
-    if (lasted || ledger_.falls_short(one.area, one.of)) {
+    if (lasted || builder_.falls_short(one.area, one.of)) {
       one.peers.reset();
       if (one.is_slow()) report(one);
     } else {
@@ -46,13 +46,13 @@ ShortfallChecks::Outcome ShortfallChecks::run(const std::vector<Floor>& floors) 
 std::vector<ShortfallChecks::Candidate> ShortfallChecks::find_candidates(
     const std::vector<Floor>& floors) const {
   std::vector<pb::Measurement> groups;
-  for (const Trials::Ended& trial : completed_) {
+  for (const TrialRunner::Ended& trial : completed_) {
     std::ranges::copy_if(trial.result.figures.measurements, std::back_inserter(groups),
                          [](const pb::Measurement& one) { return one.metric() == kBusGbps; });
   }
   const GroupComparison like_groups(groups, fleet_.members(), fleet_.topology());
   std::vector<Candidate> candidates;
-  for (const Trials::Ended& trial : completed_) {
+  for (const TrialRunner::Ended& trial : completed_) {
     for (const pb::Measurement& measured : trial.result.figures.measurements) {
       if (!is_below_floor(measured) && measured.metric() != kBusGbps) continue;
       Candidate one{measured};
@@ -74,8 +74,8 @@ bool ShortfallChecks::is_accounted_for(const Candidate& one) const {
   const auto is_among = [&](std::uint32_t id) {
     return std::ranges::binary_search(one.measured.replicas(), id);
   };
-  return ledger_.fit(one.of).size() < one.of.size() ||
-         std::ranges::any_of(ledger_.findings(), [&](const F& known) {
+  return builder_.fit(one.of).size() < one.of.size() ||
+         std::ranges::any_of(builder_.findings(), [&](const F& known) {
            return known.kind() == F::STRAGGLER && known.severity() == F::ERROR &&
                   std::ranges::count_if(known.suspects(), is_among) >= 2;
          });
@@ -104,7 +104,7 @@ void ShortfallChecks::check(std::vector<Candidate> candidates) {
   }
   const std::string& name = completed_[0].spec.workload->name();
   if (!confirmed && outcome_.doubtful.empty() && area != Area::device) {
-    ledger_.note_gap(fmt::format(
+    builder_.note_gap(fmt::format(
         "Paths that are shared in {}: some speeds were low side by side, and the lowest were right "
         "when timed alone",
         name));
@@ -148,7 +148,7 @@ void ShortfallChecks::report(const Candidate& slow) {
 Members ShortfallChecks::find_slow_hosts(const Candidate& slow) {
   const std::vector<Members> hosts = by_host(slow.of);
   if (hosts.size() == 1) return slow.of;
-  const std::vector<Members> partners = by_host(ledger_.fit(slow.peers->fast));
+  const std::vector<Members> partners = by_host(builder_.fit(slow.peers->fast));
   if (hosts.size() != 2 || partners.empty() || ++searches_ > kMostHostSearches) return {};
   std::vector<Members> culprits;
   for (const Members& host : hosts) {

@@ -11,11 +11,12 @@ namespace shakedown {
 class ShortfallChecks {
  public:
   // All outlive it.
-  ShortfallChecks(const Fleet& fleet, Retimer& retimer, Ledger& ledger, RunObserver& observer,
-                  const std::vector<Trials::Ended>& completed, const SlowReasons& reasons)
+  ShortfallChecks(const Fleet& fleet, Retimer& retimer, ReportBuilder& builder,
+                  RunObserver& observer, const std::vector<TrialRunner::Ended>& completed,
+                  const SlowReasons& reasons)
       : fleet_(fleet),
         retimer_(retimer),
-        ledger_(ledger),
+        builder_(builder),
         observer_(observer),
         completed_(completed),
         reasons_(reasons) {}
@@ -49,9 +50,9 @@ class ShortfallChecks {
 
   const Fleet& fleet_;
   Retimer& retimer_;
-  Ledger& ledger_;
+  ReportBuilder& builder_;
   RunObserver& observer_;
-  const std::vector<Trials::Ended>& completed_;
+  const std::vector<TrialRunner::Ended>& completed_;
   const SlowReasons& reasons_;
   int searches_ = 0;
   Outcome outcome_;

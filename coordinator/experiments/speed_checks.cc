@@ -4,8 +4,8 @@
 
 #include <cmath>
 
+#include "base/text.h"
 #include "coordinator/experiments/shortfall_checks.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
@@ -27,13 +27,13 @@ AreaFindings in_area(Area area, const Findings& findings) {
 
 SpeedChecks::Outcome SpeedChecks::run(const std::vector<Floor>& floors) && {
   if (completed_.empty()) return outcome_;
-  for (const Trials::Ended& trial : completed_)
+  for (const TrialRunner::Ended& trial : completed_)
     connections_.insert(trial.result.connections.begin(), trial.result.connections.end());
-  retimer_.emplace(fleet_, laboratory_, ledger_, observer_, completed_[0]);
+  retimer_.emplace(fleet_, experiments_, builder_, observer_, completed_[0]);
   check_devices();
   check_links();
   const auto [shortfalls, stragglers, doubtful] =
-      ShortfallChecks(fleet_, *retimer_, ledger_, observer_, completed_, reasons_).run(floors);
+      ShortfallChecks(fleet_, *retimer_, builder_, observer_, completed_, reasons_).run(floors);
   report(stragglers);
   report(shortfalls);
   outcome_.doubtful.insert(outcome_.doubtful.end(), doubtful.begin(), doubtful.end());
@@ -42,7 +42,7 @@ SpeedChecks::Outcome SpeedChecks::run(const std::vector<Floor>& floors) && {
 
 void SpeedChecks::check_devices() {
   std::vector<Timing> timings;
-  for (const Trials::Ended& trial : completed_)
+  for (const TrialRunner::Ended& trial : completed_)
     timings.insert(timings.end(), trial.result.timings.begin(), trial.result.timings.end());
   const Speeds first = judge(timings);
   outcome_.compared = first.compared;
@@ -70,7 +70,7 @@ void SpeedChecks::check_devices() {
 Speeds SpeedChecks::judge(std::vector<Timing> timings) const {
   std::erase_if(timings, [&](const Timing& timing) {
     return fleet_.shares_gpu(timing.member.id) ||
-           ledger_.falls_short(Area::device, {timing.member}, true);
+           builder_.falls_short(Area::device, {timing.member}, true);
   });
   return judge_speeds(timings, fleet_.on_cpu(), completed_[0].spec.workload->kind_case());
 }
@@ -78,8 +78,8 @@ Speeds SpeedChecks::judge(std::vector<Timing> timings) const {
 // None if any trial did not complete.
 std::vector<Timing> SpeedChecks::time_devices_again() {
   std::vector<TrialSpec> specs;
-  for (const Trials::Ended& trial : completed_) {
-    const Members fit = ledger_.fit(trial.spec.members);
+  for (const TrialRunner::Ended& trial : completed_) {
+    const Members fit = builder_.fit(trial.spec.members);
     if (fit.empty()) continue;
     TrialSpec& spec = specs.emplace_back(trial.spec);
     if (fit.size() < spec.members.size()) keep_the_share(spec);
@@ -94,8 +94,8 @@ std::vector<Timing> SpeedChecks::time_devices_again() {
   }
   std::vector<Timing> timings;
   bool completed = true;
-  for (const TrialResult& result : laboratory_.run(specs)) {
-    ledger_.add(result.findings);
+  for (const TrialResult& result : experiments_.run(specs)) {
+    builder_.add(result.findings);
     timings.insert(timings.end(), result.timings.begin(), result.timings.end());
     completed = completed && result.completed;
   }
@@ -106,11 +106,11 @@ std::vector<Timing> SpeedChecks::time_devices_again() {
 // time.
 void SpeedChecks::check_links() {
   std::vector<Link> links;
-  for (const Trials::Ended& trial : completed_) {
+  for (const TrialRunner::Ended& trial : completed_) {
     for (const Link& link : trial.result.figures.links) {
       const Members ends = {link.one, link.other};
       const Area area = area_between(ends, fleet_.topology());
-      if (ledger_.fit(ends).size() == 2 && !ledger_.falls_short(area, ends, true))
+      if (builder_.fit(ends).size() == 2 && !builder_.falls_short(area, ends, true))
         links.push_back(link);
     }
   }
@@ -126,7 +126,7 @@ void SpeedChecks::check_links() {
     open = find_open_links(comparisons);
   }
   if (!open.empty()) {
-    ledger_.note_gap(
+    builder_.note_gap(
         fmt::format("{} in {} that seemed slow: only slower ones were timed by themselves",
                     counted(std::ssize(open), "more link"), name));
   }
@@ -200,7 +200,7 @@ void SpeedChecks::report(const AreaFindings& findings) {
     outcome_.failed = outcome_.failed || finding.severity() == pb::Finding::ERROR;
     stragglers.push_back(std::move(finding));
   }
-  ledger_.add(stragglers);
+  builder_.add(stragglers);
   report(of_power_limits);
 }
 
@@ -210,7 +210,7 @@ void SpeedChecks::report(Shortfalls shortfalls) {
     one.setting = completed_[0].spec.setting;
     outcome_.failed = outcome_.failed || one.severity == pb::Finding::ERROR;
   }
-  ledger_.add_shortfalls(shortfalls);
+  builder_.add_shortfalls(shortfalls);
 }
 
 }  // namespace shakedown

@@ -10,11 +10,11 @@ namespace shakedown {
 // finding only if a second measurement, in a trial of its own, says so too.
 class SpeedChecks {
  public:
-  SpeedChecks(const Fleet& fleet, Laboratory& laboratory, Ledger& ledger, RunObserver& observer,
-              const std::vector<Trials::Ended>& completed)
+  SpeedChecks(const Fleet& fleet, ExperimentRunner& experiments, ReportBuilder& builder,
+              RunObserver& observer, const std::vector<TrialRunner::Ended>& completed)
       : fleet_(fleet),
-        laboratory_(laboratory),
-        ledger_(ledger),
+        experiments_(experiments),
+        builder_(builder),
         observer_(observer),
         completed_(completed),
         reasons_(fleet.hardware(), fleet.topology(), connections_) {}
@@ -40,10 +40,10 @@ class SpeedChecks {
   void report(Shortfalls shortfalls);
 
   const Fleet& fleet_;
-  Laboratory& laboratory_;
-  Ledger& ledger_;
+  ExperimentRunner& experiments_;
+  ReportBuilder& builder_;
   RunObserver& observer_;
-  const std::vector<Trials::Ended>& completed_;
+  const std::vector<TrialRunner::Ended>& completed_;
   Connections connections_;
   SlowReasons reasons_;
   std::optional<Retimer> retimer_;

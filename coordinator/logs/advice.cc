@@ -8,9 +8,11 @@
 #include <set>
 #include <stdexcept>
 
-namespace shakedown::logs {
+namespace shakedown {
+extern const char* const kAdviceText;  // The build compiles it in.
+}
 
-extern const char* const kAdviceText;
+namespace shakedown::logs {
 
 namespace {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/diagnosis/rules.h"
+#include "coordinator/diagnosis/catalogue/rules.h"
 #include "coordinator/logs/clues.h"
 
 namespace shakedown::logs {

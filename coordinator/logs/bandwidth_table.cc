@@ -2,11 +2,11 @@
 
 #include <fmt/format.h>
 
+#include "base/text.h"
 #include "coordinator/diagnosis/hardware/gpu_models.h"
 #include "coordinator/diagnosis/speed/described_cluster.h"
 #include "coordinator/diagnosis/speed/expected.h"
 #include "coordinator/logs/pattern.h"
-#include "workloads/text.h"
 
 namespace shakedown::logs {
 

@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "coordinator/diagnosis/findings.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown::logs {
 namespace {
@@ -34,11 +34,11 @@ std::string some_of(const std::set<std::string>& names) {
                      more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
-bool is_a_cuda_call(const Sighting& one) {
+bool is_a_cuda_call(const LogMatch& one) {
   return one.rule->library.starts_with("cu") && one.rule->tier <= vague;
 }
 
-bool only_witnessed(const Sighting& one) {
+bool only_witnessed(const LogMatch& one) {
   const Rule& rule = *one.rule;
   return rule.is(kBlameless) || rule.is(kLastWords) ||
          (rule.tier >= link && rule.tier <= wrapper && rule.library != "driver");
@@ -52,12 +52,12 @@ void add_place(const Origin& origin, Parties& parties) {
 
 // Those that had the root's error themselves. If its lines name no rank, one rank alone whose CUDA
 // calls failed of it is the one.
-Parties find_struck(const Incident& incident, const std::vector<const Sighting*>& all,
+Parties find_struck(const Incident& incident, const std::vector<const LogMatch*>& all,
                     const Placement& placement) {
-  const Sighting& root = *incident.root;
+  const LogMatch& root = *incident.root;
   Parties parties;
   Ranks failed;
-  for (const Sighting* one : all) {
+  for (const LogMatch* one : all) {
     const bool alike =
         one->rule->kind == root.rule->kind && one->minor == root.minor &&
         (one->rule == root.rule || one->rule->tier <= std::min(root.rule->tier, death) ||
@@ -108,9 +108,9 @@ Ranks find_silent(const Ranks& waiting, const Scan& scan) {
   return {};
 }
 
-void compare_collectives(const std::vector<const Sighting*>& all, Clues& clues) {
+void compare_collectives(const std::vector<const LogMatch*>& all, Clues& clues) {
   const Progress& first = all.front()->progress;
-  for (const Sighting* one : all) {
+  for (const LogMatch* one : all) {
     const Progress& other = one->progress;
     if (!first.stuck_in || !other.stuck_in) continue;
     if (other.stuck_in != first.stuck_in || other.operation != first.operation)
@@ -122,15 +122,15 @@ void compare_collectives(const std::vector<const Sighting*>& all, Clues& clues) 
 
 // Those whose watchdog says that they had not begun the collective in which the others wait. Such
 // a rank may come later, and then time out in a later one.
-void find_late(const std::vector<const Sighting*>& all, Parties& parties) {
+void find_late(const std::vector<const LogMatch*>& all, Parties& parties) {
   const Number awaited = all.front()->progress.stuck_in;
   if (!awaited) return;
   std::map<std::uint32_t, std::uint32_t> late;
-  for (const Sighting* one : all) {
+  for (const LogMatch* one : all) {
     const Number last = one->progress.last_enqueued;
     if (last && *last < *awaited && one->origin.rank) late.emplace(*one->origin.rank, *last);
   }
-  const auto waits_elsewhere = [&](const Sighting* one) {
+  const auto waits_elsewhere = [&](const LogMatch* one) {
     const std::uint32_t own = one->progress.stuck_in.value_or(*awaited);
     return own < *awaited ||
            (own > *awaited && !(one->origin.rank && late.contains(*one->origin.rank)));
@@ -145,10 +145,10 @@ void find_late(const std::vector<const Sighting*>& all, Parties& parties) {
 }
 
 // Those that the others waited for.
-Parties find_awaited(const std::vector<const Sighting*>& all, const Scan& scan) {
+Parties find_awaited(const std::vector<const LogMatch*>& all, const Scan& scan) {
   Parties parties;
   Ranks waiting;
-  for (const Sighting* one : all) {
+  for (const LogMatch* one : all) {
     (one->rule->kind == F::COLLECTIVE_MISMATCH ? parties.suspects : parties.culprits)
         .insert(one->named.begin(), one->named.end());
     if (one->rule->tier != witness || one->rule->kind != F::COLLECTIVE_TIMEOUT) continue;
@@ -178,12 +178,12 @@ std::string host_of_peer(const std::string& peer, const Placement& placement) {
 }
 
 // Where several hosts fail to reach one, and no other, that one is at fault.
-void compare_reports(const std::vector<const Sighting*>& all, const Placement& placement,
+void compare_reports(const std::vector<const LogMatch*>& all, const Placement& placement,
                      Parties& parties) {
-  const Sighting& root = *all.front();
+  const LogMatch& root = *all.front();
   std::set<std::string> reporters;
   std::set<std::string> peers;
-  for (const Sighting* one : all) {
+  for (const LogMatch* one : all) {
     if (one->rule != root.rule || one->origin.host.empty()) continue;
     reporters.emplace(short_name(one->origin.host));
     peers.insert(host_of_peer(one->peer, placement));
@@ -214,7 +214,7 @@ std::string name_place(const Parties& parties) {
   return hosts + (hosts.empty() || devices.empty() ? "" : ", ") + some_of(devices);
 }
 
-std::string describe(const Sighting& root, const Parties& parties, std::string_view noun,
+std::string describe(const LogMatch& root, const Parties& parties, std::string_view noun,
                      const Placement& placement, const LogFinding& result) {
   const std::string place = name_place(parties);
   std::string text;
@@ -259,7 +259,7 @@ std::string describe(const Sighting& root, const Parties& parties, std::string_v
   return text;
 }
 
-void add_caveats(const Sighting& root, const Traceback& traceback, LogFinding& result) {
+void add_caveats(const LogMatch& root, const Traceback& traceback, LogFinding& result) {
   const Rule& rule = *root.rule;
   const auto add = [&](bool holds, const char* text) {
     if (holds) result.caveats.emplace_back(text);
@@ -294,7 +294,7 @@ void add_caveats(const Sighting& root, const Traceback& traceback, LogFinding& r
 
 Traceback traceback_of(const Incident& incident) {
   if (incident.root->traceback.is_known()) return incident.root->traceback;
-  for (const Sighting* one : incident.others) {
+  for (const LogMatch* one : incident.others) {
     if (is_a_cuda_call(*one) && one->traceback.is_known()) return one->traceback;
   }
   return incident.root->traceback;
@@ -302,8 +302,8 @@ Traceback traceback_of(const Incident& incident) {
 
 Clues assign_blame(const Incident& incident, const Scan& scan, LogFinding& result) {
   const Placement& placement = scan.placement;
-  const Sighting& root = *incident.root;
-  std::vector<const Sighting*> all = {&root};
+  const LogMatch& root = *incident.root;
+  std::vector<const LogMatch*> all = {&root};
   all.insert(all.end(), incident.others.begin(), incident.others.end());
   const bool witnessed = only_witnessed(root);
   Parties parties = witnessed ? find_awaited(all, scan) : find_struck(incident, all, placement);
@@ -312,7 +312,7 @@ Clues assign_blame(const Incident& incident, const Scan& scan, LogFinding& resul
 
   Ranks seen = parties.culprits;
   Ranks bystanders;
-  for (const Sighting* one : all) {
+  for (const LogMatch* one : all) {
     if (!one->origin.rank || one->rule->tier > wrapper || !seen.insert(*one->origin.rank).second)
       continue;
     if (witnessed && parties.culprits.empty()) {

@@ -5,18 +5,20 @@
 
 #include <cmath>
 
-#include "coordinator/diagnosis/pattern_set.h"
-#include "coordinator/logs/sighting.h"
-#include "workloads/text.h"
+#include "base/text.h"
+#include "coordinator/diagnosis/catalogue/pattern_set.h"
+#include "coordinator/logs/log_match.h"
+
+namespace shakedown {
+extern const char* const kCluesText;  // The build compiles it in.
+}
 
 namespace shakedown::logs {
-
-extern const char* const kCluesText;
 
 namespace {
 
 constexpr int kLinesAround = 60;
-constexpr std::size_t kLongestLine = 4096;
+constexpr std::size_t kLongestClueLine = 4096;
 constexpr std::size_t kLongestEvidence = 110;
 
 CluePatterns load(const char* section) {
@@ -95,12 +97,12 @@ Clues read_clues_nearby(std::string_view before, std::string_view line, std::str
   Clues clues;
   std::vector<int> found;
   const auto read = [&](std::string_view text) {
-    text = text.substr(0, kLongestLine);
+    text = text.substr(0, kLongestClueLine);
     kSet.match(text, found);
     for (const int pattern : found) add_clue(clues_nearby(), pattern, text, clues);
   };
   read(line);
-  weigh_memory(line.substr(0, kLongestLine), clues);
+  weigh_memory(line.substr(0, kLongestClueLine), clues);
   for (int i = 0; i < kLinesAround; ++i) {
     read(pop_line(before));
     const std::size_t end = std::min(after.find('\n'), after.size());

@@ -7,8 +7,8 @@ namespace shakedown::logs {
 namespace {
 
 // A pattern is followed for this many lines, and after that for a few in each file.
-constexpr std::uint64_t kMostLines = 40'000;
-constexpr std::uint64_t kFewInAFile = 64;
+constexpr std::uint64_t kMostContextLines = 40'000;
+constexpr std::uint64_t kFewContextLines = 64;
 
 // The patterns are those of placement, then the clues, and then one for each of these.
 const std::vector<const Rule*>& rules_that_pass() {
@@ -45,7 +45,7 @@ void ContextReader::begin_file() {
 }
 
 bool ContextReader::wants(std::size_t pattern) const {
-  if (shares_[pattern].in_all >= kMostLines && shares_[pattern].in_file >= kFewInAFile)
+  if (shares_[pattern].in_all >= kMostContextLines && shares_[pattern].in_file >= kFewContextLines)
     return false;
   if (pattern >= first_rule()) return watched_.contains(rules_that_pass()[pattern - first_rule()]);
   return pattern < first_clue() ||
@@ -74,11 +74,11 @@ void ContextReader::read(const Matches& matches, std::string_view line, std::str
   }
 }
 
-void ContextReader::watch(std::size_t sighting, std::string_view line) {
-  Sighting& one = scan_.sightings[sighting];
+void ContextReader::watch(std::size_t log_match, std::string_view line) {
+  LogMatch& one = scan_.log_matches[log_match];
   one.got_over = false;
   const Pattern& pattern = in_any_case(one.rule->pattern);
-  watched_[one.rule][sighting] = pattern.group(pattern.match(line), "figure");
+  watched_[one.rule][log_match] = pattern.group(pattern.match(line), "figure");
 }
 
 // One rank's good line says nothing of another rank.
@@ -89,7 +89,7 @@ void ContextReader::get_over(const Rule& rule, std::string_view line) {
   for (const Pattern::Groups& groups : pattern.match_all(line))
     figures.insert(pattern.group(groups, "figure"));
   std::erase_if(watched_[&rule], [&](const auto& watched) {
-    Sighting& one = scan_.sightings[watched.first];
+    LogMatch& one = scan_.log_matches[watched.first];
     one.got_over = figures.contains(watched.second) && may_share_process(one.origin, speaker);
     return one.got_over;
   });

@@ -28,8 +28,8 @@ class ContextReader {
 
   void read(const Matches& matches, std::string_view line, std::string_view before);
 
-  // From this line of it on, one that matches its rule's `over_at` marks the sighting as got over.
-  void watch(std::size_t sighting, std::string_view line);
+  // From this line of it on, one that matches its rule's `over_at` marks the match as got over.
+  void watch(std::size_t log_match, std::string_view line);
   void give_up(const Rule& rule) { watched_.erase(&rule); }
 
  private:
@@ -43,7 +43,7 @@ class ContextReader {
 
   Scan& scan_;
   std::vector<Share> shares_;
-  // For each rule: its sightings, with the figure that was bad last.
+  // For each rule: its matches, with the figure that was bad last.
   std::map<const Rule*, std::map<std::size_t, std::string>> watched_;
 };
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
+#include "base/text.h"
 #include "coordinator/logs/blame.h"
-#include "workloads/text.h"
 
 namespace shakedown::logs {
 namespace {
@@ -16,15 +16,15 @@ using F = pb::Finding;
 
 constexpr std::size_t kMostQuoted = 50;
 
-Quotation quote_line(const Sighting& one) {
+Quotation quote_line(const LogMatch& one) {
   return {printable(one.file), one.line, printable(one.text), one.rule->meaning};
 }
 
 // One for each rule and file.
-std::vector<Quotation> quote_lines(const std::vector<const Sighting*>& sightings) {
+std::vector<Quotation> quote_lines(const std::vector<const LogMatch*>& log_matches) {
   std::vector<Quotation> quotations;
   std::map<std::pair<const Rule*, std::string_view>, std::size_t> places;
-  for (const Sighting* one : sightings) {
+  for (const LogMatch* one : log_matches) {
     const auto [place, fresh] = places.try_emplace({one->rule, one->file}, quotations.size());
     if (fresh && quotations.size() < kMostQuoted) quotations.push_back(quote_line(*one));
     if (place->second >= quotations.size()) continue;
@@ -44,7 +44,7 @@ std::vector<Quotation> quote_lines(const std::vector<const Sighting*>& sightings
 Clues gather_clues(const Incident& incident, const Scan& scan, Clues clues) {
   const auto add = [&](const Clues& more) { clues.insert(more.begin(), more.end()); };
   add(incident.root->clues);
-  for (const Sighting* one : incident.others) add(one->clues);
+  for (const LogMatch* one : incident.others) add(one->clues);
   add(scan.clues);
   return clues;
 }
@@ -59,10 +59,10 @@ std::vector<std::string> model_commands(const Traceback& traceback) {
 }
 
 LogFinding explain(const Incident& incident, const Scan& scan) {
-  const Sighting& root = *incident.root;
+  const LogMatch& root = *incident.root;
   const Rule& rule = *root.rule;
-  std::vector<const Sighting*> echoes = incident.others;
-  std::erase_if(echoes, [](const Sighting* one) { return one->rule->is(kHeading); });
+  std::vector<const LogMatch*> echoes = incident.others;
+  std::erase_if(echoes, [](const LogMatch* one) { return one->rule->is(kHeading); });
   LogFinding result{.root = quote_lines({&root}).front(), .echoes = quote_lines(echoes)};
   std::ranges::stable_sort(result.echoes, {},
                            [](const Quotation& one) { return std::tie(one.file, one.line); });
@@ -85,7 +85,7 @@ LogFinding explain(const Incident& incident, const Scan& scan) {
                                           : rule.meaning);
   finding.set_explanation(advice.causes.front().text);
   finding.set_action(advice.causes.front().action);
-  const auto is_for_good = [](const Sighting* one) { return one->rule->is(kForGood); };
+  const auto is_for_good = [](const LogMatch* one) { return one->rule->is(kForGood); };
   const auto lasting = std::ranges::find_if(incident.others, is_for_good);
   if (is_for_good(&root) || lasting != incident.others.end()) {
     finding.set_disposition(F::REPLACE);
@@ -96,9 +96,9 @@ LogFinding explain(const Incident& incident, const Scan& scan) {
 
 // Takes them out of the scan. An unknown message does not pass just because the job went on.
 void set_aside_what_passed(Scan& scan, Explanation& explanation) {
-  std::vector<const Sighting*> known;
-  std::vector<const Sighting*> unknown;
-  for (const Sighting& one : scan.sightings) {
+  std::vector<const LogMatch*> known;
+  std::vector<const LogMatch*> unknown;
+  for (const LogMatch& one : scan.log_matches) {
     if (one.got_over) (one.rule->tier == Tier::guess ? unknown : known).push_back(&one);
   }
   for (const Quotation& one : quote_lines(known))
@@ -106,7 +106,7 @@ void set_aside_what_passed(Scan& scan, Explanation& explanation) {
         fmt::format("The program got over this ({}:{}): {}.", one.file, one.line, one.meaning));
   explanation.unread = quote_lines(unknown);
   for (Quotation& one : explanation.unread) one.meaning = "an error after which the job went on";
-  std::erase_if(scan.sightings, [](const Sighting& one) { return one.got_over; });
+  std::erase_if(scan.log_matches, [](const LogMatch& one) { return one.got_over; });
 }
 
 }  // namespace
@@ -122,7 +122,7 @@ Explanation explain_logs(std::span<const std::string> paths) {
   Explanation explanation{.files = std::set(paths.begin(), paths.end()).size(),
                           .lines = scan.lines};
   set_aside_what_passed(scan, explanation);
-  const Incidents incidents = find_roots(scan.sightings, scan.placement);
+  const Incidents incidents = find_roots(scan.log_matches, scan.placement);
   for (const Incident& incident : incidents.found)
     explanation.findings.push_back(explain(incident, scan));
   if (explanation.verdict() == pb::FAIL) explanation.unread.clear();

@@ -2,14 +2,14 @@
 
 #include <utility>
 
+#include "coordinator/logs/log_match.h"
 #include "coordinator/logs/marks.h"
-#include "coordinator/logs/sighting.h"
 
 namespace shakedown::logs {
 namespace {
 
 constexpr int kLastLines = 30;
-constexpr std::size_t kLongestLine = 1200;
+constexpr std::size_t kLongestLastLine = 1200;
 
 // "Waiting for the copy to complete" tells of no success.
 bool tells_of_progress(std::string_view line, const Matches& matches) {
@@ -61,7 +61,7 @@ std::optional<LastWords> find_last_words(std::string_view text) {
   for (int i = 0; i < kLastLines && !text.empty(); ++i) {
     std::string_view line = pop_line(text);
     if (i > 0 && !line.ends_with('\r')) ++lines_after;
-    line = line.substr(0, kLongestLine);
+    line = line.substr(0, kLongestLastLine);
     if (line.find_first_not_of("-=#* \t\r") == std::string_view::npos) continue;
     matches.find_in(line);
     for (const Rule& rule : rules()) {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "coordinator/diagnosis/rules.h"
+#include "coordinator/diagnosis/catalogue/rules.h"
 
 namespace shakedown::logs {
 

@@ -10,9 +10,9 @@
 #include <cctype>
 #include <cstring>
 
-#include "proto/file_descriptor.h"
-#include "workloads/errors.h"
-#include "workloads/text.h"
+#include "base/errors.h"
+#include "base/file_descriptor.h"
+#include "base/text.h"
 
 namespace shakedown::logs {
 namespace {

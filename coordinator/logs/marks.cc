@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "coordinator/diagnosis/pattern_set.h"
+#include "coordinator/diagnosis/catalogue/pattern_set.h"
 #include "coordinator/logs/bandwidth_table.h"
 #include "coordinator/logs/context.h"
 #include "coordinator/logs/tables.h"

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/diagnosis/rules.h"
+#include "coordinator/diagnosis/catalogue/rules.h"
 
 namespace shakedown::logs {
 

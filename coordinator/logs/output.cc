@@ -4,9 +4,9 @@
 
 #include <nlohmann/json.hpp>
 
-#include "coordinator/diagnosis/findings.h"
+#include "base/text.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/logs/explanation.h"
-#include "workloads/text.h"
 
 namespace shakedown::logs {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 using F = pb::Finding;
 using Json = nlohmann::ordered_json;
 
-constexpr std::size_t kMostLines = 8;
+constexpr std::size_t kMostLinesShown = 8;
 constexpr std::size_t kMostFindings = 10;
 
 std::string block(const std::string& text, const std::string& lead = "  ") {
@@ -60,12 +60,12 @@ std::string describe(const LogFinding& one) {
   text += quote_in_full(one.root);
   if (!one.frame.empty()) text += fmt::format("  Raised at: {}\n", one.frame);
   if (!one.echoes.empty()) text += "  These only echo it:\n";
-  for (std::size_t i = 0; i < std::min(one.echoes.size(), kMostLines); ++i) {
+  for (std::size_t i = 0; i < std::min(one.echoes.size(), kMostLinesShown); ++i) {
     const Quotation& echo = one.echoes[i];
     text += wrap(fmt::format("{}{}: {}", place_of(echo), times(echo), shorten(echo.text)), "    ",
                  "      ");
   }
-  text += and_more(one.echoes.size(), kMostLines, "    ") + "\n";
+  text += and_more(one.echoes.size(), kMostLinesShown, "    ") + "\n";
   for (const std::string& caveat : one.caveats) text += block(caveat, "  Take care: ");
   text += one.caveats.empty() ? "  Likely causes:\n" : "\n  Likely causes:\n";
   for (std::size_t i = 0; i < one.causes.size(); ++i) {
@@ -159,12 +159,12 @@ std::string to_text(const Explanation& explanation) {
     text += (i == 0 ? "\n" : "\n  ---\n\n") + describe(explanation.findings[i]);
   text += and_more(explanation.findings.size(), kMostFindings, "\n  ");
   if (!explanation.unread.empty()) text += "\n";
-  for (std::size_t i = 0; i < std::min(explanation.unread.size(), kMostLines); ++i) {
+  for (std::size_t i = 0; i < std::min(explanation.unread.size(), kMostLinesShown); ++i) {
     const Quotation& one = explanation.unread[i];
     text += block(fmt::format("Cannot read {}: {}{}", place_of(one), one.meaning, times(one)));
     text += quote_in_full(one);
   }
-  text += and_more(explanation.unread.size(), kMostLines, "  ");
+  text += and_more(explanation.unread.size(), kMostLinesShown, "  ");
   for (const std::string& note : explanation.notes) text += "\n" + block(note);
   return text;
 }

@@ -14,7 +14,7 @@ constexpr std::uint32_t kMostOnAHost = 16;
 constexpr std::size_t kMostPlacesOfARank = 8;
 
 // The first forms need code of their own. The others are read by their groups.
-enum Form { kPrefix, kSummary, kLists, kCommunicator, kSentence };
+enum Form { kPrefix, kExitSummary, kLists, kCommunicator, kSentence };
 
 // NCCL prints domain, bus, device and function as one number; nccl-tests the bus, or all but the
 // function.
@@ -97,7 +97,7 @@ void Placement::read(std::size_t form, std::string_view line, std::string_view b
   const auto part = [&](const char* name) {
     return pattern.group(groups, name).substr(0, kLongestName);
   };
-  Place place{std::string(form == kSummary ? kHostAbove.find(pop_line(before)) : part("host")),
+  Place place{std::string(form == kExitSummary ? kHostAbove.find(pop_line(before)) : part("host")),
               number(part("local")), part("gpu").empty() ? "" : fmt::format("GPU {}", part("gpu")),
               pci_address(part("bus"), part("pci"))};
   const std::uint32_t ranks = std::min(number(part("ranks")).value_or(0), kMostRanks);
@@ -114,14 +114,14 @@ void Placement::read(std::size_t form, std::string_view line, std::string_view b
 }
 
 // It is the job's own unless a rank lies beyond it, or two processes have one number in it.
-void Placement::adopt_communicator(const std::vector<Sighting>& sightings) {
-  const auto is_beyond = [&](const Sighting& one) {
+void Placement::adopt_communicator(const std::vector<LogMatch>& log_matches) {
+  const auto is_beyond = [&](const LogMatch& one) {
     return one.origin.rank.value_or(0) >= communicator_size_;
   };
   const auto is_shared = [](const auto& entry) {
     return entry.second.begin()->host != entry.second.rbegin()->host;
   };
-  if (ranks_ > communicator_size_ || std::ranges::any_of(sightings, is_beyond) ||
+  if (ranks_ > communicator_size_ || std::ranges::any_of(log_matches, is_beyond) ||
       (!places_.empty() && places_.rbegin()->first >= communicator_size_) ||
       std::ranges::any_of(communicator_, is_shared))
     return;
@@ -147,9 +147,9 @@ void Placement::find_blocks() {
   }
 }
 
-void Placement::finish(const std::vector<Sighting>& sightings) {
-  adopt_communicator(sightings);
-  for (const Sighting& one : sightings) {
+void Placement::finish(const std::vector<LogMatch>& log_matches) {
+  adopt_communicator(log_matches);
+  for (const LogMatch& one : log_matches) {
     if (one.origin.rank) add(places_, *one.origin.rank, {one.origin.host});
   }
   for (const auto& [rank, places] : places_) {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/logs/sighting.h"
+#include "coordinator/logs/log_match.h"
 
 namespace shakedown::logs {
 
@@ -21,7 +21,7 @@ class Placement {
   void read(std::size_t form, std::string_view line, std::string_view before);
 
   // Adds what the errors' own lines say. Call it once, after the last line.
-  void finish(const std::vector<Sighting>& sightings);
+  void finish(const std::vector<LogMatch>& log_matches);
 
   // These are empty unless all that the logs say agrees on one answer. A rank that no line places
   // has a host if the others lie in blocks of one size, and that leaves only one host for it.
@@ -46,7 +46,7 @@ class Placement {
 
   static void add(Places& places, std::uint32_t rank, Place place);
   void read_lists(std::string_view line);
-  void adopt_communicator(const std::vector<Sighting>& sightings);
+  void adopt_communicator(const std::vector<LogMatch>& log_matches);
   void find_blocks();
 
   Places places_;

@@ -19,7 +19,7 @@ constexpr double kHour = 3600;
 constexpr std::uint64_t kNear = 200;
 
 // Two files may be in different time zones.
-bool are_far_apart(const Sighting& a, const Sighting& b) {
+bool are_far_apart(const LogMatch& a, const LogMatch& b) {
   if (!a.first || !b.first || a.first->since_boot != b.first->since_boot) return false;
   if (a.first->since_boot && a.file != b.file) return false;
   const double gap =
@@ -30,29 +30,29 @@ bool are_far_apart(const Sighting& a, const Sighting& b) {
 }
 
 // Only where the logs show it.
-bool precedes(const Sighting& a, const Sighting& b) {
+bool precedes(const LogMatch& a, const LogMatch& b) {
   if (a.file == b.file) return a.order < b.order;
   return a.first && b.first && !a.first->since_boot && !b.first->since_boot &&
          a.first->seconds < b.first->seconds;
 }
 
-bool is_long_before(const Sighting& a, const Sighting& b) {
+bool is_long_before(const LogMatch& a, const LogMatch& b) {
   return a.file == b.file && a.last_line + kNear < b.line;
 }
 
-bool is_of_the_host(const Sighting& one) {
+bool is_of_the_host(const LogMatch& one) {
   return one.rule->library == "driver" || one.rule->library == "monitor";
 }
 
 // A launcher's label is the rank unless the logs show otherwise.
-void settle_ranks(std::vector<Sighting>& sightings, const Placement& placement) {
+void settle_ranks(std::vector<LogMatch>& log_matches, const Placement& placement) {
   constexpr std::uint32_t kUsualGpus = 8;  // Of a host. A larger job likely has several hosts.
   bool tasks_are_ranks = true;
   bool locals_are_ranks = placement.ranks() <= kUsualGpus;
   std::set<std::string_view> hosts;
   std::set<std::string_view> pods;
   std::set<std::string_view> files;
-  for (const Sighting& one : sightings) {
+  for (const LogMatch& one : log_matches) {
     const Origin& origin = one.origin;
     if (differ(origin.task, origin.rank) || origin.local) tasks_are_ranks = false;
     if (differ(origin.local, origin.rank) || origin.task.value_or(0) > 0) locals_are_ranks = false;
@@ -63,7 +63,7 @@ void settle_ranks(std::vector<Sighting>& sightings, const Placement& placement) 
   }
   if (std::max({hosts.size(), pods.size(), files.size(), placement.hosts()}) > 1)
     locals_are_ranks = false;
-  for (Sighting& one : sightings) {
+  for (LogMatch& one : log_matches) {
     Origin& origin = one.origin;
     if (!origin.rank && tasks_are_ranks) origin.rank = origin.task;
     if (!origin.rank && locals_are_ranks) origin.rank = origin.local;
@@ -72,12 +72,12 @@ void settle_ranks(std::vector<Sighting>& sightings, const Placement& placement) 
 
 // In a container the job knows its host by another name than the kernel does. Then a name would
 // only keep the job's errors from the kernel's.
-void settle_hosts(std::vector<Sighting>& sightings, const Placement& placement) {
-  const auto is_foreign = [&](const Sighting& one) {
+void settle_hosts(std::vector<LogMatch>& log_matches, const Placement& placement) {
+  const auto is_foreign = [&](const LogMatch& one) {
     return is_of_the_host(one) && !one.origin.host.empty() && !placement.knows(one.origin.host);
   };
-  if (std::ranges::any_of(sightings, is_foreign)) return;
-  for (Sighting& one : sightings) {
+  if (std::ranges::any_of(log_matches, is_foreign)) return;
+  for (LogMatch& one : log_matches) {
     Origin& origin = one.origin;
     if (is_of_the_host(one)) continue;
     if (origin.rank && origin.host.empty()) origin.host = placement.host_of(*origin.rank);
@@ -87,16 +87,16 @@ void settle_hosts(std::vector<Sighting>& sightings, const Placement& placement) 
 }
 
 // dcgmi prints why a test failed in the rows under its result.
-bool gives_the_reason(const Sighting& reason, const Sighting& result) {
+bool gives_the_reason(const LogMatch& reason, const LogMatch& result) {
   constexpr std::uint64_t kMostRows = 16;
   return result.rule->is(kResult) && reason.file == result.file && reason.line >= result.line &&
          reason.line <= result.last_line + kMostRows && !reason.rule->is(kResult);
 }
 
-bool stops_others(const Sighting& one) { return !one.minor && !one.rule->is(kStopsNobody); }
+bool stops_others(const LogMatch& one) { return !one.minor && !one.rule->is(kStopsNobody); }
 
 // For two reports of the hardware.
-bool is_the_same_defect(const Sighting& root, const Sighting& other) {
+bool is_the_same_defect(const LogMatch& root, const LogMatch& other) {
   const Rule& rule = *other.rule;
   const bool same_host = may_share_host(root.origin, other.origin);
   const bool same_device = may_share_process(root.origin, other.origin);
@@ -118,7 +118,7 @@ bool is_the_same_defect(const Sighting& root, const Sighting& other) {
 }
 
 // For an error that struck in its own process, and not through a peer.
-bool hardware_explains(const Sighting& root, const Sighting& other) {
+bool hardware_explains(const LogMatch& root, const LogMatch& other) {
   const Rule& rule = *other.rule;
   if (rule.tier == fault && !rule.is(kFollows)) return rule.kind == root.rule->kind;
   // The programs on the neighbours of a broken link or a lost GPU fail with it.
@@ -129,7 +129,7 @@ bool hardware_explains(const Sighting& root, const Sighting& other) {
 }
 
 // The same, where the root is a program's error too.
-bool error_explains(const Sighting& root, const Sighting& other) {
+bool error_explains(const LogMatch& root, const LogMatch& other) {
   const Rule& rule = *other.rule;
   const bool same = may_share_process(root.origin, other.origin);
   const bool sticky = root.rule->is(kSticky);
@@ -154,7 +154,7 @@ bool error_explains(const Sighting& root, const Sighting& other) {
 }
 
 // For a line that no rule reads.
-bool accounts_for(const Sighting& root, const Sighting& other) {
+bool accounts_for(const LogMatch& root, const LogMatch& other) {
   if (is_of_the_host(other))
     return is_of_the_host(root) && !root.minor && may_share_host(root.origin, other.origin);
   if (!stops_others(root)) return root.file == other.file && root.line == other.line;
@@ -164,16 +164,16 @@ bool accounts_for(const Sighting& root, const Sighting& other) {
   return !is_long_before(other, root);
 }
 
-// A sighting, with the tier that it has among the others.
+// A match, with the tier that it has among the others.
 struct Placed {
-  Sighting* sighting;
+  LogMatch* log_match;
   Tier tier;
   double seconds;
 };
 
 bool explains(const Placed& placed_root, const Placed& placed) {
-  const Sighting& root = *placed_root.sighting;
-  const Sighting& other = *placed.sighting;
+  const LogMatch& root = *placed_root.log_match;
+  const LogMatch& other = *placed.log_match;
   const bool lasts = root.rule->kind == F::GPU_LOST && !precedes(other, root);
   const bool recurs = root.rule == other.rule && placed.tier <= trace;
   if (!lasts && !recurs && are_far_apart(root, other)) return false;
@@ -198,8 +198,8 @@ bool explains(const Placed& placed_root, const Placed& placed) {
 // Some errors are a cause or a result according to what came before them.
 class History {
  public:
-  explicit History(const std::vector<Sighting>& sightings) {
-    for (const Sighting& one : sightings) {
+  explicit History(const std::vector<LogMatch>& log_matches) {
+    for (const LogMatch& one : log_matches) {
       const Tier tier = one.rule->tier;
       if (!one.rule->is(kSummary) &&
           (tier == guess || (tier == unread && one.rule->library != "process")))
@@ -214,7 +214,7 @@ class History {
     }
   }
 
-  Tier tier_of(const Sighting& one) const {
+  Tier tier_of(const LogMatch& one) const {
     const Rule& rule = *one.rule;
     // A rank that has timed out aborts its kernels, and closes its connections.
     if (rule.tier == vague && has_timed_out(one)) return wrapper;
@@ -235,7 +235,7 @@ class History {
   }
 
  private:
-  bool has_timed_out(const Sighting& one) const {
+  bool has_timed_out(const LogMatch& one) const {
     const auto first =
         one.origin.rank ? first_of_rank_.find(*one.origin.rank) : first_of_rank_.end();
     return first != first_of_rank_.end() && first->second->rule->kind == F::COLLECTIVE_TIMEOUT &&
@@ -243,24 +243,24 @@ class History {
   }
 
   // Then its end says less than that error. A launcher's own errors come after it has told of one.
-  bool may_follow_an_unread_error(const Sighting& end) const {
+  bool may_follow_an_unread_error(const LogMatch& end) const {
     return std::ranges::any_of(first_unread_, [&](const auto& entry) {
       return end.rule->tier != death || !precedes(end, *entry.second);
     });
   }
 
   // Its rank has reported an error too, or the others were waiting already.
-  bool is_late(const Sighting& end) const {
+  bool is_late(const LogMatch& end) const {
     const auto is_earlier = [&](const auto& entry) { return precedes(*entry.second, end); };
     return (end.origin.rank && first_of_rank_.contains(*end.origin.rank)) ||
            std::ranges::any_of(first_waiting_, is_earlier);
   }
 
-  bool was_missed(const Sighting& exception) const {
+  bool was_missed(const LogMatch& exception) const {
     const bool alone =
         !first_lost_.contains(exception.file) && !first_waiting_.contains(exception.file);
     const auto missed_it = [&](const auto& entry) {
-      const Sighting& peer = *entry.second;
+      const LogMatch& peer = *entry.second;
       if (are_far_apart(exception, peer)) return false;
       if (exception.origin.rank) return true;
       // Without a rank, only a connection that breaks soon after shows that a process ended of it.
@@ -272,69 +272,69 @@ class History {
            std::ranges::any_of(first_waiting_, missed_it);
   }
 
-  std::map<std::uint32_t, const Sighting*> first_of_rank_;
+  std::map<std::uint32_t, const LogMatch*> first_of_rank_;
   // In each file.
-  std::map<std::string_view, const Sighting*> first_unread_;
-  std::map<std::string_view, const Sighting*> first_waiting_;
-  std::map<std::string_view, const Sighting*> first_lost_;
+  std::map<std::string_view, const LogMatch*> first_unread_;
+  std::map<std::string_view, const LogMatch*> first_waiting_;
+  std::map<std::string_view, const LogMatch*> first_lost_;
 };
 
 // Likely roots first. A line without a time takes that of its neighbour in the file.
-std::vector<Placed> in_order(std::vector<Sighting>& sightings) {
-  const History history(sightings);
-  const auto has_date = [](const Sighting& one) { return one.first && !one.first->since_boot; };
+std::vector<Placed> in_order(std::vector<LogMatch>& log_matches) {
+  const History history(log_matches);
+  const auto has_date = [](const LogMatch& one) { return one.first && !one.first->since_boot; };
   std::map<std::string_view, double> latest;
-  for (const Sighting& one : sightings) {
+  for (const LogMatch& one : log_matches) {
     if (has_date(one)) latest.try_emplace(one.file, one.first->seconds);
   }
   std::vector<Placed> placed;
-  for (Sighting& one : sightings) {
+  for (LogMatch& one : log_matches) {
     double& now = latest.try_emplace(one.file, std::numeric_limits<double>::max()).first->second;
     if (has_date(one)) now = one.first->seconds;
     placed.push_back({&one, history.tier_of(one), now});
   }
   std::ranges::sort(placed, {}, [](const Placed& one) {
-    const Sighting& sighting = *one.sighting;
-    const Rule& rule = *sighting.rule;
+    const LogMatch& log_match = *one.log_match;
+    const Rule& rule = *log_match.rule;
     const bool of_hardware = one.tier == hardware;
     // A GPU that cannot be used is often so because of versions that do not fit.
     const bool secondary =
         rule.is(kSummary) || (rule.kind == F::CONFIGURATION && rule.is(kFollows));
-    return std::tuple(sighting.minor, one.tier, secondary, !rule.is(kGone),
-                      of_hardware && rule.library != "driver", one.seconds, sighting.file,
-                      sighting.order);
+    return std::tuple(log_match.minor, one.tier, secondary, !rule.is(kGone),
+                      of_hardware && rule.library != "driver", one.seconds, log_match.file,
+                      log_match.order);
   });
   return placed;
 }
 
 }  // namespace
 
-Incidents find_roots(std::vector<Sighting>& sightings, const Placement& placement) {
+Incidents find_roots(std::vector<LogMatch>& log_matches, const Placement& placement) {
   // One rank's log may end in a wait because another rank has failed.
-  const auto is_error = [](const Sighting& one) { return !one.minor && !one.rule->is(kLastWords); };
-  if (std::ranges::any_of(sightings, is_error))
-    std::erase_if(sightings, [](const Sighting& one) { return one.rule->is(kLastWords); });
+  const auto is_error = [](const LogMatch& one) { return !one.minor && !one.rule->is(kLastWords); };
+  if (std::ranges::any_of(log_matches, is_error))
+    std::erase_if(log_matches, [](const LogMatch& one) { return one.rule->is(kLastWords); });
   // What somebody says of an error counts only where no log shows one.
-  const auto is_shown = [](const Sighting& one) {
+  const auto is_shown = [](const LogMatch& one) {
     return !one.hearsay && !one.minor && one.rule->tier < ending;
   };
-  if (std::ranges::any_of(sightings, is_shown))
-    std::erase_if(sightings, [](const Sighting& one) { return one.hearsay; });
-  settle_ranks(sightings, placement);
-  settle_hosts(sightings, placement);
+  if (std::ranges::any_of(log_matches, is_shown))
+    std::erase_if(log_matches, [](const LogMatch& one) { return one.hearsay; });
+  settle_ranks(log_matches, placement);
+  settle_hosts(log_matches, placement);
 
   Incidents incidents;
   std::vector<Placed> roots;
-  for (const Placed& placed : in_order(sightings)) {
+  for (const Placed& placed : in_order(log_matches)) {
     const auto root =
         std::ranges::find_if(roots, [&](const Placed& one) { return explains(one, placed); });
     if (root != roots.end()) {
-      incidents.found[root - roots.begin()].others.push_back(placed.sighting);
+      incidents.found[root - roots.begin()].others.push_back(placed.log_match);
     } else if (placed.tier >= ending) {
-      incidents.unread.push_back(placed.sighting);
+      incidents.unread.push_back(placed.log_match);
     } else if (roots.size() < kMostIncidents) {
       roots.push_back(placed);
-      incidents.found.push_back({placed.sighting});
+      incidents.found.push_back({placed.log_match});
     } else {
       ++incidents.left_out;
     }
@@ -342,7 +342,7 @@ Incidents find_roots(std::vector<Sighting>& sightings, const Placement& placemen
   std::ranges::stable_sort(incidents.found, {}, [](const Incident& one) {
     return std::pair(one.root->minor, one.root->rule->is(kStopsNobody));
   });
-  std::ranges::stable_sort(incidents.unread, {}, [](const Sighting* one) {
+  std::ranges::stable_sort(incidents.unread, {}, [](const LogMatch* one) {
     return std::pair(one->rule->is(kSummary), !one->rule->is(kException));
   });
   return incidents;

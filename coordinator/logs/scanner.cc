@@ -35,8 +35,8 @@ constexpr std::size_t kHistory = 48 << 10;
 constexpr std::uint64_t kMostOfARule = 20'000;
 constexpr std::uint64_t kMostOfAll = 60'000;
 constexpr std::uint64_t kFewInAFile = 4;
-constexpr std::size_t kMostSightings = 24'000;
-// The lines around an error are read for so many sightings.
+constexpr std::size_t kMostMatches = 24'000;
+// The lines around an error are read for so many matches.
 constexpr int kMostLooksAround = 200;
 
 bool can_be_got_over(pb::Finding::Kind kind) {
@@ -66,7 +66,7 @@ class Scanner {
     context_.begin_file();
     for (Tally& tally : tallies_) tally.in_file = 0;
     text_.clear();
-    const std::ptrdiff_t earlier = std::ssize(scan_.sightings);
+    const std::ptrdiff_t earlier = std::ssize(scan_.log_matches);
     std::size_t at = 0;
     for (bool more = true; more;) {
       more = log.read(text_);
@@ -77,14 +77,14 @@ class Scanner {
     }
     line_ -= text_.empty() || text_.ends_with('\n') ? 1 : 0;
     scan_.lines += line_;
-    const auto has_failed = [](const Sighting& one) { return !one.minor && !one.got_over; };
-    if (std::none_of(scan_.sightings.begin() + earlier, scan_.sightings.end(), has_failed))
+    const auto has_failed = [](const LogMatch& one) { return !one.minor && !one.got_over; };
+    if (std::none_of(scan_.log_matches.begin() + earlier, scan_.log_matches.end(), has_failed))
       read_last_words();
     if (!log.problem().empty()) scan_.gaps.push_back({file_, log.problem()});
   }
 
   Scan result() && {
-    scan_.placement.finish(scan_.sightings);
+    scan_.placement.finish(scan_.log_matches);
     return std::move(scan_);
   }
 
@@ -269,57 +269,58 @@ class Scanner {
     }
   }
 
-  void record(std::string_view line, std::string_view before, Sighting sighting, bool early) {
+  void record(std::string_view line, std::string_view before, LogMatch log_match, bool early) {
     ++recorded_;
-    sighting.origin = read_origin(line, before, *sighting.rule);
-    if (sighting.rule->library == "driver") sighting.pid = read_pid(line);
-    sighting.first = sighting.last = read_moment(line);
-    const Key key{sighting.rule, sighting.minor, sighting.hearsay, sighting.origin};
+    log_match.origin = read_origin(line, before, *log_match.rule);
+    if (log_match.rule->library == "driver") log_match.pid = read_pid(line);
+    log_match.first = log_match.last = read_moment(line);
+    const Key key{log_match.rule, log_match.minor, log_match.hearsay, log_match.origin};
     if (const auto known = known_.find(key); known != known_.end()) {
-      Sighting& earlier = scan_.sightings[known->second];
+      LogMatch& earlier = scan_.log_matches[known->second];
       earlier.count += earlier.last_line == line_ ? 0 : 1;
       earlier.last_line = line_;
-      if (sighting.last) earlier.last = sighting.last;
-      if (sighting.rule->kind == pb::Finding::COLLECTIVE_TIMEOUT && !earlier.progress.last_enqueued)
+      if (log_match.last) earlier.last = log_match.last;
+      if (log_match.rule->kind == pb::Finding::COLLECTIVE_TIMEOUT &&
+          !earlier.progress.last_enqueued)
         earlier.progress.last_enqueued = read_last_enqueued(line);
-      earlier.several_processes |= earlier.pid && sighting.pid && earlier.pid != sighting.pid;
+      earlier.several_processes |= earlier.pid && log_match.pid && earlier.pid != log_match.pid;
       if (early && earlier.count <= kFewInAFile) look_around(line, before, earlier);
       watch(known->second, line);
       return;
     }
-    if (scan_.sightings.size() >= kMostSightings && !early) {
+    if (scan_.log_matches.size() >= kMostMatches && !early) {
       scan_.flooded = true;
       return;
     }
-    if (early) look_around(line, before, sighting);
-    read_details(line, sighting);
-    const std::string_view library = sighting.rule->library;
-    if (!sighting.origin.rank && library != "driver" && library != "monitor" &&
+    if (early) look_around(line, before, log_match);
+    read_details(line, log_match);
+    const std::string_view library = log_match.rule->library;
+    if (!log_match.origin.rank && library != "driver" && library != "monitor" &&
         library != "launcher")
-      sighting.origin.rank = rank_of_file_;
-    sighting.file = file_;
-    sighting.line = sighting.last_line = line_;
-    sighting.order = recorded_;
-    known_[key] = scan_.sightings.size();
-    scan_.sightings.push_back(std::move(sighting));
-    watch(scan_.sightings.size() - 1, line);
+      log_match.origin.rank = rank_of_file_;
+    log_match.file = file_;
+    log_match.line = log_match.last_line = line_;
+    log_match.order = recorded_;
+    known_[key] = scan_.log_matches.size();
+    scan_.log_matches.push_back(std::move(log_match));
+    watch(scan_.log_matches.size() - 1, line);
   }
 
-  void watch(std::size_t sighting, std::string_view line) {
-    const Rule& rule = *scan_.sightings[sighting].rule;
-    if (!rule.over_at.empty()) context_.watch(sighting, line);
+  void watch(std::size_t log_match, std::string_view line) {
+    const Rule& rule = *scan_.log_matches[log_match].rule;
+    if (!rule.over_at.empty()) context_.watch(log_match, line);
   }
 
-  void look_around(std::string_view line, std::string_view before, Sighting& sighting) {
+  void look_around(std::string_view line, std::string_view before, LogMatch& log_match) {
     if (++looks_around_ > kMostLooksAround) return;
-    const Rule& rule = *sighting.rule;
+    const Rule& rule = *log_match.rule;
     const bool raised =
         rule.library != "driver" &&
         (rule.tier <= Tier::vague || rule.tier == Tier::guess || rule.is(kException));
-    if (raised && !sighting.traceback.is_known())
-      sighting.traceback = read_traceback(before, sighting.origin);
+    if (raised && !log_match.traceback.is_known())
+      log_match.traceback = read_traceback(before, log_match.origin);
     const std::string_view from_it = std::string_view(text_).substr(before.size(), kHistory);
-    sighting.clues.merge(read_clues_nearby(before, line, before.data() == nullptr ? "" : from_it));
+    log_match.clues.merge(read_clues_nearby(before, line, before.data() == nullptr ? "" : from_it));
   }
 
   bool is_wanted(std::size_t pattern) {

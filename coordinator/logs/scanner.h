@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/logs/log_match.h"
 #include "coordinator/logs/placement.h"
-#include "coordinator/logs/sighting.h"
 
 namespace shakedown::logs {
 
@@ -18,7 +18,7 @@ struct Gap {
 };
 
 struct Scan {
-  std::vector<Sighting> sightings;
+  std::vector<LogMatch> log_matches;
   Placement placement;
   Clues clues;  // That may stand anywhere in the logs.
   std::vector<Gap> gaps;

@@ -6,8 +6,8 @@
 #include <array>
 #include <utility>
 
-#include "coordinator/logs/sighting.h"
-#include "workloads/text.h"
+#include "base/text.h"
+#include "coordinator/logs/log_match.h"
 
 namespace shakedown::logs {
 namespace {

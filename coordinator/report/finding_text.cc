@@ -9,8 +9,8 @@
 #include <set>
 #include <utility>
 
-#include "coordinator/diagnosis/findings.h"
-#include "workloads/text.h"
+#include "base/text.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <stdexcept>
 
-#include "workloads/errors.h"
-#include "workloads/text.h"
+#include "base/errors.h"
+#include "base/text.h"
 
 namespace shakedown {
 

@@ -7,9 +7,9 @@
 #include <pugixml.hpp>
 #include <sstream>
 
+#include "base/utf8.h"
 #include "coordinator/report/finding_text.h"
 #include "coordinator/report/summary.h"
-#include "proto/utf8.h"
 
 namespace shakedown {
 namespace {
@@ -39,9 +39,9 @@ void count(pugi::xml_node node, const char* name) {
   node.attribute(name) = node.attribute(name).as_int() + 1;
 }
 
-class Writer {
+class JunitWriter {
  public:
-  explicit Writer(const pb::Report& report)
+  explicit JunitWriter(const pb::Report& report)
       : report_(report), root_(add_counted(document_.root(), "testsuites", "shakedown")) {
     root_.append_attribute("time") = fmt::format("{:.3f}", report.seconds()).c_str();
     for (const pb::Finding& finding : report.findings()) {
@@ -164,6 +164,6 @@ class Writer {
 
 }  // namespace
 
-std::string to_junit(const pb::Report& report) { return Writer(report).write(); }
+std::string to_junit(const pb::Report& report) { return JunitWriter(report).write(); }
 
 }  // namespace shakedown

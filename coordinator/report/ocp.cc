@@ -7,12 +7,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "coordinator/diagnosis/findings.h"
+#include "base/text.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/speed/meter.h"
 #include "coordinator/report/finding_text.h"
 #include "coordinator/report/json.h"
 #include "coordinator/report/summary.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
@@ -75,9 +75,9 @@ Json list_criteria(const pb::Report& report) {
   return all;
 }
 
-class Writer {
+class OcpWriter {
  public:
-  explicit Writer(const pb::Report& report)
+  explicit OcpWriter(const pb::Report& report)
       : report_(report),
         started_(report.has_started() ? report.started() : TimeUtil::GetCurrentTime()) {
     for (const pb::DeviceInfo& device : report.devices()) devices_.insert(device.device());
@@ -229,6 +229,6 @@ class Writer {
 
 }  // namespace
 
-std::string to_ocp(const pb::Report& report) { return Writer(report).write(); }
+std::string to_ocp(const pb::Report& report) { return OcpWriter(report).write(); }
 
 }  // namespace shakedown

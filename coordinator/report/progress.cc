@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <utility>
 
-#include "workloads/text.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {

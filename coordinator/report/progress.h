@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "coordinator/control/observer.h"
+#include "coordinator/fleet/observer.h"
 
 namespace shakedown {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "workloads/text.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {

@@ -7,11 +7,11 @@
 #include <functional>
 #include <map>
 
-#include "coordinator/diagnosis/findings.h"
+#include "base/text.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/report/finding_text.h"
 #include "coordinator/report/progress.h"
 #include "coordinator/report/status.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {

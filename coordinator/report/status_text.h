@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "coordinator/control/observer.h"
+#include "coordinator/fleet/observer.h"
 #include "proto/service.pb.h"
 
 namespace shakedown {

@@ -6,10 +6,10 @@
 #include <map>
 #include <set>
 
-#include "coordinator/diagnosis/findings.h"
+#include "base/text.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/report/finding_text.h"
 #include "coordinator/report/speed_table.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {

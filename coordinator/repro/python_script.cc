@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <array>
 
+#include "base/text.h"
 #include "coordinator/repro/mark.h"
 #include "coordinator/repro/python_model.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {

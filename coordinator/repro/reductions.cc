@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "coordinator/diagnosis/remedies.h"
-#include "workloads/packing.h"
+#include "coordinator/diagnosis/causes/remedies.h"
+#include "workloads/graph/packing.h"
 
 namespace shakedown {
 namespace {
@@ -48,8 +48,8 @@ void keep_only_tensors(pb::Layer& layer, const Node& node) {
 
 class Reducer {
  public:
-  Reducer(const Specimen& specimen, const std::string& layer, const std::set<std::string>& skipped,
-          const std::function<bool(Reduction)>& visit)
+  Reducer(const FailingCase& specimen, const std::string& layer,
+          const std::set<std::string>& skipped, const std::function<bool(Reduction)>& visit)
       : from_(specimen),
         graph_(build_graph(specimen.train, {0, specimen.replicas})),
         skipped_(skipped),
@@ -72,7 +72,7 @@ class Reducer {
   void fewer_replicas() {
     for (const std::uint32_t count : {1U, 2U, from_.replicas / 2}) {
       if (count == 0 || count >= from_.replicas) continue;
-      Specimen fewer{from_.train, count};
+      FailingCase fewer{from_.train, count};
       if (graph_.global_batch > 0)
         fewer.train.set_global_batch(graph_.batch * (count - 1) + last_share());
       offer(fmt::format("{} replicas", count), fewer);
@@ -123,7 +123,7 @@ class Reducer {
     }
     read.erase(0);
     if (read.size() == all_.size() || (anchor_ > 0 && !read.contains(anchor_))) return;
-    Specimen smaller = with_only({read.begin(), read.end()});
+    FailingCase smaller = with_only({read.begin(), read.end()});
     for (int index = 0; const int node : read) {
       pb::Layer& layer = *smaller.train.mutable_layers(index++);
       for (int k = 0; k < layer.from_size(); ++k)
@@ -138,7 +138,7 @@ class Reducer {
     const int node =
         static_cast<int>(std::ranges::find(graph_.nodes, name, &Node::name) - graph_.nodes.begin());
     if (node == anchor_ || all_.size() <= 2) return;
-    Specimen pair = with_only({anchor_, node});
+    FailingCase pair = with_only({anchor_, node});
     pair.train.mutable_layers(0)->set_from(0, "input");
     pb::Layer& behind = *pair.train.mutable_layers(1);
     behind.clear_from();
@@ -147,8 +147,8 @@ class Reducer {
     offer(name_layers(pair), pair);
   }
 
-  Specimen with_only(const std::vector<int>& nodes) const {
-    Specimen smaller = from_;
+  FailingCase with_only(const std::vector<int>& nodes) const {
+    FailingCase smaller = from_;
     pb::Train& train = smaller.train;
     const Dims& shape = graph_.nodes[before(nodes[0])].shape;
     train.mutable_input()->Assign(shape.begin(), shape.end());
@@ -168,7 +168,7 @@ class Reducer {
     return smaller;
   }
 
-  static std::string name_layers(const Specimen& specimen) {
+  static std::string name_layers(const FailingCase& specimen) {
     std::string names = "only";
     for (const pb::Layer& layer : specimen.train.layers()) names += " " + layer.name();
     return names;
@@ -177,7 +177,7 @@ class Reducer {
   void smaller_batches() {
     for (const std::int64_t batch : {std::int64_t{2}, graph_.batch / 2}) {
       if (batch < 2 || batch >= graph_.batch) continue;
-      Specimen smaller = from_;
+      FailingCase smaller = from_;
       smaller.train.set_batch(batch);
       if (graph_.global_batch > 0) {
         const std::int64_t last =
@@ -189,25 +189,25 @@ class Reducer {
   }
 
   void smaller_shapes() {
-    Specimen tiny = from_;
+    FailingCase tiny = from_;
     for (std::uint32_t& size : *tiny.train.mutable_input()) size = narrowest(size);
     for (pb::Layer& layer : *tiny.train.mutable_layers()) resize(layer, narrowest);
     offer("all shapes small", tiny);
     for (const auto change : {narrowest, half}) {
       for (int axis = 0; axis < from_.train.input_size(); ++axis) {
-        Specimen smaller = from_;
+        FailingCase smaller = from_;
         smaller.train.set_input(axis, change(from_.train.input(axis)));
         offer(fmt::format("input {} is {}", axis, smaller.train.input(axis)), smaller);
       }
       for (int index = 0; index < std::min(from_.train.layers_size(), kMostParts) && going_;
            ++index) {
-        Specimen smaller = from_;
+        FailingCase smaller = from_;
         pb::Layer& layer = *smaller.train.mutable_layers(index);
         resize(layer, change);
         offer(layer.ShortDebugString(), smaller);
       }
     }
-    Specimen shallow = from_;
+    FailingCase shallow = from_;
     for (pb::Layer& layer : *shallow.train.mutable_layers()) {
       if (layer.has_lstm()) layer.mutable_lstm()->clear_layers();
     }
@@ -216,7 +216,7 @@ class Reducer {
 
   std::int64_t last_share() const { return graph_.batch_of({from_.replicas - 1, from_.replicas}); }
 
-  void offer(const std::string& name, const Specimen& specimen) {
+  void offer(const std::string& name, const FailingCase& specimen) {
     if (!going_ || skipped_.contains(name)) return;
     const std::optional<Graph> graph = try_graph(specimen.train);
     if (!graph || graph->replicas_used(specimen.replicas) != specimen.replicas) return;
@@ -225,7 +225,7 @@ class Reducer {
     if (offered_.insert(text).second) going_ = visit_({name, specimen});
   }
 
-  const Specimen& from_;
+  const FailingCase& from_;
   Graph graph_;
   const std::set<std::string>& skipped_;
   const std::function<bool(Reduction)>& visit_;
@@ -238,7 +238,7 @@ class Reducer {
 
 }  // namespace
 
-void for_each_reduction(const Specimen& specimen, const std::string& layer,
+void for_each_reduction(const FailingCase& specimen, const std::string& layer,
                         const std::set<std::string>& skipped,
                         const std::function<bool(Reduction)>& visit) {
   Reducer(specimen, layer, skipped, visit).run();

@@ -11,20 +11,20 @@
 
 namespace shakedown {
 
-struct Specimen {
-  pb::Train train;  // Spelt out; see workloads/plain.h.
+struct FailingCase {
+  pb::Train train;  // Spelt out; see workloads/graph/plain.h.
   std::uint32_t replicas = 1;
 };
 
 struct Reduction {
   std::string name;
-  Specimen result;
+  FailingCase result;
 };
 
 // Calls `visit` until it returns false, with the valid reductions that keep `layer` and whose names
 // are not among `skipped`: fewer replicas, then fewer layers, then smaller shapes, each from the
 // boldest down.
-void for_each_reduction(const Specimen& specimen, const std::string& layer,
+void for_each_reduction(const FailingCase& specimen, const std::string& layer,
                         const std::set<std::string>& skipped,
                         const std::function<bool(Reduction)>& visit);
 

@@ -5,14 +5,14 @@
 #include <algorithm>
 #include <map>
 
-#include "coordinator/diagnosis/findings.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/repro/mark.h"
 #include "coordinator/repro/python_script.h"
 #include "proto/nccl.h"
 #include "proto/protocol.h"
-#include "workloads/packing.h"
-#include "workloads/plain.h"
-#include "workloads/yaml_writer.h"
+#include "workloads/graph/packing.h"
+#include "workloads/graph/plain.h"
+#include "workloads/yaml/writer.h"
 
 namespace shakedown {
 namespace {
@@ -38,7 +38,7 @@ std::string unused_name(const pb::Report& report) {
 }  // namespace
 
 pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& finding,
-                                const pb::Nccl& nccl, const Specimen& specimen,
+                                const pb::Nccl& nccl, const FailingCase& specimen,
                                 const std::optional<Remedy>& fix) {
   pb::Reproducer reproducer;
   reproducer.set_name(unused_name(report));

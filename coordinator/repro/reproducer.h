@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "coordinator/diagnosis/remedies.h"
+#include "coordinator/diagnosis/causes/remedies.h"
 #include "coordinator/repro/reductions.h"
 #include "proto/report.pb.h"
 
@@ -11,7 +11,7 @@ namespace shakedown {
 // The two files for a finding of that report. `specimen` has failed as it did, and has passed with
 // `fix`.
 pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& finding,
-                                const pb::Nccl& nccl, const Specimen& specimen,
+                                const pb::Nccl& nccl, const FailingCase& specimen,
                                 const std::optional<Remedy>& fix);
 
 }  // namespace shakedown

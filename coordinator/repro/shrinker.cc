@@ -2,13 +2,13 @@
 
 #include <utility>
 
-#include "workloads/packing.h"
-#include "workloads/plain.h"
+#include "workloads/graph/packing.h"
+#include "workloads/graph/plain.h"
 
 namespace shakedown {
 namespace {
 
-bool is_misaligned(const Specimen& specimen, const std::string& layer) {
+bool is_misaligned(const FailingCase& specimen, const std::string& layer) {
   const std::optional<Misalignment> first = find_misalignment(build_graph(specimen.train));
   return specimen.replicas > 1 && first && first->faults && first->layer == layer;
 }
@@ -42,10 +42,10 @@ void Shrinker::record(const Reduction& proposal, bool fails_alike) {
 }
 
 // The same search, with the rule for the fault in the place of a trial.
-Specimen Shrinker::predict() const {
-  Specimen best = smallest_;
+FailingCase Shrinker::predict() const {
+  FailingCase best = smallest_;
   for (bool found = true; std::exchange(found, false);) {
-    for_each_reduction(Specimen(best), layer_, {}, [&](Reduction reduction) {
+    for_each_reduction(FailingCase(best), layer_, {}, [&](Reduction reduction) {
       found = is_misaligned(reduction.result, layer_);
       if (found) best = std::move(reduction.result);
       return !found;

@@ -23,12 +23,12 @@ class Shrinker {
   // Of proposals that were made together, only the first that fails is taken.
   void record(const Reduction& proposal, bool fails_alike);
 
-  const Specimen& smallest() const { return smallest_; }
+  const FailingCase& smallest() const { return smallest_; }
 
  private:
-  Specimen predict() const;
+  FailingCase predict() const;
 
-  Specimen smallest_;
+  FailingCase smallest_;
   std::string layer_;
   std::set<std::string> lost_;
   bool predicting_;

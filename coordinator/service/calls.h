@@ -4,7 +4,7 @@
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
 
-#include "coordinator/service/access.h"
+#include "coordinator/queries/access.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

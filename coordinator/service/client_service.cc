@@ -6,13 +6,13 @@
 
 #include <map>
 
-#include "coordinator/service/board.h"
+#include "base/hosts/host_names.h"
+#include "base/text.h"
+#include "base/utf8.h"
+#include "coordinator/queries/errors.h"
+#include "coordinator/queries/run_queries.h"
 #include "coordinator/service/calls.h"
-#include "coordinator/service/desk.h"
-#include "coordinator/service/errors.h"
-#include "proto/utf8.h"
-#include "workloads/host_names.h"
-#include "workloads/text.h"
+#include "coordinator/service/thread_pool.h"
 
 namespace shakedown {
 namespace {
@@ -24,7 +24,7 @@ constexpr std::size_t kMostWaitingCalls = 128;
 constexpr std::size_t kLongestError = 2000;  // It travels as metadata, which has a small limit.
 
 struct Method {
-  Desk* desk = nullptr;
+  ThreadPool* threads = nullptr;
   // From and to serialised messages. The peer is as gRPC names it.
   std::function<std::string(std::string_view request, const std::string& peer)> answer;
 };
@@ -52,15 +52,16 @@ void spell_out_hosts(pb::RunSpec& spec, const std::string& client) {
 }
 
 template <class Query, class Answer>
-Method make_method(Desk& desk, Board& board, Answer (Board::*method)(const Query&)) {
-  return {&desk,
-          [&board, method](std::string_view request, [[maybe_unused]] const std::string& peer) {
+Method make_method(ThreadPool& threads, RunQueries& queries,
+                   Answer (RunQueries::*method)(const Query&)) {
+  return {&threads,
+          [&queries, method](std::string_view request, [[maybe_unused]] const std::string& peer) {
             Query query;
             if (!query.ParseFromArray(request.data(), static_cast<int>(request.size())))
               throw InputError(fmt::format("this is no {}", Query::descriptor()->name()));
             if constexpr (std::is_same_v<Query, pb::RunSpec>)
               spell_out_hosts(query, host_of_peer(peer));
-            return (board.*method)(query).SerializeAsString();
+            return (queries.*method)(query).SerializeAsString();
           }};
 }
 
@@ -69,9 +70,9 @@ grpc::Status failure(Code code, std::string_view why) {
 }
 
 // One request and its answer. No thread waits for the client to send the one or take the other.
-class Call : public Reactor {
+class ClientCall : public Reactor {
  public:
-  Call(const grpc::CallbackServerContext& context, const Method& method)
+  ClientCall(const grpc::CallbackServerContext& context, const Method& method)
       : context_(context), method_(method) {
     StartRead(&request_);
   }
@@ -81,7 +82,7 @@ class Call : public Reactor {
     if (request_.Length() > kMaxSpecBytes)
       return Finish(failure(Code::RESOURCE_EXHAUSTED,
                             "a request can have at most " + format_bytes(kMaxSpecBytes)));
-    if (!method_.desk->post([this] { answer(); }))
+    if (!method_.threads->post([this] { answer(); }))
       Finish(failure(Code::RESOURCE_EXHAUSTED,
                      fmt::format("{} calls are waiting already", kMostWaitingCalls)));
   }
@@ -120,17 +121,17 @@ class Call : public Reactor {
 
 class ClientService : public grpc::CallbackGenericService {
  public:
-  ClientService(std::string token, Board& board) : token_(std::move(token)) {
-    const auto add = [&](const std::string& name, Desk& desk, auto method) {
-      methods_["/shakedown.v1.Runs/" + name] = make_method(desk, board, method);
+  ClientService(std::string token, RunQueries& queries) : token_(std::move(token)) {
+    const auto add = [&](const std::string& name, ThreadPool& threads, auto method) {
+      methods_["/shakedown.v1.Runs/" + name] = make_method(threads, queries, method);
     };
-    add("Submit", submissions_, &Board::submit);
-    add("Cancel", questions_, &Board::cancel);
-    add("List", questions_, &Board::list);
-    add("GetStatus", questions_, &Board::status);
-    add("GetReport", questions_, &Board::report);
-    add("GetRecords", questions_, &Board::records);
-    add("GetHistory", questions_, &Board::history);
+    add("Submit", submissions_, &RunQueries::submit);
+    add("Cancel", questions_, &RunQueries::cancel);
+    add("List", questions_, &RunQueries::list);
+    add("GetStatus", questions_, &RunQueries::status);
+    add("GetReport", questions_, &RunQueries::report);
+    add("GetRecords", questions_, &RunQueries::records);
+    add("GetHistory", questions_, &RunQueries::history);
   }
 
   Reactor* CreateReactor(grpc::GenericCallbackServerContext* call) override {
@@ -138,20 +139,21 @@ class ClientService : public grpc::CallbackGenericService {
     const auto method = methods_.find(call->method());
     if (method == methods_.end())
       return new Refusal<Reactor>({Code::UNIMPLEMENTED, "no such method"});
-    return new Call(*call, method->second);
+    return new ClientCall(*call, method->second);
   }
 
  private:
   std::string token_;
   std::map<std::string, Method> methods_;
-  Desk submissions_{1, kMostWaitingCalls};  // Apart, since a large sweep takes long to check.
-  Desk questions_{3, kMostWaitingCalls};
+  ThreadPool submissions_{1, kMostWaitingCalls};  // Apart, since a large sweep takes long to check.
+  ThreadPool questions_{3, kMostWaitingCalls};
 };
 
 }  // namespace
 
-std::unique_ptr<grpc::CallbackGenericService> make_client_service(std::string token, Board& board) {
-  return std::make_unique<ClientService>(std::move(token), board);
+std::unique_ptr<grpc::CallbackGenericService> make_client_service(std::string token,
+                                                                  RunQueries& queries) {
+  return std::make_unique<ClientService>(std::move(token), queries);
 }
 
 }  // namespace shakedown

@@ -4,9 +4,9 @@
 #include <google/protobuf/util/time_util.h>
 #include <sys/resource.h>
 
-#include "workloads/errors.h"
-#include "workloads/scalars.h"
-#include "workloads/text.h"
+#include "base/errors.h"
+#include "base/scalars.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {
@@ -47,43 +47,43 @@ std::chrono::milliseconds join_timeout_of(const pb::RunSpec& spec) {
 }
 
 // On the run's own thread.
-void perform(const Dispatcher::Ticket& ticket, const Pool::Selection& selection,
-             const std::shared_ptr<Hub>& hub, Hub& lobby) {
+void perform(const Dispatcher::Ticket& ticket, const WorkerPool::Selection& selection,
+             const std::shared_ptr<WorkerStreams>& streams, WorkerStreams& lobby) {
   LiveRun& live = *ticket.run;
-  const std::vector<pb::Summons> all = summon(ticket.spec, selection);
+  const std::vector<pb::RunAssignment> all = assign_workers(ticket.spec, selection);
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     if (selection.workers[rank].offer.id().empty()) continue;
     pb::WorkerCommand command;
-    pb::Summons& summons = *command.mutable_summons() = all[rank];
-    summons.set_run_id(live.id());
-    summons.set_timeout_ms(ticket.spec.has_timeout() ? to_time(ticket.spec.timeout()).count()
-                                                     : RunRequest().timeout.count());
+    pb::RunAssignment& assignment = *command.mutable_assignment() = all[rank];
+    assignment.set_run_id(live.id());
+    assignment.set_timeout_ms(ticket.spec.has_timeout() ? to_time(ticket.spec.timeout()).count()
+                                                        : RunRequest().timeout.count());
     lobby.send(selection.workers[rank].stream, std::move(command));
   }
   try {
     RunRequest request = make_request(ticket.spec, platform_of(ticket.spec, selection));
-    request.home = Home::elsewhere;
-    for (const Pool::Worker& worker : selection.workers)
+    request.home = CoordinatorPlace::elsewhere;
+    for (const WorkerPool::Worker& worker : selection.workers)
       request.workers.push_back({worker.offer.host()});
     for (int rank = 0; rank < ticket.spec.own_workers_size(); ++rank)
       request.workers[rank].absent = ticket.spec.own_workers(rank).absent();
     pb::Report report = start_report(request);
     report.set_run_id(live.id());
     live.post(S::RUNNING, report);
-    live.finish(run(*hub, request, std::move(report), live));
+    live.finish(run(*streams, request, std::move(report), live));
   } catch (const InputError& error) {
     live.abandon(S::REFUSED, error.what());
   } catch (const std::exception& error) {
     live.abandon(S::INTERRUPTED, fmt::format("the coordinator failed: {}", error.what()));
   }
-  hub->close();
+  streams->close();
 }
 
 }  // namespace
 
-Dispatcher::Dispatcher(RpcServer& server, Board& board, Log log)
+Dispatcher::Dispatcher(RpcServer& server, RunQueries& queries, Log log)
     : server_(server),
-      board_(board),
+      queries_(queries),
       log_(std::move(log)),
       lobby_(server.main_hub()),
       most_workers_(find_most_workers()) {}
@@ -95,7 +95,7 @@ Dispatcher::~Dispatcher() {
 }
 
 void Dispatcher::advance() {
-  for (const Hub::Event& event : lobby_->take(20ms)) hear(event);
+  for (const WorkerStreams::Event& event : lobby_->take(20ms)) hear(event);
   if (std::erase_if(started_, [](const Started& one) { return one.done.load(); }) > 0)
     changed_ = true;
   for (const Started& started : started_) keep_the_deadline(started.ticket);
@@ -115,7 +115,7 @@ void Dispatcher::advance() {
   dispatch_time_ = dispatched_ - began;
 }
 
-void Dispatcher::hear(const Hub::Event& event) {
+void Dispatcher::hear(const WorkerStreams::Event& event) {
   changed_ = true;
   if (!event.message) return pool_.leave(event.stream);
   const pb::Standby& offer = event.message->standby();
@@ -149,7 +149,7 @@ void Dispatcher::dispatch() {
     if (const auto claim = claims.find(host.host()); claim != claims.end())
       host.set_run_id(claim->second);
   }
-  board_.set_hosts(std::move(hosts), pool_.known_hosts());
+  queries_.set_hosts(std::move(hosts), pool_.known_hosts());
 }
 
 // A run that waits for other runs claims its hosts, so that later ones cannot starve it. One that
@@ -160,7 +160,7 @@ bool Dispatcher::consider(Queued& queued, Claims& claims) {
     run.on_progress({.phase = "waiting for " + what});
     return false;
   };
-  Pool::Selection selection;
+  WorkerPool::Selection selection;
   try {
     selection = pool_.select(queued.ticket.spec, run.id());
   } catch (const InputError& error) {
@@ -179,7 +179,7 @@ bool Dispatcher::consider(Queued& queued, Claims& claims) {
     return true;
   }
   std::string blocker;
-  for (const Pool::Worker& worker : selection.workers) {
+  for (const WorkerPool::Worker& worker : selection.workers) {
     if (worker.offer.host().empty()) continue;
     const auto claim = claims.emplace(worker.offer.host(), run.id()).first;
     if (claim->second != run.id()) blocker = claim->second;
@@ -193,37 +193,38 @@ bool Dispatcher::consider(Queued& queued, Claims& claims) {
   return true;
 }
 
-bool Dispatcher::is_settled(Queued& queued, const Pool::Selection& selection) const {
+bool Dispatcher::is_settled(Queued& queued, const WorkerPool::Selection& selection) const {
   const Ticket& ticket = queued.ticket;
   const auto now = Clock::now();
   if (!queued.ready) queued.ready = now;
   if (!ticket.spec.own_workers().empty() || now - *queued.ready >= kLongestSettling) return true;
   const bool counted = ticket.spec.has_expect_gpus() && selection.lack.empty();
-  return std::ranges::all_of(selection.workers, &Pool::Worker::free) &&
+  return std::ranges::all_of(selection.workers, &WorkerPool::Worker::free) &&
          (counted ||
           now - pool_.latest_arrival() >= (ticket.restored ? kSettlingAfterARestart : kSettling));
 }
 
-void Dispatcher::start(Ticket ticket, const Pool::Selection& selection) {
+void Dispatcher::start(Ticket ticket, const WorkerPool::Selection& selection) {
   Started& started = started_.emplace_back();
   started.ticket = std::move(ticket);
-  for (const Pool::Worker& worker : selection.workers) {
+  for (const WorkerPool::Worker& worker : selection.workers) {
     if (!worker.offer.host().empty()) started.hosts.insert(worker.offer.host());
     if (worker.free) pool_.occupy(worker.stream);
   }
   const std::string& id = started.ticket.run->id();
   log_(fmt::format("Run {} starts on {}", id, counted(std::ssize(started.hosts), "host")));
-  started.thread = std::jthread([&started, selection, hub = server_.open_hub(id), lobby = lobby_] {
-    perform(started.ticket, selection, hub, *lobby);
-    started.done = true;
-  });
+  started.thread =
+      std::jthread([&started, selection, streams = server_.open_hub(id), lobby = lobby_] {
+        perform(started.ticket, selection, streams, *lobby);
+        started.done = true;
+      });
 }
 
 // A worker that is there for one run may come before the run's ticket does, but not before the
-// board has it.
+// queries see it.
 void Dispatcher::dismiss_strays() {
   std::set<std::string> queued;
-  for (const std::shared_ptr<LiveRun>& run : board_.live_runs()) {
+  for (const std::shared_ptr<LiveRun>& run : queries_.live_runs()) {
     if (run->draft().summary.state() == S::QUEUED) queued.insert(run->id());
   }
   for (const auto& [stream, worker] : pool_.workers()) {

@@ -5,9 +5,9 @@
 #include <set>
 #include <thread>
 
-#include "coordinator/service/pool.h"
 #include "coordinator/service/rpc_server.h"
-#include "coordinator/service/scribe.h"
+#include "coordinator/service/run_writer.h"
+#include "coordinator/service/worker_pool.h"
 
 namespace shakedown {
 
@@ -22,7 +22,7 @@ class Dispatcher {
         false;  // From the database, so that its workers may still be on their way back.
   };
 
-  Dispatcher(RpcServer& server, Board& board, Log log);
+  Dispatcher(RpcServer& server, RunQueries& queries, Log log);
   // Interrupts the runs that have started, and waits for them. The others stay queued.
   ~Dispatcher();
 
@@ -49,20 +49,20 @@ class Dispatcher {
 
   using Claims = std::map<std::string, std::string>;  // The run that has or awaits each host.
 
-  void hear(const Hub::Event& event);
+  void hear(const WorkerStreams::Event& event);
   void dispatch();
   // Returns whether it leaves the queue.
   bool consider(Queued& queued, Claims& claims);
-  bool is_settled(Queued& queued, const Pool::Selection& selection) const;
-  void start(Ticket ticket, const Pool::Selection& selection);
+  bool is_settled(Queued& queued, const WorkerPool::Selection& selection) const;
+  void start(Ticket ticket, const WorkerPool::Selection& selection);
   void dismiss_strays();
 
   RpcServer& server_;
-  Board& board_;
+  RunQueries& queries_;
   Log log_;
-  std::shared_ptr<Hub> lobby_;
+  std::shared_ptr<WorkerStreams> lobby_;
   std::size_t most_workers_;
-  Pool pool_;
+  WorkerPool pool_;
   std::list<Queued> queue_;
   std::list<Started> started_;
   bool changed_ = false;

@@ -16,7 +16,7 @@ using google::protobuf::DescriptorPool;
 using google::protobuf::FileDescriptor;
 using Request = grpc::reflection::v1alpha::ServerReflectionRequest;
 using Response = grpc::reflection::v1alpha::ServerReflectionResponse;
-using Reactor = grpc::ServerBidiReactor<Request, Response>;
+using ReflectionReactor = grpc::ServerBidiReactor<Request, Response>;
 
 // With all that it imports.
 void describe(const FileDescriptor* file, Response& response) {
@@ -70,9 +70,9 @@ Response answer(const Request& request) {
   return response;
 }
 
-class Conversation : public Reactor {
+class ReflectionStream : public ReflectionReactor {
  public:
-  Conversation() { StartRead(&request_); }
+  ReflectionStream() { StartRead(&request_); }
 
   void OnReadDone(bool ok) override {
     if (!ok) return Finish(grpc::Status::OK);
@@ -93,9 +93,9 @@ class Reflection : public grpc::reflection::v1alpha::ServerReflection::CallbackS
  public:
   explicit Reflection(std::string token) : token_(std::move(token)) {}
 
-  Reactor* ServerReflectionInfo(grpc::CallbackServerContext* call) override {
-    if (!is_authorised(*call, token_)) return new Refusal<Reactor>(wrong_token());
-    return new Conversation;
+  ReflectionReactor* ServerReflectionInfo(grpc::CallbackServerContext* call) override {
+    if (!is_authorised(*call, token_)) return new Refusal<ReflectionReactor>(wrong_token());
+    return new ReflectionStream;
   }
 
  private:

@@ -31,29 +31,31 @@ class WorkerService : public pb::Coordinator::CallbackService {
  public:
   explicit WorkerService(std::string token) : token_(std::move(token)) {}
 
-  std::shared_ptr<Hub> open(const std::string& run_id, int port) {
-    auto hub = std::make_shared<Hub>(port);
+  std::shared_ptr<WorkerStreams> open(const std::string& run_id, int port) {
+    auto streams = std::make_shared<WorkerStreams>(port);
     const std::lock_guard lock(mutex_);
-    std::erase_if(hubs_, [](const auto& entry) { return entry.second.expired(); });
-    hubs_[run_id] = hub;
-    return hub;
+    std::erase_if(runs_, [](const auto& entry) { return entry.second.expired(); });
+    runs_[run_id] = streams;
+    return streams;
   }
 
-  Hub::Reactor* Work(Call* call) override {
-    if (!is_authorised(*call, token_)) return new Refusal<Hub::Reactor>(wrong_token());
+  WorkerStreams::Reactor* Work(Call* call) override {
+    if (!is_authorised(*call, token_)) return new Refusal<WorkerStreams::Reactor>(wrong_token());
     std::unique_lock lock(mutex_);
-    const auto entry = hubs_.find(metadata(*call, kRunKey));
-    const std::shared_ptr<Hub> hub = entry == hubs_.end() ? nullptr : entry->second.lock();
+    const auto entry = runs_.find(metadata(*call, kRunKey));
+    const std::shared_ptr<WorkerStreams> streams =
+        entry == runs_.end() ? nullptr : entry->second.lock();
     lock.unlock();
-    Hub::Reactor* session = hub ? hub->adopt(*call) : nullptr;
-    return session != nullptr ? session
-                              : new Refusal<Hub::Reactor>(grpc::Status::OK);  // It is over.
+    WorkerStreams::Reactor* session = streams ? streams->adopt(*call) : nullptr;
+    return session != nullptr
+               ? session
+               : new Refusal<WorkerStreams::Reactor>(grpc::Status::OK);  // It is over.
   }
 
  private:
   std::string token_;
   std::mutex mutex_;
-  std::map<std::string, std::weak_ptr<Hub>> hubs_;
+  std::map<std::string, std::weak_ptr<WorkerStreams>> runs_;
 };
 
 std::shared_ptr<grpc::ServerCredentials> credentials(const std::optional<Tls>& tls) {
@@ -75,9 +77,9 @@ void allow_many_connections() {
 class RpcServer::Services {
  public:
   Services(const Endpoint& endpoint, const Access& access, const std::string& worker_token,
-           Board& board)
+           RunQueries& queries)
       : workers(worker_token),
-        clients_(make_client_service(access.token, board)),
+        clients_(make_client_service(access.token, queries)),
         reflection_(make_reflection(access.token)) {
     require_a_token(endpoint, access.token);
     require_a_token(endpoint, worker_token);
@@ -116,7 +118,7 @@ class RpcServer::Services {
   }
 
   WorkerService workers;
-  std::shared_ptr<Hub> main_hub;
+  std::shared_ptr<WorkerStreams> main_hub;
   int port = 0;
 
  private:
@@ -126,16 +128,16 @@ class RpcServer::Services {
 };
 
 RpcServer::RpcServer(const Endpoint& endpoint, const Access& access,
-                     const std::string& worker_token, Board& board)
-    : services_(std::make_unique<Services>(endpoint, access, worker_token, board)) {}
+                     const std::string& worker_token, RunQueries& queries)
+    : services_(std::make_unique<Services>(endpoint, access, worker_token, queries)) {}
 
 RpcServer::~RpcServer() = default;
 
 int RpcServer::port() const { return services_->port; }
 
-const std::shared_ptr<Hub>& RpcServer::main_hub() const { return services_->main_hub; }
+const std::shared_ptr<WorkerStreams>& RpcServer::main_hub() const { return services_->main_hub; }
 
-std::shared_ptr<Hub> RpcServer::open_hub(const std::string& run_id) {
+std::shared_ptr<WorkerStreams> RpcServer::open_hub(const std::string& run_id) {
   return services_->workers.open(run_id, services_->port);
 }
 

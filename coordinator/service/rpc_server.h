@@ -3,12 +3,12 @@
 #include <memory>
 #include <string>
 
-#include "coordinator/control/hub.h"
-#include "coordinator/service/access.h"
+#include "coordinator/fleet/worker_streams.h"
+#include "coordinator/queries/access.h"
 
 namespace shakedown {
 
-class Board;
+class RunQueries;
 
 // Each worker takes a descriptor, and the usual soft limit is 1,024.
 void allow_many_connections();
@@ -19,15 +19,15 @@ class RpcServer {
   // `access` has the clients' token. Throws InputError if a token is lacking, or
   // std::runtime_error if it cannot listen.
   RpcServer(const Endpoint& endpoint, const Access& access, const std::string& worker_token,
-            Board& board);
+            RunQueries& queries);
   ~RpcServer();
 
   int port() const;
 
   // For the streams that name no run.
-  const std::shared_ptr<Hub>& main_hub() const;
-  // For those that name this one, while the hub lives.
-  std::shared_ptr<Hub> open_hub(const std::string& run_id);
+  const std::shared_ptr<WorkerStreams>& main_hub() const;
+  // For those that name this one, while `streams` lives.
+  std::shared_ptr<WorkerStreams> open_hub(const std::string& run_id);
 
  private:
   class Services;

@@ -3,11 +3,11 @@
 #include <fmt/format.h>
 #include <google/protobuf/util/time_util.h>
 
+#include "base/hosts/host_names.h"
+#include "base/scalars.h"
+#include "base/text.h"
+#include "coordinator/queries/errors.h"
 #include "coordinator/report/status.h"
-#include "coordinator/service/errors.h"
-#include "workloads/host_names.h"
-#include "workloads/scalars.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
@@ -36,15 +36,16 @@ void listen_patiently(const std::function<void()>& listen, const Log& log) {
 Service::Service(const ServiceOptions& options)
     : log_(options.log),
       store_(options.database, log_),
-      board_(store_, [this](const pb::RunSpec& spec) { return submit(spec); }),
-      scribe_(store_, board_, options.retention, log_) {
+      queries_(store_, [this](const pb::RunSpec& spec) { return submit(spec); }),
+      writer_(store_, queries_, options.retention, log_) {
   if (options.retention)
     log_(fmt::format(
         "--retention deletes each run {} after its end, with its part of the devices' histories",
         format_duration(*options.retention)));
   restore();
   listen_patiently(
-      [&] { server_.emplace(options.listen, options.access, options.access.token, board_); }, log_);
+      [&] { server_.emplace(options.listen, options.access, options.access.token, queries_); },
+      log_);
 }
 
 void Service::restore() {
@@ -52,7 +53,7 @@ void Service::restore() {
     std::optional<Store::Run> stored = store_.find(id);
     if (!stored) continue;
     const auto run = std::make_shared<LiveRun>(stored->summary, std::move(stored->report), true);
-    board_.add(run);
+    queries_.add(run);
     pb::RunSpec spec = store_.spec(id);
     // A run's own workers have gone with their coordinator.
     if (stored->summary.state() == S::QUEUED && spec.own_workers().empty()) {
@@ -61,7 +62,7 @@ void Service::restore() {
       run->abandon(S::INTERRUPTED, "the coordinator ended before the run did");
     }
   }
-  scribe_.write();
+  writer_.write();
 }
 
 pb::RunSummary Service::submit(pb::RunSpec spec) {
@@ -70,12 +71,12 @@ pb::RunSummary Service::submit(pb::RunSpec spec) {
   // What is ambiguous already is refused now, and not when its turn comes.
   if (const auto& named = spec.hosts().empty() ? spec.expect_hosts() : spec.hosts();
       spec.own_workers().empty())
-    board_.known_hosts()->match({named.begin(), named.end()});
+    queries_.known_hosts()->match({named.begin(), named.end()});
   const RunRequest request = make_request(spec);
   spec.set_seed(request.seed);
 
   const std::lock_guard accepting(accepting_);
-  if (std::ranges::count_if(board_.live_runs(), [](const auto& run) {
+  if (std::ranges::count_if(queries_.live_runs(), [](const auto& run) {
         return run->draft().summary.state() == S::QUEUED;
       }) >= kMostQueued)
     throw Overload(fmt::format("the queue is full: {} runs are waiting", kMostQueued));
@@ -88,7 +89,7 @@ pb::RunSummary Service::submit(pb::RunSpec spec) {
   } while (!store_.create(spec, summary, report));
   log_(fmt::format("Run {} is queued: {}", summary.run_id(), summary.title()));
   const auto run = std::make_shared<LiveRun>(summary, std::move(report), true);
-  board_.add(run);
+  queries_.add(run);
   const std::lock_guard lock(mutex_);
   accepted_.push_back({std::move(spec), run});
   return summary;
@@ -97,11 +98,11 @@ pb::RunSummary Service::submit(pb::RunSpec spec) {
 bool Service::serve(const std::function<bool()>& stopping) {
   {
     // On a thread of its own, so that a slow disk holds up no run.
-    const std::jthread scribe([this](const std::stop_token& stop) {
+    const std::jthread writer([this](const std::stop_token& stop) {
       for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20)))
-        scribe_.write();
+        writer_.write();
     });
-    Dispatcher dispatcher(*server_, board_, log_);
+    Dispatcher dispatcher(*server_, queries_, log_);
     while (!stopping()) {
       std::unique_lock lock(mutex_);
       for (Dispatcher::Ticket& ticket : std::exchange(accepted_, {}))
@@ -110,8 +111,8 @@ bool Service::serve(const std::function<bool()>& stopping) {
       dispatcher.advance();
     }
   }
-  scribe_.write(true);
-  return scribe_.is_up_to_date();
+  writer_.write(true);
+  return writer_.is_up_to_date();
 }
 
 }  // namespace shakedown

@@ -28,7 +28,7 @@ class Service {
   // Throws InputError and std::runtime_error.
   explicit Service(const ServiceOptions& options);
 
-  Board& board() { return board_; }
+  RunQueries& queries() { return queries_; }
   int port() const { return server_->port(); }
 
   // Until `stopping`. The runs that have started are then interrupted. Returns whether all is
@@ -41,8 +41,8 @@ class Service {
 
   Log log_;
   Store store_;
-  Board board_;
-  Scribe scribe_;
+  RunQueries queries_;
+  RunWriter writer_;
   std::mutex accepting_;  // Held for all of a run's way into the database and the queue.
   std::mutex mutex_;      // Guards the next.
   std::vector<Dispatcher::Ticket> accepted_;

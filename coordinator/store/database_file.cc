@@ -10,8 +10,8 @@
 #include <filesystem>
 #include <thread>
 
-#include "workloads/errors.h"
-#include "workloads/text.h"
+#include "base/errors.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {

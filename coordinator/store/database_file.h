@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
+#include "base/file_descriptor.h"
 #include "coordinator/store/schema.h"
-#include "proto/file_descriptor.h"
 
 namespace shakedown {
 

@@ -5,8 +5,8 @@
 
 #include <array>
 
-#include "workloads/errors.h"
-#include "workloads/text.h"
+#include "base/errors.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {

@@ -6,14 +6,14 @@
 #include <limits>
 #include <sstream>
 
+#include "base/scalars.h"
+#include "base/text.h"
+#include "base/utf8.h"
+#include "coordinator/queries/errors.h"
+#include "coordinator/queries/run_queries.h"
+#include "coordinator/report/html.h"
 #include "coordinator/report/json.h"
-#include "coordinator/service/board.h"
-#include "coordinator/service/errors.h"
-#include "coordinator/web/page.h"
 #include "proto/protocol.h"
-#include "proto/utf8.h"
-#include "workloads/scalars.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
@@ -60,37 +60,37 @@ bool take_prefix(std::string_view& text, std::string_view prefix) {
   return true;
 }
 
-WebResponse list_runs(Board& board, const WebRequest& request) {
+WebResponse list_runs(RunQueries& queries, const WebRequest& request) {
   pb::ListQuery query;
   query.set_before(argument(request, "before"));
   if (const std::string limit = argument(request, "limit"); !limit.empty())
     query.set_limit(parse_number("limit", limit));
-  return json(board.list(query));
+  return json(queries.list(query));
 }
 
 // `path` is what follows "/api/runs/".
-WebResponse show_run(Board& board, std::string_view path, const WebRequest& request) {
+WebResponse show_run(RunQueries& queries, std::string_view path, const WebRequest& request) {
   pb::RunQuery query;
   query.set_run_id(std::string(path.substr(0, path.find('/'))));
   path.remove_prefix(query.run_id().size());
-  if (path.empty()) return json(board.report(query));
-  if (path == "/status") return json(board.status(query));
-  if (path == "/criteria") return {200, "application/json", criteria_json(board.report(query))};
+  if (path.empty()) return json(queries.report(query));
+  if (path == "/status") return json(queries.status(query));
+  if (path == "/criteria") return {200, "application/json", criteria_json(queries.report(query))};
   if (path != "/records") throw NotFound("there is no such route");
   pb::RecordQuery records;
   records.set_run_id(query.run_id());
   std::istringstream replicas(argument(request, "replicas"));
   for (std::string one; std::getline(replicas, one, ',');)
     records.add_replicas(parse_number("replicas", one));
-  return json(board.records(records));
+  return json(queries.records(records));
 }
 
 }  // namespace
 
-Routes::Routes(const Endpoint& endpoint, std::string token, Board& board)
+Routes::Routes(const Endpoint& endpoint, std::string token, RunQueries& queries)
     : on_loopback_(is_loopback(endpoint.address)),
       token_(std::move(token)),
-      board_(board),
+      queries_(queries),
       page_(make_live_page()) {
   require_a_token(endpoint, token_);
 }
@@ -116,18 +116,18 @@ WebResponse Routes::answer(const WebRequest& request) const {
 WebResponse Routes::route(const WebRequest& request) const {
   std::string_view path = request.path;
   if (path == "/") return {200, "text/html; charset=utf-8", page_};
-  if (path == "/healthz" && board_.has_lost_its_database())
+  if (path == "/healthz" && queries_.has_lost_its_database())
     return failure(503, "the database's file is lost, so no run is accepted; the log says why");
   if (path == "/healthz") return {200, "text/plain", "ok\n"};
   if (path == "/metrics")
-    return {200, "text/plain; version=0.0.4; charset=utf-8", board_.metrics()};
-  if (path == "/api/runs" || path == "/api/runs/") return list_runs(board_, request);
-  if (take_prefix(path, "/api/runs/")) return show_run(board_, path, request);
-  if (path == "/api/devices") return json(board_.history({}));
+    return {200, "text/plain; version=0.0.4; charset=utf-8", queries_.metrics()};
+  if (path == "/api/runs" || path == "/api/runs/") return list_runs(queries_, request);
+  if (take_prefix(path, "/api/runs/")) return show_run(queries_, path, request);
+  if (path == "/api/devices") return json(queries_.history({}));
   if (!take_prefix(path, "/api/devices/")) throw NotFound("there is no such route");
   pb::HistoryQuery query;
   query.set_device(std::string(path));
-  return json(board_.history(query));
+  return json(queries_.history(query));
 }
 
 }  // namespace shakedown

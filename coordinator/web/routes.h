@@ -4,11 +4,11 @@
 #include <map>
 #include <string>
 
-#include "coordinator/service/access.h"
+#include "coordinator/queries/access.h"
 
 namespace shakedown {
 
-class Board;
+class RunQueries;
 
 struct WebRequest {
   std::string method;
@@ -26,7 +26,7 @@ struct WebResponse {
 
 class Routes {
  public:
-  Routes(const Endpoint& endpoint, std::string token, Board& board);
+  Routes(const Endpoint& endpoint, std::string token, RunQueries& queries);
 
   // Any thread may call it.
   WebResponse answer(const WebRequest& request) const;
@@ -36,7 +36,7 @@ class Routes {
 
   bool on_loopback_;
   std::string token_;
-  Board& board_;
+  RunQueries& queries_;
   std::string page_;
 };
 

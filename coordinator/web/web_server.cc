@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "proto/file_descriptor.h"
+#include "base/file_descriptor.h"
 
 namespace shakedown {
 namespace {
@@ -93,8 +93,8 @@ FileDescriptor listen_on(Endpoint& endpoint) {
 
 }  // namespace
 
-WebServer::WebServer(const Endpoint& endpoint, Access access, Board& board)
-    : access_(std::move(access)), routes_(endpoint, access_.token, board) {
+WebServer::WebServer(const Endpoint& endpoint, Access access, RunQueries& queries)
+    : access_(std::move(access)), routes_(endpoint, access_.token, queries) {
   Endpoint bound = endpoint;
   const FileDescriptor door = listen_on(bound);
   port_ = bound.port;

@@ -10,7 +10,7 @@ namespace shakedown {
 class WebServer {
  public:
   // Throws InputError if a token is lacking, or std::system_error if it cannot listen.
-  WebServer(const Endpoint& endpoint, Access access, Board& board);
+  WebServer(const Endpoint& endpoint, Access access, RunQueries& queries);
   WebServer(const WebServer&) = delete;
   WebServer& operator=(const WebServer&) = delete;
   ~WebServer();

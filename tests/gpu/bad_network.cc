@@ -15,7 +15,7 @@
 #include <list>
 #include <string>
 
-#include "proto/file_descriptor.h"
+#include "base/file_descriptor.h"
 #include "tests/gpu/network_plugin.h"
 
 namespace shakedown {

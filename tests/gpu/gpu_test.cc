@@ -1,7 +1,7 @@
-// Needs a GPU, and fails without one. tests/e2e/test_gpu.py runs it where there is one.
+// Needs a GPU, and fails without one. tests/e2e/gpu/test_gpu.py runs it where there is one.
 #include <gtest/gtest.h>
 
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "tests/support/drills.h"
 #include "tests/support/fusing.h"
 #include "tests/support/models.h"

@@ -200,7 +200,7 @@ def test_the_coordinator_answers_its_probes_and_stores_a_jobs_run(api, kubelet, 
             "python3",
             "-c",
             f"import serving; assert serving.fetch({url!r})[0] == 200",
-            cwd=CHECKOUT / "tests/e2e",
+            cwd=CHECKOUT / "tests/harness",
         )
     run = re.search(r"Run: (\S+)", message)[1]
     client = kubelet.image.enter(env=kubelet.variables(pod))

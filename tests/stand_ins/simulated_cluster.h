@@ -1,5 +1,5 @@
-// How fast the GPUs and links of a simulated cluster are. tests/e2e/simulation.py writes the file.
-// It shares no code and no figure with the product's expected speeds.
+// How fast the GPUs and links of a simulated cluster are. tests/harness/simulation.py writes the
+// file. It shares no code and no figure with the product's expected speeds.
 #pragma once
 
 #include <map>

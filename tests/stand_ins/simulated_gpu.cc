@@ -10,13 +10,13 @@
 #include <cstdlib>
 #include <thread>
 
+#include "base/mix.h"
+#include "base/text.h"
 #include "bench/simulated_replica.h"
-#include "proto/mix.h"
 #include "proto/protocol.h"
 #include "tests/stand_ins/simulated_cluster.h"
 #include "worker/ipc/channel.h"
 #include "worker/ipc/handover.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
@@ -130,7 +130,7 @@ class Gpu {
   }
 
   void time(pb::StepFacts& step) {
-    const Model& model = facts_.model();
+    const PlannedWorkload& model = facts_.model();
     const pb::Workload& drill = request_.drill();
     if (request_.has_train()) {
       const double rate =
@@ -171,7 +171,7 @@ class Gpu {
                            : to_host);
   }
 
-  std::uint64_t time_call(const Model& model, int stage) {
+  std::uint64_t time_call(const PlannedWorkload& model, int stage) {
     const Transfer call(model.graph, model.plan, model.plan.stages[stage], request_.replicas());
     const auto bytes = static_cast<double>(call.bytes());
     if (call.operation == C::SEND_RECEIVE) return nanoseconds(bytes, to_partner(true)) + 20'000;

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 #include <gtest/gtest.h>
 
-#include "workloads/load.h"
+#include "workloads/spec/load.h"
 
 namespace shakedown {
 namespace {

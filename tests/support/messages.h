@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/diagnosis/findings.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/hardware/hardware.h"
 
 namespace shakedown {

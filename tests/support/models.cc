@@ -1,6 +1,6 @@
 #include "tests/support/models.h"
 
-#include "workloads/load.h"
+#include "workloads/spec/load.h"
 
 namespace shakedown {
 namespace {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "proto/workload.pb.h"
-#include "workloads/graph.h"
+#include "workloads/graph/graph.h"
 
 namespace shakedown {
 

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "coordinator/diagnosis/hardware/health.h"
+#include "coordinator/diagnosis/health/health.h"
 #include "tests/support/messages.h"
 
 namespace shakedown {

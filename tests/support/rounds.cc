@@ -6,7 +6,7 @@
 
 #include "proto/protocol.h"
 #include "tests/support/models.h"
-#include "worker/replica/step/trainer.h"
+#include "worker/replica/session/trainer.h"
 
 namespace shakedown {
 

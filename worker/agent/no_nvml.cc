@@ -1,5 +1,5 @@
 // Takes the place of nvml.cc where the build found no nvml.h.
-#include "worker/agent/gpu_sensors.h"
+#include "worker/agent/sensors/gpu_sensors.h"
 
 namespace shakedown {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "proto/file_descriptor.h"
+#include "base/file_descriptor.h"
 
 namespace shakedown {
 

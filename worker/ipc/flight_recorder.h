@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "proto/file_descriptor.h"
+#include "base/file_descriptor.h"
 
 namespace shakedown {
 

@@ -6,8 +6,8 @@
 #include <map>
 #include <set>
 
-#include "workloads/text.h"
-#include "workloads/yaml_reader.h"
+#include "base/text.h"
+#include "workloads/yaml/reader.h"
 
 namespace shakedown {
 

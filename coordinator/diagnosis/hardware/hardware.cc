@@ -4,9 +4,8 @@
 
 #include <algorithm>
 
-#include "coordinator/diagnosis/hardware/health.h"
+#include "coordinator/diagnosis/catalogue/xid.h"
 #include "coordinator/diagnosis/hardware/samples.h"
-#include "coordinator/diagnosis/xid.h"
 
 namespace shakedown {
 namespace {
@@ -142,20 +141,6 @@ void Hardware::add_to_host(const std::string& host, const pb::Readings& readings
 void Hardware::add_unread(const std::string& host, const std::string& what,
                           const std::string& why) {
   unread_[what + ": " + why].insert(host);
-}
-
-std::vector<std::string> Hardware::gaps() const {
-  constexpr std::size_t kMostNamed = 4;
-  std::map<std::string, std::set<std::string>> all = find_health_gaps(*this);
-  all.insert(unread_.begin(), unread_.end());
-  std::vector<std::string> gaps;
-  gaps.reserve(all.size());
-  for (const auto& [gap, hosts] : all) {
-    gaps.push_back(hosts.size() > kMostNamed
-                       ? fmt::format("{} (on {} hosts)", gap, hosts.size())
-                       : fmt::format("{} (on {})", gap, fmt::join(hosts, ", ")));
-  }
-  return gaps;
 }
 
 }  // namespace shakedown

@@ -49,7 +49,7 @@ class Hardware {
   const std::map<std::uint32_t, Reader>& readers() const { return readers_; }  // By rank.
   // Whether its `ports_after` were read, so that one which they lack is gone.
   bool has_ports_after(const std::string& host) const { return checked_up_.contains(host); }
-  std::vector<std::string> gaps() const;
+  const auto& unread() const { return unread_; }
 
   // It rises whenever something has come that could change a finding.
   std::uint64_t news() const { return news_; }

@@ -55,7 +55,7 @@ bool is_wired_directly(const SurveyedHost& host, const SurveyedGpu& gpu) {
 NvlinkWiring::NvlinkWiring(const Survey& survey) {
   for (const SurveyedHost& host : survey) {
     for (const SurveyedGpu& gpu : host.gpus) {
-      Model& model = models_[gpu.info().model()];
+      LinksOfModel& model = models_[gpu.info().model()];
       const NvlinkSet up = links_in_state(gpu.health().before(), true);
       if (up.any()) model.counts.add(static_cast<double>(up.count()));
       if (up.count() > model.best.count()) model.best = up;

@@ -27,12 +27,12 @@ class NvlinkWiring {
   NvlinkSet usual_links(const SurveyedGpu& gpu) const;
 
  private:
-  struct Model {
+  struct LinksOfModel {
     Peers counts;  // Of the GPUs that have any link up.
     NvlinkSet best;
   };
 
-  std::map<std::string, Model> models_;
+  std::map<std::string, LinksOfModel> models_;
 };
 
 }  // namespace shakedown

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/diagnosis/findings.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/hardware/gpu_models.h"
 #include "coordinator/diagnosis/hardware/nearest_ports.h"
 #include "proto/pci.h"

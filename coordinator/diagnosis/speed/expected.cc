@@ -2,7 +2,7 @@
 
 #include <bit>
 
-#include "workloads/text.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {
@@ -127,7 +127,7 @@ std::optional<ExpectedSpeed> expect_gemm(const Gpu& gpu, const pb::Gemm& gemm,
   return expected;
 }
 
-std::optional<ExpectedSpeed> expect_training(const Gpu& gpu, const Model& model,
+std::optional<ExpectedSpeed> expect_training(const Gpu& gpu, const PlannedWorkload& model,
                                              const pb::Train& train) {
   pb::Gemm::Precision precision{};
   pb::Gemm::Precision_Parse(pb::Train::Precision_Name(train.precision()), &precision);

@@ -27,7 +27,7 @@ struct Load {
 
 std::optional<ExpectedSpeed> expect_gemm(const Topology::Gpu& gpu, const pb::Gemm& gemm,
                                          const std::optional<Load>& load = std::nullopt);
-std::optional<ExpectedSpeed> expect_training(const Topology::Gpu& gpu, const Model& model,
+std::optional<ExpectedSpeed> expect_training(const Topology::Gpu& gpu, const PlannedWorkload& model,
                                              const pb::Train& train);
 std::optional<ExpectedSpeed> expect_memory(const Topology::Gpu& gpu, const pb::Memory& memory);
 // With so many GPUs copying through its link to the CPU.

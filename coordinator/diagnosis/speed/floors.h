@@ -3,7 +3,7 @@
 
 #include <map>
 
-#include "coordinator/diagnosis/findings.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 

@@ -66,7 +66,7 @@ void set_headlines(pb::WorkloadResult& result) {
     result.set_watts(std::reduce(watts.begin(), watts.end()) / static_cast<double>(watts.size()));
 }
 
-Meter::Meter(const Model& model, const Members& members)
+Meter::Meter(const PlannedWorkload& model, const Members& members)
     : model_(model), members_(members), own_(members.size()) {
   if (model.drill.has_copy()) {
     calls_.resize(2 * members.size());

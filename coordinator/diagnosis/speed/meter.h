@@ -3,7 +3,7 @@
 #include <map>
 
 #include "coordinator/diagnosis/hardware/paths.h"
-#include "coordinator/diagnosis/round.h"
+#include "coordinator/diagnosis/results/round.h"
 #include "coordinator/diagnosis/speed/stragglers.h"
 
 namespace shakedown {
@@ -62,7 +62,7 @@ struct Figures {
 class Meter {
  public:
   // Both outlive it.
-  Meter(const Model& model, const Members& members);
+  Meter(const PlannedWorkload& model, const Members& members);
 
   void add(const RoundRecord& record);
 
@@ -75,7 +75,7 @@ class Meter {
   void add_bandwidths(Figures& figures) const;
   double bytes_of(int stage) const;
 
-  const Model& model_;
+  const PlannedWorkload& model_;
   const Members& members_;
   std::vector<Transfer> transfers_;  // Of a `collective`.
   int link_stage_ = -1;

@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "workloads/text.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {

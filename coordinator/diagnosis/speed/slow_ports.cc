@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/text.h"
 #include "coordinator/diagnosis/speed/shortfalls.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {

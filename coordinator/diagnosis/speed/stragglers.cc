@@ -13,17 +13,17 @@ constexpr std::size_t kMostKept = 512;
 constexpr std::size_t kFewestSteps = 6;
 
 // docs/speeds.md states these.
-struct Thresholds {
+struct StragglerThresholds {
   double warning = 0;  // Times the typical replica's median.
   double error = 0;
   // Below this excess it is the launching of kernels, or a cold cache, that is measured,
   double least_ms = 0;
   double beyond_doubt = INFINITY;  // unless it takes so many times as long.
 };
-constexpr Thresholds kOnGpu = {1.10, 1.16, 1.0};
-constexpr Thresholds kOnCpu = {1.75, 1.75, 0.1, 2.5};
-constexpr Thresholds kOverPcie = {1.5, 1.75,
-                                  1.0};  // GPUs can share a switch, or lie far from the memory.
+constexpr StragglerThresholds kOnGpu = {1.10, 1.16, 1.0};
+constexpr StragglerThresholds kOnCpu = {1.75, 1.75, 0.1, 2.5};
+constexpr StragglerThresholds kOverPcie = {
+    1.5, 1.75, 1.0};  // GPUs can share a switch, or lie far from the memory.
 constexpr double kLeastDeviations = 3;
 constexpr double kDeviationsInMad = 1.4826;
 
@@ -33,8 +33,8 @@ double quantile(const std::vector<double>& sorted, double share) {
 
 // `like` is sorted by median. The typical replica is a third of the way up, so that it is a healthy
 // one even if half are slow.
-void judge_class(const std::vector<const Timing*>& like, const Thresholds& thresholds, bool trains,
-                 Findings& findings) {
+void judge_class(const std::vector<const Timing*>& like, const StragglerThresholds& thresholds,
+                 bool trains, Findings& findings) {
   const Timing& typical = *like[(like.size() - 1) / 3];
   std::vector<double> distances(like.size());
   for (std::size_t i = 0; i < like.size(); ++i)

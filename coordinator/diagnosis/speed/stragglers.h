@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/diagnosis/findings.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 

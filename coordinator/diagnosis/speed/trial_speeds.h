@@ -9,7 +9,7 @@ namespace shakedown {
 // What the speeds of a completed trial depend on.
 struct TrialConditions {
   const pb::Workload& workload;
-  const Model& model;
+  const PlannedWorkload& model;
   const Members& members;
   std::vector<std::optional<Load>> loads;  // By rank.
   const Connections& connections;

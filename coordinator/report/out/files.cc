@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <fstream>
 
-#include "proto/file_descriptor.h"
+#include "base/file_descriptor.h"
 
 namespace shakedown {
 

@@ -3,7 +3,7 @@
 #include <chrono>
 #include <filesystem>
 
-#include "proto/file_descriptor.h"
+#include "base/file_descriptor.h"
 
 namespace shakedown {
 

@@ -5,13 +5,13 @@
 #include <filesystem>
 #include <set>
 
+#include "base/text.h"
+#include "coordinator/report/html.h"
 #include "coordinator/report/json.h"
 #include "coordinator/report/junit.h"
 #include "coordinator/report/metrics.h"
 #include "coordinator/report/ocp.h"
 #include "coordinator/report/status.h"
-#include "coordinator/web/page.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {
@@ -43,15 +43,15 @@ ResultFiles files_of(const pb::Report& report) {
 }
 
 ResultFiles views_of(const pb::Report& report, pb::RunSummary::State state, pb::Records records) {
-  pb::Dossier dossier;
-  *dossier.mutable_status() = make_status(summarise_run(report, state), report);
-  dossier.mutable_records()->Swap(records.mutable_records());
+  pb::PageData page_data;
+  *page_data.mutable_status() = make_status(summarise_run(report, state), report);
+  page_data.mutable_records()->Swap(records.mutable_records());
   Metrics metrics;
-  metrics.add_run(dossier.status());
+  metrics.add_run(page_data.status());
   return {{"junit.xml", to_junit(report)},
           {"metrics.prom", metrics.text()},
           {"ocp.jsonl", to_ocp(report)},
-          {"report.html", make_report_page(dossier, report)}};
+          {"report.html", make_report_page(page_data, report)}};
 }
 
 std::string log_name(std::uint32_t replica) { return fmt::format("replica-{}.log", replica); }

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <ranges>
 
+#include "base/text.h"
 #include "coordinator/repro/mark.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {

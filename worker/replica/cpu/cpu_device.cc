@@ -13,12 +13,12 @@
 #include <thread>
 #include <utility>
 
-#include "proto/utf8.h"
+#include "base/text.h"
+#include "base/utf8.h"
 #include "worker/replica/cpu/cpu_engine.h"
 #include "worker/replica/cpu/gloo_collective.h"
 #include "worker/replica/cpu/shared_pages.h"
-#include "workloads/arena.h"
-#include "workloads/text.h"
+#include "workloads/plan/arena.h"
 
 namespace shakedown {
 namespace {

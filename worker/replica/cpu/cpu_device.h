@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "worker/replica/step/program.h"
+#include "worker/replica/session/program.h"
 
 namespace shakedown {
 

@@ -4,12 +4,12 @@
 #include <vector>
 
 #include "worker/replica/cpu/cpu_engine.h"
+#include "worker/replica/device/scratch.h"
 #include "worker/replica/ops/host_types.h"
-#include "worker/replica/step/scratch.h"
 
 namespace shakedown {
 
-struct LoneTeam {
+struct SingleThreadTeam {
   template <class Work>
   void each(Index count, const Work& work) const {
     for (Index i = 0; i < count; ++i) work(i);
@@ -43,7 +43,7 @@ class CpuExecutor : public HostTypes {
 
   template <class Work>
   void for_each_row(Index count, const Work& work) {
-    for (Index i = 0; i < count; ++i) work(i, LoneTeam{});
+    for (Index i = 0; i < count; ++i) work(i, SingleThreadTeam{});
   }
 
   template <class Work>

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "worker/replica/step/device.h"
+#include "worker/replica/device/device.h"
 
 namespace shakedown {
 

@@ -7,7 +7,7 @@
 #include <filesystem>
 #include <random>
 
-#include "proto/file_descriptor.h"
+#include "base/file_descriptor.h"
 
 namespace shakedown {
 namespace {

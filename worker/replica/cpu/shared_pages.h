@@ -1,7 +1,7 @@
 // Memory without a name, which another process of the same user and host can open.
 #pragma once
 
-#include "worker/replica/step/device.h"
+#include "worker/replica/device/device.h"
 
 namespace shakedown {
 

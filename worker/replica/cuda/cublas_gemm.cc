@@ -8,10 +8,10 @@ namespace shakedown {
 namespace {
 
 using Operation = Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy>;
-using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+using MatrixLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
-constexpr std::uint64_t kWorkspaceLimit = 32 << 20;
+constexpr std::uint64_t kCublasWorkspaceLimit = 32 << 20;
 
 cudaDataType cuda_type(DType type) {
   switch (type) {
@@ -106,9 +106,10 @@ class CublasGemm : public Gemm {
     return operation;
   }
 
-  static Layout make_layout(Index rows, Index columns, const GemmSpec::Matrix& matrix, DType type) {
+  static MatrixLayout make_layout(Index rows, Index columns, const GemmSpec::Matrix& matrix,
+                                  DType type) {
     if (!matrix.transposed) std::swap(rows, columns);
-    return CREATED(Layout, cublasLtMatrixLayoutCreate, cuda_type(type), rows, columns,
+    return CREATED(MatrixLayout, cublasLtMatrixLayoutCreate, cuda_type(type), rows, columns,
                    matrix.stride);
   }
 
@@ -122,7 +123,7 @@ class CublasGemm : public Gemm {
       return static_cast<std::uint32_t>(
           std::gcd(matrix.alignment, matrix.stride * size_of(spec_.type)));
     };
-    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceLimit);
+    prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kCublasWorkspaceLimit);
     prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
            static_cast<std::uint32_t>(spec_.unsplit ? CUBLASLT_REDUCTION_SCHEME_NONE
                                                     : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE));
@@ -136,9 +137,9 @@ class CublasGemm : public Gemm {
   Gpu& gpu_;
   GemmSpec spec_;
   Operation operation_;
-  Layout a_;
-  Layout b_;
-  Layout c_;
+  MatrixLayout a_;
+  MatrixLayout b_;
+  MatrixLayout c_;
   cublasLtMatmulHeuristicResult_t choice_{};
   bool adds_bias_ = false;
 };

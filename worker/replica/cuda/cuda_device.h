@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "worker/replica/step/program.h"
+#include "worker/replica/session/program.h"
 
 namespace shakedown {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "worker/replica/cuda/status.h"
-#include "workloads/graph.h"
+#include "workloads/graph/graph.h"
 
 namespace shakedown {
 

@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "worker/replica/cuda/status.h"
-#include "worker/replica/step/scratch.h"
+#include "worker/replica/device/scratch.h"
 
 namespace shakedown {
 

@@ -3,8 +3,8 @@
 #include <exception>
 #include <vector>
 
+#include "base/text.h"
 #include "worker/replica/cuda/driver.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {

@@ -3,7 +3,7 @@
 #include <optional>
 #include <span>
 
-#include "worker/replica/step/device.h"
+#include "worker/replica/device/device.h"
 
 namespace shakedown {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "worker/replica/cuda/kernels.h"
-#include "worker/replica/host/lookout.h"
+#include "worker/replica/host/error_poller.h"
 #include "worker/replica/host/nccl_log.h"
 
 namespace shakedown {
@@ -51,9 +51,9 @@ class NcclCollective : public Collective {
   NcclCollective(Gpu& gpu, int rank, int size, Rendezvous& rendezvous, Markers* markers)
       : gpu_(gpu), rank_(rank), size_(size), markers_(markers), stream_(urgent_stream()) {
     NcclLog::instance().begin_communicator();
-    lookout_.emplace([this] { look_out(); },
-                     [&rendezvous](const std::exception& error) { rendezvous.break_off(error); },
-                     kLookoutGrace);
+    error_poller_.emplace(
+        [this] { look_out(); },
+        [&rendezvous](const std::exception& error) { rendezvous.break_off(error); }, kLookoutGrace);
     CHECKED(ncclCommInitRank(&communicator_, size, agree_on_id(rank, rendezvous), rank));
     connected_ = true;
   }
@@ -84,7 +84,7 @@ class NcclCollective : public Collective {
   void check() override { poll_error(); }
 
   void close() override {
-    lookout_.reset();
+    error_poller_.reset();
     CHECKED(ncclCommDestroy(communicator_));
   }
 
@@ -155,7 +155,7 @@ class NcclCollective : public Collective {
   std::vector<Event> summed_;  // For each bucket.
   std::uint64_t count_ = 0;
   std::atomic<bool> connected_ = false;
-  std::optional<Lookout> lookout_;
+  std::optional<ErrorPoller> error_poller_;
 };
 
 // The sum over one replica is a copy, which is not worth loading NCCL's kernels for.

@@ -1,13 +1,13 @@
 // Every call has new data, and both its input and its output are compared with what they must be.
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "proto/protocol.h"
 #include "worker/replica/drills/drill.h"
 
 namespace shakedown {
 namespace {
 
-using Kind = Exchange::Kind;
-static_assert(static_cast<int>(Kind::send_receive) == pb::Collective::SEND_RECEIVE);
+using ExchangeKind = Exchange::Kind;
+static_assert(static_cast<int>(ExchangeKind::send_receive) == pb::Collective::SEND_RECEIVE);
 
 class CollectiveDrill : public Drill {
  public:
@@ -44,8 +44,8 @@ class CollectiveDrill : public Drill {
 
  private:
   Exchange call(int stage) const {
-    const auto kind = static_cast<Kind>(transfers_[stage].operation);
-    const std::uint32_t other = kind == Kind::broadcast
+    const auto kind = static_cast<ExchangeKind>(transfers_[stage].operation);
+    const std::uint32_t other = kind == ExchangeKind::broadcast
                                     ? step() % role().replicas
                                     : partner_of(role(), step() / kStepsPerRound);
     return {kind, view(2 * stage + 1), view(2 * stage), static_cast<int>(other)};
@@ -53,7 +53,8 @@ class CollectiveDrill : public Drill {
 
   Payload sent(int stage, const StepInput& input) const {
     const Exchange own = call(stage);
-    const bool sums = own.kind == Kind::all_reduce || own.kind == Kind::reduce_scatter;
+    const bool sums =
+        own.kind == ExchangeKind::all_reduce || own.kind == ExchangeKind::reduce_scatter;
     return {own.input,
             sums ? Payload::Kind::term : Payload::Kind::noise,
             role().replicas,
@@ -68,10 +69,11 @@ class CollectiveDrill : public Drill {
     Payload payload = sent(stage, input);
     payload.tensor = own.output;
     if (payload.kind == Payload::Kind::term) payload.kind = Payload::Kind::sum;
-    const bool from_all = own.kind == Kind::all_gather || own.kind == Kind::all_to_all;
+    const bool from_all =
+        own.kind == ExchangeKind::all_gather || own.kind == ExchangeKind::all_to_all;
     payload.source = from_all ? 0 : own.other;
     payload.part = own.output.elements / (from_all ? role().replicas : 1);
-    if (own.kind == Kind::reduce_scatter || own.kind == Kind::all_to_all)
+    if (own.kind == ExchangeKind::reduce_scatter || own.kind == ExchangeKind::all_to_all)
       payload.first = role().rank * payload.part;
     return payload;
   }

@@ -3,7 +3,7 @@
 // collective.
 #include <fmt/format.h>
 
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "proto/protocol.h"
 #include "worker/replica/drills/drill.h"
 

@@ -5,7 +5,7 @@
 
 namespace shakedown {
 
-Drill::Drill(const Setting& setting, Model model)
+Drill::Drill(const Setting& setting, PlannedWorkload model)
     : Runner(setting.device, std::move(model.graph), model.plan,
              model.plan.stages.size() * sizeof(Record) / 8, setting.attempt),
       role_(setting.role),

@@ -5,7 +5,7 @@
 
 #include "proto/replica.pb.h"
 #include "worker/replica/step/runner.h"
-#include "workloads/model.h"
+#include "workloads/kinds/planned_workload.h"
 
 namespace shakedown {
 
@@ -37,7 +37,7 @@ class Drill : public Runner {
   // A stage has two verdicts: on its result, and one more.
   enum Subject { kResult, kOther, kSubjects };
 
-  explicit Drill(const Setting& setting) : Drill(setting, Model(setting.workload)) {}
+  explicit Drill(const Setting& setting) : Drill(setting, PlannedWorkload(setting.workload)) {}
 
   virtual void begin(const StepInput& /*input*/) {}
   virtual void prepare(int /*stage*/, const StepInput& /*input*/) {}
@@ -66,7 +66,7 @@ class Drill : public Runner {
     std::uint64_t ended;
   };
 
-  Drill(const Setting& setting, Model model);
+  Drill(const Setting& setting, PlannedWorkload model);
   Record* record(int stage) const {
     return reinterpret_cast<Record*>(result(plan().probes.size())) + stage;
   }

@@ -7,7 +7,7 @@
 
 #include <numeric>
 
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "proto/protocol.h"
 #include "worker/replica/drills/drill.h"
 

@@ -1,5 +1,5 @@
 // Each stage writes one pattern over all of the memory, in the pass that reads the one before back.
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "worker/replica/drills/drill.h"
 #include "worker/replica/drills/held_memory.h"
 

@@ -5,7 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#include "worker/replica/drills/drill_engine.h"
+#include "worker/replica/device/drill_engine.h"
 #include "worker/replica/ops/data.h"
 
 namespace shakedown {

@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "worker/replica/drills/drill_engine.h"
+#include "worker/replica/device/drill_engine.h"
 #include "worker/replica/ops/data.h"
 #include "worker/replica/ops/digest.h"
 

@@ -5,8 +5,8 @@
 #include <optional>
 #include <utility>
 
+#include "base/text.h"
 #include "proto/transports.h"
-#include "workloads/text.h"
 
 namespace shakedown {
 namespace {

@@ -9,7 +9,7 @@
 #include <sstream>
 #include <thread>
 
-#include "workloads/text.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {

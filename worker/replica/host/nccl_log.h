@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "proto/file_descriptor.h"
+#include "base/file_descriptor.h"
 #include "worker/replica/host/nccl_lines.h"
 
 namespace shakedown {

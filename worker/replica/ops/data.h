@@ -1,7 +1,7 @@
 // Generated values, and the layers that generate theirs: the input, dropout and the squared error.
 #pragma once
 
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "worker/replica/ops/engine.h"
 #include "worker/replica/ops/executor.h"
 

@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <cstring>
 
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "worker/replica/ops/executor.h"
-#include "workloads/step_plan.h"
+#include "workloads/plan/step_plan.h"
 
 namespace shakedown {
 

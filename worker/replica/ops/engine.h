@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "worker/replica/ops/executor.h"
-#include "workloads/dtype.h"
-#include "workloads/graph.h"
+#include "workloads/graph/dtype.h"
+#include "workloads/graph/graph.h"
 
 namespace shakedown {
 

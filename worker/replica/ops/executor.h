@@ -31,7 +31,7 @@
 #include <string>
 #include <type_traits>
 
-#include "workloads/dtype.h"
+#include "workloads/graph/dtype.h"
 
 #ifdef __CUDACC__
 #define SHAKEDOWN_KERNEL __host__ __device__ __forceinline__

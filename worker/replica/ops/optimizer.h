@@ -87,7 +87,7 @@ struct Quantize {
 
 // Adam, or without a variance SGD with momentum, as PyTorch defines them.
 template <class A, int W>
-struct Descend {
+struct SgdUpdate {
   A* value;
   A* momentum;
   A* variance;

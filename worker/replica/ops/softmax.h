@@ -92,7 +92,7 @@ class Softmax : public Op {
 
 // The target is compared and never used as an index, so that a corrupt one does no further harm.
 template <class T>
-struct Surprise {
+struct NegativeLogLikelihood {
   const T* in;
   const std::int32_t* target = nullptr;
   Wide<T>* out;
@@ -108,7 +108,7 @@ struct Surprise {
 };
 
 template <class T>
-struct SurpriseGradient {
+struct NegativeLogLikelihoodGradient {
   const T* in;
   const std::int32_t* target = nullptr;
   T* in_gradient;
@@ -138,15 +138,15 @@ class CrossEntropy : public Op {
   void forward(const Operands& tensors) override {
     auto* target = tensors.saved[0].as<std::int32_t>();
     exec_.for_each(channels_.per_channel(), FillIds{target, channels_.count, tensors.data_key});
-    exec_.for_each_row(
-        channels_.per_channel(),
-        Surprise<T>{tensors.inputs[0].as<T>(), target, tensors.output.as<Wide<T>>(), channels_});
+    exec_.for_each_row(channels_.per_channel(),
+                       NegativeLogLikelihood<T>{tensors.inputs[0].as<T>(), target,
+                                                tensors.output.as<Wide<T>>(), channels_});
   }
   void backward(const Operands& tensors) override {
-    exec_.for_each_row(
-        channels_.per_channel(),
-        SurpriseGradient<T>{tensors.inputs[0].as<T>(), tensors.saved[0].as<std::int32_t>(),
-                            tensors.input_gradients[0].as<T>(), channels_, factor_});
+    exec_.for_each_row(channels_.per_channel(),
+                       NegativeLogLikelihoodGradient<T>{
+                           tensors.inputs[0].as<T>(), tensors.saved[0].as<std::int32_t>(),
+                           tensors.input_gradients[0].as<T>(), channels_, factor_});
   }
 
  private:

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <limits>
 
-#include "proto/mix.h"
+#include "base/mix.h"
 
 namespace shakedown {
 namespace {

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "worker/replica/step/scratch.h"
+#include "worker/replica/device/scratch.h"
 #include "worker/replica/step/step_runner.h"
 
 namespace shakedown {

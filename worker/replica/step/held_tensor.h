@@ -6,7 +6,7 @@
 
 #include "proto/pb.h"
 #include "proto/replica.pb.h"
-#include "worker/replica/step/device.h"
+#include "worker/replica/device/device.h"
 
 namespace shakedown {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "workloads/step_plan.h"
+#include "workloads/plan/step_plan.h"
 
 namespace shakedown {
 

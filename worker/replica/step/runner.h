@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "worker/replica/step/device.h"
-#include "workloads/step_plan.h"
+#include "worker/replica/device/device.h"
+#include "workloads/plan/step_plan.h"
 
 namespace shakedown {
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <utility>
 
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "proto/protocol.h"
 #include "worker/replica/ops/optimizer.h"
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "proto/protocol.h"
-#include "worker/replica/step/device.h"
-#include "workloads/step_plan.h"
+#include "worker/replica/device/device.h"
+#include "workloads/plan/step_plan.h"
 
 namespace shakedown {
 

@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "proto/mix.h"
+#include "base/mix.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
@@ -23,7 +23,7 @@ TrialPart::TrialPart(Device& device, const pb::Prepare& request)
       seed_(request.seed()),
       role_{request.replica(), request.replicas()},
       synchronise_(request.synchronise()),
-      saboteur_(device, request.faults()) {}
+      injector_(device, request.faults()) {}
 
 pb::Prepared TrialPart::warm_up(const pb::Prepare& request) {
   while (spare_downloads_.size() < kMaxRoundsInFlight * kStepsPerRound)
@@ -73,17 +73,17 @@ void TrialPart::submit(const pb::Round& round) {
 
 void TrialPart::run_step(StepInput input, const Faults& faults, const Runner::StageHook& look) {
   const bool exposed =
-      look || synchronise_ || Saboteur::needs_every_stage(runner(), input.step, faults);
+      look || synchronise_ || FaultInjector::needs_every_stage(runner(), input.step, faults);
   input.pace = exposed ? Pace::stage_by_stage : Pace::fused;
   run(
       input,
       [&](const Stage& stage) {
-        saboteur_.after({runner(), input.step, stage}, faults);
+        injector_.after({runner(), input.step, stage}, faults);
         if (synchronise_) runner().wait();
         if (look) look(stage);
       },
       [&](const Stage& stage) {
-        saboteur_.before({runner(), input.step, stage}, faults);
+        injector_.before({runner(), input.step, stage}, faults);
       });
 }
 

@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "proto/replica.pb.h"
+#include "worker/replica/step/fault_injector.h"
 #include "worker/replica/step/held_tensor.h"
 #include "worker/replica/step/runner.h"
-#include "worker/replica/step/saboteur.h"
 
 namespace shakedown {
 
@@ -76,7 +76,7 @@ class TrialPart {
   std::uint64_t seed_;
   Role role_;
   bool synchronise_;
-  Saboteur saboteur_;  // Before the runner, whose memory it may take first.
+  FaultInjector injector_;  // Before the runner, whose memory it may take first.
   std::unique_ptr<Collective> collective_;
   std::deque<InFlight> in_flight_;
   std::vector<std::unique_ptr<Download>> spare_downloads_;

@@ -1,0 +1,1 @@
+shakedown_library(base FOLDERS . hosts LINKS fmt::fmt)

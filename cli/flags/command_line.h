@@ -1,0 +1,83 @@
+// How a subcommand declares its flags and reads them.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/errors.h"
+
+namespace shakedown {
+
+struct Flag {
+  std::string name;   // Without dashes. SHAKEDOWN_NAME in the environment supplies it too.
+  std::string value;  // What the help calls its value; empty for a switch.
+  std::string help;
+  bool repeats = false;  // In the environment, semicolons separate the values.
+};
+
+class Arguments {
+ public:
+  struct Given {
+    std::vector<std::string> values;
+    std::string origin;  // "--steps" or "SHAKEDOWN_STEPS".
+  };
+
+  // The flag's values, each put through `parse`, whose InputError gets the flag's name.
+  template <class Parse>
+  auto all(const std::string& flag, const Parse& parse) const {
+    std::vector<decltype(parse(std::string()))> parsed;
+    const auto found = flags.find(flag);
+    if (found == flags.end()) return parsed;
+    try {
+      for (const std::string& value : found->second.values) parsed.push_back(parse(value));
+    } catch (const InputError& error) {
+      throw InputError(found->second.origin + ": " + error.what());
+    }
+    return parsed;
+  }
+
+  template <class Parse>
+  auto one(const std::string& flag, const Parse& parse) const
+      -> std::optional<decltype(parse(std::string()))> {
+    const auto parsed = all(flag, parse);
+    if (parsed.empty()) return std::nullopt;
+    return parsed.back();
+  }
+
+  std::vector<std::string> texts(const std::string& flag) const;
+  bool is_on(const std::string& flag) const;
+
+  std::vector<std::string> operands;
+  std::map<std::string, Given> flags;
+  // As they were given. Of the environment, only the variables that stood for flags.
+  std::vector<std::string> command;
+  std::map<std::string, std::string> environment;
+};
+
+// Parsers for Arguments::all and one.
+std::string non_empty(const std::string& text);
+std::function<std::uint64_t(const std::string&)> whole(std::uint64_t least, std::uint64_t most);
+
+std::vector<Flag> joined(std::initializer_list<std::vector<Flag>> lists);
+
+struct Command {
+  std::string name;
+  std::string help;
+  std::string operand;  // What the help calls them; empty if it takes none.
+  std::size_t fewest_operands = 0;
+  std::size_t most_operands = 0;
+  std::vector<Flag> flags;
+  // Returns the exit code. It gets its arguments by a call, which throws InputError if they are
+  // wrong, so that under a launcher the ranks can agree on who says so.
+  std::function<int(const std::function<Arguments()>&)> run;
+};
+
+// Returns the exit code of `run`, or that for what it throws.
+int print_any_error(const std::function<int()>& run);
+
+}  // namespace shakedown

@@ -1,0 +1,78 @@
+#include "cli/flags/worker_options.h"
+
+#include <fmt/format.h>
+
+#include "base/scalars.h"
+#include "base/text.h"
+#include "base/utf8.h"
+#include "proto/protocol.h"
+
+namespace shakedown {
+namespace {
+
+constexpr std::size_t kLongestNodeName = 4096;
+
+std::string parse_node_name(const std::string& text) {
+  if (text.size() > kLongestNodeName)
+    throw InputError("is longer than " + format_bytes(kLongestNodeName));
+  return to_utf8(non_empty(text));
+}
+
+std::filesystem::path parse_host_root(const std::string& text) {
+  std::filesystem::path root = non_empty(text);
+  std::error_code error;
+  if (!std::filesystem::is_directory(root / "sys", error))
+    throw InputError(quote(text) + " has no directory sys");
+  return root;
+}
+
+PythonLibraries parse_python(const std::string& python) {
+  try {
+    return find_python_libraries(non_empty(python));
+  } catch (const std::runtime_error& error) {
+    throw InputError(fmt::format("{}: {}", quote(python), printable(error.what())));
+  }
+}
+
+}  // namespace
+
+std::vector<Flag> worker_flags() {
+  return {
+      {"backend", "auto|cuda|cpu", "auto takes the CPU only where there is no NVIDIA device"},
+      {"replicas", "N", "For each worker; by default one a GPU"},
+      {"libs-from", "PYTHON", "Use the cuDNN, cuBLAS and NCCL of that Python environment"},
+      {"node-name", "NAME", "This host's name in the report"},
+      {"host-root", "DIR", "Where this host's sys/ and dev/ are, if not in /"},
+  };
+}
+
+std::optional<std::string> read_backend(const Arguments& arguments) {
+  const std::vector<std::string> names = {"auto", "cuda", "cpu"};
+  const auto chosen = arguments.one(
+      "backend", [&](const std::string& text) { return parse_choice("value", text, names); });
+  return chosen > 0 ? std::optional(names[*chosen]) : std::nullopt;
+}
+
+std::optional<int> read_replicas(const Arguments& arguments) {
+  return arguments.one("replicas", whole(1, kMaxReplicasOfAWorker));
+}
+
+Offer read_offer(const Arguments& arguments, const std::string& host) {
+  Offer offer;
+  const std::optional<std::string> backend = read_backend(arguments);
+  offer.host_root = arguments.one("host-root", parse_host_root).value_or("/");
+  offer.fell_back = !backend && !has_nvidia_device() && !has_nvidia_device(offer.host_root);
+  offer.backend = backend.value_or(offer.fell_back ? "cpu" : "cuda");
+  offer.replicas = read_replicas(arguments);
+  offer.host = arguments.one("node-name", parse_node_name).value_or(host);
+  offer.libraries = arguments.one("libs-from", parse_python);
+  return offer;
+}
+
+std::string warn_of_cpu(const Offer& offer, const std::string& user) {
+  if (offer.backend != "cpu") return "";
+  return fmt::format("{}: this {} uses the CPU and tests no GPU.",
+                     offer.fell_back ? "No NVIDIA device was found" : "As --backend asks", user);
+}
+
+}  // namespace shakedown

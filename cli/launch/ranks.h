@@ -1,0 +1,49 @@
+// How the ranks of a launcher learn where their coordinator is.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "cli/flags/command_line.h"
+#include "cli/launch/rendezvous.h"
+#include "worker/agent/launch/greeting.h"
+#include "worker/agent/launch/launch.h"
+
+namespace shakedown {
+
+struct Meeting {
+  Launch launch = detect_mpi_launch();
+  std::optional<Rendezvous> rendezvous;  // Without one, launched ranks meet through MPI.
+  std::optional<std::chrono::milliseconds> join_timeout;
+  std::string node_name = host_name();
+  std::string refusal;  // What is wrong with this rank's flags or files.
+  std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
+  std::optional<std::chrono::milliseconds> deadline;
+  // The rest is rank 0's. The greetings are by rank. Another thread calls `give_up` if the meeting
+  // is cut short, and ends the process with the code that it returns.
+  std::function<pb::Invitation(const std::vector<pb::Greeting>&)> invite;
+  std::function<int(const std::string&)> give_up;
+  std::vector<std::string> expected_hosts;  // They may tell where an absent rank belongs.
+};
+
+struct Place {
+  LocalRank seat;
+  pb::Invitation invitation;  // Without a port if there is nothing to do; rank 0 then says why.
+  std::jthread doorman;       // Rank 0's, for the ranks that come late to a rendezvous.
+};
+
+std::vector<Flag> meeting_flags();
+
+// Throws InputError, or std::runtime_error under a launcher whose ranks cannot meet.
+void read_meeting(const Arguments& arguments, Meeting& meeting);
+
+// MPI is finalised when it returns. On rank 0 it throws any rank's refusal as InputError, and
+// whatever `invite` throws. Another rank throws if it finds no rank 0 at a rendezvous.
+Place meet(const Meeting& meeting);
+
+}  // namespace shakedown

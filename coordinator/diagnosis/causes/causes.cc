@@ -1,0 +1,357 @@
+#include "coordinator/diagnosis/causes/causes.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/text.h"
+#include "coordinator/diagnosis/causes/batch_search.h"
+#include "coordinator/diagnosis/causes/cause_search.h"
+#include "proto/protocol.h"
+#include "workloads/graph/packing.h"
+
+namespace shakedown {
+namespace {
+
+using F = pb::Finding;
+using Ids = std::set<std::uint32_t>;
+
+// Thrown where the reasoning needs an experiment that has not been run.
+struct Unanswered : std::exception {};
+
+Ids culprits_of(const F& finding) { return {finding.replicas().begin(), finding.replicas().end()}; }
+
+// Any healthy device can do this, with none of cuDNN.
+pb::Train trivial_workload() {
+  pb::Train train;
+  train.add_input(64);
+  train.set_engine(pb::Train::NATIVE);
+  train.add_layers()->mutable_linear()->set_out(64);
+  return train;
+}
+
+// Goes through the table from the top each time. The methods that return a bool return whether
+// their row holds.
+class Reasoning {
+ public:
+  explicit Reasoning(CauseSearch& notes)
+      : notes_(notes),
+        case_(notes.of),
+        graph_(notes.graph),
+        finding_(notes.result.finding),
+        base_(notes.base),
+        failing_(notes.failing) {}
+
+  void find_cause() {
+    if (!notes_.shares_a_gpu() && others_have_the_memory(case_.memory)) return;
+    if (!recurs()) return;
+    // The cheapest comes first, unless a device is under suspicion, which the swap will settle.
+    if (finding_.hosts().empty() && replicas() > 1 && !failing_.empty()) ask(alone("one replica"));
+    if (follows_a_device()) return;
+    // A device that is under suspicion is cleared only by the same failure on another.
+    if (!finding_.hosts().empty() && !seen_elsewhere_ && like_a_passing_one_) return;
+    if (!needs_several_replicas() && !passes_without_cudnn() && !fails_everything())
+      blame_the_workload();
+  }
+
+ private:
+  bool others_have_the_memory(const std::optional<pb::MemoryUse>& memory) {
+    if (finding_.kind() != F::OUT_OF_MEMORY || !memory) return false;
+    const std::optional<std::int64_t> others = memory_of_others(*memory);
+    if (!others || plan_step(graph_, 0).arena_bytes > static_cast<std::int64_t>(memory->total()))
+      return false;
+    conclude(F::ENVIRONMENT, F::FIX_CONFIG,
+             fmt::format("{} of the device's {} were taken by something else.",
+                         format_bytes(*others), format_bytes(memory->total())));
+    finding_.set_action("Free the device: nvidia-smi lists what holds its memory.");
+    return true;
+  }
+
+  // A sticky error surfaces at some later call, so the first replay waits after each layer. That
+  // can hide a race, and a stray access faults only by luck without guard pages.
+  bool recurs() {
+    Experiment replay = notes_.vary("replay, waiting after each layer");
+    replay.rounds = 1;
+    replay.synchronise = true;
+    const Outcome* again = &ask(replay);
+    if (again->same()) {
+      base_.synchronise = true;
+      take_place(again->finding);
+      base_.rounds = rounds_for(kTimesToPass * again->steps);
+    }
+    if (finding_.kind() == F::ILLEGAL_ACCESS && !base_.train.guard_pages()) {
+      Experiment guarded = notes_.vary("guard pages");
+      guarded.train.set_guard_pages(true);
+      guarded.rounds = 1;
+      if (const Outcome& outcome = ask(guarded);
+          outcome.same() && outcome.finding.layer() == finding_.layer()) {
+        base_.train = guarded.train;
+        if (!again->same()) again = &outcome;
+      }
+    }
+    if (!again->same()) {
+      again = &ask(notes_.vary("run again"));
+      base_.rounds = std::max(base_.rounds, rounds_for(kTimesToPass * again->steps));
+    }
+    if (again->passed()) {
+      conclude(F::TRANSIENT, F::RETEST,
+               fmt::format("It did not come back in {}, in fresh processes.",
+                           counted(again->steps, "step")));
+      finding_.set_action(
+          "The device stays a suspect: read the host's kernel log (dmesg), and give it a long "
+          "run.");
+    }
+    if (!again->same()) return false;
+    seen_elsewhere_ = !std::ranges::includes(failing_, culprits_of(again->finding));
+    failing_ = culprits_of(again->finding);
+    return true;
+  }
+
+  void take_place(const F& exact) {
+    if (exact.layer().empty() ||
+        (exact.layer() == finding_.layer() && exact.pass() == finding_.pass()))
+      return;
+    finding_.set_layer(exact.layer());
+    finding_.set_pass(exact.pass());
+    finding_.set_step(exact.step());
+    finding_.set_summary(exact.summary());
+  }
+
+  bool follows_a_device() {
+    // Those that share a GPU's memory race for it.
+    if (failing_.empty() || (finding_.kind() == F::OUT_OF_MEMORY && notes_.shares_a_gpu()))
+      return false;
+    const std::size_t sick = notes_.first_failing();
+    const std::optional<std::size_t> sound = first_passing(sick);
+    if (!sound) return passes_elsewhere(base_.members[sick]);
+
+    Experiment swapped = notes_.vary("devices swapped");
+    std::swap(swapped.members[sick], swapped.members[*sound]);
+    Ids by_role = failing_;
+    by_role.erase(base_.members[sick].id);
+    by_role.insert(base_.members[*sound].id);
+    const Outcome& outcome = ask(swapped);
+    const Ids failed = outcome.same() ? culprits_of(outcome.finding) : Ids();
+    like_a_passing_one_ = alike(base_.members[sick], base_.members[*sound]);
+    follows_role_ = failed == by_role;
+    follows_device_ = failed == failing_ && !seen_elsewhere_;
+    seen_elsewhere_ = seen_elsewhere_ || failed.contains(base_.members[*sound].id);
+    if (outcome.same()) {
+      reword(follows_role_     ? "fails on the same replicas"
+             : follows_device_ ? "fails on the same device"
+                               : "fails on other replicas");
+    }
+    // A library can have a bug on one model of GPU only.
+    if (follows_device_ && like_a_passing_one_)
+      blame_devices("It stayed with the device when a failing and a passing one swapped roles.");
+    return finding_.cause() == F::DEVICE;
+  }
+
+  bool passes_elsewhere(const Member& sick) {
+    follows_role_ = true;
+    Experiment moved = notes_.vary("other devices");
+    moved.members = case_.spare;
+    std::erase_if(moved.members, [&](const Member& other) { return !alike(sick, other); });
+    if (moved.members.size() < replicas()) return false;
+    moved.members.resize(replicas());
+    const Outcome& outcome = ask(moved);
+    seen_elsewhere_ = outcome.same();
+    if (outcome.passed()) blame_devices("Like devices passed in the same roles.");
+    return outcome.passed();
+  }
+
+  bool needs_several_replicas() {
+    if (replicas() == 1 || failing_.empty()) return false;
+    const Outcome& outcome = ask(alone("one replica"));
+    if (outcome.same() && others_have_the_memory(outcome.memory)) return true;
+    if (!outcome.passed()) return false;
+    if (finding_.kind() == F::OUT_OF_MEMORY && notes_.shares_a_gpu()) {
+      conclude(F::ENVIRONMENT, F::FIX_CONFIG, "One replica fits, but several share the GPU.");
+      finding_.set_action("Give each replica a GPU of its own.");
+      return true;
+    }
+    if (follows_role_) blame_software(F::DATA_PARALLEL, F::FIX_MODEL, explain_roles());
+    return follows_role_;
+  }
+
+  std::string explain_roles() const {
+    const std::optional<Misalignment> hazard = find_misalignment(graph_, finding_.layer());
+    if (hazard && finding_.kind() == F::MISALIGNED_ACCESS) return describe(*hazard);
+    const std::int64_t last = graph_.batch_of({replicas() - 1, replicas()});
+    if (graph_.global_batch == 0)
+      return "It follows the replica's role, and one replica alone passes.";
+    return fmt::format(
+        "DataParallel splits a batch of {} into shares of {}, and leaves the last of {} with {}.",
+        graph_.global_batch, graph_.batch, counted(replicas(), "replica"), counted(last, "sample"));
+  }
+
+  bool passes_without_cudnn() {
+    const std::optional<Remedy> native = notes_.remedy(Remedy::Kind::native);
+    if (!native) return false;
+    const Outcome& outcome = ask(notes_.apply(*native));
+    undecided_ = outcome.kind == Outcome::Kind::undecided;
+    if (!outcome.passed()) return false;
+    const bool size = finding_.kind() == F::UNSUPPORTED_SHAPE;
+    blame_software(F::LIBRARY, size ? F::FIX_MODEL : F::FIX_CONFIG,
+                   "The same work passes on the same devices without cuDNN.");
+    return true;
+  }
+
+  // Where no like device has passed, a trivial workload tells a sick device from a hard workload.
+  bool fails_everything() {
+    if (failing_.empty()) return false;
+    Experiment trivial = alone("trivial workload");
+    trivial.train = trivial_workload();
+    const Outcome& outcome = ask(trivial);
+    if (outcome.passed()) return false;
+    if (!outcome.failed()) return true;
+    notes_.accuse_hosts();
+    if (outcome.finding.cause() == F::ENVIRONMENT || outcome.finding.kind() == F::OUT_OF_MEMORY) {
+      conclude(F::ENVIRONMENT, F::FIX_CONFIG,
+               "Not even a trivial workload runs: " + outcome.finding.error() + ".");
+    } else if (follows_device_ || notes_.devices_of(failing_) == 1) {
+      blame_devices("The device fails everything, even one small linear layer without cuDNN.");
+    } else {
+      conclude(F::ENVIRONMENT, F::FIX_CONFIG,
+               "Several devices fail everything, even one small linear layer without cuDNN.");
+      finding_.set_action(
+          "Check what they share: the driver, the libraries, the host's power and cooling.");
+    }
+    return true;
+  }
+
+  void blame_the_workload() {
+    // A wrong number is never the model's fault.
+    if (undecided_ || follows_device_ || finding_.kind() == F::WRONG_RESULT) return;
+    const bool memory = finding_.kind() == F::OUT_OF_MEMORY;
+    if (!memory && failing_.size() < replicas() && !seen_elsewhere_) return;
+    const bool lone = !memory && notes_.devices_of(failing_) == 1 && !seen_elsewhere_;
+    blame_software(
+        F::WORKLOAD, memory ? F::FIX_CONFIG : F::FIX_MODEL,
+        memory ? "The workload needs more memory than the device has."
+               : fmt::format("It fails {}on {}, which a trivial workload does not.",
+                             graph_.use_cudnn ? "with and without cuDNN " : "",
+                             lone ? "the one device that there was to try" : "every device tried"));
+  }
+
+  void conclude(F::Cause cause, F::Disposition disposition, const std::string& why) {
+    finding_.set_cause(cause);
+    finding_.set_disposition(disposition);
+    finding_.set_explanation(why);
+  }
+
+  void blame_software(F::Cause cause, F::Disposition disposition, const std::string& why) {
+    conclude(cause, disposition, why);
+    finding_.clear_hosts();
+    if (finding_.kind() != F::OUT_OF_MEMORY)
+      finding_.set_action("Start from the smallest case: no change that was tried made it pass.");
+  }
+
+  void blame_devices(const std::string& why) {
+    conclude(F::DEVICE, F::REPLACE, why);
+    notes_.accuse_hosts();
+    finding_.set_action(
+        "Take the device out of service; check its cooling and its power before you replace it.");
+  }
+
+  Experiment alone(const std::string& change) const {
+    Experiment experiment = notes_.vary(change);
+    experiment.members = {base_.members[notes_.first_failing()]};
+    return experiment;
+  }
+
+  const Outcome& ask(const Experiment& experiment) {
+    const Outcome* outcome = notes_.look_up(experiment);
+    if (outcome == nullptr) throw Unanswered();
+    return *outcome;
+  }
+
+  void reword(const std::string& outcome) {
+    finding_.mutable_experiments()->rbegin()->set_outcome(outcome);
+  }
+
+  std::uint32_t replicas() const { return notes_.replicas(); }
+
+  // Best is one of the same model on another device.
+  std::optional<std::size_t> first_passing(std::size_t sick) const {
+    std::optional<std::size_t> best;
+    const auto merit = [&](std::size_t rank) {
+      return std::pair(alike(base_.members[sick], base_.members[rank]),
+                       base_.members[sick].device != base_.members[rank].device);
+    };
+    for (std::size_t rank = 0; rank < replicas(); ++rank) {
+      if (!failing_.contains(base_.members[rank].id) && (!best || merit(rank) > merit(*best)))
+        best = rank;
+    }
+    return best;
+  }
+
+  bool alike(const Member& a, const Member& b) const {
+    return case_.models.at(a.device) == case_.models.at(b.device);
+  }
+
+  CauseSearch& notes_;
+  const Case& case_;
+  const Graph& graph_;
+  F& finding_;
+  Experiment& base_;
+  Ids& failing_;
+  bool seen_elsewhere_ = false;  // On a replica that the finding does not name.
+  bool like_a_passing_one_ = false;
+  bool follows_role_ = false;
+  bool follows_device_ = false;
+  bool undecided_ = false;
+};
+
+}  // namespace
+
+bool wants_diagnosis(const pb::Finding& finding) {
+  if (finding.severity() != F::ERROR || finding.replicas().empty() ||
+      !finding.explanation().empty())
+    return false;
+  switch (finding.kind()) {
+    case F::OUT_OF_MEMORY: return true;
+    case F::WRONG_RESULT: return finding.cause() == F::UNKNOWN || finding.cause() == F::LIBRARY;
+    case F::SILENT_CORRUPTION: return finding.cause() == F::LIBRARY;
+    case F::HANG:
+    case F::CRASH:
+    case F::MISALIGNED_ACCESS:
+    case F::ILLEGAL_ACCESS:
+    case F::DEVICE_ASSERT:
+    case F::UNSUPPORTED_SHAPE:
+    case F::LIBRARY_EXECUTION: return finding.cause() == F::UNKNOWN;
+    default: return false;
+  }
+}
+
+Diagnosis diagnose(const Case& of, const Outcomes& outcomes) {
+  CauseSearch notes(of, outcomes);
+  F& finding = notes.result.finding;
+  try {
+    if (finding.cause() == F::UNKNOWN) {
+      Reasoning(notes).find_cause();
+    } else if (finding.kind() == F::OUT_OF_MEMORY) {
+      finding.set_explanation(notes.shares_a_gpu()
+                                  ? "Replicas share the GPU, and its memory was taken."
+                                  : "Like replicas had the memory.");
+    }
+    if (finding.cause() == F::UNKNOWN) finding.set_explanation("The experiments fit no one cause.");
+    find_workarounds(notes);
+  } catch (const Unanswered&) {
+    return std::move(notes.result);
+  }
+  return std::move(notes.result);
+}
+
+std::string describe(const Outcome& outcome) {
+  switch (outcome.kind) {
+    case Outcome::Kind::passed: return "passes";
+    case Outcome::Kind::same: return "fails";
+    case Outcome::Kind::other: return "fails with " + F::Kind_Name(outcome.finding.kind());
+    case Outcome::Kind::undecided: break;
+  }
+  return "undecided after " + counted(outcome.steps, "step");
+}
+
+}  // namespace shakedown

@@ -1,0 +1,49 @@
+// Judges a round: what is local first, then the all-reduce, then what is shared. One bad GPU spoils
+// the sum everywhere, so the later checks mean something only if the earlier ones agree.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "coordinator/diagnosis/findings/findings.h"
+#include "coordinator/diagnosis/results/schedule.h"
+
+namespace shakedown {
+
+// One run of a round on all replicas.
+struct RoundRecord {
+  std::uint32_t round = 0;
+  std::uint32_t first_turn = 0;       // Of the schedule. A replay starts at another.
+  std::vector<pb::RoundFacts> facts;  // By replica; each has kStepsPerRound steps.
+  std::map<std::uint32_t, pb::RoundDigests>
+      digests;  // Of the replicas that were asked and answered.
+};
+
+// The replicas whose digests of single tensors would show where the runs of a round disagree.
+ReplicaIds disputants(const Schedule& schedule, std::span<const RoundRecord> runs);
+
+// Empty if all agrees. Without a disputant's digests, a finding has no layer.
+Findings judge_round(const PlannedWorkload& model, const Schedule& schedule,
+                     std::span<const RoundRecord> runs);
+
+// Two computations of a tensor in one run of a round, and the digests that they gave.
+struct Lead {
+  struct Side {
+    std::uint32_t replica = 0;
+    std::uint32_t phase = 0;
+    std::uint64_t digest = 0;
+  };
+
+  int probe = 0;
+  Side wrong;  // Of a tie, either.
+  Side right;
+};
+
+// Where to look for the wrong element of one of that run's findings.
+std::optional<Lead> find_lead(const PlannedWorkload& model, const Schedule& schedule,
+                              const RoundRecord& record, const pb::Finding& finding);
+
+}  // namespace shakedown

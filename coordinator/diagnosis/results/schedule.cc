@@ -1,0 +1,35 @@
+#include "coordinator/diagnosis/results/schedule.h"
+
+#include <algorithm>
+#include <map>
+
+namespace shakedown {
+
+Schedule::Schedule(const std::vector<Member>& replicas) : seats_(replicas.size()) {
+  std::map<std::string, std::uint32_t> groups;
+  std::map<std::pair<std::uint32_t, std::string>, int> seen_on_host;
+  std::vector<int> index_on_host(replicas.size());
+  for (std::uint32_t replica = 0; replica < replicas.size(); ++replica) {
+    const auto [entry, fresh] = groups.emplace(replicas[replica].signature, classes_.size());
+    if (fresh) classes_.emplace_back();
+    classes_[entry->second].push_back(replica);
+    index_on_host[replica] = seen_on_host[{entry->second, replicas[replica].host}]++;
+  }
+  for (std::uint32_t group = 0; group < classes_.size(); ++group) {
+    ReplicaIds& members = classes_[group];
+    // Every host's first replica, then every host's second, and so on.
+    std::ranges::sort(members, [&](std::uint32_t a, std::uint32_t b) {
+      return std::tie(index_on_host[a], replicas[a].host) <
+             std::tie(index_on_host[b], replicas[b].host);
+    });
+    for (std::uint32_t position = 0; position < members.size(); ++position)
+      seats_[members[position]] = {group, position};
+  }
+}
+
+std::uint32_t Schedule::shard(std::uint32_t replica, std::uint32_t turn) const {
+  const ReplicaIds& members = classes_[seats_[replica].group];
+  return members[(seats_[replica].position + turn) % members.size()];
+}
+
+}  // namespace shakedown

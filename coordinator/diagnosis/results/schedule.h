@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "coordinator/diagnosis/findings/findings.h"
+
+namespace shakedown {
+
+// Who computes which shard when. Replicas with equal signatures form a class, and the class's
+// shards move on by one replica each turn, to another host where there is one.
+class Schedule {
+ public:
+  struct Member {
+    std::string signature;
+    std::string host;
+  };
+
+  Schedule() = default;
+  explicit Schedule(const std::vector<Member>& replicas);
+
+  // Shards are numbered like the replica that has them in turn 0.
+  std::uint32_t shard(std::uint32_t replica, std::uint32_t turn) const;
+
+  std::uint32_t class_of(std::uint32_t replica) const { return seats_[replica].group; }
+  const std::vector<ReplicaIds>& classes() const { return classes_; }
+
+ private:
+  struct LocalRank {
+    std::uint32_t group = 0;
+    std::uint32_t position = 0;
+  };
+
+  std::vector<ReplicaIds> classes_;  // Each in the order of rotation.
+  std::vector<LocalRank> seats_;
+};
+
+}  // namespace shakedown

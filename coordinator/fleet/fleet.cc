@@ -1,0 +1,346 @@
+#include "coordinator/fleet/fleet.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "coordinator/diagnosis/findings/errors.h"
+#include "proto/protocol.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kTick = 50ms;
+constexpr auto kLongestGap = 1s;
+constexpr auto kNewsOfAbandonment = 5s;
+constexpr Fleet::Time kShortestArrival = 10s;
+constexpr Fleet::Time kLongestArrival = 30s;
+constexpr auto kHelloPatience = 120s;
+constexpr Fleet::Time kKnockAnswer{kKnockPatienceMs + 500};
+constexpr std::size_t kMostWitnesses = 4;
+
+constexpr auto kHoldForEachReplica = 300us;
+constexpr Fleet::Time kShortestHold = 20ms;
+constexpr Fleet::Time kLongestHold = 1200ms;
+
+}  // namespace
+
+bool Fleet::join(const std::vector<Invited>& invited, Time timeout, CoordinatorPlace home) {
+  home_ = home;
+  for (const Invited& worker : invited) {
+    hellos_.emplace_back().set_host(worker.host);
+    if (!worker.address.empty()) hellos_.back().add_aliases(worker.address);
+    workers_.push_back({worker.host});
+    links_.push_back({.address = worker.address});
+    if (!worker.absent) continue;
+    workers_.back().absent = true;
+    lose(workers_.size() - 1, "never came");
+  }
+  const std::size_t expected = std::ranges::count(invited, false, &Invited::absent);
+  const auto give_up_on = [&](const auto& is_late, const std::string& why) {
+    for (std::uint32_t rank = 0; rank < links_.size() && !observer_.interruption(); ++rank) {
+      if (is_late(rank)) lose(rank, why);
+    }
+  };
+  // The wait begins anew as long as workers keep coming.
+  for (std::size_t arrived = 0; arrived < expected;) {
+    await(std::clamp(timeout, kShortestArrival, kLongestArrival), [&] {
+      observer_.on_progress({.phase = "waiting for the workers"});
+      return rank_of_stream_.size() > arrived;
+    });
+    if (std::exchange(arrived, rank_of_stream_.size()) == arrived) break;
+  }
+  give_up_on([&](std::uint32_t rank) { return !links_[rank].stream; },
+             "never reached the coordinator");
+  const auto is_mute = [&](std::uint32_t rank) {
+    return hellos_[rank].version().empty() && !workers_[rank].loss;
+  };
+  std::uint32_t heard = 0;
+  await(kHelloPatience, [&] {
+    observer_.on_progress({.phase = "looking at the devices"});
+    while (heard < hellos_.size() && !is_mute(heard)) ++heard;
+    return heard == hellos_.size() && !is_testing_reach();
+  });
+  give_up_on(is_mute, "did not say what devices it has");
+  if (observer_.interruption()) return false;
+  enrol();
+  hold_ = std::min({std::chrono::duration_cast<Time>(kHoldForEachReplica * std::ssize(members_)),
+                    kLongestHold, timeout / 4});
+  if (hold_ < kShortestHold) hold_ = {};
+  return true;
+}
+
+void Fleet::enrol() {
+  std::map<std::string, int> on_device;
+  std::map<std::string, int> on_host;
+  const auto usual = std::ranges::max_element(hellos_, {}, &pb::Hello::slots_size);
+  for (std::uint32_t rank = 0; rank < hellos_.size(); ++rank) {
+    pb::Hello& hello = hellos_[rank];
+    const bool came = !hello.version().empty();
+    if (!came) hello.set_backend(usual->backend());
+    if (hello.backend() == "cuda") on_cpu_ = false;
+    hardware_.add_worker(hello);
+    for (int slot = 0; slot < (came ? hello : *usual).slots_size(); ++slot) {
+      const Member member{static_cast<std::uint32_t>(members_.size()), hello.host(),
+                          came ? hello.slots(slot).device() : "", on_host[hello.host()]};
+      members_.push_back(member);
+      workers_[rank].members.push_back(member);
+      replicas_.push_back({rank, static_cast<std::uint32_t>(slot)});
+      ++on_device[member.device];
+      ++on_host[member.host];
+    }
+  }
+  for (const Member& member : members_) {
+    replicas_[member.id].beside_on_host = on_host[member.host];
+    replicas_[member.id].beside_on_device = on_device[member.device];
+  }
+  topology_ = Topology(hardware_, members_);
+}
+
+std::vector<Fleet::Event> Fleet::poll() {
+  // To wake for each message of a large fleet would cost more than to read it.
+  if (pending_.empty()) std::this_thread::sleep_for(hold_ / 100);
+  std::deque<WorkerStreams::Event> events = streams_.take(pending_.empty() ? kTick : 0ms);
+  const auto time = Clock::now();
+  const Clock::duration gap = time - std::exchange(last_poll_, time);
+  awake_ += std::min<Clock::duration>(gap, kLongestGap);
+  if (gap >= Time(kKeepaliveTimeoutMs)) excused_until_ = now() + kNewsOfAbandonment;
+  for (WorkerStreams::Event& event : events) route(std::move(event));
+  return std::exchange(pending_, {});
+}
+
+void Fleet::await(Time most, const std::function<bool()>& done, Time if_interrupted) {
+  const Time began = now();
+  while (!done() && now() - began < (observer_.interruption() ? if_interrupted : most)) poll();
+}
+
+void Fleet::route(WorkerStreams::Event event) {
+  if (event.message && event.message->has_arrival()) {
+    const std::uint32_t rank = event.message->arrival().rank();
+    if (rank >= links_.size() || links_[rank].stream || workers_[rank].loss)
+      return streams_.cancel(event.stream);
+    links_[rank].stream = event.stream;
+    rank_of_stream_[event.stream] = rank;
+    return;
+  }
+  const auto known = rank_of_stream_.find(event.stream);
+  if (known == rank_of_stream_.end() || workers_[known->second].loss) return;
+  const std::uint32_t rank = known->second;
+  if (!event.message) return lose(rank, "closed its connection");
+  if (event.message->event_case() != pb::WorkerEvent::kBatch)
+    return route_from(rank, *event.message);
+  pb::Events batch;
+  if (!batch.ParseFromString(event.message->batch())) return lose(rank, "sent a damaged message");
+  for (pb::WorkerEvent& one : *batch.mutable_events()) {
+    if (!workers_[rank].loss) route_from(rank, one);
+  }
+}
+
+void Fleet::route_from(std::uint32_t rank, pb::WorkerEvent& message) {
+  Link& link = links_[rank];
+  if (message.event_case() == pb::WorkerEvent::kLeaving) {
+    workers_[rank].left = true;
+    lose(rank, message.leaving());
+  } else if (message.has_hello()) {
+    if (members_.empty()) hellos_[rank] = message.hello();
+  } else if (message.has_readings()) {
+    // Those that come before all have joined are part of the first.
+    if (members_.empty()) return hellos_[rank].mutable_readings()->MergeFrom(message.readings());
+    hardware_.add_readings(rank, workers_[rank].host, message.readings());
+    for (const pb::GpuReading& reading : message.readings().gpus()) {
+      for (const Member& member : workers_[rank].members) {
+        if (!reading.has_sample() || member.device != reading.device()) continue;
+        observer_.on_sample(member.id, reading.sample());
+        replicas_[member.id].sm_mhz += reading.sample().sm_mhz();
+        replicas_[member.id].clock_samples += reading.sample().has_sm_mhz() ? 1 : 0;
+      }
+    }
+    link.checkup = std::max(link.checkup, message.readings().checkup());
+  } else if (message.has_reach_result()) {
+    workers_.at(message.reach_result().rank()).answered[workers_[rank].host] =
+        message.reach_result().answered();
+    --reach_tests_;
+    ++news_;
+  } else if (message.slot() < workers_[rank].members.size()) {
+    const std::uint32_t id = workers_[rank].members[message.slot()].id;
+    route_to_replica(id, std::move(message));
+  }
+}
+
+void Fleet::route_to_replica(std::uint32_t id, pb::WorkerEvent message) {
+  Replica& replica = replicas_[id];
+  if (message.event_case() == pb::WorkerEvent::kLog) return observer_.on_output(id, message.log());
+  if (message.life() != replica.life) return;
+  if (message.has_started()) replica.pid = message.started().pid();
+  if (message.has_exited()) {
+    replica.alive = false;
+    replica.ending = message.exited();
+  }
+  if (!replica.stopped) pending_.push_back({id, std::move(message)});
+}
+
+void Fleet::lose(std::uint32_t rank, const std::string& why) {
+  WorkerState& worker = workers_[rank];
+  if (worker.loss) return;
+  worker.loss = fmt::format("the worker of rank {}{} {}", rank,
+                            worker.host.empty() ? "" : " on " + worker.host, why);
+  worker.lost_at = now();
+  worker.abandoned = now() < excused_until_;
+  ++news_;
+  if (const std::optional<int> stream = links_[rank].stream) streams_.cancel(*stream);
+  for (const Member& member : worker.members) {
+    Replica& replica = replicas_[member.id];
+    replica.alive = false;
+    replica.stopped.reset();
+    pb::ReplicaError& status = *replica.ending.emplace().mutable_status();
+    status.set_library(kWorkerLibrary);
+    status.set_status("LOST");
+    status.set_message(*worker.loss);
+    report_ending(member.id);
+  }
+  if (!links_[rank].address.empty()) test_reach(rank);
+}
+
+void Fleet::report_ending(std::uint32_t id) {
+  *pending_.emplace_back(Event{id}).message.mutable_exited() =
+      replicas_[id].ending.value_or(pb::Exited());
+}
+
+// From the coordinator's host, which is the first, and from a few others.
+void Fleet::test_reach(std::uint32_t rank) {
+  const std::string& host = workers_[rank].host;
+  // Once is enough for workers that are lost together.
+  if (reach_tested_at_.contains(host) && now() - reach_tested_at_[host] < kKnockAnswer) return;
+  reach_tested_at_[host] = last_reach_test_ = now();
+  pb::WorkerCommand reach_test;
+  reach_test.mutable_reach_test()->set_address(links_[rank].address);
+  reach_test.mutable_reach_test()->set_port(streams_.port());
+  reach_test.mutable_reach_test()->set_rank(rank);
+  std::set<std::string> witnesses;
+  for (std::uint32_t other = 0; other < workers_.size() && witnesses.size() < kMostWitnesses;
+       ++other) {
+    const WorkerState& witness = workers_[other];
+    if (!links_[other].stream || witness.loss || witness.host == host ||
+        !witnesses.insert(witness.host).second)
+      continue;
+    command(other, 0, reach_test);
+    ++reach_tests_;
+  }
+}
+
+bool Fleet::is_testing_reach() const {
+  return reach_tests_ > 0 && now() - last_reach_test_ < kKnockAnswer;
+}
+
+bool Fleet::is_vacant(const Members& members) const {
+  const auto is_leaving = [&](const Member& member) {
+    const Replica& replica = replicas_[member.id];
+    return replica.alive && replica.stopped && now() - *replica.stopped < kExitPatience;
+  };
+  std::set<std::string> shared;
+  for (const Member& member : members) {
+    if (is_leaving(member)) return false;
+    if (shares_gpu(member.id)) shared.insert(member.device);
+  }
+  // Its memory is free only when it has gone.
+  return shared.empty() || std::ranges::none_of(members_, [&](const Member& other) {
+           return is_leaving(other) && shared.contains(other.device);
+         });
+}
+
+void Fleet::prepare_for(std::uint32_t id, const pb::Nccl& nccl) {
+  const Replica& replica = replicas_[id];
+  if (replica.alive && !replica.stopped && replica.nccl != nccl.SerializeAsString())
+    stop(id, kExitPatience / 2);
+}
+
+void Fleet::start(std::uint32_t id, pb::Start::Transport transport_off, const pb::Nccl& nccl) {
+  Replica& replica = replicas_[id];
+  if (replica.ending && !replica.stopped) return report_ending(id);
+  if (replica.alive && !replica.stopped) return;
+  replica.alive = true;
+  replica.stopped.reset();
+  replica.ending.reset();
+  replica.nccl = nccl.SerializeAsString();
+  pb::WorkerCommand start;
+  *start.mutable_start()->mutable_nccl() = nccl;
+  start.mutable_start()->set_hold_ms(hold_.count());
+  start.mutable_start()->set_replica(id);
+  start.mutable_start()->set_transport_off(transport_off);
+  start.mutable_start()->set_life(++replica.life);
+  start.mutable_start()->set_shares_gpu(shares_gpu(id));
+  start.mutable_start()->set_replicas_on_host(replica.beside_on_host);
+  command(replica.rank, replica.slot, std::move(start));
+}
+
+void Fleet::send(std::uint32_t id, pb::ReplicaCommand inner) {
+  pb::WorkerCommand wrapped;
+  *wrapped.mutable_replica() = std::move(inner);
+  command(replicas_[id].rank, replicas_[id].slot, std::move(wrapped));
+}
+
+void Fleet::ping(std::uint32_t id, bool urgent) {
+  pb::WorkerCommand call;
+  call.mutable_ping()->set_urgent(urgent);
+  command(replicas_[id].rank, replicas_[id].slot, std::move(call));
+}
+
+void Fleet::stop(std::uint32_t id, Time grace) {
+  Replica& replica = replicas_[id];
+  if (is_lost(id)) return;
+  replica.stopped = now();
+  has_killed_ = has_killed_ || grace == 0ms;
+  std::erase_if(pending_, [&](const Event& event) { return event.replica == id; });
+  pb::WorkerCommand stop;
+  stop.mutable_stop()->set_grace_ms(grace.count());
+  command(replica.rank, replica.slot, std::move(stop));
+}
+
+void Fleet::check_up(Time patience) {
+  if (on_cpu_) return;
+  pb::WorkerCommand checkup;
+  checkup.set_checkup(++checkups_);
+  const auto is_late = [&](std::uint32_t rank) {
+    return hellos_[rank].backend() == "cuda" && !workers_[rank].loss &&
+           links_[rank].checkup < checkups_;
+  };
+  for (std::uint32_t rank = 0; rank < links_.size(); ++rank) {
+    if (is_late(rank)) command(rank, 0, checkup);
+  }
+  std::uint32_t heard = 0;
+  await(
+      patience,
+      [&] {
+        while (heard < links_.size() && !is_late(heard)) ++heard;
+        return heard == links_.size();
+      },
+      100ms);
+  for (; heard < links_.size(); ++heard) {
+    if (is_late(heard))
+      hardware_.add_unread(workers_[heard].host, "Error counters after a workload",
+                           "they did not come in time");
+  }
+  ++news_;
+}
+
+void Fleet::command(std::uint32_t rank, std::uint32_t slot, pb::WorkerCommand command) {
+  Link& link = links_[rank];
+  if (!link.stream) return;
+  command.set_slot(slot);
+  const bool waits = command.replica().round().more_follow();
+  if (!waits && link.unsent.empty()) return streams_.send(*link.stream, std::move(command));
+  pb::Commands one;
+  *one.add_commands() = std::move(command);
+  one.AppendToString(&link.unsent);
+  if (waits) return;
+  pb::WorkerCommand batch;
+  batch.set_batch(link.unsent);
+  link.unsent.clear();
+  streams_.send(*link.stream, std::move(batch));
+}
+
+}  // namespace shakedown

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <tuple>
+
+#include "coordinator/diagnosis/speed/shortfalls.h"
+#include "coordinator/fleet/fleet.h"
+
+namespace shakedown {
+
+// A run's report in the making. It joins the trials' findings to those about workers and hardware,
+// and so knows which replicas are still fit to run.
+class ReportBuilder {
+ public:
+  ReportBuilder(Fleet& fleet, RunObserver& observer, pb::Report report);
+
+  // Enters the fleet's hosts and replicas. `preflight` are findings that no trial can add to.
+  void open(Findings preflight, const std::vector<std::string>& expected_hosts);
+
+  pb::Report& report() { return report_; }
+  void note_gap(const std::string& gap);
+
+  // From now on, steps count towards this workload.
+  void begin_workload(pb::WorkloadResult& result);
+  // That replica has been checked up to this step of it.
+  void reach(std::uint32_t replica, std::uint32_t steps);
+  std::uint32_t reached(std::uint32_t replica) const { return reached_[replica]; }
+  // Called often. Now and then it gives the observer a snapshot.
+  void show_progress();
+
+  // The findings of one trial.
+  void add(const Findings& findings);
+  // Of speeds against --min or a baseline, and against the hardware. Their replicas are fit to go
+  // on.
+  void add_missed_floors(const Findings& findings);
+  void add_shortfalls(const Shortfalls& shortfalls);
+  // Whether one of those names any of these as an error.
+  bool falls_short(Area area, const Members& members, bool with_a_reason = false) const;
+  // One of those, and the same with what has been learnt since.
+  void replace(const pb::Finding& vague, const pb::Finding& better);
+  // The same where its culprits stay the same, so that it is no more like any other than it was.
+  void revise(const pb::Finding& known, const pb::Finding& better);
+  // What the trials that still run have found so far.
+  void set_pending(Findings findings);
+  // Looks at the workers and the hardware again, if there is news of them; returns whether there
+  // was.
+  bool refresh();
+
+  const Findings& findings() const { return all_; }
+  bool has_error() const;
+  Members fit(Members members) const;
+
+  // As it would stand if the run were killed now, and as it stands.
+  pb::Report snapshot() const;
+  pb::Report close();
+
+ private:
+  // A finding's kind, its workload, and a replica or a host that it names.
+  using FindingKey = std::tuple<int, std::string, std::string>;
+
+  void update();
+  static std::vector<FindingKey> keys_of(const pb::Finding& finding);
+  double seconds() const;
+  pb::Report fill_in(pb::Report report) const;
+
+  Fleet& fleet_;
+  RunObserver& observer_;
+  pb::Report report_;
+  Clock::time_point began_ = Clock::now();
+  Fleet::Time shown_{};
+  pb::WorkloadResult* workload_ = nullptr;
+  std::vector<std::uint32_t> reached_;
+  std::map<FindingKey, double> first_seen_;
+  std::set<std::string> gaps_;
+  Findings preflight_;
+  Findings of_trials_;
+  Findings pending_;
+  Findings missed_floors_;
+  Shortfalls shortfalls_;
+  Findings of_shortfalls_;
+  std::map<std::pair<Area, std::uint32_t>, bool> falling_short_;  // Whether it has a reason.
+  Findings all_;
+  std::set<std::uint32_t> unfit_;
+  std::uint64_t news_seen_ = 0;
+  bool opened_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace shakedown

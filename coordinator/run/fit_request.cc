@@ -1,0 +1,133 @@
+#include "coordinator/run/fit_request.h"
+
+#include <fmt/format.h>
+
+#include <bit>
+
+#include "base/mix.h"
+#include "coordinator/diagnosis/speed/expected.h"
+#include "coordinator/diagnosis/speed/settings.h"
+#include "coordinator/diagnosis/verdict/coverage.h"
+#include "coordinator/planning/groups.h"
+#include "workloads/kinds/fit.h"
+
+namespace shakedown {
+namespace {
+
+std::optional<std::uint64_t> least_memory(const Fleet& fleet, const Members& members) {
+  std::optional<std::uint64_t> least;
+  for (const Member& member : members) {
+    const pb::DeviceInfo& device = fleet.hardware().devices().at(member.device).info;
+    if (!device.has_memory_bytes()) continue;
+    const std::uint64_t own = device.memory_bytes() / fleet.replica(member.id).beside_on_device;
+    least = std::min(least.value_or(own), own);
+  }
+  return least;
+}
+
+// So that a GPU without bf16 still gets the main loads. Returns the change.
+std::string fall_back_to_fp16(pb::Workload& workload, const Members& members,
+                              const Hardware& hardware) {
+  const auto lacks_bf16 = [&](const Member& member) {
+    return find_lack(workload, hardware.devices().at(member.device).info) == "bf16";
+  };
+  if (std::ranges::none_of(members, lacks_bf16)) return "";
+  workload.has_gemm() ? workload.mutable_gemm()->set_precision(pb::Gemm::FP16)
+                      : workload.mutable_train()->set_precision(pb::Train::FP16);
+  return kind_of(workload) + ".precision=fp16";
+}
+
+void choose_size(pb::Workload& workload, const Members& members, const Topology& topology,
+                 std::optional<std::uint64_t> memory) {
+  if (!memory || restricts_nccl(workload)) return;
+  pb::Collective& collective = *workload.mutable_collective();
+  // It has an input and an output of that size.
+  const std::uint64_t bytes =
+      std::min(choose_message_size(topology, form_groups(workload.groups(), members)),
+               std::bit_floor(*memory / 4));
+  collective.set_largest(std::max(collective.largest(), bytes));
+}
+
+std::string fingerprint(pb::Workload workload) {
+  workload.clear_name();
+  workload.clear_description();
+  workload.clear_length();
+  workload.clear_fit();
+  return fmt::format("{:016x}", hash_text(workload.SerializeAsString()));
+}
+
+// A sweep knows its workloads by their places. One that cannot run at any value goes, and one that
+// can keeps all its values.
+void leave_out_of_sweeps(std::map<int, std::string>& obstacles, std::vector<SweepPlan>& sweeps) {
+  const auto can_run = [&](const SweepPlan::Point& point) {
+    return point.workload && !obstacles.contains(*point.workload);
+  };
+  std::erase_if(sweeps,
+                [&](const SweepPlan& plan) { return std::ranges::none_of(plan.points, can_run); });
+  for (SweepPlan& plan : sweeps) {
+    for (SweepPlan::Point& point : plan.points) {
+      if (!point.workload) continue;
+      obstacles.erase(*point.workload);
+      *point.workload -= static_cast<int>(
+          std::distance(obstacles.begin(), obstacles.lower_bound(*point.workload)));
+    }
+  }
+}
+
+// `obstacles` are by the places of the workloads.
+void leave_out(std::map<int, std::string> obstacles, RunRequest& request, ReportBuilder& builder) {
+  leave_out_of_sweeps(obstacles, request.sweeps);
+  auto& results = *builder.report().mutable_workloads();
+  std::map<std::string, std::vector<std::string>> names;  // By the obstacle.
+  for (int gone = 0; const auto& [place, obstacle] : obstacles) {
+    const int index = place - gone++;
+    if (!contains(names[obstacle], results[index].name()))
+      names[obstacle].push_back(results[index].name());
+    results.erase(results.begin() + index);
+    request.workloads.erase(request.workloads.begin() + index);
+    request.slots.erase(request.slots.begin() + index);
+  }
+  for (const auto& [obstacle, workloads] : names)
+    builder.note_gap(fmt::format("{}: {}", fmt::join(workloads, ", "), obstacle));
+}
+
+}  // namespace
+
+std::optional<std::string> find_obstacle(const pb::Workload& workload, const Members& members,
+                                         const Hardware& hardware) {
+  if (workload.has_collective() && form_groups(workload.groups(), members).size() == members.size())
+    return "it needs two replicas or more in a group";
+  std::optional<std::string> lack;
+  for (const Member& member : members) {
+    lack = find_lack(workload, hardware.devices().at(member.device).info);
+    if (!lack) return std::nullopt;
+  }
+  return "no GPU has " + lack.value_or("");
+}
+
+void fit_request(RunRequest& request, const Fleet& fleet, ReportBuilder& builder) {
+  const Members members = builder.fit(fleet.members());
+  if (members.empty()) return;
+  auto& results = *builder.report().mutable_workloads();
+  const std::optional<std::uint64_t> memory = least_memory(fleet, members);
+  std::map<int, std::string> obstacles;
+  for (int index = 0; pb::Workload & workload : request.workloads) {
+    if (request.open_sizes.contains(index))
+      choose_size(workload, members, fleet.topology(), memory);
+    if (workload.fit()) {
+      std::vector<std::string> changes = {fall_back_to_fp16(workload, members, fleet.hardware())};
+      if (!changes[0].empty())
+        builder.note_gap(
+            fmt::format("bf16 in {}: a GPU lacks it, so all ran it in fp16", workload.name()));
+      if (memory) changes.push_back(fit(workload, *memory));
+      std::erase(changes, "");
+      results[index].set_fitted(fmt::format("{}", fmt::join(changes, ", ")));
+    }
+    if (const auto obstacle = find_obstacle(workload, members, fleet.hardware()))
+      obstacles[index] = *obstacle;
+    results[index++].set_fingerprint(fingerprint(workload));
+  }
+  if (obstacles.size() < request.workloads.size()) leave_out(obstacles, request, builder);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <set>
+
+#include "coordinator/report/builder/report_builder.h"
+#include "coordinator/run/run.h"
+
+namespace shakedown {
+
+struct Assignment {
+  int index = 0;  // Among the request's workloads.
+  std::vector<pb::Fault> faults;
+  std::optional<Fleet::Time> finish_by;
+};
+
+struct WorkloadOutcome {
+  std::set<std::uint32_t> finished;  // The replicas that reached the end, or have no part in it.
+  bool slow = false;                 // A device or a link is so slow that it is an error.
+};
+
+// Runs one of the request's workloads on all fit replicas that can, in its groups. After a fault it
+// finds the culprit, drops it and finishes on the rest. It enters all in the report builder but the
+// workload's verdict. It takes the time that it spends on finding causes from `budget`.
+WorkloadOutcome run_workload(Fleet& fleet, RunObserver& observer, ReportBuilder& builder,
+                             const RunRequest& request, const Assignment& assignment,
+                             Fleet::Time& budget);
+
+}  // namespace shakedown

@@ -1,0 +1,209 @@
+#include "coordinator/service/worker_pool.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "base/text.h"
+#include "coordinator/report/finding_text.h"
+#include "proto/protocol.h"
+
+namespace shakedown {
+namespace {
+
+using Names = std::vector<std::string>;
+
+// Orders "node2" before "node10".
+bool is_host_before(const std::string& one, const std::string& other) {
+  const int order = strverscmp(one.c_str(), other.c_str());
+  return order == 0 ? one < other : order < 0;
+}
+
+bool uses_cpu(const pb::RunSpec& spec, const pb::Standby& offer) {
+  return (spec.backend().empty() ? offer.backend() : spec.backend()) == "cpu";
+}
+
+bool has_fallen_back(const pb::RunSpec& spec, const pb::Standby& offer) {
+  return spec.backend().empty() && offer.fell_back();
+}
+
+std::uint32_t replicas_of(const pb::RunSpec& spec, const pb::Standby& offer) {
+  if (spec.has_replicas()) return spec.replicas();
+  if (offer.has_replicas()) return offer.replicas();
+  return uses_cpu(spec, offer) ? offer.cpu_replicas() : offer.gpus_size();
+}
+
+// As the run will count them.
+std::size_t count_gpus(const pb::RunSpec& spec, const std::vector<WorkerPool::Worker>& workers) {
+  std::set<std::pair<std::string_view, std::string_view>> gpus;
+  std::size_t on_cpu = 0;
+  for (const WorkerPool::Worker& worker : workers) {
+    const pb::Standby& offer = worker.offer;
+    const auto replicas = static_cast<int>(replicas_of(spec, offer));
+    if (uses_cpu(spec, offer)) {
+      on_cpu += has_fallen_back(spec, offer) ? 0 : replicas;
+      continue;
+    }
+    for (int i = 0; i < std::min(replicas, offer.gpus_size()); ++i)
+      gpus.emplace(offer.host(), offer.gpus(i));
+  }
+  return on_cpu + gpus.size();
+}
+
+void add_host(const pb::Standby& offer, KnownHosts& known) {
+  known.add(offer.host(), {offer.aliases().begin(), offer.aliases().end()});
+}
+
+Names find_missing(const pb::RunSpec& spec, const std::vector<WorkerPool::Worker>& workers) {
+  Names wanted(spec.hosts().begin(), spec.hosts().end());
+  wanted.insert(wanted.end(), spec.expect_hosts().begin(), spec.expect_hosts().end());
+  if (wanted.empty()) return {};
+  KnownHosts chosen;
+  for (const WorkerPool::Worker& worker : workers) add_host(worker.offer, chosen);
+  return chosen.choose(wanted).missing;
+}
+
+std::string find_lack(const pb::RunSpec& spec, const std::vector<WorkerPool::Worker>& workers) {
+  if (const Names missing = find_missing(spec, workers); !missing.empty())
+    return fmt::format("a worker on {}", fmt::join(shortened(missing), ", "));
+  if (const std::size_t gpus = spec.has_expect_gpus() ? count_gpus(spec, workers) : 0;
+      gpus < spec.expect_gpus())
+    return fmt::format("{} (the workers have {})", counted(spec.expect_gpus(), "GPU"), gpus);
+  return workers.empty() ? "a worker" : "";
+}
+
+}  // namespace
+
+std::optional<int> WorkerPool::enter(int stream, const pb::Standby& offer) {
+  const auto known = streams_.find(offer.id());
+  const std::optional<int> before = known == streams_.end() || known->second == stream
+                                        ? std::nullopt
+                                        : std::optional(known->second);
+  if (before) leave(*before);
+  if (!workers_.contains(stream) && offer.run_id().empty()) latest_arrival_ = Clock::now();
+  leave(stream);
+  known_.reset();
+  workers_[stream] = {stream, offer};
+  streams_[offer.id()] = stream;
+  return before;
+}
+
+void WorkerPool::leave(int stream) {
+  const auto found = workers_.find(stream);
+  if (found == workers_.end()) return;
+  streams_.erase(found->second.offer.id());
+  workers_.erase(found);
+  known_.reset();
+}
+
+WorkerPool::Selection WorkerPool::select(const pb::RunSpec& spec, const std::string& run_id) const {
+  if (!spec.own_workers().empty()) return select_own(spec, run_id);
+  const std::set<std::string> named =
+      known_hosts()->choose({spec.hosts().begin(), spec.hosts().end()}).hosts;
+  Selection selection;
+  for (const auto& [stream, worker] : workers_) {
+    if (worker.offer.run_id().empty() &&
+        (spec.hosts().empty() || named.contains(worker.offer.host())))
+      selection.workers.push_back(worker);
+  }
+  std::ranges::stable_sort(selection.workers, [](const Worker& one, const Worker& other) {
+    return one.offer.host() == other.offer.host()
+               ? one.offer.local_rank() < other.offer.local_rank()
+               : is_host_before(one.offer.host(), other.offer.host());
+  });
+  selection.present = selection.workers.size();
+  selection.lack = find_lack(spec, selection.workers);
+  return selection;
+}
+
+WorkerPool::Selection WorkerPool::select_own(const pb::RunSpec& spec,
+                                             const std::string& run_id) const {
+  Selection selection;
+  for (const pb::RunSpec::OwnWorker& own : spec.own_workers())
+    selection.workers.emplace_back(Worker{.free = false}).offer.set_host(own.host());
+  for (const auto& [stream, worker] : workers_) {
+    const std::uint32_t rank = worker.offer.rank();
+    if (worker.offer.run_id() == run_id && rank < selection.workers.size())
+      selection.workers[rank] = worker;
+  }
+  std::vector<std::uint32_t> absent;
+  for (std::uint32_t rank = 0; rank < selection.workers.size(); ++rank) {
+    if (selection.workers[rank].free) {
+      ++selection.present;
+    } else if (!spec.own_workers(static_cast<int>(rank)).absent()) {
+      absent.push_back(rank);
+    }
+  }
+  if (!absent.empty()) selection.lack = "the worker of rank " + number_ranges(absent);
+  return selection;
+}
+
+std::vector<pb::RunList::Host> WorkerPool::hosts() const {
+  std::map<std::string, std::vector<const pb::Standby*>, decltype(&is_host_before)> by_host(
+      is_host_before);
+  for (const auto& [stream, worker] : workers_) {
+    if (worker.offer.run_id().empty()) by_host[worker.offer.host()].push_back(&worker.offer);
+  }
+  std::vector<pb::RunList::Host> hosts;
+  for (const auto& [name, offers] : by_host) {
+    std::set<std::string_view> gpus;
+    for (const pb::Standby* offer : offers) gpus.insert(offer->gpus().begin(), offer->gpus().end());
+    pb::RunList::Host& host = hosts.emplace_back();
+    host.set_host(name);
+    host.set_workers(offers.size());
+    host.set_gpus(gpus.size());
+  }
+  return hosts;
+}
+
+std::shared_ptr<const KnownHosts> WorkerPool::known_hosts() const {
+  if (known_) return known_;
+  const auto known = std::make_shared<KnownHosts>();
+  for (const auto& [stream, worker] : workers_) {
+    if (worker.offer.run_id().empty()) add_host(worker.offer, *known);
+  }
+  return known_ = known;
+}
+
+Platform platform_of(const pb::RunSpec& spec, const WorkerPool::Selection& selection) {
+  Platform platform{.on_cpu = true, .replicas_given = true};
+  for (const WorkerPool::Worker& worker : selection.workers) {
+    const pb::Standby& offer = worker.offer;
+    if (offer.id().empty()) continue;
+    platform.on_cpu = platform.on_cpu && uses_cpu(spec, offer);
+    platform.fell_back = platform.fell_back || has_fallen_back(spec, offer);
+    platform.replicas_given = platform.replicas_given && offer.has_replicas();
+  }
+  return platform;
+}
+
+// Replicas on one host meet on loopback. Otherwise a worker that has come by loopback, from the
+// coordinator's own host, must offer its peers an address that they can reach.
+std::vector<pb::RunAssignment> assign_workers(const pb::RunSpec& spec,
+                                              const WorkerPool::Selection& selection) {
+  std::set<std::string> addresses;
+  std::string remote;
+  for (const WorkerPool::Worker& worker : selection.workers) {
+    const std::string& address = worker.offer.address();
+    if (address.empty()) continue;
+    addresses.insert(address);
+    if (!is_loopback(address)) remote = address;
+  }
+  std::vector<pb::RunAssignment> all(selection.workers.size());
+  for (std::uint32_t rank = 0; rank < all.size(); ++rank) {
+    pb::RunAssignment& assignment = all[rank];
+    assignment.set_rank(rank);
+    assignment.set_backend(spec.backend());
+    if (spec.has_replicas()) assignment.set_replicas(spec.replicas());
+    if (addresses.size() == 1) {
+      assignment.set_towards(kLoopback);
+    } else if (is_loopback(selection.workers[rank].offer.address())) {
+      assignment.set_towards(remote);
+    }
+  }
+  return all;
+}
+
+}  // namespace shakedown

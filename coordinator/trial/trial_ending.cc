@@ -1,0 +1,131 @@
+// How a trial ends: after a failure, a stall or a cancellation, and with what result.
+#include <algorithm>
+
+#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/merge.h"
+#include "coordinator/planning/groups.h"
+#include "coordinator/trial/trial.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+
+// After a failure the others get this long to report the same fault or its echoes. In the warm-up
+// they run by themselves, so each will answer, and some are slower to start.
+constexpr Fleet::Time kHearing = 700ms;
+constexpr Fleet::Time kWarmUpHearing = 20s;
+constexpr Fleet::Time kEchoHearing = 1500ms;  // An echo alone: its cause may still be on the way.
+
+// Whoever has stood this long when the hearing ends may have a fault of its own.
+constexpr StallLimits kDoubtful{450ms, 1ms};
+
+}  // namespace
+
+void Trial::wind_up() {
+  state_.flush(true);
+  if (!state_.has_failure()) {
+    note_hangs();
+    if (hangs_.empty())
+      hangs_ = {collective_timeout(spec_.members, state_.outcomes(), phase_, state_.patience())};
+    return await_the_stuck();
+  }
+  const auto all_heard = [this] {
+    return std::ranges::all_of(state_.outcomes(), [&](const ReplicaOutcome& outcome) {
+      return outcome.failure || (phase_ == Phase::warm_up && outcome.unanswered == 0);
+    });
+  };
+  const auto has_kind = [this](auto is_such) {
+    return std::ranges::any_of(state_.outcomes(), [&](const ReplicaOutcome& outcome) {
+      return outcome.failure && is_such(classify(outcome.failure->errors(0)));
+    });
+  };
+  const auto is_death = [](pb::Finding::Kind kind) {
+    return kind == pb::Finding::CRASH || kind == pb::Finding::WORKER_LOST;
+  };
+  const auto has_cause = [has_kind] {
+    return has_kind([](pb::Finding::Kind kind) { return kind != pb::Finding::NETWORK; });
+  };
+  // A death is no error that slower replicas will yet come to.
+  const bool death = has_kind(is_death);
+  state_.pause(kEchoHearing, has_cause, [this, all_heard, death] {
+    state_.pause(
+        phase_ == Phase::warm_up && !death ? kWarmUpHearing : kHearing,
+        [this, all_heard] { return phase_ == Phase::warm_up && all_heard(); },
+        [this] { await_the_stuck(); });
+  });
+}
+
+// A second fault must not be taken for a bystander. So whoever stands still gets its time-out.
+void Trial::await_the_stuck() {
+  news_ = true;
+  const auto decided = [this] {
+    const StallLimits full{state_.patience(), spec_.timeout};
+    return find_stuck(state_.outcomes(), phase_, kDoubtful) ==
+           find_stuck(state_.outcomes(), phase_, full);
+  };
+  state_.pause(state_.patience(), decided, [this] {
+    note_hangs();
+    judge_rounds([this] { end(); });
+  });
+}
+
+void Trial::note_hangs() {
+  const Findings hangs = judge_hangs(model_, spec_.members, state_.outcomes(), phase_,
+                                     {state_.patience(), spec_.timeout / 2});
+  if (!hangs.empty()) hangs_ = hangs;
+}
+
+Findings Trial::findings() {
+  Findings all;
+  for (const BadRound& round : bad_rounds_) {
+    for (const pb::Finding& finding : round.findings)
+      all.push_back(place_in_run(doubt_the_receiver(finding, state_.size()), spec_.members));
+  }
+  for (const pb::Finding& finding :
+       judge_failures(model_, spec_.members, state_.outcomes()).findings)
+    all.push_back(finding);
+  all.insert(all.end(), hangs_.begin(), hangs_.end());
+  for (pb::Finding& finding : all) {
+    finding.set_workload(spec_.workload->name());
+    finding.set_setting(spec_.setting);
+    sort_replicas(finding);
+  }
+  Findings distinct;
+  add_findings(distinct, all);
+  return distinct;
+}
+
+// A worker's loss is its failure too, although that event may not have come yet.
+bool Trial::is_in_trouble() const {
+  const auto is_lost = [&](const Member& member) { return fleet_.is_lost(member.id); };
+  return state_.has_failure() || !bad_rounds_.empty() || !hangs_.empty() ||
+         std::ranges::any_of(spec_.members, is_lost);
+}
+
+void Trial::cancel() {
+  while (!tickets_.empty() && state_.is_complete(tickets_.front())) judge_oldest_round();
+  excuse_cancellation(state_.outcomes());
+  end();
+}
+
+void Trial::end() {
+  over_ = true;
+  state_.stop_waiting();
+  result_.findings = findings();
+  for (const std::string& why :
+       judge_failures(model_, spec_.members, state_.outcomes()).inconclusive)
+    result_.inconclusive.push_back(why);
+  if (doubt_ && result_.findings.empty()) result_.inconclusive.push_back(*doubt_);
+  result_.completed = result_.completed && result_.findings.empty();
+  for (std::size_t rank = 0; const ReplicaOutcome& outcome : state_.outcomes()) {
+    const Member& member = spec_.members[rank];
+    result_.timings.push_back(
+        {member, state_.warm_ups[rank].signature(), meter_.own_milliseconds(rank)});
+    if (outcome.failure) *result_.replicas[rank].mutable_errors() = outcome.failure->errors();
+    if (!result_.completed && started_) fleet_.stop(member.id, 0ms);
+    ++rank;
+  }
+}
+
+}  // namespace shakedown

@@ -1,0 +1,74 @@
+// What goes into a trial, and what comes out.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "coordinator/diagnosis/findings/findings.h"
+#include "coordinator/diagnosis/speed/meter.h"
+#include "coordinator/diagnosis/speed/reasons.h"
+#include "proto/control.pb.h"
+#include "proto/fault.pb.h"
+
+namespace shakedown {
+
+using Seconds = std::chrono::duration<double>;
+
+struct TrialSpec {
+  const pb::Workload* workload = nullptr;  // Both outlive the trial.
+  const PlannedWorkload* model = nullptr;
+  std::string setting;  // In a sweep.
+  Members members;      // By role.
+  Members group;        // Which they are drawn from, and in which of its turns.
+  std::uint32_t turn = 0;
+  std::uint64_t seed = 0;
+
+  // It ends at whichever limit comes first, but not before one round.
+  std::uint32_t first_round = 0;
+  std::uint32_t end_round = 0;
+  Seconds duration = Seconds::max();
+
+  std::chrono::milliseconds timeout{};
+  std::chrono::milliseconds start_up_timeout{};
+  std::chrono::milliseconds
+      connect_timeout{};  // Also of the first round, which makes the connections.
+
+  std::optional<std::chrono::milliseconds> cancel_at;  // Both by the fleet's clock.
+  std::optional<std::chrono::milliseconds>
+      finish_by;           // It shortens the duration of one that counts.
+  std::string experiment;  // What it changes, if it is one. It then has no self-test, and only
+                           // lasting faults.
+  ReplicaIds on_trial;     // Members that take part although they are unfit.
+  bool reference = true;
+  bool synchronise = false;
+  std::uint32_t batch = 0;  // If not 0, each member has this in the place of the workload's.
+  pb::Start::Transport transport_off = pb::Start::NONE;
+  std::map<std::uint32_t, std::vector<std::string>> ports;  // By id: the only ones to use.
+  bool diagnose = true;
+  std::vector<pb::Fault> faults;  // Passed on to the replicas, and read by nothing else.
+
+  bool counts() const { return experiment.empty(); }
+};
+
+struct TrialResult {
+  bool completed = false;
+  Findings findings;  // With the run's numbers.
+  std::vector<std::string> inconclusive;
+
+  std::uint32_t good_rounds = 0;  // From the first, up to any that was bad or lost.
+  std::uint32_t judged_rounds = 0;
+  Seconds running{};     // The time of the judged rounds.
+  Seconds connecting{};  // With the first round; zero if that never ended.
+  Figures figures;       // Of one that has completed.
+  Connections connections;
+  std::vector<std::string> gaps;
+  pb::WorkloadResult totals;  // Bytes, gradients, the self-test and the reference only.
+  std::vector<pb::ReplicaResult> replicas;  // By rank; bytes and errors only.
+  std::vector<Timing> timings;
+  ReplicaIds without_a_peer;
+};
+
+}  // namespace shakedown

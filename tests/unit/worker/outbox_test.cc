@@ -1,0 +1,69 @@
+#include "worker/agent/session/outbox.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/support/messages.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+
+class OutboxTest : public testing::Test {
+ protected:
+  OutboxTest() { note("start {hold_ms: 500}"); }
+
+  void note(const std::string& command) { outbox.note(parse<pb::WorkerCommand>(command)); }
+
+  // For how long all that it holds may now wait.
+  std::chrono::milliseconds post(const std::string& event) {
+    outbox.post(parse<pb::WorkerEvent>(event), now);
+    return std::chrono::duration_cast<std::chrono::milliseconds>(outbox.due() - now);
+  }
+
+  Outbox outbox;
+  Outbox::Time now = Outbox::Time() + 1h;
+};
+
+TEST_F(OutboxTest, SendsABatchOfRoundsInOrderWithTheLatestRecorder) {
+  note("replica {round {ticket: 1 more_follow: true}}");
+  note("replica {round {ticket: 2}}");
+  EXPECT_EQ(post("recorder {collectives_begun: 1}"), 500ms);
+  now += 100ms;
+  EXPECT_EQ(post("replica {round {ticket: 1 steps {local: 7}}}"), 400ms);
+  EXPECT_EQ(post("recorder {collectives_begun: 2}"), 400ms);
+  EXPECT_EQ(post("replica {round {ticket: 2}}"), 0ms);
+
+  pb::Events sent;
+  ASSERT_TRUE(sent.ParseFromString(outbox.take().batch()));
+  ASSERT_EQ(sent.events_size(), 3);
+  EXPECT_EQ(sent.events(0).recorder().collectives_begun(), 2);
+  pb::RoundFacts facts;
+  ASSERT_TRUE(facts.ParseFromString(sent.events(1).replica().packed_round().facts()));
+  EXPECT_EQ(facts.steps(0).local(), 7);
+  EXPECT_EQ(sent.events(2).replica().packed_round().ticket(), 2);
+  EXPECT_EQ(outbox.due(), Outbox::Time::max());
+}
+
+TEST_F(OutboxTest, HoldsNoBadNews) {
+  for (const char* event :
+       {"exited {}", "replica {failure {}}", "readings {gpus {xids: 79}}",
+        "readings {gpus {lost: 'gone'}}", "readings {checkup: 1}", "leaving: 'x'"}) {
+    EXPECT_EQ(post("readings {gpus {sample {celsius: 60}}}"), 500ms);
+    EXPECT_EQ(post(event), 0ms) << event;
+    outbox.take();
+  }
+}
+
+TEST_F(OutboxTest, AnswersARollCallAtOnceAndHoldsNothingAfterAnUrgentOne) {
+  for (const bool urgent : {false, true}) {
+    note(urgent ? "roll_call {urgent: true}" : "roll_call {}");
+    EXPECT_EQ(post("recorder {}"), 0ms);
+    EXPECT_TRUE(outbox.take().has_recorder());
+    EXPECT_EQ(post("recorder {}"), urgent ? 0ms : 500ms);
+    outbox.take();
+  }
+}
+
+}  // namespace
+}  // namespace shakedown

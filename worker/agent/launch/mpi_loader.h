@@ -1,0 +1,17 @@
+// This side of the MPI plug-in. Both throw std::runtime_error if it or Open MPI cannot be loaded.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "worker/agent/launch/world.h"
+
+namespace shakedown {
+
+// MPI's calls have no deadline, and cannot be interrupted.
+std::unique_ptr<World> open_mpi();
+
+// It does not start MPI.
+std::string mpi_version();
+
+}  // namespace shakedown

@@ -1,0 +1,43 @@
+// Which devices a host has, and which of them are a worker's.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <vector>
+
+#include "proto/control.pb.h"
+#include "worker/agent/launch/greeting.h"
+#include "worker/agent/replicas/python_libraries.h"
+
+namespace shakedown {
+
+// Whether there is any sign of one, usable or not. It loads no driver.
+bool has_nvidia_device(const std::filesystem::path& root = "/");
+
+// The indices of a worker's share of the GPUs that it sees. With more workers than GPUs, they
+// share.
+std::vector<int> deal_gpus(int gpus, const LocalRank& seat);
+
+// The replicas that a worker has on the CPU unless --replicas says otherwise.
+inline int default_cpu_replicas(const LocalRank& seat) { return seat.launched ? 1 : 3; }
+
+struct Offer {
+  LocalRank seat;
+  std::string host;
+  std::string backend;
+  std::optional<int> replicas;
+  std::chrono::milliseconds timeout{60'000};
+  std::optional<PythonLibraries> libraries;
+  bool fell_back = false;                 // To the CPU, for want of a GPU.
+  std::filesystem::path host_root = "/";  // Has the host's sys/ and dev/.
+};
+
+// Asks the replica program for the devices, since the worker itself must not load CUDA.
+pb::Hello make_hello(const Offer& offer, const std::stop_token& stop);
+
+// The part of make_hello that follows the asking.
+void fill_slots(const Offer& offer, const pb::DeviceList& found, pb::Hello& hello);
+
+}  // namespace shakedown

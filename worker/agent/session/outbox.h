@@ -1,0 +1,42 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <set>
+
+#include "proto/control.pb.h"
+#include "proto/pb.h"
+
+namespace shakedown {
+
+// A worker's events on their way out, in order. Routine ones wait as long as the coordinator
+// allows, to share a message; any other takes them all with it at once.
+class Outbox {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  // Learns from a command what may wait.
+  void note(const pb::WorkerCommand& command);
+  void post(pb::WorkerEvent event, Time now);
+
+  // When take() is to be called; never while it is empty.
+  Time due() const { return due_; }
+  pb::WorkerEvent take();
+
+ private:
+  struct Slot {
+    std::chrono::milliseconds hold{};
+    std::set<std::uint32_t> patient;  // The tickets of rounds that others follow.
+    bool called = false;              // A ping waits for its answer.
+  };
+
+  std::chrono::milliseconds patience_of(const pb::WorkerEvent& event);
+
+  std::map<std::uint32_t, Slot> slots_;
+  std::chrono::milliseconds hold_for_samples_{};
+  pb::Events held_;
+  Time due_ = Time::max();
+};
+
+}  // namespace shakedown

@@ -1,0 +1,143 @@
+#include "worker/agent/session/worker.h"
+
+#include <future>
+#include <map>
+
+#include "proto/protocol.h"
+#include "worker/agent/launch/addresses.h"
+#include "worker/agent/launch/private_files.h"
+#include "worker/agent/replicas/replica_settings.h"
+#include "worker/agent/replicas/supervisor.h"
+#include "worker/agent/sensors/limits.h"
+#include "worker/agent/sensors/monitor.h"
+#include "worker/agent/session/uplink.h"
+
+namespace shakedown {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr auto kConnectPatience = 30s;
+
+// All that is behind one stream.
+class Worker {
+ public:
+  Worker(Uplink& uplink, const Offer& offer, std::string address, const std::stop_token& stop)
+      : uplink_(uplink), offer_(offer), address_(std::move(address)) {
+    pb::WorkerEvent event;
+    event.mutable_arrival()->set_rank(offer.seat.rank);
+    report(event);
+    hello_ = make_hello(offer, stop);
+    if (stop.stop_requested()) return;
+    if (offer.backend == "cuda") watch_hardware(offer, stop);
+    if (offer.libraries) note_other_libraries(*offer.libraries, hello_);
+    *event.mutable_hello() = hello_;
+    report(event);
+    if (monitor_) {
+      monitor_->report_to([this](pb::Readings readings) {
+        pb::WorkerEvent news;
+        *news.mutable_readings() = std::move(readings);
+        report(std::move(news));
+      });
+    }
+  }
+
+  void obey(const pb::WorkerCommand& command) {
+    if (command.has_start()) return start(command.slot(), command.start());
+    if (command.has_checkup() && monitor_) return monitor_->check_up(command.checkup());
+    if (command.has_reach_test()) return start_reach_test(command.reach_test());
+    const auto running = by_slot_.find(command.slot());
+    if (running == by_slot_.end()) return;
+    if (command.has_replica()) running->second.send(command.replica());
+    if (command.has_ping()) running->second.report_recorder(true);
+    if (command.has_stop())
+      running->second.stop(std::chrono::milliseconds(command.stop().grace_ms()));
+  }
+
+  // All at once, so that the waits for them overlap.
+  void kill_all() {
+    for (auto& [slot, supervisor] : by_slot_) supervisor.stop(0ms);
+  }
+
+ private:
+  void watch_hardware(const Offer& offer, const std::stop_token& stop) {
+    Monitor::Task task{.root = offer.host_root,
+                       .whole_host = offer.seat.local_rank == 0,
+                       .timeout = offer.timeout};
+    for (const pb::DeviceInfo& slot : hello_.slots()) task.gpus[slot.device()] = slot.pci();
+    monitor_.emplace(std::move(task));
+    *hello_.mutable_readings() = monitor_->first_readings(stop);
+    if (const auto limit = locked_memory_limit(offer.host_root))
+      hello_.mutable_readings()->set_locked_memory_bytes(*limit);
+  }
+
+  // On a thread of its own, or a worker that reach tests at many dead hosts would seem dead itself.
+  void start_reach_test(const pb::ReachTest& request) {
+    std::erase_if(reach_tests_,
+                  [](const auto& one) { return one.wait_for(0s) == std::future_status::ready; });
+    reach_tests_.push_back(std::async(std::launch::async, [this, request] {
+      pb::WorkerEvent event;
+      *event.mutable_reach_result() = request;
+      event.mutable_reach_result()->set_answered(reach_test(request.address(), request.port()));
+      report(event);
+    }));
+  }
+
+  void start(std::uint32_t slot, const pb::Start& request) {
+    if (slot >= static_cast<std::uint32_t>(hello_.slots_size()))
+      throw std::runtime_error("no such slot");
+    by_slot_.erase(slot);
+    const pb::DeviceInfo& device = hello_.slots(static_cast<int>(slot));
+    Environment inherited = replica_environment();
+    if (offer_.libraries) prefer(*offer_.libraries, inherited);
+    const std::vector<std::string> command = {replica_program(hello_.backend()), device.device(),
+                                              address_, std::to_string(request.replicas_on_host())};
+    const auto report_own = [this, slot, life = request.life()](pb::WorkerEvent event) {
+      event.set_slot(slot);
+      event.set_life(life);
+      report(std::move(event));
+    };
+    try {
+      by_slot_.try_emplace(slot, command, environment_for(request, device, address_, inherited),
+                           report_own);
+    } catch (const std::system_error& error) {
+      pb::WorkerEvent event;
+      *event.mutable_exited()->mutable_status() = describe_spawn_error(error);
+      report_own(std::move(event));
+    }
+  }
+
+  void report(pb::WorkerEvent event) { uplink_.post(std::move(event)); }
+
+  Uplink& uplink_;
+  const Offer& offer_;
+  pb::Hello hello_;
+  std::string address_;
+  std::optional<Monitor> monitor_;
+  std::vector<std::future<void>> reach_tests_;
+  std::map<std::uint32_t, Supervisor> by_slot_;
+};
+
+}  // namespace
+
+void work(const Connection& connection, const std::string& run_id, const Offer& offer,
+          const std::string& address, const std::stop_token& stop) {
+  raise_limits();
+  const bool hosts_the_coordinator = run_id.empty() && offer.seat.rank == 0;
+  Uplink uplink(connection, run_id, stop, !hosts_the_coordinator);
+  {
+    Worker worker(uplink, offer, address, stop);
+    while (const std::optional<pb::WorkerCommand> command = uplink.next()) worker.obey(*command);
+    worker.kill_all();
+  }
+  uplink.finish();
+}
+
+void run_worker(const Offer& offer, const pb::Invitation& invitation, const std::stop_token& stop) {
+  const Connection connection(invitation);
+  if (!connection.await(kConnectPatience, stop))
+    throw std::runtime_error("cannot reach the coordinator at " + target_of(invitation));
+  work(connection, "", offer, own_address_towards(connection.address()), stop);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,200 @@
+#include "worker/replica/step/fault_injector.h"
+
+#include <sys/resource.h>
+
+#include <csignal>
+#include <cstdlib>
+
+#include "proto/protocol.h"
+#include "worker/replica/step/probe_schedule.h"
+#include "workloads/graph/packing.h"
+#include "workloads/plan/arena.h"
+
+namespace shakedown {
+namespace {
+
+using Fault = pb::Fault;
+
+bool is_due(const Fault& fault, const FaultInjector::Moment& now) {
+  return fault.lasting() ? now.step >= fault.step() : now.step == fault.step();
+}
+
+bool is_its_stage(const Fault& fault, const FaultInjector::Moment& now) {
+  return (now.stage.action == Action::forward || now.stage.action == Action::backward) &&
+         static_cast<Pass>(fault.pass()) == now.stage.pass &&
+         (fault.lasting() || static_cast<int>(fault.call()) == now.stage.call) &&
+         fault.layer() == now.runner.graph().nodes[now.stage.node].name;
+}
+
+// The weight of the fault's layer, if this stage sends or receives it. A lasting fault also comes
+// to later workloads, where the first weight stands in for a layer that they lack.
+const ParameterTensors* weight_in_transit(const Fault& fault, const FaultInjector::Moment& now,
+                                          Action action) {
+  if (now.stage.action != action) return nullptr;
+  const StepPlan& plan = now.runner.plan();
+  const ParameterTensors* weight = nullptr;
+  for (std::size_t node = 0; node < plan.layers.size(); ++node) {
+    if (plan.layers[node].parameters.empty()) continue;
+    if (weight == nullptr || now.runner.graph().nodes[node].name == fault.layer())
+      weight = plan.layers[node].parameters.data();
+  }
+  if (weight == nullptr) return nullptr;
+  const Tensor& bucket = plan.tensors[plan.buckets[now.stage.bucket].input];
+  return plan.tensors[weight->fixed].block == bucket.block ? weight : nullptr;
+}
+
+// Whether it is a drill's transfer of the fault's layer, or any if the drill has no such layer.
+bool is_its_transfer(const Fault& fault, const FaultInjector::Moment& now) {
+  const std::vector<Node>& nodes = now.runner.graph().nodes;
+  return now.stage.sent != kNoTensor &&
+         (nodes[now.stage.node].name == fault.layer() ||
+          std::ranges::count(nodes, fault.layer(), &Node::name) == 0);
+}
+
+// As cuDNN would put it, or on the CPU its own library.
+DeviceError library_failure(const Device& device, int code, const std::string& status,
+                            const char* call) {
+  const bool gpu = device.identity().libraries.contains("cudnn");
+  return {gpu ? "cudnn" : "eigen", gpu ? code : 0, (gpu ? "CUDNN_STATUS_" : "") + status, "", call};
+}
+
+void insist_on_alignment(const FaultInjector::Moment& now) {
+  if (now.stage.action != Action::forward ||
+      !needs_alignment(now.runner.graph(), now.runner.graph().nodes[now.stage.node]))
+    return;
+  const LayerTensors& layer = now.runner.plan().layers[now.stage.node];
+  std::vector<TensorId> tensors = layer.buffers;
+  for (const ParameterUse& use : layer.uses) tensors.push_back(use.working);
+  for (const TensorId id : tensors) {
+    if (reinterpret_cast<std::uintptr_t>(now.runner.view(id).data) % kBatchNormAlignment != 0)
+      throw DeviceError("system", SIGBUS, kMisalignedStatus, "misaligned address", "batch norm");
+  }
+}
+
+std::int64_t bytes_left_by(const Fault& fault) { return std::int64_t{fault.leave_mib()} << 20; }
+
+void leave_no_core_file() {
+  const rlimit none{};
+  setrlimit(RLIMIT_CORE, &none);
+}
+
+}  // namespace
+
+FaultInjector::FaultInjector(Device& device, const Faults& faults)
+    : device_(device), clock_(device.allocate(8)), discarded_(device.allocate(8)) {
+  device.clear(clock_.get(), 8);
+  for (const Fault& fault : faults) {
+    if (fault.kind() == Fault::OOM && fault.step() == 0)
+      device.exhaust_memory(bytes_left_by(fault));
+    if (fault.kind() == Fault::INIT_ONCE)
+      throw library_failure(device, 1001, "NOT_INITIALIZED", "set-up");
+  }
+}
+
+bool FaultInjector::needs_every_stage(const Runner& runner, std::uint32_t step,
+                                      const Faults& faults) {
+  for (const Fault& fault : faults) {
+    for (int index = 0; const Stage& stage : runner.plan().stages) {
+      const Moment then{runner, step, stage};
+      if (is_due(fault, then) && is_its_stage(fault, then) &&
+          is_hidden_by_fusing(runner.graph(), runner.plan(), index))
+        return true;
+      ++index;
+    }
+  }
+  return false;
+}
+
+void FaultInjector::before(const Moment& now, const Faults& faults) {
+  for (const Fault& fault : faults) {
+    if (!is_due(fault, now)) continue;
+    if (fault.kind() == Fault::SLOW) {
+      if (&now.stage == now.runner.plan().stages.data()) spin({});
+    } else if (fault.kind() == Fault::OOM) {
+      if (fault.step() == 0) continue;
+      device_.exhaust_memory(bytes_left_by(fault));
+      device_.allocate(std::max(now.runner.plan().arena_bytes, kArenaAlignment));
+    } else if (fault.kind() == Fault::BROKEN) {
+      if (now.stage.action == Action::forward &&
+          now.runner.graph().nodes[now.stage.node].kind != LayerKind::input)
+        throw library_failure(device_, 5000, "EXECUTION_FAILED", "a layer");
+    } else if (fault.kind() == Fault::STRICT_ALIGNMENT) {
+      insist_on_alignment(now);
+    } else if (fault.kind() == Fault::OVERREAD) {
+      if (is_its_stage(fault, now) && !now.runner.plan().blocks.empty()) overread(now, fault);
+    } else if (fault.kind() == Fault::CORRUPT_SEND) {
+      if (const auto* weight = weight_in_transit(fault, now, Action::send))
+        flip(now, weight->fixed, fault);
+      if (is_its_transfer(fault, now)) flip(now, now.stage.sent, fault);
+    } else if (fault.kind() == Fault::FLIP_WEIGHT && is_its_stage(fault, now)) {
+      flip(now, now.runner.plan().layers[now.stage.node].parameters.at(0).value, fault);
+    } else if (is_its_stage(fault, now)) {
+      break_down(now, fault);
+    }
+  }
+}
+
+void FaultInjector::after(const Moment& now, const Faults& faults) {
+  for (const Fault& fault : faults) {
+    if (!is_due(fault, now)) continue;
+    const Fault::Kind kind = fault.kind();
+    if (kind == Fault::SLOW) {
+      spin({.share = now.stage.pass == Pass::all_reduce ? 0 : fault.factor() - 1});
+    } else if (kind == Fault::CORRUPT_SEND || kind == Fault::CORRUPT_RECEIVE) {
+      // The sender's bit is put back: it changed on the way, and not in the sender's memory.
+      if (const auto* weight = weight_in_transit(fault, now, Action::receive))
+        flip(now, kind == Fault::CORRUPT_SEND ? weight->fixed : weight->summed, fault);
+      if (is_its_transfer(fault, now))
+        flip(now,
+             kind == Fault::CORRUPT_SEND ? now.stage.sent : now.runner.plan().result_of(now.stage),
+             fault);
+    } else if ((kind == Fault::FLIP || kind == Fault::STUCK) && is_its_stage(fault, now)) {
+      flip(now, now.runner.plan().result_of(now.stage), fault);
+    } else if (kind == Fault::NOT_A_NUMBER && is_its_stage(fault, now)) {
+      const TensorView target = now.runner.view(now.runner.plan().result_of(now.stage));
+      const std::uint64_t sign = std::uint64_t{1} << (8 * size_of(target.type) - 1);
+      device_.engine().alter(target, static_cast<Index>(fault.element() % target.elements), ~0ULL,
+                             sign);
+    }
+  }
+}
+
+void FaultInjector::break_down(const Moment& now, const Fault& fault) {
+  if (fault.kind() == Fault::HANG) {
+    spin({.nanoseconds = fault.seconds() * std::uint64_t{1'000'000'000}});
+  } else if (fault.kind() == Fault::ILLEGAL_ACCESS) {
+    leave_no_core_file();
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): nothing is ever mapped in the first page.
+    device_.engine().alter({reinterpret_cast<void*>(kArenaAlignment), DType::i32, 1}, 0, 1, 0);
+  } else if (fault.kind() == Fault::CRASH) {
+    now.runner.wait();
+    leave_no_core_file();
+    std::abort();
+  }
+}
+
+// Like a kernel that loads whole tiles of a row, and discards what lies beyond the row's width.
+void FaultInjector::overread(const Moment& now, const Fault& fault) {
+  const Graph& graph = now.runner.graph();
+  if (fault.cudnn_only() && !graph.use_cudnn) return;
+  const Index width = graph.nodes[now.stage.node].features();
+  const Index beyond = (fault.tile() - width % fault.tile()) % fault.tile();
+  const LayerTensors& layer = now.runner.plan().layers[now.stage.node];
+  const bool backward = now.stage.action == Action::backward && layer.output_gradient != kNoTensor;
+  const TensorView read = now.runner.view(backward ? layer.output_gradient : layer.output);
+  leave_no_core_file();
+  device_.engine().gather(read, {read.elements + beyond}, 0, read.elements + beyond - 1,
+                          {discarded_.get(), read.type, 1});
+}
+
+void FaultInjector::flip(const Moment& now, TensorId tensor, const Fault& fault) {
+  const TensorView target = now.runner.view(tensor);
+  device_.engine().alter(target, static_cast<Index>(fault.element() % target.elements), 0,
+                         std::uint64_t{1} << fault.bit() % (8 * size_of(target.type)));
+}
+
+void FaultInjector::spin(Delay delay) {
+  device_.read_clock(reinterpret_cast<std::uint64_t*>(clock_.get()), delay);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "proto/fault.pb.h"
+#include "worker/replica/step/runner.h"
+
+namespace shakedown {
+
+using Faults = google::protobuf::RepeatedPtrField<pb::Fault>;
+
+// Commits the injected faults, below the checks: on the device's memory, its time and the process.
+class FaultInjector {
+ public:
+  struct Moment {
+    const Runner& runner;
+    std::uint32_t step;
+    const Stage& stage;
+  };
+
+  // Commits those of `faults` that come before a trial's set-up.
+  FaultInjector(Device& device, const Faults& faults);
+
+  // Whether a fault is to strike a stage that a fused step does not show.
+  static bool needs_every_stage(const Runner& runner, std::uint32_t step, const Faults& faults);
+
+  // See StepRunner::run.
+  void before(const Moment& now, const Faults& faults);
+  void after(const Moment& now, const Faults& faults);
+
+ private:
+  void break_down(const Moment& now, const pb::Fault& fault);
+  void overread(const Moment& now, const pb::Fault& fault);
+  void flip(const Moment& now, TensorId tensor, const pb::Fault& fault);
+  void spin(Delay delay);
+
+  Device& device_;
+  Memory clock_;
+  Memory discarded_;
+};
+
+}  // namespace shakedown

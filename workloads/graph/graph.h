@@ -1,0 +1,217 @@
+// A validated model: its layers with their shapes and parameters, as plain data.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "proto/pb.h"
+#include "workloads/graph/dtype.h"
+
+namespace shakedown {
+namespace v1 {
+class Train;
+}
+
+inline constexpr std::int64_t kMaxLayers = 4096;  // After blocks are expanded.
+inline constexpr std::int64_t kMaxTensorElements = std::int64_t{1} << 40;
+inline constexpr std::int64_t kMaxDimension = (std::int64_t{1} << 31) - 1;
+inline constexpr std::size_t kMaxFactors = 8;  // Of a mul.
+inline constexpr std::size_t kMaxAxes = 6;     // Of one sample.
+inline constexpr std::size_t kLongestName = 200;
+
+// Sizes in PyTorch's logical order, whatever the layout in memory.
+using Dims = std::vector<std::int64_t>;
+
+// The product of `dims`. Throws SpecError past kMaxTensorElements.
+std::int64_t count_elements(const Dims& dims);
+
+// "[64, 8, 8]".
+std::string format_dims(const Dims& dims);
+
+enum class LayerKind {
+  input,
+  conv2d,
+  batch_norm,
+  linear,
+  max_pool,
+  avg_pool,
+  global_avg_pool,
+  relu,
+  tanh,
+  add,
+  sigmoid,
+  gelu,
+  mish,
+  softmax,
+  log_softmax,
+  layer_norm,
+  dropout,
+  mul,
+  concat,
+  embedding,
+  lstm,
+  attention,  // Without projections: from [T, 3F] to [T, F].
+  move,       // Flatten, reshape, permute, slice and expand.
+  parameter,  // Its output is its parameter, for every sample.
+  curve,
+  opaque,
+  unused,  // Holds tensors, and passes its input on.
+  loss,
+  drill,  // A part of a workload that is no model.
+};
+
+struct Extent {
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+};
+
+struct Window {
+  Extent kernel;
+  Extent stride;
+  Extent padding;
+  Extent dilation{1, 1};
+
+  // From its first tap to its last.
+  constexpr Extent span() const {
+    return {(kernel.height - 1) * dilation.height + 1, (kernel.width - 1) * dilation.width + 1};
+  }
+};
+
+// Only a tensor of three dimensions a sample can be an image.
+enum class Layout { plain, nchw, nhwc };
+
+// Where a move takes one axis of its input. An axis of size 1 is repeated `length` times.
+struct Axis {
+  std::int64_t size = 1;
+  std::int64_t start = 0;
+  std::int64_t length = 1;
+  std::int64_t stride = 1;  // In the output's logical order.
+};
+
+// The functions of one value that share a kernel.
+struct Curve {
+  enum class Kind { scale, relu6, leaky_relu, elu, silu, hardsigmoid, hardswish };
+
+  Kind kind = Kind::scale;
+  double slope = 1;  // Of scale, and of leaky_relu below 0.
+  double offset = 0;
+};
+
+// Values drawn evenly from centre - spread to centre + spread.
+struct Uniform {
+  double centre = 0;
+  double spread = 0;
+};
+
+struct Parameter {
+  std::string name;
+  Dims dims;
+  Uniform initial;
+  bool autocast = false;  // In fp16 and bf16 the layer reads a fresh copy in that precision.
+  int lender = -1;        // The earlier node that has it, at the same place in its list.
+
+  bool is_own() const { return lender < 0; }
+};
+
+// What a forward pass keeps for the backward pass, beside its input and output.
+struct Saved {
+  std::string name;
+  std::int64_t elements = 0;
+  DType type = DType::f32;
+};
+
+// An LSTM's parameters are, for each layer and direction in turn, these four.
+enum LstmParameter { kInputWeight, kStateWeight, kInputBias, kStateBias, kLstmParameters };
+
+struct Recurrence {
+  std::int64_t hidden = 0;
+  std::int64_t layers = 0;
+  std::int64_t directions = 0;
+};
+
+struct Node {
+  std::string name;
+  LayerKind kind = LayerKind::input;
+  std::string kind_name;    // As workload files spell it.
+  std::string owner;        // The spec's own layer: this one, or the block that it is part of.
+  std::vector<int> inputs;  // Earlier nodes.
+  Dims shape;               // Of one sample of the output.
+  Layout layout = Layout::plain;
+  Window window;  // For convolutions and pools.
+  std::vector<Axis> axes;
+  Curve curve;
+  std::int64_t groups = 1;
+  Recurrence recurrence;
+  std::int64_t heads = 0;
+  bool causal = false;
+  double probability = 0;   // That dropout zeroes an element.
+  std::int64_t tokens = 0;  // If not 0, the output holds ids below this, as 32-bit integers.
+  std::vector<Parameter> parameters;
+  std::vector<Parameter> buffers;  // State that no gradient trains.
+  std::vector<Saved> saved;
+  bool backward_reads_input = false;
+  bool backward_reads_output = false;
+  bool needs_gradient = false;  // It has a parameter, or a layer before it has one.
+  double forward_flops = 0;     // Of one sample, in matrix products.
+
+  std::int64_t parameter_elements() const;  // Without those that it borrows.
+  bool has_bias() const { return forward_flops > 0 && parameters.size() == 2; }
+  // Whether it has a parameter or a buffer of its own.
+  bool declares_tensors() const;
+  bool is_image() const { return layout != Layout::plain; }
+  bool channels_last() const { return layout == Layout::nhwc; }
+  // An image's channels, or else the last dimension.
+  std::size_t feature_axis() const { return is_image() ? 0 : shape.size() - 1; }
+  std::int64_t features() const { return shape[feature_axis()]; }
+};
+
+enum class Optimizer { adam, sgd };
+
+// A replica's place in its trial.
+struct Role {
+  std::uint32_t rank = 0;
+  std::uint32_t replicas = 1;
+};
+
+struct Graph {
+  std::vector<Node> nodes;             // In execution order, from the input to the loss.
+  std::vector<int> declaration_order;  // The nodes, as a PyTorch module would list them.
+  std::int64_t batch = 0;              // Of one replica.
+  std::int64_t global_batch = 0;       // If not 0, `batch` is a share of this.
+  DType activation_type = DType::f32;
+  DType master_type = DType::f32;  // Of parameters, statistics and optimiser state.
+  bool tf32 = false;
+  bool channels_last = false;  // Of the images whose layers ask for nothing else.
+  bool use_cudnn = false;      // Where there is a GPU.
+  bool data_parallel = false;
+  bool guard_pages = false;
+  bool cross_entropy = false;
+  Optimizer optimizer = Optimizer::adam;
+
+  const Node& source(const Node& node) const { return nodes[node.inputs.front()]; }
+  const Dims& input_shape(const Node& node) const { return source(node).shape; }
+  std::int64_t elements(const Node& node) const { return batch * count_elements(node.shape); }
+  std::int64_t parameter_elements() const;
+  double step_flops() const;
+  // As DataParallel splits a global batch: equal shares, rounded up, for as long as they last.
+  std::int64_t batch_of(Role role) const;
+  std::uint32_t replicas_used(std::uint32_t replicas) const;
+  // In bytes, of every tensor but a packed one. One that ends at a guard page can have no more.
+  std::int64_t alignment() const { return guard_pages ? 16 : 256; }
+
+  // Keeps fp16 gradients clear of underflow, as PyTorch's GradScaler does.
+  double loss_scale() const { return activation_type == DType::f16 ? 256 : 1; }
+
+  // PyTorch gives batch norm to cuDNN in every precision but bf16.
+  bool cudnn_runs_batch_norm() const { return use_cudnn && activation_type != DType::bf16; }
+};
+
+// How much of a layer the fp64 reference can afford to check. Only an LSTM can be too much.
+enum class Reach { nothing, one_sample, everything };
+Reach reference_reach(const Graph& graph, const Node& node);
+
+// Validates a spec and infers its shapes. Throws SpecError.
+Graph build_graph(const pb::Train& train, Role role = {});
+
+}  // namespace shakedown

@@ -1,0 +1,144 @@
+// One training step as data: its tensors, their places in memory, its stages in execution order,
+// and the digests taken after each stage. A replica runs the plan; the coordinator builds the same
+// plan to turn the number of a digest or a stage back into a layer and a pass.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "workloads/graph/dtype.h"
+#include "workloads/graph/graph.h"
+#include "workloads/plan/arena.h"
+
+namespace shakedown {
+
+using TensorId = int;  // An index into StepPlan::tensors.
+inline constexpr TensorId kNoTensor = -1;
+
+struct Tensor {
+  std::string name;
+  DType type = DType::f32;
+  std::int64_t elements = 0;
+  std::int64_t offset = 0;  // In bytes, from the start of its block.
+  int block = 0;
+
+  std::int64_t bytes() const { return elements * size_of(type); }
+};
+
+struct ParameterTensors {
+  int index = 0;  // Counts the parameters of all layers, in execution order.
+  TensorId value = kNoTensor;
+  TensorId working = kNoTensor;  // Autocast's copy if a layer reads one, and else the value.
+  TensorId gradient = kNoTensor;
+  std::vector<TensorId> gradient_terms;  // If several layers use it, one from each.
+  TensorId fixed = kNoTensor;   // The gradient in fixed point: a slice of a bucket's input.
+  TensorId summed = kNoTensor;  // The same slice of the bucket's output.
+  TensorId momentum = kNoTensor;
+  TensorId variance = kNoTensor;  // Adam only.
+};
+
+// What a layer reads of a parameter, and the gradient that it writes.
+struct ParameterUse {
+  TensorId working = kNoTensor;
+  TensorId gradient = kNoTensor;
+};
+
+struct LayerTensors {
+  TensorId output = kNoTensor;
+  std::vector<TensorId> saved;
+  std::vector<TensorId> gradient_terms;      // One from each reader of the output.
+  TensorId output_gradient = kNoTensor;      // Their sum.
+  std::vector<TensorId> input_gradients;     // One for each input; kNoTensor where none is needed.
+  std::vector<ParameterTensors> parameters;  // Its own.
+  std::vector<ParameterUse> uses;  // Of those and the borrowed ones, as its node has them.
+  std::vector<TensorId> buffers;
+};
+
+struct Bucket {
+  TensorId input = kNoTensor;
+  TensorId output = kNoTensor;
+  int input_checksum = 0;  // Indices into StepPlan::probes.
+  int input_checksum_after = 0;
+  int output_checksum = 0;
+  int output_digest = 0;
+};
+
+// Numbered as the report's Finding.Pass.
+enum class Pass { setup, forward, backward, all_reduce, optimizer };
+
+enum class Action {
+  generate,       // Draws a layer's parameters, statistics and optimiser state.
+  forward,        // The first tensor written is the layer's output.
+  sum_gradients,  // Adds the gradients of an output that several layers read.
+  sum_uses,       // Adds those of the layer's parameters that several layers use.
+  backward,       // The first tensor written is the input's gradient, or else the weight's.
+  quantize,       // Moves a layer's gradients into their bucket.
+  inspect,        // Only probes.
+  send,           // Starts a bucket's all-reduce.
+  receive,        // Waits for it.
+  update,         // The optimiser, on one layer.
+};
+
+struct Stage {
+  Action action = Action::inspect;
+  Pass pass = Pass::setup;
+  int node = -1;
+  int bucket = -1;
+  int first_probe = 0;  // The probes to take once the action is done.
+  int end_probe = 0;
+  int call = 0;               // Only a drill runs a node more than once in a step.
+  TensorId sent = kNoTensor;  // In a drill: what the stage sends to other replicas.
+};
+
+struct Probe {
+  enum class Kind { digest, checksum };
+
+  TensorId tensor = kNoTensor;
+  int stage = 0;
+  Kind kind = Kind::digest;
+};
+
+// Neighbouring stages that one batch norm's kernels can do together: its ReLU, an add before that,
+// and the sum of the ReLU's gradients. No two of their tensors share memory.
+struct Fusion {
+  int first_stage = 0;
+  int last_stage = 0;
+  int norm = 0;  // These three are nodes.
+  int add = -1;
+  int relu = 0;
+};
+
+struct StepPlan {
+  std::vector<Tensor> tensors;
+  std::vector<Block> blocks;         // Pieces of the arena. Most hold one tensor.
+  std::vector<LayerTensors> layers;  // One for each node.
+  std::vector<Bucket> buckets;
+  std::vector<Stage> stages;
+  std::vector<Probe> probes;
+  std::vector<Fusion> fusions;
+  int end_local_probe = 0;     // Probes before this depend on the replica's own shard only.
+  int first_shared_probe = 0;  // Probes from this on are equal on all replicas.
+  int parameter_count = 0;
+  std::int64_t arena_bytes = 0;
+  std::int64_t probed_bytes = 0;
+
+  // The first tensor that a stage writes.
+  TensorId result_of(const Stage& stage) const { return probes[stage.first_probe].tensor; }
+};
+
+// Only the blocks, the offsets and the arena's size depend on `replica`.
+StepPlan plan_step(const Graph& graph, std::uint32_t replica);
+
+// Whether that replica holds its parameters as DataParallel packs them.
+inline bool is_packed(const Graph& graph, std::uint32_t replica) {
+  return graph.data_parallel && replica > 0;
+}
+
+// The stage that runs the forward or the backward pass of a layer, if it has that pass.
+std::optional<int> find_stage(const Graph& graph, const StepPlan& plan, std::string_view layer,
+                              Pass pass);
+
+}  // namespace shakedown

@@ -1,0 +1,266 @@
+#include "workloads/spec/faults.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include "base/errors.h"
+#include "base/mix.h"
+#include "base/scalars.h"
+#include "base/text.h"
+#include "proto/protocol.h"
+#include "workloads/kinds/planned_workload.h"
+#include "workloads/spec/load.h"
+
+namespace shakedown {
+namespace {
+
+enum class Draw { replica, step, stage, bit, element };
+
+// What a fault strikes.
+enum class Target { result, weight, bucket, stage, device };
+
+struct KindRule {
+  const char* name;
+  Target target;
+  bool lasting;
+  const char* keys;  // One without a replica is the software's, and all replicas have it.
+};
+
+// In the order of pb::Fault::Kind.
+constexpr std::array kKinds = {
+    KindRule{"flip", Target::result, false, "replica step layer pass bit"},
+    KindRule{"nan", Target::result, false, "replica step layer pass"},
+    KindRule{"stuck", Target::result, true, "replica step layer pass bit"},
+    KindRule{"flip-weight", Target::weight, false, "replica step layer pass bit"},
+    KindRule{"corrupt-send", Target::bucket, true, "replica step layer bit"},
+    KindRule{"corrupt-receive", Target::bucket, true, "replica step layer bit"},
+    KindRule{"illegal-access", Target::stage, false, "replica step layer pass"},
+    KindRule{"crash", Target::stage, false, "replica step layer pass"},
+    KindRule{"hang", Target::stage, false, "replica step layer pass seconds"},
+    KindRule{"slow", Target::device, true, "replica step factor"},
+    KindRule{"oom", Target::device, true, "replica step leave_mib"},
+    KindRule{"init-once", Target::device, false, "replica"},
+    KindRule{"broken", Target::device, true, "replica step"},
+    KindRule{"strict-alignment", Target::device, true, ""},
+    KindRule{"overread", Target::stage, true, "layer pass tile engine"},
+};
+static_assert(kKinds.size() == pb::Fault::Kind_ARRAYSIZE);
+
+constexpr std::chrono::seconds kHangMargin{10};
+
+std::vector<std::string> keys_of(pb::Fault::Kind kind) {
+  std::vector<std::string> keys;
+  std::istringstream words(kKinds.at(kind).keys);
+  for (std::string word; words >> word;) keys.push_back(word);
+  return keys;
+}
+
+bool has_key(pb::Fault::Kind kind, const char* key) {
+  return std::ranges::count(keys_of(kind), key) > 0;
+}
+
+double parse_factor(std::string_view text) {
+  const double factor = parse_real(text);
+  if (factor < 1 || factor > 1000)
+    throw InputError("needs a number from 1 to 1000, not " + quote(text));
+  return factor;
+}
+
+void read_key(const std::string& key, std::string_view value, FaultRequest& request) {
+  const auto number = [&](std::uint32_t most) {
+    return static_cast<std::uint32_t>(parse_whole(value, 0, most));
+  };
+  if (key == "replica") request.replica = number(1'000'000);
+  if (key == "step") request.step = number(kMaxSteps);
+  if (key == "layer") request.layer = value;
+  if (key == "bit") request.bit = number(63);
+  if (key == "factor") request.factor = parse_factor(value);
+  if (key == "seconds") request.seconds = parse_whole(value, 1, 3600);
+  if (key == "leave_mib") request.leave_mib = number(1 << 24);
+  if (key == "tile") request.tile = parse_whole(value, 2, kLargestTile);
+  if (key == "engine") request.cudnn_only = parse_choice("value", value, {"any", "cudnn"}) == 1;
+  if (key == "pass") {
+    const bool forward = parse_choice("value", value, {"forward", "backward"}) == 0;
+    request.pass = forward ? Pass::forward : Pass::backward;
+  }
+}
+
+const Tensor& struck_tensor(Target target, const StepPlan& plan, const Stage& stage) {
+  if (stage.sent != kNoTensor) return plan.tensors[stage.sent];
+  const std::vector<ParameterTensors>& parameters = plan.layers[stage.node].parameters;
+  return plan.tensors[target == Target::weight   ? parameters[0].value
+                      : target == Target::bucket ? parameters[0].fixed
+                                                 : plan.result_of(stage)];
+}
+
+std::uint32_t bits_of(const Tensor& tensor) { return 8 * size_of(tensor.type); }
+
+std::vector<std::string> layer_names(const Graph& graph) {
+  std::vector<std::string> names;
+  names.reserve(graph.nodes.size());
+  for (const Node& node : graph.nodes) names.push_back(node.name);
+  return names;
+}
+
+std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& graph,
+                                   const StepPlan& plan) {
+  if (graph.nodes[0].kind == LayerKind::drill && !has_key(request.kind, "replica"))
+    throw InputError("only a model can have this fault");
+  std::vector<Stage> stages = plan.stages;
+  std::erase_if(stages, [&](const Stage& stage) {
+    if (stage.action != Action::forward && stage.action != Action::backward) return true;
+    return request.layer && graph.nodes[stage.node].name != *request.layer;
+  });
+  if (stages.empty()) throw InputError(unknown_name("layer", *request.layer, layer_names(graph)));
+  std::erase_if(stages,
+                [&](const Stage& stage) { return request.pass && stage.pass != *request.pass; });
+  if (stages.empty()) {
+    if (graph.nodes[0].kind == LayerKind::drill) throw InputError("there is no backward pass");
+    throw InputError(quote(*request.layer) + " has no backward pass: no parameter comes before it");
+  }
+  const Target target = kKinds.at(request.kind).target;
+  if (target == Target::weight || target == Target::bucket) {
+    std::erase_if(stages, [&](const Stage& stage) {
+      return plan.layers[stage.node].parameters.empty() &&
+             (target == Target::weight || stage.sent == kNoTensor);
+    });
+    if (stages.empty())
+      throw InputError((request.layer ? quote(*request.layer) : "it") + " has no weight");
+  }
+  const std::uint32_t bits = bits_of(struck_tensor(target, plan, stages.front()));
+  std::erase_if(stages, [&](const Stage& stage) {
+    return request.bit.value_or(0) >= bits_of(struck_tensor(target, plan, stage));
+  });
+  if (stages.empty())
+    throw InputError(fmt::format("bit: these elements have bits 0 to {}", bits - 1));
+  return stages;
+}
+
+PlacedFault place_fault(const FaultRequest& request, const std::vector<pb::Workload>& workloads,
+                        std::uint32_t replicas, std::uint64_t key) {
+  std::vector<std::string> refusals;
+  for (std::size_t index = 0; index < workloads.size(); ++index) {
+    const pb::Workload& workload = workloads[index];
+    const PlannedWorkload model(workload);
+    // A timed workload may reach any step, but is sure of its first round only.
+    const std::uint32_t steps =
+        workload.has_steps() ? workload.steps() : request.step.value_or(0) + 1;
+    try {
+      return {index, draw_fault(request, model.graph, model.plan, replicas,
+                                rounds_for(steps) * kStepsPerRound, key)};
+    } catch (const InputError& error) {
+      refusals.push_back(fmt::format("in {}: {}", printable(workload.name()), error.what()));
+    }
+  }
+  throw InputError(fmt::format("--inject: {}", fmt::join(refusals, "\n  ")));
+}
+
+}  // namespace
+
+std::string format_fault(const pb::Fault& fault) {
+  const std::map<std::string, std::string> values = {
+      {"replica", std::to_string(fault.replica())},
+      {"step", std::to_string(fault.step())},
+      {"layer", fault.layer()},
+      {"pass", lower_case(pb::Finding::Pass_Name(fault.pass()))},
+      {"bit", std::to_string(fault.bit())},
+      {"factor", fmt::format("{:g}", fault.factor())},
+      {"leave_mib", std::to_string(fault.leave_mib())},
+      {"tile", std::to_string(fault.tile())},
+      {"engine", fault.cudnn_only() ? "cudnn" : "any"},
+      {"seconds", std::to_string(fault.seconds())}};
+  std::vector<std::string> pairs;
+  for (const std::string& key : keys_of(fault.kind())) pairs.push_back(key + "=" + values.at(key));
+  return fmt::format("{}{}{}", kKinds.at(fault.kind()).name, pairs.empty() ? "" : ":",
+                     fmt::join(pairs, ","));
+}
+
+std::vector<pb::Fault> faults_of(const std::vector<PlacedFault>& placed, std::size_t workload) {
+  std::vector<pb::Fault> faults;
+  for (const auto& [first, fault] : placed) {
+    if (first == workload) faults.push_back(fault);
+    if (first < workload && fault.lasting()) faults.emplace_back(fault).set_step(0);
+  }
+  return faults;
+}
+
+FaultRequest parse_fault(const std::string& text) {
+  std::vector<std::string> kinds(kKinds.size());
+  std::ranges::transform(kKinds, kinds.begin(), &KindRule::name);
+  const std::size_t colon = std::min(text.find(':'), text.size());
+  FaultRequest request;
+  request.kind = static_cast<pb::Fault::Kind>(parse_choice("fault", text.substr(0, colon), kinds));
+
+  const std::vector<std::string> keys = keys_of(request.kind);
+  std::set<std::string> seen;
+  std::istringstream pairs(text.substr(std::min(colon + 1, text.size())));
+  for (std::string pair; std::getline(pairs, pair, ',');) {
+    if (keys.empty())
+      throw InputError(fmt::format("{} takes no key", kKinds.at(request.kind).name));
+    const std::size_t equals = pair.find('=');
+    if (equals == std::string::npos) throw InputError("needs KEY=VALUE, not " + quote(pair));
+    const std::string& key = keys[parse_choice("key", pair.substr(0, equals), keys)];
+    if (!seen.insert(key).second) throw InputError("duplicate key " + quote(key));
+    try {
+      read_key(key, trim(std::string_view(pair).substr(equals + 1)), request);
+    } catch (const InputError& error) {
+      throw InputError(fmt::format("{}: {}", key, error.what()));
+    }
+  }
+  return request;
+}
+
+pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const StepPlan& plan,
+                     std::uint32_t replicas, std::uint32_t steps, std::uint64_t key) {
+  const auto draw = [&](Draw what, std::uint64_t choices) { return derive(key, what) % choices; };
+  const std::vector<Stage> stages = matching_stages(request, graph, plan);
+  const Stage& stage = stages[draw(Draw::stage, stages.size())];
+
+  const KindRule& rule = kKinds.at(request.kind);
+  const Tensor& tensor = struck_tensor(rule.target, plan, stage);
+
+  pb::Fault fault;
+  fault.set_kind(request.kind);
+  fault.set_lasting(rule.lasting);
+  fault.set_everywhere(!has_key(request.kind, "replica"));
+  if (!fault.everywhere())
+    fault.set_replica(request.replica.value_or(draw(Draw::replica, replicas)));
+  if (has_key(request.kind, "step"))
+    fault.set_step(request.step.value_or(rule.lasting ? 0 : draw(Draw::step, steps)));
+  fault.set_layer(graph.nodes[stage.node].name);
+  fault.set_pass(static_cast<pb::Finding::Pass>(stage.pass));
+  fault.set_call(stage.call);
+  fault.set_bit(request.bit.value_or(draw(Draw::bit, bits_of(tensor))));
+  fault.set_element(draw(Draw::element, tensor.elements));
+  fault.set_factor(request.factor);
+  fault.set_leave_mib(request.leave_mib);
+  fault.set_tile(request.tile);
+  fault.set_cudnn_only(request.cudnn_only);
+  if (fault.replica() >= replicas) {
+    throw InputError(fmt::format("replica: this run has replicas 0 to {}", replicas - 1));
+  }
+  if (fault.step() >= steps) {
+    throw InputError(fmt::format("step: the workload has steps 0 to {}", steps - 1));
+  }
+  return fault;
+}
+
+std::vector<PlacedFault> place_faults(const std::vector<FaultRequest>& requests,
+                                      const std::vector<pb::Workload>& workloads,
+                                      std::uint32_t replicas, std::uint64_t seed,
+                                      std::chrono::milliseconds timeout) {
+  std::vector<PlacedFault> placed(requests.size());
+  for (std::size_t i = 0; i < placed.size(); ++i) {
+    placed[i] = place_fault(requests[i], workloads, replicas, derive(seed, i));
+    placed[i].fault.set_seconds(requests[i].seconds.value_or(
+        (std::chrono::ceil<std::chrono::seconds>(timeout) + kHangMargin).count()));
+  }
+  return placed;
+}
+
+}  // namespace shakedown
