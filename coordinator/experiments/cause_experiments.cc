@@ -19,7 +19,7 @@ namespace {
 using F = pb::Finding;
 
 constexpr int kMostReductions = 40;
-constexpr Fleet::Time kCpuExitPatience{3000};
+constexpr Milliseconds kCpuExitPatience{3000};
 
 // Of the first of those replicas that has said.
 std::optional<pb::MemoryUse> memory_of(const Members& members, const TrialResult& result,
@@ -77,7 +77,7 @@ Outcome judge(F::Kind kind, const TrialSpec& spec, const TrialResult& result) {
 class CauseExperiments {
  public:
   CauseExperiments(const CauseExperimentTools& with, const F& finding,
-                   const TrialRunner::Ended& failed, const Members& spare, Fleet::Time budget)
+                   const TrialRunner::Ended& failed, const Members& spare, Milliseconds budget)
       : with_(with),
         known_(finding),
         template_(as_experiment(failed)),
@@ -120,7 +120,7 @@ class CauseExperiments {
     while (!diagnosis.wanted.empty()) {
       // Workarounds leave a quarter of the time for shrinking.
       if (diagnosis.showcase)
-        template_.cancel_at = end_ - std::chrono::ceil<Fleet::Time>(case_.budget / 4);
+        template_.cancel_at = end_ - std::chrono::ceil<Milliseconds>(case_.budget / 4);
       if (!may_go_on()) break;
       const std::vector<Outcome> results = run_some(diagnosis.wanted);
       for (std::size_t i = 0; i < results.size(); ++i)
@@ -303,7 +303,7 @@ class CauseExperiments {
   const CauseExperimentTools& with_;
   F known_;  // As the report builder has it.
   TrialSpec template_;
-  Fleet::Time end_;
+  Milliseconds end_;
   Case case_;
   std::set<std::string> shown_;
 };
@@ -312,8 +312,8 @@ class CauseExperiments {
 
 pb::Finding investigate(const CauseExperimentTools& with, const pb::Finding& finding,
                         const TrialRunner::Ended& failed, const Members& spare,
-                        Fleet::Time& budget) {
-  const Fleet::Time began = with.fleet.now();
+                        Milliseconds& budget) {
+  const Milliseconds began = with.fleet.now();
   CauseExperiments investigation(with, finding, failed, spare, budget);
   investigation.run();
   budget -= with.fleet.now() - began;

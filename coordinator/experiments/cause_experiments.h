@@ -17,6 +17,6 @@ struct CauseExperimentTools {
 // Returns the finding as it leaves it.
 pb::Finding investigate(const CauseExperimentTools& with, const pb::Finding& finding,
                         const TrialRunner::Ended& failed, const Members& spare,
-                        Fleet::Time& budget);
+                        Milliseconds& budget);
 
 }  // namespace shakedown

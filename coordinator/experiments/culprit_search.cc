@@ -15,7 +15,7 @@ namespace shakedown {
 namespace {
 
 constexpr int kConnectingFactor = 20;
-constexpr Fleet::Time kLeastToConnect{20'000};
+constexpr Milliseconds kLeastToConnect{20'000};
 
 // Whether some links carry data only in some rounds.
 bool meets_in_turns(const pb::Workload& drill) {
@@ -121,7 +121,7 @@ TrialSpec CulpritSearch::for_group(TrialSpec spec, const Members& group) const {
     set_rounds(spec, rounds_to_meet(group.size()));
   // Where a link is dead from the start, the failed trial does not show how long connecting takes.
   if (connecting_.count() > 0) {
-    const auto usual = std::chrono::ceil<Fleet::Time>(connecting_ * group.size());
+    const auto usual = std::chrono::ceil<Milliseconds>(connecting_ * group.size());
     spec.connect_timeout =
         std::min(spec.connect_timeout, std::max(kLeastToConnect, kConnectingFactor * usual));
   }
@@ -162,7 +162,7 @@ std::optional<std::vector<bool>> CulpritSearch::try_groups(pb::Finding& finding,
 }
 
 pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended& failed,
-                                  bool others_passed, Fleet::Time& budget) {
+                                  bool others_passed, Milliseconds& budget) {
   using F = pb::Finding;
   TrialSpec spec = as_experiment(failed);
   spec.on_trial.assign(finding.replicas().begin(), finding.replicas().end());
@@ -172,7 +172,7 @@ pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended&
   });
   if (budget.count() <= 0 || !std::ranges::includes(ids_of(spec.members), spec.on_trial))
     return finding;
-  const Fleet::Time began = fleet_.now();
+  const Milliseconds began = fleet_.now();
   spec.cancel_at = began + budget;
   set_rounds(spec, std::uint64_t{kTimesToPass} * (failed.result.good_rounds + 1));
   experiments_.refresh(spec.members);

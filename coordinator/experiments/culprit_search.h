@@ -22,7 +22,7 @@ class CulpritSearch {
   // A drill has no model to vary, so the cause of its error is what running it again shows. It
   // takes its time from `budget`.
   pb::Finding repeat(pb::Finding finding, const TrialRunner::Ended& failed, bool others_passed,
-                     Fleet::Time& budget);
+                     Milliseconds& budget);
 
  private:
   void ask_a_third(pb::Finding& tie, TrialSpec spec, const Members& others);

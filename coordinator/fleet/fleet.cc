@@ -17,21 +17,22 @@ using namespace std::chrono_literals;
 constexpr auto kTick = 50ms;
 constexpr auto kLongestGap = 1s;
 constexpr auto kNewsOfAbandonment = 5s;
-constexpr Fleet::Time kShortestArrival = 10s;
-constexpr Fleet::Time kLongestArrival = 30s;
+constexpr Milliseconds kShortestArrival = 10s;
+constexpr Milliseconds kLongestArrival = 30s;
 constexpr auto kHelloPatience = 120s;
-constexpr Fleet::Time kKnockAnswer{kKnockPatienceMs + 500};
+constexpr Milliseconds kKnockAnswer{kKnockPatienceMs + 500};
 constexpr std::size_t kMostWitnesses = 4;
 
 constexpr auto kHoldForEachReplica = 300us;
-constexpr Fleet::Time kShortestHold = 20ms;
-constexpr Fleet::Time kLongestHold = 1200ms;
+constexpr Milliseconds kShortestHold = 20ms;
+constexpr Milliseconds kLongestHold = 1200ms;
 
 }  // namespace
 
-bool Fleet::join(const std::vector<Invited>& invited, Time timeout, CoordinatorPlace home) {
+bool Fleet::join(const std::vector<ExpectedWorker>& workers, Milliseconds timeout,
+                 CoordinatorPlace home) {
   home_ = home;
-  for (const Invited& worker : invited) {
+  for (const ExpectedWorker& worker : workers) {
     hellos_.emplace_back().set_host(worker.host);
     if (!worker.address.empty()) hellos_.back().add_aliases(worker.address);
     workers_.push_back({worker.host});
@@ -40,7 +41,7 @@ bool Fleet::join(const std::vector<Invited>& invited, Time timeout, CoordinatorP
     workers_.back().absent = true;
     lose(workers_.size() - 1, "never came");
   }
-  const std::size_t expected = std::ranges::count(invited, false, &Invited::absent);
+  const std::size_t expected = std::ranges::count(workers, false, &ExpectedWorker::absent);
   const auto give_up_on = [&](const auto& is_late, const std::string& why) {
     for (std::uint32_t rank = 0; rank < links_.size() && !observer_.interruption(); ++rank) {
       if (is_late(rank)) lose(rank, why);
@@ -68,8 +69,9 @@ bool Fleet::join(const std::vector<Invited>& invited, Time timeout, CoordinatorP
   give_up_on(is_mute, "did not say what devices it has");
   if (observer_.interruption()) return false;
   enrol();
-  hold_ = std::min({std::chrono::duration_cast<Time>(kHoldForEachReplica * std::ssize(members_)),
-                    kLongestHold, timeout / 4});
+  hold_ = std::min(
+      {std::chrono::duration_cast<Milliseconds>(kHoldForEachReplica * std::ssize(members_)),
+       kLongestHold, timeout / 4});
   if (hold_ < kShortestHold) hold_ = {};
   return true;
 }
@@ -108,13 +110,14 @@ std::vector<Fleet::Event> Fleet::poll() {
   const auto time = Clock::now();
   const Clock::duration gap = time - std::exchange(last_poll_, time);
   awake_ += std::min<Clock::duration>(gap, kLongestGap);
-  if (gap >= Time(kKeepaliveTimeoutMs)) excused_until_ = now() + kNewsOfAbandonment;
+  if (gap >= Milliseconds(kKeepaliveTimeoutMs)) excused_until_ = now() + kNewsOfAbandonment;
   for (WorkerStreams::Event& event : events) route(std::move(event));
   return std::exchange(pending_, {});
 }
 
-void Fleet::await(Time most, const std::function<bool()>& done, Time if_interrupted) {
-  const Time began = now();
+void Fleet::await(Milliseconds most, const std::function<bool()>& done,
+                  Milliseconds if_interrupted) {
+  const Milliseconds began = now();
   while (!done() && now() - began < (observer_.interruption() ? if_interrupted : most)) poll();
 }
 
@@ -174,7 +177,7 @@ void Fleet::route_from(std::uint32_t rank, pb::WorkerEvent& message) {
 void Fleet::route_to_replica(std::uint32_t id, pb::WorkerEvent message) {
   Replica& replica = replicas_[id];
   if (message.event_case() == pb::WorkerEvent::kLog) return observer_.on_output(id, message.log());
-  if (message.life() != replica.life) return;
+  if (message.life() != replica.generation) return;
   if (message.has_started()) replica.pid = message.started().pid();
   if (message.has_exited()) {
     replica.alive = false;
@@ -271,7 +274,7 @@ void Fleet::start(std::uint32_t id, pb::Start::Transport transport_off, const pb
   start.mutable_start()->set_hold_ms(hold_.count());
   start.mutable_start()->set_replica(id);
   start.mutable_start()->set_transport_off(transport_off);
-  start.mutable_start()->set_life(++replica.life);
+  start.mutable_start()->set_life(++replica.generation);
   start.mutable_start()->set_shares_gpu(shares_gpu(id));
   start.mutable_start()->set_replicas_on_host(replica.beside_on_host);
   command(replica.rank, replica.slot, std::move(start));
@@ -289,7 +292,7 @@ void Fleet::ping(std::uint32_t id, bool urgent) {
   command(replicas_[id].rank, replicas_[id].slot, std::move(call));
 }
 
-void Fleet::stop(std::uint32_t id, Time grace) {
+void Fleet::stop(std::uint32_t id, Milliseconds grace) {
   Replica& replica = replicas_[id];
   if (is_lost(id)) return;
   replica.stopped = now();
@@ -300,7 +303,7 @@ void Fleet::stop(std::uint32_t id, Time grace) {
   command(replica.rank, replica.slot, std::move(stop));
 }
 
-void Fleet::check_up(Time patience) {
+void Fleet::read_counters(Milliseconds patience) {
   if (on_cpu_) return;
   pb::WorkerCommand checkup;
   checkup.set_checkup(++checkups_);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -18,12 +17,9 @@ namespace shakedown {
 // The workers of a run, and their replicas' processes. Replicas are numbered by rank, then by slot.
 class Fleet {
  public:
-  // Leaves out the time for which this process was suspended, which is nobody's silence.
-  using Time = std::chrono::milliseconds;
+  static constexpr Milliseconds kExitPatience{10'000};  // For a process that has been killed.
 
-  static constexpr Time kExitPatience{10'000};  // For a process that has been killed.
-
-  struct Invited {
+  struct ExpectedWorker {
     std::string host;
     std::string address;  // Where to test a connection if it is lost; empty if there is no point.
     bool absent = false;  // It never came to the ranks' rendezvous, so it is not waited for.
@@ -32,12 +28,12 @@ class Fleet {
   struct Replica {
     std::uint32_t rank = 0;
     std::uint32_t slot = 0;
-    std::uint32_t life = 0;  // Counts its processes.
+    std::uint32_t generation = 0;  // How many processes it has had.
     std::uint32_t pid = 0;
     bool alive = false;
-    std::optional<Time> stopped;       // When its latest process was told to end.
-    std::optional<pb::Exited> ending;  // How that did end.
-    int beside_on_host = 0;            // Both count itself too.
+    std::optional<Milliseconds> stopped;  // When its latest process was told to end.
+    std::optional<pb::Exited> ending;     // How that did end.
+    int beside_on_host = 0;               // Both count itself too.
     int beside_on_device = 0;
     std::string nccl;   // The settings of its latest process, serialised.
     double sm_mhz = 0;  // The sum of that many samples.
@@ -54,7 +50,8 @@ class Fleet {
 
   // Waits for the workers. One that does not come is lost, and is taken to have as many replicas as
   // the others. Returns false, with no replicas, if the run is interrupted.
-  bool join(const std::vector<Invited>& invited, Time timeout, CoordinatorPlace home);
+  bool join(const std::vector<ExpectedWorker>& workers, Milliseconds timeout,
+            CoordinatorPlace home);
 
   const std::vector<pb::Hello>& hellos() const { return hellos_; }
   const std::vector<WorkerState>& workers() const { return workers_; }
@@ -67,17 +64,19 @@ class Fleet {
   bool on_cpu() const { return on_cpu_; }
   bool shares_gpu(std::uint32_t id) const { return !on_cpu_ && replicas_[id].beside_on_device > 1; }
 
-  Time now() const { return std::chrono::duration_cast<Time>(awake_); }
+  // It leaves out the time for which this process was suspended, so that no worker seems silent.
+  Milliseconds now() const { return std::chrono::duration_cast<Milliseconds>(awake_); }
   // For how long a worker keeps routine events, to send them together; 0 in a small fleet. It is
   // what bounds the coordinator's messages a second.
-  Time hold() const { return hold_; }
+  Milliseconds hold() const { return hold_; }
   // It rises whenever something has happened to a worker or the hardware that could be a finding.
   std::uint64_t news() const { return news_ + hardware_.news(); }
 
   // Waits up to 50 ms. It holds no event of a process that has been told to end.
   std::vector<Event> poll();
   // For when no trial runs. Returns at an interruption too, after `if_interrupted`.
-  void await(Time most, const std::function<bool()>& done, Time if_interrupted = {});
+  void await(Milliseconds most, const std::function<bool()>& done,
+             Milliseconds if_interrupted = {});
 
   // Whether the processes that were told to end, of these or on their GPUs, have gone or been given
   // long enough.
@@ -89,7 +88,7 @@ class Fleet {
   // A round with `more_follow` goes with the next command for that worker.
   void send(std::uint32_t id, pb::ReplicaCommand inner);
   void ping(std::uint32_t id, bool urgent = false);
-  void stop(std::uint32_t id, Time grace);
+  void stop(std::uint32_t id, Milliseconds grace);
 
   // Takes a replica's worker for lost.
   void give_up(std::uint32_t id, const std::string& why) { lose(replicas_[id].rank, why); }
@@ -98,7 +97,7 @@ class Fleet {
   bool has_killed() const { return has_killed_; }
 
   // Has the hardware's counters read, and waits for them.
-  void check_up(Time patience);
+  void read_counters(Milliseconds patience);
 
  private:
   struct Link {
@@ -129,15 +128,15 @@ class Fleet {
   Topology topology_;
   std::vector<Event> pending_;
   CoordinatorPlace home_ = CoordinatorPlace::with_rank_0;
-  Time hold_{};
+  Milliseconds hold_{};
   bool on_cpu_ = true;
   std::uint64_t news_ = 0;
   std::uint32_t checkups_ = 0;
   bool has_killed_ = false;
-  int reach_tests_ = 0;                          // Unanswered.
-  std::map<std::string, Time> reach_tested_at_;  // When last, by host.
-  Time last_reach_test_{};
-  Time excused_until_{};  // Workers that are lost before then have given this process up.
+  int reach_tests_ = 0;                                  // Unanswered.
+  std::map<std::string, Milliseconds> reach_tested_at_;  // When last, by host.
+  Milliseconds last_reach_test_{};
+  Milliseconds excused_until_{};  // Workers that are lost before then have given this process up.
   Clock::duration awake_{};
   Clock::time_point last_poll_ = Clock::now();
 };

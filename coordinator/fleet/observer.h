@@ -1,19 +1,17 @@
 #pragma once
 
 #include <array>
-#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/clock.h"
 #include "proto/pb.h"
 #include "proto/report.pb.h"
 
 namespace shakedown {
-
-using Clock = std::chrono::steady_clock;
 
 struct Progress {
   std::string workload;  // Empty before the first.

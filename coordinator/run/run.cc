@@ -24,12 +24,11 @@ namespace shakedown {
 namespace {
 
 using namespace std::chrono_literals;
-using Time = Fleet::Time;
 
-constexpr Time kCheckupPatience = 10s;
-constexpr Time kGpuExitPatience = 10s;  // The driver takes its time to free much memory.
-constexpr Time kKillPatience = 800ms;
-constexpr Time kHurriedKillPatience = 150ms;
+constexpr Milliseconds kCheckupPatience = 10s;
+constexpr Milliseconds kGpuExitPatience = 10s;  // The driver takes its time to free much memory.
+constexpr Milliseconds kKillPatience = 800ms;
+constexpr Milliseconds kHurriedKillPatience = 150ms;
 
 void summarise_sweeps(const RunRequest& request, pb::Report& report) {
   report.clear_sweeps();
@@ -168,14 +167,15 @@ class Run {
       budget_ = request_.diagnosis_budget;
     if (const auto obstacle = find_obstacle(request_.workloads[index], started, fleet_.hardware()))
       return skip(result, *obstacle, started);
-    const Time began = fleet_.now() - std::chrono::ceil<Time>(Clock::now() - request_.began);
-    const Time start = fleet_.now();
-    const std::optional<Time> finish_by =
+    const Milliseconds began =
+        fleet_.now() - std::chrono::ceil<Milliseconds>(Clock::now() - request_.began);
+    const Milliseconds start = fleet_.now();
+    const std::optional<Milliseconds> finish_by =
         timetable_.begin(std::span(request_.slots).subspan(index), start, began);
     const auto [finished, slow] =
         run_workload(fleet_, observer_, builder_, request_, {index, faults, finish_by}, budget_);
     for (const std::uint32_t replica : finished) ++completed_[replica];
-    fleet_.check_up(std::min(request_.timeout, kCheckupPatience));
+    fleet_.read_counters(std::min(request_.timeout, kCheckupPatience));
     fleet_.await(request_.timeout, [&] { return !fleet_.is_testing_reach(); });
     builder_.refresh();
 
@@ -244,9 +244,9 @@ class Run {
     Members leaving = builder_.fit(fleet_.members());
     std::erase_if(leaving, [&](const Member& member) {
       const Fleet::Replica& replica = fleet_.replica(member.id);
-      return replica.life == 0 || replica.stopped || observer_.interruption();
+      return replica.generation == 0 || replica.stopped || observer_.interruption();
     });
-    const Time patience =
+    const Milliseconds patience =
         fleet_.on_cpu() ? request_.timeout : std::max(request_.timeout, kGpuExitPatience);
     for (const Member& member : leaving) fleet_.stop(member.id, 2 * patience);
     fleet_.await(patience, [&] { return have_ended(leaving); });
@@ -298,7 +298,7 @@ class Run {
   Criteria criteria_;
   Timetable timetable_;
   std::vector<int> completed_;  // How many workloads, for each replica.
-  Time budget_{};               // What is left for finding causes.
+  Milliseconds budget_{};       // What is left for finding causes.
 };
 
 }  // namespace

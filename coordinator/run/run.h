@@ -31,7 +31,7 @@ struct RunRequest {
   Clock::time_point began = Clock::now();
   std::vector<FaultRequest> faults;
   std::vector<SweepPlan> sweeps;
-  std::vector<Fleet::Invited> workers;  // By rank.
+  std::vector<Fleet::ExpectedWorker> workers;  // By rank.
   CoordinatorPlace home = CoordinatorPlace::with_rank_0;
   Expectations expected;
   std::uint64_t seed = 0;

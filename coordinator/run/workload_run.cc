@@ -32,7 +32,7 @@ constexpr double kEnoughMemoryPercent = 89.9;
 class WorkloadRun {
  public:
   WorkloadRun(Fleet& fleet, RunObserver& observer, ReportBuilder& builder,
-              const RunRequest& request, int index, Fleet::Time& budget)
+              const RunRequest& request, int index, Milliseconds& budget)
       : fleet_(fleet),
         observer_(observer),
         builder_(builder),
@@ -373,7 +373,7 @@ class WorkloadRun {
   TrialRunner trials_;
   ExperimentRunner experiments_;
   CulpritSearch culprit_search_;
-  Fleet::Time& budget_;
+  Milliseconds& budget_;
 
   TrialSpec first_;
   std::vector<Ended> completed_;
@@ -393,7 +393,7 @@ class WorkloadRun {
 
 WorkloadOutcome run_workload(Fleet& fleet, RunObserver& observer, ReportBuilder& builder,
                              const RunRequest& request, const Assignment& assignment,
-                             Fleet::Time& budget) {
+                             Milliseconds& budget) {
   return WorkloadRun(fleet, observer, builder, request, assignment.index, budget).run(assignment);
 }
 

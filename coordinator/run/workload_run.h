@@ -10,7 +10,7 @@ namespace shakedown {
 struct Assignment {
   int index = 0;  // Among the request's workloads.
   std::vector<pb::Fault> faults;
-  std::optional<Fleet::Time> finish_by;
+  std::optional<Milliseconds> finish_by;
 };
 
 struct WorkloadOutcome {
@@ -23,6 +23,6 @@ struct WorkloadOutcome {
 // workload's verdict. It takes the time that it spends on finding causes from `budget`.
 WorkloadOutcome run_workload(Fleet& fleet, RunObserver& observer, ReportBuilder& builder,
                              const RunRequest& request, const Assignment& assignment,
-                             Fleet::Time& budget);
+                             Milliseconds& budget);
 
 }  // namespace shakedown

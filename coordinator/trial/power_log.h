@@ -38,7 +38,7 @@ class PowerLog {
 
  private:
   // A reading is the mean of the last second, so the first ones are partly of the time before.
-  static constexpr Fleet::Time kSettling{1200};
+  static constexpr Milliseconds kSettling{1200};
   // At its power limit, a GPU's clock jumps by a quarter from one sample to the next.
   static constexpr std::uint32_t kFewestClocks = 3;
 
@@ -63,7 +63,7 @@ class PowerLog {
 
   const Fleet& fleet_;
   const Members& members_;
-  Fleet::Time began_{};
+  Milliseconds began_{};
   std::vector<Reading> at_start_;
   std::vector<Reading> once_settled_;
 };

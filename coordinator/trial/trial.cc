@@ -242,7 +242,7 @@ void Trial::check_round() {
   if (bad_rounds_.empty()) return run_rounds();
   if (spec_.counts()) progress_.phase = "looking into a finding";
   // To call on every worker of a large fleet takes long, so the finding is posted first.
-  const auto may_call = [this] { return !news_ || fleet_.hold() == Fleet::Time(); };
+  const auto may_call = [this] { return !news_ || fleet_.hold() == Milliseconds(); };
   state_.pause(fleet_.hold(), may_call, [this] {
     state_.flush(false);
     await_answers(spec_.timeout,
@@ -362,7 +362,7 @@ void Trial::finish() {
   });
 }
 
-void Trial::await_answers(Fleet::Time patience, TrialChannel::Then then) {
+void Trial::await_answers(Milliseconds patience, TrialChannel::Then then) {
   state_.await(
       patience, [this] { return state_.all_answered() && !state_.has_failure(); }, std::move(then));
 }

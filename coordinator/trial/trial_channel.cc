@@ -28,7 +28,7 @@ TrialChannel::TrialChannel(Fleet& fleet, const TrialSpec& spec, Then on_trouble)
       outcomes_(spec.members.size()),
       contacts_(spec.members.size()) {}
 
-void TrialChannel::await(Time patience, Condition done, Then then) {
+void TrialChannel::await(Milliseconds patience, Condition done, Then then) {
   done_ = std::move(done);
   then_ = std::move(then);
   pause_until_.reset();
@@ -36,7 +36,7 @@ void TrialChannel::await(Time patience, Condition done, Then then) {
   began_waiting_ = last_progress_ = fleet_.now();
 }
 
-void TrialChannel::pause(Time most, Condition done, Then then) {
+void TrialChannel::pause(Milliseconds most, Condition done, Then then) {
   done_ = std::move(done);
   then_ = std::move(then);
   pause_until_ = fleet_.now() + most;
@@ -58,10 +58,10 @@ void TrialChannel::tick() {
 
 // A recorder counts only if its worker is known to be there, or it might be an old reading.
 bool TrialChannel::has_stalled() {
-  const Time now = fleet_.now();
+  const Milliseconds now = fleet_.now();
   if (now - last_look_ < kLookInterval || (pause_until_ && unanswered_ == 0)) return false;
   last_look_ = now;
-  const Time quiet = now - last_progress_;
+  const Milliseconds quiet = now - last_progress_;
   const bool call = now - std::max(last_progress_, last_ping_) >= spec_.timeout / 2 &&
                     (quiet < patience_ || last_ping_ < last_progress_);
   if (call) last_ping_ = now;
@@ -69,7 +69,7 @@ bool TrialChannel::has_stalled() {
   bool frozen = false;
   for (std::uint32_t rank = 0; rank < size(); ++rank) {
     if (outcomes_[rank].failure) continue;
-    std::optional<Time>& called = contacts_[rank].called;
+    std::optional<Milliseconds>& called = contacts_[rank].called;
     if (call && !called) {
       called = now;
       fleet_.ping(spec_.members[rank].id);
@@ -77,7 +77,7 @@ bool TrialChannel::has_stalled() {
     if (called && now - *called > spec_.timeout / 2 + kRollCallGrace)
       fleet_.give_up(spec_.members[rank].id, "stopped answering");
     all_present = all_present && !called;
-    frozen = frozen || Time(outcomes_[rank].recorder.frozen_ms()) >= spec_.timeout;
+    frozen = frozen || Milliseconds(outcomes_[rank].recorder.frozen_ms()) >= spec_.timeout;
   }
   return frozen || (all_present && quiet >= patience_);
 }
@@ -122,7 +122,7 @@ void TrialChannel::forget(std::uint32_t ticket) {
 }
 
 void TrialChannel::flush(bool urgent) {
-  if (fleet_.hold() == Time()) return;
+  if (fleet_.hold() == Milliseconds()) return;
   for (const Member& member : spec_.members) fleet_.ping(member.id, urgent);
 }
 

@@ -17,7 +17,6 @@ namespace shakedown {
 // one way to wait for more. Nothing here blocks, so that trials can run side by side on one thread.
 class TrialChannel {
  public:
-  using Time = Fleet::Time;
   using Condition = std::function<bool()>;
   using Then = std::function<void()>;
 
@@ -45,9 +44,9 @@ class TrialChannel {
   void tick();
 
   // Fails if a replica has failed or is frozen, or none makes progress for `patience`.
-  void await(Time patience, Condition done, Then then);
+  void await(Milliseconds patience, Condition done, Then then);
   // Cannot fail: it goes on after `most` in any case.
-  void pause(Time most, Condition done, Then then);
+  void pause(Milliseconds most, Condition done, Then then);
   // Goes on at once, but from tick(), when the caller has returned.
   void go_on(Then then) {
     pause(
@@ -73,7 +72,7 @@ class TrialChannel {
   std::size_t size() const { return outcomes_.size(); }
   bool all_answered() const { return unanswered_ == 0; }
   bool has_failure() const { return failed_; }
-  Time patience() const { return patience_; }  // Of the latest wait that could fail.
+  Milliseconds patience() const { return patience_; }  // Of the latest wait that could fail.
   std::vector<ReplicaOutcome>& outcomes();
 
   Schedule schedule;
@@ -85,8 +84,8 @@ class TrialChannel {
 
  private:
   struct Contact {
-    Time moved{};
-    std::optional<Time> called;  // A ping that has not been answered.
+    Milliseconds moved{};
+    std::optional<Milliseconds> called;  // A ping that has not been answered.
   };
 
   void take_answer(std::uint32_t rank, const pb::ReplicaEvent& event);
@@ -112,12 +111,12 @@ class TrialChannel {
 
   Condition done_;
   Then then_;
-  std::optional<Time> pause_until_;
-  Time patience_{};
-  Time began_waiting_{};
-  Time last_progress_{};
-  Time last_ping_{};
-  Time last_look_{};
+  std::optional<Milliseconds> pause_until_;
+  Milliseconds patience_{};
+  Milliseconds began_waiting_{};
+  Milliseconds last_progress_{};
+  Milliseconds last_ping_{};
+  Milliseconds last_look_{};
 };
 
 }  // namespace shakedown

@@ -13,9 +13,9 @@ using namespace std::chrono_literals;
 
 // After a failure the others get this long to report the same fault or its echoes. In the warm-up
 // they run by themselves, so each will answer, and some are slower to start.
-constexpr Fleet::Time kHearing = 700ms;
-constexpr Fleet::Time kWarmUpHearing = 20s;
-constexpr Fleet::Time kEchoHearing = 1500ms;  // An echo alone: its cause may still be on the way.
+constexpr Milliseconds kHearing = 700ms;
+constexpr Milliseconds kWarmUpHearing = 20s;
+constexpr Milliseconds kEchoHearing = 1500ms;  // An echo alone: its cause may still be on the way.
 
 // Whoever has stood this long when the hearing ends may have a fault of its own.
 constexpr StallLimits kDoubtful{450ms, 1ms};

@@ -6,7 +6,7 @@
 namespace shakedown {
 namespace {
 
-constexpr Fleet::Time kTick{40};
+constexpr Milliseconds kTick{40};
 
 }  // namespace
 
@@ -56,7 +56,7 @@ void TrialRunner::advance() {
     last_tick_ = fleet_.now();
     for (Trial& trial : running_) {
       due.insert(&trial);
-      const std::optional<Fleet::Time>& end = trial.spec().cancel_at;
+      const std::optional<Milliseconds>& end = trial.spec().cancel_at;
       if (end && fleet_.now() >= *end && !trial.is_over()) trial.cancel();
     }
   }

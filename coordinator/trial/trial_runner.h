@@ -42,7 +42,7 @@ class TrialRunner {
   ReportBuilder& builder_;
   std::list<Trial> running_;
   std::vector<Trial*> by_replica_;
-  Fleet::Time last_tick_{};
+  Milliseconds last_tick_{};
   bool any_over_ = false;
 };
 

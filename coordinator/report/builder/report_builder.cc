@@ -16,9 +16,9 @@ namespace {
 using namespace std::chrono_literals;
 
 // A snapshot costs about 10 microseconds a replica.
-constexpr Fleet::Time kSnapshotInterval = 500ms;
-constexpr Fleet::Time kSnapshotIntervalForEachReplica = 2ms;
-constexpr Fleet::Time kLongestSnapshotInterval = 4s;
+constexpr Milliseconds kSnapshotInterval = 500ms;
+constexpr Milliseconds kSnapshotIntervalForEachReplica = 2ms;
+constexpr Milliseconds kLongestSnapshotInterval = 4s;
 
 bool is_error(const pb::Finding& finding) { return finding.severity() == pb::Finding::ERROR; }
 

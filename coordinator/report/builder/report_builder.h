@@ -69,7 +69,7 @@ class ReportBuilder {
   RunObserver& observer_;
   pb::Report report_;
   Clock::time_point began_ = Clock::now();
-  Fleet::Time shown_{};
+  Milliseconds shown_{};
   pb::WorkloadResult* workload_ = nullptr;
   std::vector<std::uint32_t> reached_;
   std::map<FindingKey, double> first_seen_;

@@ -6,11 +6,12 @@
 #include <thread>
 #include <tuple>
 
+#include "base/clock.h"
+
 namespace shakedown {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 // Zeros if there is none. Opening it makes NFS ask its server.
 struct stat status_of(const std::filesystem::path& path) {

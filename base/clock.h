@@ -1,0 +1,10 @@
+#pragma once
+
+#include <chrono>
+
+namespace shakedown {
+
+using Clock = std::chrono::steady_clock;
+using Milliseconds = std::chrono::milliseconds;
+
+}  // namespace shakedown
