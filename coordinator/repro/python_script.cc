@@ -148,8 +148,7 @@ class Script {
     const Lines arguments = model_.arguments();
     Lines step;
     for (auto name = arguments.begin(); const Node& node : graph_.nodes) {
-      if (node.kind == LayerKind::input)
-        std::ranges::move(draw(node, *name++), std::back_inserter(step));
+      if (node.is_input()) std::ranges::move(draw(node, *name++), std::back_inserter(step));
     }
     step.push_back(fmt::format("y = model({}){}", fmt::join(arguments, ", "),
                                graph_.activation_type == graph_.master_type ? "" : ".float()"));

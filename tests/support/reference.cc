@@ -86,7 +86,7 @@ void expect_agreement_with_fp64(TestDevice& subject, const pb::Train& train,
           cast != seen.end() ? cast->second : seen.at({stage.action, stage.node, name});
       Values error = reference.read(id);
       const bool scaled =
-          name == "loss.input_grad" && reference.graph().nodes[stage.node].kind == LayerKind::loss;
+          name == "loss.input_grad" && reference.graph().nodes[stage.node].is_loss();
       for (double& value : error) value *= scaled ? tested.graph().loss_scale() : 1;
       double size = norm(error);
       // Before a batch norm, a bias's gradient is a sum that cancels to nothing.

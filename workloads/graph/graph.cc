@@ -276,11 +276,18 @@ std::uint32_t Graph::replicas_used(std::uint32_t replicas) const {
   return static_cast<std::uint32_t>((global_batch + share - 1) / share);
 }
 
-Reach reference_reach(const Graph& graph, const Node& node) {
+bool Graph::too_large_for_cudnn(const Node& node) const {
+  const bool limited = node.kind == LayerKind::max_pool || node.kind == LayerKind::avg_pool ||
+                       node.kind == LayerKind::lstm ||
+                       (node.is_batch_norm() && cudnn_runs_batch_norm());
+  return limited && std::max(elements(node), elements(source(node))) > kMaxDimension;
+}
+
+ReferenceScope reference_scope(const Graph& graph, const Node& node) {
   if (node.kind != LayerKind::lstm ||
       node.forward_flops * static_cast<double>(graph.batch) <= 0x1p28)
-    return Reach::everything;
-  return node.forward_flops <= 0x1p30 ? Reach::one_sample : Reach::nothing;
+    return ReferenceScope::everything;
+  return node.forward_flops <= 0x1p30 ? ReferenceScope::one_sample : ReferenceScope::nothing;
 }
 
 Graph build_graph(const pb::Train& train, Role role) {

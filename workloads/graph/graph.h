@@ -132,7 +132,7 @@ struct Recurrence {
 
 struct Node {
   std::string name;
-  LayerKind kind = LayerKind::input;
+  LayerKind kind = LayerKind::drill;
   std::string kind_name;    // As workload files spell it.
   std::string owner;        // The spec's own layer: this one, or the block that it is part of.
   std::vector<int> inputs;  // Earlier nodes.
@@ -155,6 +155,14 @@ struct Node {
   bool needs_gradient = false;  // It has a parameter, or a layer before it has one.
   double forward_flops = 0;     // Of one sample, in matrix products.
 
+  bool is_drill() const { return kind == LayerKind::drill; }
+  bool is_input() const { return kind == LayerKind::input; }
+  bool is_loss() const { return kind == LayerKind::loss; }
+  bool is_batch_norm() const { return kind == LayerKind::batch_norm; }
+  bool is_opaque() const { return kind == LayerKind::opaque; }
+  bool passes_gradient_on() const { return kind == LayerKind::add; }
+  // How many kernels of one pass must wait for each other, beside the one that every layer has.
+  std::int64_t serial_steps() const { return shape[0] * recurrence.layers * recurrence.directions; }
   std::int64_t parameter_elements() const;  // Without those that it borrows.
   bool has_bias() const { return forward_flops > 0 && parameters.size() == 2; }
   // Whether it has a parameter or a buffer of its own.
@@ -205,11 +213,13 @@ struct Graph {
 
   // PyTorch gives batch norm to cuDNN in every precision but bf16.
   bool cudnn_runs_batch_norm() const { return use_cudnn && activation_type != DType::bf16; }
+  // Whether cuDNN would refuse the layer because one of its tensors has 2^31 elements or more.
+  bool too_large_for_cudnn(const Node& node) const;
 };
 
 // How much of a layer the fp64 reference can afford to check. Only an LSTM can be too much.
-enum class Reach { nothing, one_sample, everything };
-Reach reference_reach(const Graph& graph, const Node& node);
+enum class ReferenceScope { nothing, one_sample, everything };
+ReferenceScope reference_scope(const Graph& graph, const Node& node);
 
 // Validates a spec and infers its shapes. Throws SpecError.
 Graph build_graph(const pb::Train& train, Role role = {});

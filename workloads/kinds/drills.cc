@@ -136,7 +136,7 @@ class Planner {
   }
 
   void node(const std::string& name) {
-    graph_.nodes.push_back({.name = name, .kind = LayerKind::drill, .shape = {1}});
+    graph_.nodes.push_back({.name = name, .shape = {1}});
     calls_ = 0;
   }
 

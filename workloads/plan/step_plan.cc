@@ -118,9 +118,9 @@ class Planner {
   void forward(int node) {
     const Node& layer = graph_.nodes[node];
     LayerTensors& tensors = plan_.layers[node];
-    const DType type = layer.kind == LayerKind::loss ? graph_.master_type
-                       : layer.tokens > 0            ? DType::i32
-                                                     : graph_.activation_type;
+    const DType type = layer.is_loss()    ? graph_.master_type
+                       : layer.tokens > 0 ? DType::i32
+                                          : graph_.activation_type;
     tensors.output = tensor(layer.name + ".output", type, graph_.elements(layer));
     for (const Saved& saved : layer.saved) {
       tensors.saved.push_back(tensor(saved.name, saved.type, saved.elements));
@@ -159,7 +159,7 @@ class Planner {
   TensorId input_gradient(int node, const Node& source) {
     const Node& layer = graph_.nodes[node];
     // The gradient passes through unchanged. It is probed again, but not copied.
-    if (layer.kind == LayerKind::add) return plan_.layers[node].output_gradient;
+    if (layer.passes_gradient_on()) return plan_.layers[node].output_gradient;
     if (!source.needs_gradient) return kNoTensor;
     const std::size_t index = plan_.layers[node].input_gradients.size();
     return tensor(

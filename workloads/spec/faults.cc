@@ -109,7 +109,7 @@ std::vector<std::string> layer_names(const Graph& graph) {
 
 std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& graph,
                                    const StepPlan& plan) {
-  if (graph.nodes[0].kind == LayerKind::drill && !has_key(request.kind, "replica"))
+  if (graph.nodes[0].is_drill() && !has_key(request.kind, "replica"))
     throw InputError("only a model can have this fault");
   std::vector<Stage> stages = plan.stages;
   std::erase_if(stages, [&](const Stage& stage) {
@@ -120,7 +120,7 @@ std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& gra
   std::erase_if(stages,
                 [&](const Stage& stage) { return request.pass && stage.pass != *request.pass; });
   if (stages.empty()) {
-    if (graph.nodes[0].kind == LayerKind::drill) throw InputError("there is no backward pass");
+    if (graph.nodes[0].is_drill()) throw InputError("there is no backward pass");
     throw InputError(quote(*request.layer) + " has no backward pass: no parameter comes before it");
   }
   const Target target = kKinds.at(request.kind).target;

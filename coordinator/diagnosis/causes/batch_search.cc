@@ -21,13 +21,7 @@ std::int64_t estimate_batch(const pb::Train& train, std::int64_t batch, std::int
     sized.set_batch(size);
     const std::optional<Graph> graph = try_graph(sized);
     if (!graph) return true;  // It is too small for a batch norm.
-    const auto too_long = [&](const Node& node) {
-      const bool limited = node.kind == LayerKind::max_pool || node.kind == LayerKind::avg_pool ||
-                           node.kind == LayerKind::lstm ||
-                           (node.kind == LayerKind::batch_norm && graph->cudnn_runs_batch_norm());
-      return limited &&
-             std::max(graph->elements(node), graph->elements(graph->source(node))) > kMaxDimension;
-    };
+    const auto too_long = [&](const Node& node) { return graph->too_large_for_cudnn(node); };
     return !(cudnn && std::ranges::any_of(graph->nodes, too_long)) &&
            plan_step(*graph, 0).arena_bytes <= bytes;
   };

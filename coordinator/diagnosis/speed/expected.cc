@@ -136,11 +136,7 @@ std::optional<ExpectedSpeed> expect_training(const Gpu& gpu, const PlannedWorklo
   const double flops = model.graph.step_flops();
   if (!products || !memory || flops <= 0) return std::nullopt;
   auto calls = static_cast<double>(model.plan.stages.size());
-  for (const Node& node : model.graph.nodes) {
-    const Recurrence& lstm = node.recurrence;
-    if (lstm.layers > 0)
-      calls += static_cast<double>(2 * node.shape[0] * lstm.layers * lstm.directions);
-  }
+  for (const Node& node : model.graph.nodes) calls += static_cast<double>(2 * node.serial_steps());
   const double seconds = 1e-12 * flops / products->value() +
                          2e-9 * static_cast<double>(model.plan.probed_bytes) / memory->value() +
                          1e-6 * calls * shares().model_stage_microseconds();

@@ -96,7 +96,7 @@ std::vector<std::string> find_omissions(const pb::Workload& workload) {
   const auto count = std::ranges::count_if(workload.train().layers(), &pb::Layer::has_opaque);
   if (count == 0) return {};
   const Graph graph = build_graph(workload.train());
-  const std::string& first = std::ranges::find(graph.nodes, LayerKind::opaque, &Node::kind)->name;
+  const std::string& first = std::ranges::find_if(graph.nodes, &Node::is_opaque)->name;
   return {count == 1
               ? first + " is opaque"
               : fmt::format("{} and {} are opaque", first, counted(count - 1, "more layer"))};
@@ -179,11 +179,11 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
         fmt::format("DataParallel's packing in {}: it takes a second replica; give --replicas 2",
                     workload.name()));
   for (const Node& node : graph.nodes) {
-    const Reach reach = reference_reach(graph, node);
-    if (reach == Reach::everything) continue;
+    const ReferenceScope scope = reference_scope(graph, node);
+    if (scope == ReferenceScope::everything) continue;
     gaps.push_back(fmt::format(
         "Errors that all replicas share in {}an LSTM of {}: it is too large for the fp64 reference",
-        reach == Reach::nothing ? "" : "the weights' gradients of ", workload.name()));
+        scope == ReferenceScope::nothing ? "" : "the weights' gradients of ", workload.name()));
   }
   if (!coverage.on_cpu) return gaps;
   if (graph.tf32 || workload.gemm().precision() == pb::Gemm::TF32)

@@ -57,7 +57,7 @@ TEST(Fusion, LeavesNoTensorInMemoryUnchecked) {
       // A fusion reads this one back before the hook has its turn.
       const bool inner = struck.action == Action::backward && struck.node >= 0 &&
                          is_hidden_by_fusing(runner.graph(), plan, probe.stage) &&
-                         runner.graph().nodes[struck.node].kind != LayerKind::batch_norm;
+                         !runner.graph().nodes[struck.node].is_batch_norm();
       if (unstored.contains(probe.tensor) || inner) continue;
       runner.run({.pace = Pace::fused}, {}, [&](const Stage& stage) {
         const TensorView tensor = runner.view(probe.tensor);

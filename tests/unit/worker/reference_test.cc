@@ -71,7 +71,7 @@ TEST(Reference, FollowsOneSampleThroughALargeLstm) {
   TestDevice cpu;
   const Graph graph =
       build_graph(train_of("input: [40, 64], batch: 110, layers: [{lstm: {hidden: 64}}]"));
-  ASSERT_EQ(reference_reach(graph, graph.nodes[1]), Reach::one_sample);
+  ASSERT_EQ(reference_scope(graph, graph.nodes[1]), ReferenceScope::one_sample);
   StepRunner runner(*cpu.device, graph, 0, cpu.attempt);
   EXPECT_LT(compare_with(runner, -1, {}).error(), 0.5);
   const int probe =

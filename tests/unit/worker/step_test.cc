@@ -141,7 +141,7 @@ TEST_F(Steps, ShowAKernelThatLeftItsResultUnwritten) {
   for (std::size_t index = 1; index < plan.stages.size(); ++index) {
     const Stage& skipped = plan.stages[index];
     const bool passes_through = skipped.action == Action::backward &&
-                                runner.graph().nodes[skipped.node].kind == LayerKind::add;
+                                runner.graph().nodes[skipped.node].passes_gradient_on();
     if (skipped.action > Action::quantize || passes_through) continue;
     const auto healthy = run({1, 0, 0});
     std::string old_contents;

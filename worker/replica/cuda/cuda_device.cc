@@ -148,18 +148,8 @@ class CudaDevice : public Device {
   DrillEngine& drill_engine() override { return *drill_engine_; }
 
   std::unique_ptr<Op> make_op(const OpSpec& spec) override {
-    const LayerKind kind = spec.node.kind;
-    if (!spec.graph.use_cudnn) return engine_->make_op(spec);
-    if (kind == LayerKind::conv2d) return make_cudnn_conv2d(gpu_, spec);
-    if (kind == LayerKind::lstm) return make_cudnn_lstm(gpu_, spec);
-    if (kind == LayerKind::attention) {
-      if (std::unique_ptr<Op> fused = make_cudnn_attention(gpu_, spec)) return fused;
-    }
-    if (kind == LayerKind::max_pool || kind == LayerKind::avg_pool)
-      return make_cudnn_pool(gpu_, spec);
-    if (kind == LayerKind::batch_norm && spec.graph.cudnn_runs_batch_norm())
-      return make_cudnn_batch_norm(gpu_, spec);
-    return engine_->make_op(spec);
+    std::unique_ptr<Op> op = spec.graph.use_cudnn ? make_cudnn_op(gpu_, spec) : nullptr;
+    return op ? std::move(op) : engine_->make_op(spec);
   }
 
   Memory allocate(std::int64_t bytes) override { return memory_.allocate(bytes); }

@@ -7,6 +7,9 @@
 
 namespace shakedown {
 
+// Null for a layer that the native engine keeps.
+std::unique_ptr<Op> make_cudnn_op(Gpu& gpu, const OpSpec& spec);
+
 std::unique_ptr<Op> make_cudnn_conv2d(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_batch_norm(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_pool(Gpu& gpu, const OpSpec& spec);

@@ -15,7 +15,7 @@
 namespace shakedown {
 
 // A digest that is still to be taken. A kernel that reads all of the tensor anyway can save a pass.
-struct Tap {
+struct PendingDigest {
   std::uint64_t* result = nullptr;
   bool taken = false;
 };
@@ -25,13 +25,13 @@ struct TensorView {
   void* data = nullptr;
   DType type = DType::f32;
   std::int64_t elements = 0;
-  Tap* tap = nullptr;
+  PendingDigest* digest = nullptr;
 
   // The word that a kernel of W lanes must now add the tensor's digest to, if any.
   template <int W>
   std::uint64_t* claim() const {
-    if (W == 1 || tap == nullptr || std::exchange(tap->taken, true)) return nullptr;
-    return tap->result;
+    if (W == 1 || digest == nullptr || std::exchange(digest->taken, true)) return nullptr;
+    return digest->result;
   }
 
   template <class T>

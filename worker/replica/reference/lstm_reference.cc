@@ -230,12 +230,12 @@ class Follower {
 }  // namespace
 
 Rules lstm_rules(const Graph& graph, const Node& node) {
-  const Reach reach = reference_reach(graph, node);
-  if (reach == Reach::nothing) return {};
-  const auto follower = std::make_shared<Follower>(reach == Reach::everything);
+  const ReferenceScope scope = reference_scope(graph, node);
+  if (scope == ReferenceScope::nothing) return {};
+  const auto follower = std::make_shared<Follower>(scope == ReferenceScope::everything);
   Rules rules{[follower](const LayerView& l, Index i) { return follower->of_sample(l, i, false); },
               [follower](const LayerView& l, Index i) { return follower->of_sample(l, i, true); }};
-  if (reach == Reach::everything) {
+  if (scope == ReferenceScope::everything) {
     rules.parameter_gradients.assign(
         node.parameters.size(),
         [follower](const LayerView& l, Index i) { return follower->of_parameter(l, i); });

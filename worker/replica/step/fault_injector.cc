@@ -116,7 +116,7 @@ void FaultInjector::before(const Moment& now, const Faults& faults) {
       device_.allocate(std::max(now.runner.plan().arena_bytes, kArenaAlignment));
     } else if (fault.kind() == Fault::BROKEN) {
       if (now.stage.action == Action::forward &&
-          now.runner.graph().nodes[now.stage.node].kind != LayerKind::input)
+          !now.runner.graph().nodes[now.stage.node].is_input())
         throw library_failure(device_, 5000, "EXECUTION_FAILED", "a layer");
     } else if (fault.kind() == Fault::STRICT_ALIGNMENT) {
       insist_on_alignment(now);

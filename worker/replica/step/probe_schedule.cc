@@ -9,7 +9,7 @@ namespace shakedown {
 namespace {
 
 bool passes_through(const Graph& graph, const Stage& stage) {
-  return stage.action == Action::backward && graph.nodes[stage.node].kind == LayerKind::add;
+  return stage.action == Action::backward && graph.nodes[stage.node].passes_gradient_on();
 }
 
 // The numbers of the stages, by their action and node.

@@ -21,9 +21,7 @@ enum class Part { value, momentum, variance, buffer };
 
 // It has no variance. Only a replica's share of a global batch can be that small.
 void refuse_a_lone_value(const OpSpec& spec) {
-  if (spec.node.kind != LayerKind::batch_norm ||
-      spec.graph.elements(spec.node) > spec.node.shape[0])
-    return;
+  if (!spec.node.is_batch_norm() || spec.graph.elements(spec.node) > spec.node.shape[0]) return;
   throw DeviceError("shakedown", 0, kShapeStatus,
                     "batch norm needs more than one value for each channel, but this replica has "
                     "one sample of " +
@@ -58,7 +56,7 @@ StepRunner::StepRunner(Device& device, const Graph& model, std::uint32_t replica
       memory_(device, graph(), plan(), derive(replica, Stream::unwritten)),
       schedule_(graph(), plan()),
       sources_(device.allocate(4 * std::ssize(schedule_.sources))),
-      taps_(plan().probes.size()) {
+      pending_digests_(plan().probes.size()) {
   device.copy(sources_.get(), schedule_.sources.data(), 4 * std::ssize(schedule_.sources));
   for (std::uint32_t index = 0; index < plan().stages.size(); ++index) {
     if (plan().stages[index].action != Action::forward) continue;
@@ -85,7 +83,8 @@ void StepRunner::run(const StepInput& input, const Reduction& reduction, const S
   pace_ = input.pace;
   tasks_.clear();
   queued_bytes_ = 0;
-  for (std::size_t probe = 0; probe < taps_.size(); ++probe) taps_[probe] = {result(probe)};
+  for (std::size_t probe = 0; probe < pending_digests_.size(); ++probe)
+    pending_digests_[probe] = {result(probe)};
   auto fusion = pace_ == Pace::stage_by_stage ? plan().fusions.end() : plan().fusions.begin();
   for (int first = 0, last = 0; first < std::ssize(plan().stages); first = ++last) {
     const bool fused = fusion != plan().fusions.end() && fusion->first_stage == first;
@@ -240,14 +239,14 @@ TensorView StepRunner::offer(TensorId id) {
   const int probe = id == kNoTensor ? ProbeSchedule::kNone : schedule_.waiting[id];
   if (pace_ == Pace::fused && probe != ProbeSchedule::kNone &&
       plan().probes[probe].stage < written_)
-    tensor.tap = &taps_[probe];
+    tensor.digest = &pending_digests_[probe];
   return tensor;
 }
 
 TensorView StepRunner::offer_as_written(const Stage& stage, TensorId id) {
   TensorView tensor = view(id);
   for (int probe = stage.first_probe; probe < stage.end_probe && pace_ == Pace::fused; ++probe) {
-    if (plan().probes[probe].tensor == id) tensor.tap = &taps_[probe];
+    if (plan().probes[probe].tensor == id) tensor.digest = &pending_digests_[probe];
   }
   return tensor;
 }
@@ -266,7 +265,7 @@ void StepRunner::probe_after(int first, int last) {
 }
 
 void StepRunner::queue(int index) {
-  if (std::exchange(taps_[index].taken, true)) return;
+  if (std::exchange(pending_digests_[index].taken, true)) return;
   const Probe& probe = plan().probes[index];
   const ProbeTask task{view(probe.tensor).data, plan().tensors[probe.tensor].bytes(), probe.kind,
                        result(index)};

@@ -59,8 +59,8 @@ class StepRunner : public Runner {
 
   // Of the step that is being enqueued.
   Pace pace_ = Pace::stage_by_stage;
-  int written_ = 0;        // Kernels may take the probes of the stages before this.
-  std::vector<Tap> taps_;  // One for each probe.
+  int written_ = 0;  // Kernels may take the probes of the stages before this.
+  std::vector<PendingDigest> pending_digests_;  // One for each probe.
   std::vector<ProbeTask> tasks_;
   std::int64_t queued_bytes_ = 0;  // Of those.
   Operands operands_;
