@@ -124,10 +124,8 @@ void SimulatedReplica::add_step(const pb::Round& round, int phase, pb::StepFacts
     if (!strikes_in(fault, round, phase)) continue;
     if (!model_->is_drill()) return facts.set_local(~facts.local());
     pb::Mismatch& mismatch = *facts.add_mismatches();
-    // A product is checked when the last of its placements is done.
-    const int stage = stage_of(fault);
-    mismatch.set_stage(model_->drill.has_gemm() ? stage - stage % kPlacements + kPlacements - 1
-                                                : stage);
+    const int call = static_cast<int>(fault.call());
+    mismatch.set_stage(stage_of(fault) + model_->kind->checking_call(call) - call);
     mismatch.set_count(1);
     mismatch.set_actual_bits(std::uint64_t{1} << fault.bit());
   }

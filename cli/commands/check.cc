@@ -54,7 +54,7 @@ std::string warn_about(const Misalignment& hazard) {
 // With its sizes for a GPU.
 std::string describe_drill(const pb::Workload& workload) {
   const PlannedWorkload model(workload);
-  pb::Workload sizes = model.drill;
+  pb::Workload sizes = model.spec;
   sizes.clear_name();
   sizes.clear_description();
   std::vector<std::string> parts(model.graph.nodes.size());
@@ -66,7 +66,7 @@ std::string describe_drill(const pb::Workload& workload) {
   text += fmt::format("\n  Layers, for --inject: {}\n", fmt::join(parts, ", "));
   if (model.plan.arena_bytes > 0)
     text += fmt::format("  Memory: {} a replica\n", format_bytes(model.plan.arena_bytes));
-  if (workload.has_gemm())
+  if (model.step_flops(1) > 0)
     text += fmt::format("  A step: {:.4g} GFLOP\n", model.step_flops(1) / 1e9);
   return text;
 }

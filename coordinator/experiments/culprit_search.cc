@@ -116,7 +116,7 @@ void CulpritSearch::try_transports(pb::Finding& finding, TrialSpec spec) {
 TrialSpec CulpritSearch::for_group(TrialSpec spec, const Members& group) const {
   spec.members = group;
   spec.experiment = name_replicas(ids_of(group));
-  if (meets_in_turns(spec.model->drill) &&
+  if (meets_in_turns(spec.model->spec) &&
       spec.end_round - spec.first_round < rounds_to_meet(group.size()))
     set_rounds(spec, rounds_to_meet(group.size()));
   // Where a link is dead from the start, the failed trial does not show how long connecting takes.

@@ -44,7 +44,7 @@ TrialSpec Retimer::spec_for(const Members& members) const {
   spec.members = members;
   spec.experiment = "the speed of " + name_replicas(ids_of(members));
   hold_to_own_ports(spec, fleet_.topology());
-  const bool transfers = spec.workload->has_collective() || spec.workload->has_copy();
+  const bool transfers = spec.model->kind->times_transfers;
   set_rounds(spec, transfers ? kRoundsOfATransfer : kMaxSteps);
   if (!transfers) spec.duration = kTimeOfADevice;
   return spec;

@@ -63,8 +63,8 @@ void SpeedChecks::check_devices() {
   });
   for (pb::Finding& finding : confirmed)
     add_experiment(finding, "time all replicas again", "it was slow again");
-  report(
-      in_area(completed_[0].spec.workload->has_copy() ? Area::host_link : Area::device, confirmed));
+  report(in_area(completed_[0].spec.model->kind->times_host_link ? Area::host_link : Area::device,
+                 confirmed));
 }
 
 Speeds SpeedChecks::judge(std::vector<Timing> timings) const {
@@ -72,7 +72,7 @@ Speeds SpeedChecks::judge(std::vector<Timing> timings) const {
     return fleet_.shares_gpu(timing.member.id) ||
            builder_.falls_short(Area::device, {timing.member}, true);
   });
-  return judge_speeds(timings, fleet_.on_cpu(), completed_[0].spec.workload->kind_case());
+  return judge_speeds(timings, fleet_.on_cpu(), *completed_[0].spec.model->kind);
 }
 
 // None if any trial did not complete.

@@ -9,7 +9,7 @@
 #include "coordinator/diagnosis/speed/settings.h"
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/planning/groups.h"
-#include "workloads/kinds/fit.h"
+#include "workloads/kinds/kind.h"
 
 namespace shakedown {
 namespace {
@@ -31,9 +31,9 @@ std::string fall_back_to_fp16(pb::Workload& workload, const Members& members,
   const auto lacks_bf16 = [&](const Member& member) {
     return find_lack(workload, hardware.devices().at(member.device).info) == "bf16";
   };
-  if (std::ranges::none_of(members, lacks_bf16)) return "";
-  workload.has_gemm() ? workload.mutable_gemm()->set_precision(pb::Gemm::FP16)
-                      : workload.mutable_train()->set_precision(pb::Train::FP16);
+  const WorkloadKind& kind = definition_of(workload);
+  if (kind.use_fp16 == nullptr || std::ranges::none_of(members, lacks_bf16)) return "";
+  kind.use_fp16(workload);
   return kind_of(workload) + ".precision=fp16";
 }
 
@@ -95,7 +95,8 @@ void leave_out(std::map<int, std::string> obstacles, RunRequest& request, Report
 
 std::optional<std::string> find_obstacle(const pb::Workload& workload, const Members& members,
                                          const Hardware& hardware) {
-  if (workload.has_collective() && form_groups(workload.groups(), members).size() == members.size())
+  if (definition_of(workload).needs_a_partner &&
+      form_groups(workload.groups(), members).size() == members.size())
     return "it needs two replicas or more in a group";
   std::optional<std::string> lack;
   for (const Member& member : members) {

@@ -297,9 +297,7 @@ class WorkloadRun {
     result_.mutable_measurements()->Add(figures.measurements.begin(), figures.measurements.end());
     result_.mutable_bandwidths()->Add(figures.bandwidths.begin(), figures.bandwidths.end());
     for (const std::string& gap : result.gaps) builder_.note_gap(workload_.name() + ": " + gap);
-    if (!workload_.has_copy() &&
-        !contains(workload_.collective().operations(), pb::Collective::SEND_RECEIVE))
-      return;
+    if (model_.plan.swap_stage < 0) return;
     coverage_.pairs += spec.members.size() * (spec.members.size() - 1) / 2;
     coverage_.timed_pairs += figures.links.size();
     for (const Member& member : spec.members) {

@@ -17,9 +17,7 @@ bool names_exactly(const pb::Finding& finding, const pb::Fault& fault) {
 // Takes the flip out of a drill's mismatches, so that it cannot hide a real fault of its replica.
 bool take_out(const PlannedWorkload& model, const pb::Fault& planted, RoundRecord& record) {
   auto& mismatches = *record.facts[planted.replica()].mutable_steps(0)->mutable_mismatches();
-  const int call = static_cast<int>(planted.call());
-  const int checked_in =
-      model.drill.has_gemm() ? call - call % kPlacements + kPlacements - 1 : call;
+  const int checked_in = model.kind->checking_call(static_cast<int>(planted.call()));
   for (auto mismatch = mismatches.begin(); mismatch != mismatches.end(); ++mismatch) {
     const Stage& stage = model.plan.stages[mismatch->stage()];
     if (model.graph.nodes[stage.node].name != planted.layer() || stage.call != checked_in) continue;

@@ -42,10 +42,9 @@ pb::Nccl nccl_for(const TrialSpec& spec, const Member& member) {
 std::uint32_t fewest_rounds(const TrialSpec& spec) {
   constexpr std::uint32_t kPartnersOfAPort = 8;
   const std::uint32_t all = rounds_to_meet(spec.members.size());
-  if (spec.workload->has_copy()) return all;
+  if (spec.model->kind->meets_every_partner) return all;
   const bool times_ports =
-      spec.workload->groups() == pb::Workload::RAILS &&
-      contains(spec.workload->collective().operations(), pb::Collective::SEND_RECEIVE);
+      spec.workload->groups() == pb::Workload::RAILS && spec.model->plan.swap_stage >= 0;
   return times_ports ? std::min(all, kPartnersOfAPort) : 1;
 }
 
@@ -98,7 +97,7 @@ void Trial::send_prepare(bool hogs) {
     if (hogs != (std::ranges::count(request.faults(), pb::Fault::OOM, &pb::Fault::kind) > 0))
       continue;
     if (model_.is_drill()) {
-      *request.mutable_drill() = model_.drill;
+      *request.mutable_drill() = model_.spec;
     } else {
       *request.mutable_train() = spec_.workload->train();
       if (spec_.batch > 0) request.mutable_train()->set_batch(spec_.batch);
@@ -132,8 +131,8 @@ void Trial::connect() {
   pb::ReplicaCommand command;
   pb::Connect& request = *command.mutable_connect();
   for (const double scale : agree_on_scales(state_.warm_ups)) request.add_gradient_scales(scale);
-  if (model_.drill.has_memory())
-    memory_ = share_memory(model_.drill.memory(), spec_.members, state_.warm_ups, sharers);
+  if (model_.spec.has_memory())
+    memory_ = share_memory(model_.spec.memory(), spec_.members, state_.warm_ups, sharers);
   for (std::uint32_t rank = 0; rank < state_.size(); ++rank) {
     if (!memory_.empty()) request.set_memory_bytes(memory_[rank].bytes);
     state_.send(rank, command);
@@ -147,8 +146,8 @@ void Trial::connect() {
 
 // Messages that were sized for RDMA would take minutes over sockets, and look like a hang.
 bool Trial::would_crawl() {
-  if (!model_.drill.has_collective() || !spec_.counts() ||
-      model_.drill.collective().largest() <= kSmallestDefaultMessage)
+  if (!model_.spec.has_collective() || !spec_.counts() ||
+      model_.spec.collective().largest() <= kSmallestDefaultMessage)
     return false;
   Connections so_far;
   for (std::size_t rank = 0; rank < state_.size(); ++rank) {

@@ -2,9 +2,7 @@
 // its parts, so that it runs, is watched and takes faults as a model does.
 #pragma once
 
-#include "proto/pb.h"
-#include "proto/workload.pb.h"
-#include "workloads/plan/step_plan.h"
+#include "workloads/kinds/kind.h"
 
 namespace shakedown {
 
@@ -15,11 +13,31 @@ inline constexpr int kPlacements = 3;
 enum class Pattern { address, inverse_address, walking_one, walking_zero, random, inverse_random };
 enum class Direction { to_device, to_host, to_peer };
 
-// With every size that a drill leaves out filled in for that back end.
-pb::Workload settle(pb::Workload workload, bool on_cpu);
+// Drills move data in pieces of this size.
+inline constexpr std::uint64_t kUnitBytes = 16;
 
-// Of a settled drill. Throws SpecError.
-std::pair<Graph, StepPlan> plan_drill(const pb::Workload& workload);
+// Both throw SpecError for a value that is out of range.
+void need_within(const std::string& field, std::uint64_t value, std::uint64_t least,
+                 std::uint64_t most);
+void need_bytes(const std::string& field, std::uint64_t value, std::uint64_t least);
+
+class DrillPlanner {
+ public:
+  DrillPlanner() { graph.batch = 1; }
+
+  // Users see a node as a layer, in findings and in --inject.
+  void add_node(const std::string& name);
+  TensorId add_tensor(const std::string& name, DType type, std::int64_t elements);
+  // Of the latest node, with one result.
+  void add_stage(DType type, std::int64_t elements);
+  void swap_in_latest_stage() { plan.swap_stage = static_cast<int>(plan.stages.size()) - 1; }
+
+  Graph graph;
+  StepPlan plan;
+
+ private:
+  int calls_ = 0;
+};
 
 DType operand_type(const pb::Gemm& gemm);
 double step_flops(const pb::Gemm& gemm);

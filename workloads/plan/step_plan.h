@@ -121,6 +121,7 @@ struct StepPlan {
   std::vector<Fusion> fusions;
   int end_local_probe = 0;     // Probes before this depend on the replica's own shard only.
   int first_shared_probe = 0;  // Probes from this on are equal on all replicas.
+  int swap_stage = -1;         // In a drill: the stage that times the link to the round's partner.
   int parameter_count = 0;
   std::int64_t arena_bytes = 0;
   std::int64_t probed_bytes = 0;

@@ -55,14 +55,18 @@ void validate(const pb::Workload& workload) {
       throw SpecError("nccl." + name, fmt::format("needs 1 to {} letters, digits or any of {}",
                                                   kLongestNcclValue, kNcclPunctuation));
   }
-  if (workload.kind_case() == pb::Workload::KIND_NOT_SET)
-    throw SpecError("train",
-                    "is missing; a workload needs it, or gemm, memory, collective or copy");
-  if (workload.has_train()) {
-    build_graph(workload.train());
-    return;
+  if (workload.kind_case() == pb::Workload::KIND_NOT_SET) {
+    const auto& kinds = *pb::Workload::descriptor()->FindOneofByName("kind");
+    std::string others(kinds.field(1)->name());
+    for (int i = 2; i < kinds.field_count(); ++i)
+      others +=
+          fmt::format("{}{}", i + 1 < kinds.field_count() ? ", " : " or ", kinds.field(i)->name());
+    throw SpecError("train", "is missing; a workload needs it, or " + others);
   }
-  for (const bool on_cpu : {false, true}) plan_drill(settle(workload, on_cpu));
+  const WorkloadKind& kind = definition_of(workload);
+  // A model's plan takes long to make, and refuses nothing that its graph accepts.
+  if (!kind.is_drill) return void(build_graph(workload.train()));
+  for (const bool on_cpu : {false, true}) kind.plan(settle(workload, on_cpu));
 }
 
 // The field that an assignment begins with.

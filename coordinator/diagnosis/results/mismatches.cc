@@ -104,8 +104,7 @@ Findings judge_exchange(const PlannedWorkload& model, const std::vector<Seen>& a
 }
 
 F judge_one(const PlannedWorkload& model, const Seen& seen) {
-  const bool to_peer = model.drill.has_copy() &&
-                       static_cast<Direction>(seen.mismatch->stage()) == Direction::to_peer;
+  const bool to_peer = static_cast<int>(seen.mismatch->stage()) == model.plan.swap_stage;
   if (!to_peer || seen.partner() == seen.role.rank) return in_own_device(model, seen);
   const ReplicaIds ends = {std::min(seen.role.rank, seen.partner()),
                            std::max(seen.role.rank, seen.partner())};
@@ -125,7 +124,7 @@ F judge_one(const PlannedWorkload& model, const Seen& seen) {
 Findings judge(const PlannedWorkload& model, std::vector<Seen> all) {
   if (all.empty()) return {};
   const Seen first = all.front();
-  if (model.drill.has_collective()) {
+  if (model.spec.has_collective()) {
     std::erase_if(all, [&](const Seen& seen) {
       return seen.step != first.step || seen.mismatch->stage() != first.mismatch->stage();
     });
@@ -171,7 +170,7 @@ Findings judge_mismatches(const PlannedWorkload& model, std::span<const RoundRec
     }
     sort_by_time(own);
     all.insert(all.end(), own.begin(), own.end());
-    if (model.drill.has_collective() && !all.empty()) break;
+    if (model.spec.has_collective() && !all.empty()) break;
   }
   return judge(model, all);
 }

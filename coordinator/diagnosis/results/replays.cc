@@ -58,9 +58,8 @@ Findings judge_replays(const PlannedWorkload& model, const Schedule& schedule,
   const std::string change = fmt::format("replay the round {} times", runs.size() - 1);
   const Findings again = judge_round(model, schedule, runs.subspan(1));
   const std::set<std::uint32_t> repeaters = culprits_of(again);
-  const bool uses_a_library = !model.is_drill() || model.drill.has_gemm();
-  if (uses_a_library && repeaters.size() > 1 && repeaters.size() == runs[0].facts.size() &&
-      again[0].kind() == F::SILENT_CORRUPTION) {
+  if (model.kind->uses_a_library && repeaters.size() > 1 &&
+      repeaters.size() == runs[0].facts.size() && again[0].kind() == F::SILENT_CORRUPTION) {
     findings = {unrepeatable(again[0], model, repeaters)};
     add_experiment(findings[0], change, "every replica was wrong");
     return findings;

@@ -9,9 +9,6 @@ namespace {
 
 using C = pb::Collective;
 
-// Devices differ in how much memory is free, so their times are for checking this much.
-constexpr double kUnitOfMemory = 5e10;
-
 std::optional<double> median(const ForwardTimes& times) {
   const std::vector<double> sorted = times.milliseconds();
   if (sorted.empty() || sorted[(sorted.size() - 1) / 2] <= 0) return std::nullopt;
@@ -26,14 +23,6 @@ double rate(double amount, double milliseconds) { return 1e-6 * amount / millise
 C::Operation headline_operation(const pb::Collective& collective) {
   return contains(collective.operations(), C::ALL_REDUCE) ? C::ALL_REDUCE
                                                           : collective.operations(0);
-}
-
-std::vector<std::string> metrics_of(const pb::Workload& workload) {
-  if (workload.has_train()) return {kTflops, kForwardTflops, kWatts};
-  if (workload.has_gemm()) return {kTflops, kWatts};
-  if (workload.has_memory()) return {kMemoryGbps, kMemoryCovered, kWatts};
-  if (workload.has_collective()) return {kBusGbps, kLinkGbps, kWatts};
-  return {kToDeviceGbps, kToHostGbps, kToPeerGbps, kWatts};
 }
 
 pb::Measurement measure(const std::string& metric, double value, const Members& of) {
@@ -67,17 +56,15 @@ void set_headlines(pb::WorkloadResult& result) {
 }
 
 Meter::Meter(const PlannedWorkload& model, const Members& members)
-    : model_(model), members_(members), own_(members.size()) {
-  if (model.drill.has_copy()) {
-    calls_.resize(2 * members.size());
-    link_stage_ = static_cast<int>(Direction::to_peer);
+    : model_(model), members_(members), own_(members.size()), speeds_(members.size()) {
+  const auto replicas = static_cast<std::uint32_t>(members.size());
+  for (std::uint32_t rank = 0; rank < replicas && model.kind->device_speeds != nullptr; ++rank) {
+    for (const DeviceSpeed& speed : model.kind->device_speeds(model, {rank, replicas}))
+      speeds_[rank].push_back({speed, {}});
   }
-  if (!model.drill.has_collective()) return;
-  for (const Stage& stage : model.plan.stages) {
-    transfers_.emplace_back(model.graph, model.plan, stage, members.size());
-    if (transfers_.back().operation == C::SEND_RECEIVE)
-      link_stage_ = static_cast<int>(transfers_.size()) - 1;
-  }
+  if (!model.spec.has_collective()) return;
+  for (const Stage& stage : model.plan.stages)
+    transfers_.emplace_back(model.graph, model.plan, stage, replicas);
   calls_.resize(transfers_.size());
 }
 
@@ -85,16 +72,9 @@ void Meter::add(const RoundRecord& record) {
   for (int phase = 0; phase < static_cast<int>(kStepsPerRound); ++phase) {
     for (std::size_t rank = 0; rank < members_.size(); ++rank) {
       const pb::StepFacts& step = record.facts[rank].steps(phase);
-      if (model_.drill.has_copy()) {
-        for (const int direction : {0, 1})
-          calls_[2 * rank + direction].add(step.transfer_ns(direction));
-        own_[rank].add(step.transfer_ns(0) + step.transfer_ns(1));
-      } else if (model_.drill.has_memory()) {
-        own_[rank].add(
-            static_cast<std::uint64_t>(static_cast<double>(step.forward_ns()) * kUnitOfMemory /
-                                       static_cast<double>(step.checked_bytes())));
-      } else if (!model_.drill.has_collective()) {
-        own_[rank].add(step.forward_ns());
+      if (model_.kind->own_time != nullptr) own_[rank].add(model_.kind->own_time(step));
+      for (auto& [speed, times] : speeds_[rank]) {
+        if (speed.stage >= 0) times.add(step.transfer_ns(speed.stage));
       }
     }
     add_transfers(record, phase);
@@ -119,13 +99,13 @@ void Meter::add_transfers(const RoundRecord& record, int phase) {
                           ? longest
                           : total / std::max(replicas, 1U));
   }
-  for (std::uint32_t rank = 0; rank < replicas && link_stage_ >= 0; ++rank) {
+  const int swap = model_.plan.swap_stage;
+  for (std::uint32_t rank = 0; rank < replicas && swap >= 0; ++rank) {
     const std::uint32_t partner = partner_of({rank, replicas}, record.round);
     if (partner <= rank) continue;
-    const Link link{
-        members_[rank], members_[partner],
-        1e-6 * static_cast<double>(std::max(time(rank, link_stage_), time(partner, link_stage_))),
-        record.facts[rank].steps(phase).relayed()};
+    const Link link{members_[rank], members_[partner],
+                    1e-6 * static_cast<double>(std::max(time(rank, swap), time(partner, swap))),
+                    record.facts[rank].steps(phase).relayed()};
     Link& best = links_.try_emplace({rank, partner}, link).first->second;
     best.milliseconds = std::min(best.milliseconds, link.milliseconds);
   }
@@ -140,27 +120,17 @@ Figures Meter::figures() const {
   Figures figures;
   const auto add = [&](const char* metric, double amount, std::optional<double> milliseconds,
                        const Members& of) {
-    if (milliseconds > 0)
+    if (amount > 0 && milliseconds > 0)
       figures.measurements.push_back(measure(metric, rate(amount, *milliseconds), of));
   };
-  double forward_flops = 0;
-  for (const Node& node : model_.graph.nodes) forward_flops += node.forward_flops;
-  for (std::uint32_t rank = 0; rank < members_.size(); ++rank) {
-    const Members self = {members_[rank]};
-    const std::optional<double> own = median(own_[rank]);
-    const auto batch = static_cast<double>(
-        model_.graph.batch_of({rank, static_cast<std::uint32_t>(members_.size())}));
-    if (forward_flops > 0) add(kForwardTflops, 1e-3 * forward_flops * batch, own, self);
-    if (model_.drill.has_gemm()) add(kTflops, 1e-3 * step_flops(model_.drill.gemm()), own, self);
-    if (model_.drill.has_memory())
-      add(kMemoryGbps, 2 * kUnitOfMemory, own, self);  // Written, and read.
-    if (!model_.drill.has_copy()) continue;
-    add(kToDeviceGbps, bytes_of(0), median(calls_[2 * rank]), self);
-    add(kToHostGbps, bytes_of(1), median(calls_[2 * rank + 1]), self);
+  for (std::size_t rank = 0; rank < members_.size(); ++rank) {
+    for (const auto& [speed, times] : speeds_[rank])
+      add(speed.metric, speed.amount, median(speed.stage < 0 ? own_[rank] : times),
+          {members_[rank]});
   }
   for (const auto& [ranks, link] : links_) {
     figures.links.push_back(link);
-    add(model_.drill.has_copy() ? kToPeerGbps : kLinkGbps, bytes_of(link_stage_), link.milliseconds,
+    add(model_.kind->link_metric, bytes_of(model_.plan.swap_stage), link.milliseconds,
         {link.one, link.other});
   }
   if (members_.size() > 1) add_bandwidths(figures);
@@ -181,7 +151,7 @@ void Meter::add_bandwidths(Figures& figures) const {
     row.set_algbw_gbps(rate(bytes_of(stage), *milliseconds));
     row.set_busbw_gbps(row.algbw_gbps() * transfer.bus_factor);
     for (const Member& member : members_) row.add_replicas(member.id);
-    if (transfer.operation == headline_operation(model_.drill.collective()))
+    if (transfer.operation == headline_operation(model_.spec.collective()))
       headline = row.busbw_gbps();
   }
   if (headline) figures.measurements.push_back(measure(kBusGbps, *headline, members_));

@@ -8,19 +8,7 @@
 
 namespace shakedown {
 
-// The names of measurements. docs/speeds.md says what each is.
-inline constexpr const char* kTflops = "tflops";
-inline constexpr const char* kForwardTflops = "forward_tflops";
-inline constexpr const char* kWatts = "watts";
-inline constexpr const char* kMemoryGbps = "memory_gbps";
-inline constexpr const char* kMemoryCovered = "memory_covered_percent";
-inline constexpr const char* kBusGbps = "busbw_gbps";
-inline constexpr const char* kLinkGbps = "link_gbps";
-inline constexpr const char* kToDeviceGbps = "h2d_gbps";
-inline constexpr const char* kToHostGbps = "d2h_gbps";
-inline constexpr const char* kToPeerGbps = "p2p_gbps";
-
-// Before one of those, for a figure of --baseline. It has devices, but no replicas.
+// Before the name of a metric, for a figure of --baseline. It has devices, but no replicas.
 inline constexpr std::string_view kStandardPrefix = "baseline_";
 
 inline bool is_standard(const pb::Measurement& measured) {
@@ -34,9 +22,6 @@ inline bool is_speed(const pb::Measurement& measured) {
 
 // That of `busbw_gbps`: the all-reduce, or without one the first.
 pb::Collective::Operation headline_operation(const pb::Collective& collective);
-
-// Those that a workload can have.
-std::vector<std::string> metrics_of(const pb::Workload& workload);
 
 pb::Measurement measure(const std::string& metric, double value, const Members& of);
 
@@ -77,10 +62,10 @@ class Meter {
 
   const PlannedWorkload& model_;
   const Members& members_;
-  std::vector<Transfer> transfers_;  // Of a `collective`.
-  int link_stage_ = -1;
-  std::vector<ForwardTimes> own_;    // By rank.
-  std::vector<ForwardTimes> calls_;  // By stage; in a `copy`, by rank and then direction.
+  std::vector<Transfer> transfers_;                                        // Of a `collective`.
+  std::vector<ForwardTimes> own_;                                          // By rank.
+  std::vector<std::vector<std::pair<DeviceSpeed, ForwardTimes>>> speeds_;  // By rank.
+  std::vector<ForwardTimes> calls_;                                        // One for each transfer.
   std::map<std::pair<std::uint32_t, std::uint32_t>, Link> links_;
 };
 

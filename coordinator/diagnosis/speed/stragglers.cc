@@ -87,7 +87,7 @@ std::vector<double> ForwardTimes::milliseconds() const {
   return times;
 }
 
-Speeds judge_speeds(std::span<const Timing> timings, bool on_cpu, pb::Workload::KindCase kind) {
+Speeds judge_speeds(std::span<const Timing> timings, bool on_cpu, const WorkloadKind& kind) {
   std::map<std::string, std::vector<const Timing*>> classes;
   for (const Timing& timing : timings) {
     // A clock that is too coarse for the pass reads zero.
@@ -99,10 +99,10 @@ Speeds judge_speeds(std::span<const Timing> timings, bool on_cpu, pb::Workload::
     if (like.size() < 2) continue;
     std::ranges::sort(like, {}, &Timing::median);
     judge_class(like,
-                on_cpu                        ? kOnCpu
-                : kind == pb::Workload::kCopy ? kOverPcie
-                                              : kOnGpu,
-                kind == pb::Workload::kTrain, speeds.findings);
+                on_cpu                 ? kOnCpu
+                : kind.times_host_link ? kOverPcie
+                                       : kOnGpu,
+                !kind.is_drill, speeds.findings);
     for (const Timing* timing : like) speeds.compared.push_back(timing->member.id);
   }
   return speeds;

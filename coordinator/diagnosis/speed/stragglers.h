@@ -39,7 +39,6 @@ struct Speeds {
 
 // Compares those with equal signatures and enough steps. Replicas that share a GPU must be left
 // out.
-Speeds judge_speeds(std::span<const Timing> timings, bool on_cpu,
-                    pb::Workload::KindCase kind = pb::Workload::kTrain);
+Speeds judge_speeds(std::span<const Timing> timings, bool on_cpu, const WorkloadKind& kind);
 
 }  // namespace shakedown

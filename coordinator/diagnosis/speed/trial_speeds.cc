@@ -36,21 +36,17 @@ class Annotator {
   }
 
   std::optional<ExpectedSpeed> of_device_or_group(const pb::Measurement& measured) const {
-    const pb::Workload& drill = trial_.model.drill;
-    const std::string& metric = measured.metric();
     const std::size_t rank = ranks_.at(measured.replicas(0));
     const Topology::Gpu& gpu = topology_.gpu(trial_.members[rank]);
-    if (metric == kTflops && drill.has_gemm())
-      return expect_gemm(gpu, drill.gemm(), trial_.loads[rank]);
-    if (metric == kTflops || metric == kForwardTflops)
-      return expect_training(gpu, trial_.model, trial_.workload.train());
-    if (metric == kMemoryGbps) return expect_memory(gpu, drill.memory());
-    if (metric == kToDeviceGbps || metric == kToHostGbps)
-      return expect_host_copy(gpu, bytes(), sharers_of_uplink(gpu));
-    if (metric != kBusGbps || restricts_nccl(trial_.workload) || used(kSockets))
-      return std::nullopt;
+    const pb::Workload& spec = trial_.model.spec;
+    if (!is_speed(measured)) return std::nullopt;
+    if (spec.has_gemm()) return expect_gemm(gpu, spec.gemm(), trial_.loads[rank]);
+    if (spec.has_train()) return expect_training(gpu, trial_.model, spec.train());
+    if (spec.has_memory()) return expect_memory(gpu, spec.memory());
+    if (spec.has_copy()) return expect_host_copy(gpu, bytes(), sharers_of_uplink(gpu));
+    if (!spec.has_collective() || restricts_nccl(spec) || used(kSockets)) return std::nullopt;
     return expect_bus_bandwidth(topology_, trial_.members,
-                                {bytes(), headline_operation(drill.collective()),
+                                {bytes(), headline_operation(spec.collective()),
                                  used(kSumsInNvSwitch), trial_.beside_others});
   }
 
@@ -58,9 +54,8 @@ class Annotator {
   bool used(const char* transport) const { return transports_.contains(transport); }
 
   double bytes() const {
-    const pb::Workload& drill = trial_.model.drill;
-    return static_cast<double>(drill.has_copy() ? drill.copy().size()
-                                                : drill.collective().largest());
+    const pb::Workload& spec = trial_.model.spec;
+    return static_cast<double>(spec.has_copy() ? spec.copy().size() : spec.collective().largest());
   }
 
   int sharers_of_uplink(const Topology::Gpu& gpu) const {
@@ -83,6 +78,8 @@ const char* why_not_judged(const pb::Workload& workload, const pb::Measurement& 
                            const Topology::Gpu& gpu) {
   if (gpu.is_shared) return "the GPU is shared";
   if (workload.has_train()) return "a model's speed is compared only with that of like devices";
+  if (!definition_of(workload).has_speed_limits)
+    return "no limit is known for this kind of workload";
   if (gpu.info.limits().multiprocessors() == 0) return "the GPU did not report its limits";
   if (workload.has_gemm())
     return "the products are small or uneven, or this GPU's rate in that precision is not known";
@@ -105,9 +102,10 @@ void add_expected_speeds(Figures& figures, const TrialConditions& trial, const T
     link.path = annotator.path_of(link);
     links[std::minmax(link.one.id, link.other.id)] = &link;
   }
+  const char* link_metric = trial.model.kind->link_metric;
   for (pb::Measurement& measured : figures.measurements) {
     std::optional<ExpectedSpeed> expected;
-    if (measured.metric() == kLinkGbps || measured.metric() == kToPeerGbps) {
+    if (link_metric != nullptr && measured.metric() == link_metric) {
       const Link& link = *links.at({measured.replicas(0), measured.replicas(1)});
       measured.set_path(link.path.name());
       expected = annotator.of_link(link);

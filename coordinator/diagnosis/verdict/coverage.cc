@@ -77,11 +77,7 @@ ReplicaIds without_a_peer(const Schedule& schedule, const Members& members) {
 }
 
 std::optional<std::string> find_lack(const pb::Workload& workload, const pb::DeviceInfo& device) {
-  std::string precision =
-      lower_case(workload.has_gemm() ? pb::Gemm::Precision_Name(workload.gemm().precision())
-                 : workload.has_train() && workload.fit()
-                     ? pb::Train::Precision_Name(workload.train().precision())
-                     : "");
+  std::string precision = lower_case(definition_of(workload).precision(workload));
   const double needed = precision == "fp8"                           ? 8.9
                         : precision == "bf16" || precision == "tf32" ? 8.0
                                                                      : 0;
@@ -138,25 +134,20 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
                                           const Coverage& coverage) {
   std::vector<std::string> gaps;
   const auto note = [&](const std::set<std::uint32_t>& replicas, const char* gap, const char* why) {
-    if (replicas.empty()) return;
+    if (replicas.empty() || gap == nullptr) return;
     // What holds for every replica is worded alike for all workloads, and so is said once.
     gaps.push_back(
         fmt::format("{}: {} {}{}", gap, name_replicas({replicas.begin(), replicas.end()}), why,
                     replicas.size() == coverage.replicas ? "" : " in " + workload.name()));
   };
-  if (workload.has_train())
-    note(coverage.without_a_peer, "Small faults that repeat on one device",
-         "had no other like device to be compared with");
-  if (workload.has_gemm())
-    note(coverage.without_a_peer, "Small faults in a product that follow the data wherever it lies",
-         "had no other like device to be compared with");
-  if (!workload.has_collective())
+  const WorkloadKind& kind = definition_of(workload);
+  note(coverage.without_a_peer, kind.gap_without_a_peer,
+       "had no other like device to be compared with");
+  if (kind.own_time != nullptr)
     note(coverage.untimed, "Stragglers", "had too few steps, a shared GPU or no like device");
   note(coverage.unfinished, "Steps", "did not reach the end");
-  const bool sums = workload.has_train() || workload.has_collective();
-  if (sums && coverage.replicas > 1) note(coverage.lone, "The all-reduce", "ran alone");
-  if (workload.has_copy())
-    note(coverage.lone, "Copies between GPUs", "had no other on the same host");
+  if (kind.sums && coverage.replicas > 1) note(coverage.lone, "The all-reduce", "ran alone");
+  note(coverage.lone, kind.gap_when_alone, "had no other on the same host");
   note(coverage.relayed, "Direct copies between GPUs",
        "had no peer access to some, and went through the collective library");
   note(coverage.with_untimed_ports, "The speed of some network ports",
@@ -167,7 +158,7 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
                     "each replica in a round",
                     coverage.pairs - coverage.timed_pairs, coverage.pairs, workload.name()));
   }
-  if (sums && coverage.groups > 1)
+  if (kind.sums && coverage.groups > 1)
     gaps.push_back(
         fmt::format("Links between the groups of {}: each ran by itself", workload.name()));
   if (find_doubts(workload).empty() &&

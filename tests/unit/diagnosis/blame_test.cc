@@ -92,7 +92,7 @@ std::vector<std::string> stragglers(const std::vector<double>& milliseconds, dou
     }
     timings.push_back({member, "", times.milliseconds()});
   }
-  return in_short(judge_speeds(timings, on_cpu).findings);
+  return in_short(judge_speeds(timings, on_cpu, {.is_drill = false}).findings);
 }
 
 TEST(Stragglers, AreThoseBeyondTheThresholds) {

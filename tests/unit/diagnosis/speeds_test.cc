@@ -5,7 +5,7 @@
 #include "coordinator/planning/memory_shares.h"
 #include "coordinator/run/timetable.h"
 #include "tests/support/messages.h"
-#include "workloads/kinds/fit.h"
+#include "workloads/kinds/kind.h"
 #include "workloads/spec/load.h"
 
 namespace shakedown {

@@ -105,7 +105,7 @@ class CollectiveDrill : public Drill {
 
 }  // namespace
 
-std::unique_ptr<Drill> make_collective_drill(const Drill::Setting& setting) {
+std::unique_ptr<Drill> collective_drill(const Drill::Setting& setting) {
   return std::make_unique<CollectiveDrill>(setting);
 }
 

@@ -113,7 +113,7 @@ class CopyDrill : public Drill {
 
 }  // namespace
 
-std::unique_ptr<Drill> make_copy_drill(const Drill::Setting& setting) {
+std::unique_ptr<Drill> copy_drill(const Drill::Setting& setting) {
   return std::make_unique<CopyDrill>(setting);
 }
 

@@ -1,7 +1,8 @@
 #include "worker/replica/drills/drill.h"
 
 #include <cstring>
-#include <stdexcept>
+
+#include "worker/replica/drills/list.h"
 
 namespace shakedown {
 
@@ -64,13 +65,7 @@ void Drill::summarise(std::uint32_t /*step*/, std::span<const std::uint64_t> res
 }
 
 std::unique_ptr<Drill> make_drill(const Drill::Setting& setting) {
-  switch (setting.workload.kind_case()) {
-    case pb::Workload::kGemm: return make_gemm_drill(setting);
-    case pb::Workload::kMemory: return make_memory_drill(setting);
-    case pb::Workload::kCollective: return make_collective_drill(setting);
-    case pb::Workload::kCopy: return make_copy_drill(setting);
-    default: throw std::invalid_argument("an unknown kind of workload");
-  }
+  return list_drills().at(kind_of(setting.workload))(setting);
 }
 
 }  // namespace shakedown

@@ -76,12 +76,8 @@ class Drill : public Runner {
   Memory token_;  // What meet() sums.
 };
 
-std::unique_ptr<Drill> make_gemm_drill(const Drill::Setting& setting);
-std::unique_ptr<Drill> make_memory_drill(const Drill::Setting& setting);
-std::unique_ptr<Drill> make_collective_drill(const Drill::Setting& setting);
-std::unique_ptr<Drill> make_copy_drill(const Drill::Setting& setting);
-
-// By the workload's kind.
+// Calls NAME_drill() of NAME_drill.cc, where NAME is the workload's kind. The build lists those
+// files.
 std::unique_ptr<Drill> make_drill(const Drill::Setting& setting);
 
 }  // namespace shakedown

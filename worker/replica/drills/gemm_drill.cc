@@ -182,7 +182,7 @@ class GemmDrill : public Drill {
 
 }  // namespace
 
-std::unique_ptr<Drill> make_gemm_drill(const Drill::Setting& setting) {
+std::unique_ptr<Drill> gemm_drill(const Drill::Setting& setting) {
   return std::make_unique<GemmDrill>(setting);
 }
 

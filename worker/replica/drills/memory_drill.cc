@@ -68,7 +68,7 @@ class MemoryDrill : public Drill {
 
 }  // namespace
 
-std::unique_ptr<Drill> make_memory_drill(const Drill::Setting& setting) {
+std::unique_ptr<Drill> memory_drill(const Drill::Setting& setting) {
   return std::make_unique<MemoryDrill>(setting);
 }
 
