@@ -91,7 +91,8 @@ def test_a_bad_variable_is_named(shakedown):
 
 
 def test_the_commands_that_stand_for_other_tools_are_taken(shakedown):
-    table = (Path(__file__).resolve().parents[3] / "docs/other-tools.md").read_text()
+    page = (Path(__file__).resolve().parents[3] / "docs/acceptance.md").read_text()
+    table = page.split("## Coming from other tools")[1]
     commands = re.findall(r"shakedown (run[^`]*)`", table)
     assert len(commands) > 15
     for command in commands:
