@@ -1,8 +1,9 @@
 // simulated-workers PORT WORKERS GPUS_OF_A_WORKER STEP_MS
 //
 // Standing workers for a `shakedown serve` on loopback, eight GPUs to a host. Each has a connection
-// and streams of its own and the real Outbox, so the coordinator gets what real ones would send. It
-// ends with the coordinator, and prints when each injected flip's step began, by CLOCK_MONOTONIC.
+// and streams of its own and the real EventBatcher, so the coordinator gets what real ones would
+// send. It ends with the coordinator, and prints when each injected flip's step began, by
+// CLOCK_MONOTONIC.
 #include <fmt/format.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
@@ -18,7 +19,7 @@
 #include "proto/protocol.h"
 #include "proto/version.h"
 #include "worker/agent/session/connection.h"
-#include "worker/agent/session/outbox.h"
+#include "worker/agent/session/event_batcher.h"
 
 namespace shakedown {
 namespace {
@@ -117,7 +118,7 @@ class Worker {
       next_sample_ = now + kSampleInterval;
       read_sensors(0);
     }
-    if (now >= outbox_.due()) run_->write(outbox_.take());
+    if (now >= batcher_.due()) run_->write(batcher_.take());
   }
 
  private:
@@ -128,7 +129,7 @@ class Worker {
   }
 
   void join(const pb::RunAssignment& assignment) {
-    outbox_ = {};
+    batcher_ = {};
     joined_ = Clock::now();
     next_sample_ = joined_ + kSampleInterval;
     run_ = std::make_unique<Stream>(connection_, assignment.run_id(), queue_,
@@ -154,7 +155,7 @@ class Worker {
   }
 
   void obey(const pb::WorkerCommand& command) {
-    outbox_.note(command);
+    batcher_.note(command);
     if (command.has_checkup()) return read_sensors(command.checkup());
     replicas_.at(command.slot()).obey(command, Clock::now());
   }
@@ -181,8 +182,8 @@ class Worker {
 
   void post(pb::WorkerEvent event) {
     const Clock::time_point now = Clock::now();
-    outbox_.post(std::move(event), now);
-    if (now >= outbox_.due()) run_->write(outbox_.take());
+    batcher_.post(std::move(event), now);
+    if (now >= batcher_.due()) run_->write(batcher_.take());
   }
 
   Connection connection_;
@@ -191,7 +192,7 @@ class Worker {
   pb::Standby standby_;
   Stream lobby_;
   std::unique_ptr<Stream> run_;
-  Outbox outbox_;
+  EventBatcher batcher_;
   std::vector<SimulatedReplica> replicas_;
   Clock::time_point joined_;
   Clock::time_point next_sample_;

@@ -118,8 +118,8 @@ std::string overview(const std::vector<Command>& commands) {
 }
 
 // The last two are for the build and for the shells.
-std::optional<std::string> tell_of_itself(std::span<char*> words,
-                                          const std::vector<Command>& commands) {
+std::optional<std::string> describe_program(std::span<char*> words,
+                                            const std::vector<Command>& commands) {
   const std::string_view first = words.front();
   if (asks_for_help(first) || first == "help") return overview(commands);
   if (first == "--version") return describe_versions();
@@ -136,7 +136,7 @@ int dispatch(std::span<char*> words, const std::vector<Command>& commands) {
     return kExitBadInput;
   }
   const std::string_view first = words.front();
-  if (const std::optional<std::string> text = tell_of_itself(words, commands)) {
+  if (const std::optional<std::string> text = describe_program(words, commands)) {
     fmt::print("{}", *text);
     return kExitPass;
   }

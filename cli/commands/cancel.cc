@@ -16,14 +16,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kPatience = 20s;
+constexpr auto kStopTimeout = 20s;
 
 int cancel(const std::function<Arguments()>& read_arguments) {
   const Arguments arguments = read_arguments();
   const bool json = arguments.is_on("json");
   Client client(read_coordinator(arguments));
   pb::RunSummary run = client.cancel(arguments.operands[0], "");
-  const auto deadline = std::chrono::steady_clock::now() + kPatience;
+  const auto deadline = std::chrono::steady_clock::now() + kStopTimeout;
   do {
     if (std::chrono::steady_clock::now() > deadline)
       throw std::runtime_error("the run has been told to end, but has not yet");

@@ -15,8 +15,8 @@
 #include "cli/flags/network_options.h"
 #include "cli/flags/spec_options.h"
 #include "cli/flags/worker_options.h"
+#include "cli/launch/bootstrap.h"
 #include "cli/launch/own_coordinator.h"
-#include "cli/launch/ranks.h"
 #include "coordinator/run/request.h"
 #include "worker/agent/session/standby.h"
 #include "worker/agent/session/worker.h"
@@ -33,19 +33,19 @@ constexpr int kMostRanksThatAsk = 16;
 // What every rank reads.
 struct Options {
   Arguments arguments;
-  Offer offer;
+  WorkerConfig config;
   pb::RunSpec spec;  // Without its files.
   ConsoleOptions console;
 };
 
-Options read_options(Arguments arguments, const Meeting& meeting) {
-  Options options{.offer = read_offer(arguments, meeting.node_name),
+Options read_options(Arguments arguments, const Bootstrap& bootstrap) {
+  Options options{.config = read_worker_config(arguments, bootstrap.node_name),
                   .spec = read_spec(arguments),
                   .console = read_console_options(arguments)};
-  if (options.spec.has_timeout()) options.offer.timeout = to_time(options.spec.timeout());
+  if (options.spec.has_timeout()) options.config.timeout = to_time(options.spec.timeout());
   options.console.out_by_default = true;
-  options.console.began = meeting.began;
-  options.console.first_line = warn_of_cpu(options.offer, "run");
+  options.console.began = bootstrap.began;
+  options.console.first_line = warn_of_cpu(options.config, "run");
   for (const char* own : {"listen", "web", "tls-cert", "tls-key"}) {
     const auto given = arguments.flags.find(own);
     if (arguments.flags.contains("coordinator") && given != arguments.flags.end() &&
@@ -58,46 +58,46 @@ Options read_options(Arguments arguments, const Meeting& meeting) {
 }
 
 // Only the number of GPUs is not known before the workers have joined.
-Platform platform_of(const Offer& offer, const Launch& launch) {
-  Platform platform{.on_cpu = offer.backend == "cpu",
-                    .fell_back = offer.fell_back,
-                    .adapts = !offer.replicas && launch.ranks == 1};
-  if (launch.ranks && (offer.replicas || platform.on_cpu))
+Platform platform_of(const WorkerConfig& config, const Launch& launch) {
+  Platform platform{.on_cpu = config.backend == "cpu",
+                    .fell_back = config.fell_back,
+                    .adapts = !config.replicas && launch.ranks == 1};
+  if (launch.ranks && (config.replicas || platform.on_cpu))
     platform.replicas_in_all =
         *launch.ranks *
-        offer.replicas.value_or(default_cpu_replicas({.launched = launch.launched}));
+        config.replicas.value_or(default_cpu_replicas({.launched = launch.launched}));
   return platform;
 }
 
 // What rank 0 sets up. It has its first report before the ranks meet, which can hang or be
 // cancelled.
-class Leader {
+class RankZero {
  public:
-  Leader(Options& options, const Launch& launch) : spec_(options.spec) {
-    refuse_a_lone_stranger(options.arguments, "expect-hosts", options.offer.host);
-    read_files(options.arguments, options.offer.host, spec_);
-    const Platform platform = platform_of(options.offer, launch);
+  RankZero(Options& options, const Launch& launch) : spec_(options.spec) {
+    reject_mistyped_hostfile(options.arguments, "expect-hosts", options.config.host);
+    read_files(options.arguments, options.config.host, spec_);
+    const Platform platform = platform_of(options.config, launch);
     RunRequest request = make_request(spec_, platform);
     if (const std::uint32_t asked = replicas_asked_for(request); asked > 0 && platform.adapts)
-      options.offer.replicas = asked;
+      options.config.replicas = asked;
     request.began = options.console.began;
     report_ = start_report(request);
     if (options.arguments.flags.contains("coordinator")) {
       client_.emplace(service_ = read_coordinator(options.arguments));
     } else {
-      own_.emplace(options.arguments, options.offer.host, std::move(request), report_);
+      own_.emplace(options.arguments, options.config.host, std::move(request), report_);
     }
     console_.emplace(options.console, report_);
   }
 
-  void chair(Meeting& meeting) {
-    meeting.expected_hosts.assign(spec_.expect_hosts().begin(), spec_.expect_hosts().end());
-    meeting.invite = [this, &meeting](const std::vector<pb::Greeting>& greetings) {
+  void set_callbacks(Bootstrap& bootstrap) {
+    bootstrap.expected_hosts.assign(spec_.expect_hosts().begin(), spec_.expect_hosts().end());
+    bootstrap.invite = [this, &bootstrap](const std::vector<pb::Greeting>& greetings) {
       // The wait for an image or a slow node is not to shorten a suite.
-      if (own_ && meeting.rendezvous) own_->begin_now();
+      if (own_ && bootstrap.rendezvous) own_->begin_now();
       return own_ ? own_->listen(greetings, *console_) : submit(greetings);
     };
-    meeting.give_up = [this](const std::string& why) { return give_up(why); };
+    bootstrap.give_up = [this](const std::string& why) { return give_up(why); };
   }
 
   int attend(const std::function<int()>& run) { return console_->attend(run); }
@@ -142,39 +142,39 @@ class Leader {
   std::optional<RunConsole> console_;
 };
 
-void complain(const Offer& offer, const std::string& what) {
-  std::fprintf(stderr, "shakedown: rank %d on %s: %s\n", offer.seat.rank,
-               printable(offer.host).c_str(), printable(what).c_str());
+void complain(const WorkerConfig& config, const std::string& what) {
+  std::fprintf(stderr, "shakedown: rank %d on %s: %s\n", config.position.rank,
+               printable(config.host).c_str(), printable(what).c_str());
 }
 
 // Returns false if it has lost the coordinator.
-bool take_part(Offer offer, const Place& place, const std::stop_token& stop) {
-  const pb::Invitation& invitation = place.invitation;
+bool take_part(WorkerConfig config, const BootstrapResult& result, const std::stop_token& stop) {
+  const pb::Invitation& invitation = result.invitation;
   if (invitation.port() == 0) return true;
-  offer.seat = place.seat;
+  config.position = result.position;
   const bool at_rank_0 = invitation.run_id().empty();
   try {
-    at_rank_0 ? run_worker(offer, invitation, stop) : stand_by_once(offer, invitation, stop);
+    at_rank_0 ? run_worker(config, invitation, stop) : stand_by_once(config, invitation, stop);
     return true;
   } catch (const std::exception& error) {
     if (stop.stop_requested()) return true;
-    complain(offer, fmt::format("{} ({} is at {})", error.what(),
-                                at_rank_0 ? "rank 0" : "the service", target_of(invitation)));
+    complain(config, fmt::format("{} ({} is at {})", error.what(),
+                                 at_rank_0 ? "rank 0" : "the service", target_of(invitation)));
     return false;
   }
 }
 
 // A service finishes the run without rank 0, but then no process exits with the verdict.
-bool has_lost_rank_0(Offer offer, const Place& place) {
-  const std::string& run = place.invitation.run_id();
-  if (run.empty() || place.seat.rank > kMostRanksThatAsk) return false;
-  offer.seat = place.seat;
-  const pb::RunStatus status = Client(place.invitation).status(run, true);
+bool has_lost_rank_0(WorkerConfig config, const BootstrapResult& result) {
+  const std::string& run = result.invitation.run_id();
+  if (run.empty() || result.position.rank > kMostRanksThatAsk) return false;
+  config.position = result.position;
+  const pb::RunStatus status = Client(result.invitation).status(run, true);
   return std::ranges::any_of(status.findings(), [&](const pb::Finding& finding) {
     if (finding.kind() != pb::Finding::WORKER_LOST || !contains(finding.replicas(), 0U))
       return false;
-    complain(offer, fmt::format("rank 0 on {} was lost; `shakedown report {}` has the verdict",
-                                fmt::join(finding.hosts(), ", "), run));
+    complain(config, fmt::format("rank 0 on {} was lost; `shakedown report {}` has the verdict",
+                                 fmt::join(finding.hosts(), ", "), run));
     return true;
   });
 }
@@ -182,51 +182,53 @@ bool has_lost_rank_0(Offer offer, const Place& place) {
 // Only rank 0 exits with the verdict, and srun passes on the highest code. Without rank 0, a 0 here
 // would be taken for a pass. But mpirun then ends the job itself, and would end it too for one rank
 // that is cut off from the others.
-int follow_rank_0(const Meeting& meeting, const Offer& offer) {
+int follow_rank_0(const Bootstrap& bootstrap, const WorkerConfig& config) {
   catch_signals();
-  const Place place = meet(meeting);
+  const BootstrapResult result = run_bootstrap(bootstrap);
   const std::stop_source stop;
   const std::jthread watcher = stop_at_a_signal(stop, kStayAfterASignal);
-  const bool stayed = take_part(offer, place, stop.get_token());
-  const bool under_mpirun = !meeting.rendezvous && !variable("OMPI_COMM_WORLD_RANK").empty();
+  const bool stayed = take_part(config, result, stop.get_token());
+  const bool under_mpirun = !bootstrap.rendezvous && !variable("OMPI_COMM_WORLD_RANK").empty();
   if (under_mpirun || caught_signal()) return kExitPass;
-  return stayed && !has_lost_rank_0(offer, place) ? kExitPass : kExitInconclusive;
+  return stayed && !has_lost_rank_0(config, result) ? kExitPass : kExitInconclusive;
 }
 
-int lead(const Meeting& meeting, const Offer& offer, std::optional<Leader>& leader) {
-  Place place;
+int lead(const Bootstrap& bootstrap, const WorkerConfig& config,
+         std::optional<RankZero>& rank_zero) {
+  BootstrapResult result;
   try {
-    place = meet(meeting);
+    result = run_bootstrap(bootstrap);
   } catch (const InputError&) {
     throw;
   } catch (const std::runtime_error& error) {
-    if (!leader) throw;
-    return leader->give_up(error.what());
+    if (!rank_zero) throw;
+    return rank_zero->give_up(error.what());
   }
-  const std::jthread worker([&](const std::stop_token& stop) { take_part(offer, place, stop); });
-  return leader.value().run_to_the_end();
+  const std::jthread worker([&](const std::stop_token& stop) { take_part(config, result, stop); });
+  return rank_zero.value().run_to_the_end();
 }
 
 int run_everywhere(const std::function<Arguments()>& read_arguments) {
-  Meeting meeting;
+  Bootstrap bootstrap;
   std::signal(SIGPIPE, SIG_IGN);
   Options options;
-  std::optional<Leader> leader;
+  std::optional<RankZero> rank_zero;
   try {
     Arguments arguments = read_arguments();
-    read_meeting(arguments, meeting);
-    options = read_options(std::move(arguments), meeting);
-    meeting.node_name = options.offer.host;
-    meeting.deadline = options.console.deadline;
-    if (meeting.launch.leads()) leader.emplace(options, meeting.launch).chair(meeting);
+    read_bootstrap_flags(arguments, bootstrap);
+    options = read_options(std::move(arguments), bootstrap);
+    bootstrap.node_name = options.config.host;
+    bootstrap.deadline = options.console.deadline;
+    if (bootstrap.launch.leads())
+      rank_zero.emplace(options, bootstrap.launch).set_callbacks(bootstrap);
   } catch (const InputError& error) {
-    meeting.refusal = error.what();
+    bootstrap.refusal = error.what();
   }
   // The summary file is rank 0's, so another rank's error must not get there.
-  if (!meeting.launch.leads())
-    return print_any_error([&] { return follow_rank_0(meeting, options.offer); });
-  const auto to_the_end = [&] { return lead(meeting, options.offer, leader); };
-  return leader ? leader->attend(to_the_end) : to_the_end();
+  if (!bootstrap.launch.leads())
+    return print_any_error([&] { return follow_rank_0(bootstrap, options.config); });
+  const auto to_the_end = [&] { return lead(bootstrap, options.config, rank_zero); };
+  return rank_zero ? rank_zero->attend(to_the_end) : to_the_end();
 }
 
 std::vector<Flag> own_flags() {
@@ -251,7 +253,7 @@ Command run_command() {
           "WORKLOAD",
           0,
           std::numeric_limits<std::size_t>::max(),
-          joined({worker_flags(), spec_flags(), own_flags(), tls_flags(), meeting_flags()}),
+          joined({worker_flags(), spec_flags(), own_flags(), tls_flags(), bootstrap_flags()}),
           run_everywhere};
 }
 

@@ -42,8 +42,8 @@ fs::path prepare_database(const Arguments& arguments) {
   return path;
 }
 
-Endpoint read_guarded(const Arguments& arguments, const std::string& flag, int port,
-                      const Access& access) {
+Endpoint read_secured_endpoint(const Arguments& arguments, const std::string& flag, int port,
+                               const Access& access) {
   Endpoint endpoint = read_endpoint(arguments, flag, port).value_or(Endpoint{kLoopback, port});
   try {
     require_a_token(endpoint, access.token);
@@ -64,8 +64,8 @@ std::chrono::milliseconds parse_retention(const std::string& text) {
 int serve(const std::function<Arguments()>& read_arguments) {
   const Arguments arguments = read_arguments();
   ServiceOptions options{.access = read_access(arguments), .log = log_line};
-  options.listen = read_guarded(arguments, "listen", kDefaultPort, options.access);
-  Endpoint web = read_guarded(arguments, "web", kDefaultWebPort, options.access);
+  options.listen = read_secured_endpoint(arguments, "listen", kDefaultPort, options.access);
+  Endpoint web = read_secured_endpoint(arguments, "web", kDefaultWebPort, options.access);
   options.retention = arguments.one("retention", parse_retention);
   options.database = prepare_database(arguments);
   std::signal(SIGPIPE, SIG_IGN);
@@ -74,7 +74,8 @@ int serve(const std::function<Arguments()>& read_arguments) {
   Service service(options);
   std::optional<WebServer> web_server;
   try {
-    listen_patiently([&] { web_server.emplace(web, options.access, service.queries()); }, log_line);
+    listen_with_retries([&] { web_server.emplace(web, options.access, service.queries()); },
+                        log_line);
   } catch (const std::system_error&) {
     if (arguments.flags.contains("web")) throw;
     web_server.emplace(Endpoint{kLoopback}, options.access, service.queries());

@@ -24,7 +24,7 @@ using namespace std::chrono_literals;
 
 constexpr auto kInterval = 500ms;
 constexpr auto kLogInterval = 10s;
-constexpr auto kOutagePatience = 60s;
+constexpr auto kOutageTimeout = 60s;
 constexpr std::uint32_t kRunsListed = 20;
 constexpr std::uint32_t kRunsListedLive = 5;
 
@@ -115,7 +115,7 @@ int watch(Client& client, const Request& request) {
       heard = Clock::now();
       outage.clear();
     } catch (const Unreachable&) {
-      if (Clock::now() - heard > kOutagePatience) throw;
+      if (Clock::now() - heard > kOutageTimeout) throw;
       outage = fmt::format("No answer from the coordinator; this is {} s old.\n\n",
                            (Clock::now() - heard) / 1s);
     }

@@ -10,30 +10,30 @@
 #include "cli/console/signals.h"
 #include "cli/flags/network_options.h"
 #include "cli/flags/worker_options.h"
-#include "cli/launch/ranks.h"
+#include "cli/launch/bootstrap.h"
 #include "worker/agent/session/connection.h"
 #include "worker/agent/session/standby.h"
 
 namespace shakedown {
 namespace {
 
-int offer_gpus(const std::function<Arguments()>& read_arguments) {
-  Meeting meeting;
+int run_standing_worker(const std::function<Arguments()>& read_arguments) {
+  Bootstrap bootstrap;
   std::signal(SIGPIPE, SIG_IGN);
-  const Launch& launch = meeting.launch;
-  Offer offer;
+  const Launch& launch = bootstrap.launch;
+  WorkerConfig config;
   pb::Invitation coordinator;
   try {
     const Arguments arguments = read_arguments();
-    read_meeting(arguments, meeting);
-    offer = read_offer(arguments, meeting.node_name);
-    meeting.node_name = offer.host;
+    read_bootstrap_flags(arguments, bootstrap);
+    config = read_worker_config(arguments, bootstrap.node_name);
+    bootstrap.node_name = config.host;
     if (launch.leads()) coordinator = read_coordinator(arguments);
   } catch (const InputError& error) {
-    meeting.refusal = error.what();
+    bootstrap.refusal = error.what();
   }
   catch_signals();
-  meeting.invite = [&](const std::vector<pb::Greeting>& greetings) {
+  bootstrap.invite = [&](const std::vector<pb::Greeting>& greetings) {
     for (std::size_t rank = 0; rank < greetings.size(); ++rank) {
       const std::string& host = greetings[rank].node_name();
       if (greetings[rank].absent())
@@ -41,18 +41,18 @@ int offer_gpus(const std::function<Arguments()>& read_arguments) {
     }
     return coordinator;
   };
-  const Place place = meet(meeting);
-  if (place.invitation.port() == 0) return kExitPass;
-  offer.seat = place.seat;
+  const BootstrapResult result = run_bootstrap(bootstrap);
+  if (result.invitation.port() == 0) return kExitPass;
+  config.position = result.position;
 
   const std::string name =
-      launch.launched ? fmt::format("{}, rank {}", offer.host, offer.seat.rank) : offer.host;
+      launch.launched ? fmt::format("{}, rank {}", config.host, config.position.rank) : config.host;
   const Say say = [&](const std::string& news) { log_line(fmt::format("{}: {}", name, news)); };
-  if (offer.backend == "cpu" && launch.leads()) say(warn_of_cpu(offer, "worker"));
+  if (config.backend == "cpu" && launch.leads()) say(warn_of_cpu(config, "worker"));
   const std::stop_source stop;
   const std::jthread watcher = stop_at_a_signal(stop, {});
   try {
-    stand_by(offer, place.invitation, stop.get_token(), say);
+    stand_by(config, result.invitation, stop.get_token(), say);
   } catch (const WrongToken& error) {
     throw InputError(error.what());
   }
@@ -65,8 +65,8 @@ int offer_gpus(const std::function<Arguments()>& read_arguments) {
 Command worker_command() {
   return {.name = "worker",
           .help = "Offer this host's GPUs to a `shakedown serve`, alone or under a launcher",
-          .flags = joined({client_flags(), worker_flags(), meeting_flags()}),
-          .run = offer_gpus};
+          .flags = joined({client_flags(), worker_flags(), bootstrap_flags()}),
+          .run = run_standing_worker};
 }
 
 }  // namespace shakedown

@@ -19,7 +19,7 @@ namespace {
 using namespace std::chrono_literals;
 using Stub = pb::Runs::Stub;
 
-constexpr auto kConnectPatience = 2s;  // For a coordinator that is just starting.
+constexpr auto kConnectTimeout = 2s;  // For a coordinator that is just starting.
 constexpr auto kQuickAnswer = 10s;
 constexpr auto kSlowAnswer = 60s;
 
@@ -48,18 +48,18 @@ void Client::connect(const std::stop_token& stop) {
   } catch (const std::runtime_error& error) {
     throw Unreachable("cannot reach the coordinator: " + printable(error.what()));
   }
-  connection_->await(kConnectPatience, stop);  // If it fails, the call says why.
+  connection_->await(kConnectTimeout, stop);  // If it fails, the call says why.
 }
 
 template <class Answer, class Method, class Query>
-Answer Client::call(Method method, const Query& query, std::chrono::seconds patience) {
+Answer Client::call(Method method, const Query& query, std::chrono::seconds timeout) {
   const std::stop_source stop;
   const std::jthread watcher = give_up_ ? std::jthread(watch, give_up_, stop) : std::jthread();
   connect(stop.get_token());
   grpc::ClientContext context;
   connection_->authorise(context);
   context.set_deadline(std::chrono::system_clock::now() +
-                       (connection_->await({}) ? patience : kConnectPatience));
+                       (connection_->await({}) ? timeout : kConnectTimeout));
   const std::stop_callback cancel(stop.get_token(), [&] { context.TryCancel(); });
   Answer answer;
   const grpc::Status status =

@@ -34,7 +34,7 @@ class Client {
 
  private:
   template <class Answer, class Method, class Query>
-  Answer call(Method method, const Query& query, std::chrono::seconds patience);
+  Answer call(Method method, const Query& query, std::chrono::seconds timeout);
   void connect(const std::stop_token& stop);
 
   pb::Invitation coordinator_;

@@ -17,20 +17,20 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kInterval = 100ms;
-constexpr auto kOutagePatience = 15s;
-constexpr auto kCancelPatience = 2s;
+constexpr auto kOutageTimeout = 15s;
+constexpr auto kCancelTimeout = 2s;
 // Fetching a report that has only come further takes one part in so many of the time at most.
 constexpr int kPollingShare = 10;
 
-class Follower {
+class RunFollower {
  public:
-  Follower(Client& client, pb::Report report, RunConsole& console, OnSignal on_signal)
+  RunFollower(Client& client, pb::Report report, RunConsole& console, OnSignal on_signal)
       : client_(client), report_(std::move(report)), console_(console), on_signal_(on_signal) {
     client_.give_up_when([this] { return is_out_of_time(); });
   }
-  Follower(const Follower&) = delete;
-  Follower& operator=(const Follower&) = delete;
-  ~Follower() { client_.give_up_when(nullptr); }
+  RunFollower(const RunFollower&) = delete;
+  RunFollower& operator=(const RunFollower&) = delete;
+  ~RunFollower() { client_.give_up_when(nullptr); }
 
   int follow() {
     // Under the id that the service has given it.
@@ -52,7 +52,7 @@ class Follower {
         }
         if (is_over(summary.state())) return present(client_, report_, summary.state(), console_);
       } catch (const Unreachable& error) {
-        if (Clock::now() - heard_ > kOutagePatience) return console_.give_up(report_, error.what());
+        if (Clock::now() - heard_ > kOutageTimeout) return console_.give_up(report_, error.what());
       } catch (const std::runtime_error& error) {
         return console_.give_up(report_, error.what());
       }
@@ -70,7 +70,7 @@ class Follower {
   // Only one thread at a time asks: the client's, during a call.
   bool is_out_of_time() {
     if (!interrupted_ && console_.interruption()) interrupted_ = Clock::now();
-    return is_leaving() || (interrupted_ && Clock::now() - *interrupted_ > kCancelPatience);
+    return is_leaving() || (interrupted_ && Clock::now() - *interrupted_ > kCancelTimeout);
   }
 
   pb::RunSummary look() {
@@ -138,7 +138,7 @@ class Follower {
 }  // namespace
 
 int follow(Client& client, pb::Report report, RunConsole& console, OnSignal on_signal) {
-  return Follower(client, std::move(report), console, on_signal).follow();
+  return RunFollower(client, std::move(report), console, on_signal).follow();
 }
 
 int present(Client& client, pb::Report& report, pb::RunSummary::State state, RunConsole& console) {

@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kNewsPatience = 250ms;
+constexpr auto kSaveTimeout = 250ms;
 constexpr auto kProgressInterval = 1500ms;
 // During a run, saving its progress takes no more than one part in so many of the thread's time,
 constexpr int kProgressShare = 4;
@@ -58,12 +58,12 @@ void ReportSaver::open_directory(const pb::Report& first) {
     directory_.emplace(path, first.run_id(), files, options_.inputs,
                        [this](const std::string& line) { note(line); });
   } catch (const std::system_error& error) {
-    const std::string complaint =
+    const std::string timeout_message =
         fmt::format("cannot write in {}: {}", quote(path.string()), error.code().message());
     // An earlier report that stays there would be taken for this run's.
     if (options_.out || is_lack_of_space(error.code()) || is_ordinary(path / kReportName))
-      throw InputError("--out: " + complaint);
-    note(fmt::format("No report file, since it {}. Give --out DIR.", complaint));
+      throw InputError("--out: " + timeout_message);
+    note(fmt::format("No report file, since it {}. Give --out DIR.", timeout_message));
   }
 }
 
@@ -77,7 +77,7 @@ void ReportSaver::save_news(const pb::Report& report) {
   pending_ = report;
   news_ = true;
   changed_.notify_all();
-  changed_.wait_for(lock, kNewsPatience, [&] { return !pending_ && !saving_; });
+  changed_.wait_for(lock, kSaveTimeout, [&] { return !pending_ && !saving_; });
 }
 
 bool ReportSaver::wants_progress() {

@@ -11,7 +11,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kLeavingPatience = 5s;
+constexpr auto kExitTimeout = 5s;
 
 std::atomic<int> received_signal = 0;
 
@@ -41,7 +41,7 @@ std::jthread stop_at_a_signal(std::stop_source stop, std::chrono::milliseconds d
       if (!caught_signal()) {
         running = std::chrono::steady_clock::now();
       } else if (std::chrono::steady_clock::now() - running >= delay && !stop.request_stop() &&
-                 std::chrono::steady_clock::now() - running > delay + kLeavingPatience) {
+                 std::chrono::steady_clock::now() - running > delay + kExitTimeout) {
         std::_Exit(kExitPass);
       }
     }

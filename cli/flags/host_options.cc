@@ -51,8 +51,8 @@ std::vector<std::string> read_hosts(const Arguments& arguments, const std::strin
   return hosts.names();
 }
 
-void refuse_a_lone_stranger(const Arguments& arguments, const std::string& flag,
-                            const std::string& own) {
+void reject_mistyped_hostfile(const Arguments& arguments, const std::string& flag,
+                              const std::string& own) {
   static const RE2 kWord("[A-Za-z_-]+");
   arguments.all(flag, [&](const std::string& value) {
     if (is_hostfile(value) || !RE2::FullMatch(value, kWord)) return true;

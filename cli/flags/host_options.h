@@ -18,7 +18,7 @@ std::vector<std::string> read_hosts(const Arguments& arguments, const std::strin
 
 // For a run that this host takes part in. A lone word without a digit that is not this host is
 // most likely a mistyped file, and would fail the run only at its end. Throws InputError.
-void refuse_a_lone_stranger(const Arguments& arguments, const std::string& flag,
-                            const std::string& own);
+void reject_mistyped_hostfile(const Arguments& arguments, const std::string& flag,
+                              const std::string& own);
 
 }  // namespace shakedown

@@ -57,22 +57,22 @@ std::optional<int> read_replicas(const Arguments& arguments) {
   return arguments.one("replicas", whole(1, kMaxReplicasOfAWorker));
 }
 
-Offer read_offer(const Arguments& arguments, const std::string& host) {
-  Offer offer;
+WorkerConfig read_worker_config(const Arguments& arguments, const std::string& host) {
+  WorkerConfig config;
   const std::optional<std::string> backend = read_backend(arguments);
-  offer.host_root = arguments.one("host-root", parse_host_root).value_or("/");
-  offer.fell_back = !backend && !has_nvidia_device() && !has_nvidia_device(offer.host_root);
-  offer.backend = backend.value_or(offer.fell_back ? "cpu" : "cuda");
-  offer.replicas = read_replicas(arguments);
-  offer.host = arguments.one("node-name", parse_node_name).value_or(host);
-  offer.libraries = arguments.one("libs-from", parse_python);
-  return offer;
+  config.host_root = arguments.one("host-root", parse_host_root).value_or("/");
+  config.fell_back = !backend && !has_nvidia_device() && !has_nvidia_device(config.host_root);
+  config.backend = backend.value_or(config.fell_back ? "cpu" : "cuda");
+  config.replicas = read_replicas(arguments);
+  config.host = arguments.one("node-name", parse_node_name).value_or(host);
+  config.libraries = arguments.one("libs-from", parse_python);
+  return config;
 }
 
-std::string warn_of_cpu(const Offer& offer, const std::string& user) {
-  if (offer.backend != "cpu") return "";
+std::string warn_of_cpu(const WorkerConfig& config, const std::string& user) {
+  if (config.backend != "cpu") return "";
   return fmt::format("{}: this {} uses the CPU and tests no GPU.",
-                     offer.fell_back ? "No NVIDIA device was found" : "As --backend asks", user);
+                     config.fell_back ? "No NVIDIA device was found" : "As --backend asks", user);
 }
 
 }  // namespace shakedown

@@ -16,10 +16,10 @@ std::vector<Flag> worker_flags();
 std::optional<std::string> read_backend(const Arguments& arguments);
 std::optional<int> read_replicas(const Arguments& arguments);
 
-// Without its seat. `host` is for where there is no --node-name.
-Offer read_offer(const Arguments& arguments, const std::string& host);
+// Without its position. `host` is for where there is no --node-name.
+WorkerConfig read_worker_config(const Arguments& arguments, const std::string& host);
 
 // The first line of whatever uses the CPU, or nothing. `user` is "run" or "worker".
-std::string warn_of_cpu(const Offer& offer, const std::string& user);
+std::string warn_of_cpu(const WorkerConfig& config, const std::string& user);
 
 }  // namespace shakedown

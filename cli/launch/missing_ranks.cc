@@ -100,7 +100,7 @@ Names name_pods(const std::vector<pb::Greeting>& greetings) {
 
 }  // namespace
 
-RankPlacement read_roster() {
+RankPlacement read_rank_placement() {
   const auto first_of = [](std::initializer_list<const char*> names) {
     std::string value;
     for (const char* name : names) value = value.empty() ? variable(name) : value;
@@ -111,16 +111,16 @@ RankPlacement read_roster() {
           !variable("JOB_COMPLETION_INDEX").empty()};
 }
 
-void name_missing_ranks(const RankPlacement& roster, const Names& expected,
+void name_missing_ranks(const RankPlacement& placement, const Names& expected,
                         std::vector<pb::Greeting>& greetings) {
   if (std::ranges::none_of(greetings, &pb::Greeting::absent)) return;
   Names nodes = try_placing([&] {
     HostList listed(greetings.front().node_name());
-    listed.add_list(roster.nodes);
-    return place_ranks(listed.names(), expand_counts(roster.tasks_per_node), greetings);
+    listed.add_list(placement.nodes);
+    return place_ranks(listed.names(), expand_counts(placement.tasks_per_node), greetings);
   });
   if (nodes.empty()) nodes = try_placing([&] { return place_ranks(expected, {}, greetings); });
-  if (nodes.empty() && roster.indexed_job) nodes = name_pods(greetings);
+  if (nodes.empty() && placement.indexed_job) nodes = name_pods(greetings);
 
   std::map<std::string, std::string> machines;  // By node name.
   for (const pb::Greeting& rank : greetings) {

@@ -16,12 +16,12 @@ struct RankPlacement {
   bool indexed_job = false;
 };
 
-RankPlacement read_roster();
+RankPlacement read_rank_placement();
 
 // Gives a host and a node name to each greeting that is marked absent, if the ranks that came bear
 // out Slurm's list of nodes or else the `expected` hosts, or are named after their pods. Otherwise
 // its names stay empty. `greetings` is by rank.
-void name_missing_ranks(const RankPlacement& roster, const std::vector<std::string>& expected,
+void name_missing_ranks(const RankPlacement& placement, const std::vector<std::string>& expected,
                         std::vector<pb::Greeting>& greetings);
 
 }  // namespace shakedown

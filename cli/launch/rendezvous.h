@@ -52,13 +52,14 @@ class RendezvousClient {
 };
 
 // These throw InputError if the place cannot be used. Rank 0 waits for the others until `end`.
-std::unique_ptr<RendezvousServer> receive_in(const Rendezvous& place, const std::string& host,
-                                             std::chrono::steady_clock::time_point end);
+std::unique_ptr<RendezvousServer> make_directory_server(const Rendezvous& place,
+                                                        const std::string& host,
+                                                        std::chrono::steady_clock::time_point end);
 // A rank 0 that lacks its marks is taken only when no likelier one has come for `doubt`.
-std::unique_ptr<RendezvousClient> visit_in(const Rendezvous& place,
-                                           std::chrono::milliseconds doubt);
-std::unique_ptr<RendezvousServer> receive_at(const pb::Invitation& server);
-std::unique_ptr<RendezvousClient> visit_at(const pb::Invitation& server);
+std::unique_ptr<RendezvousClient> make_directory_client(const Rendezvous& place,
+                                                        std::chrono::milliseconds doubt);
+std::unique_ptr<RendezvousServer> make_network_server(const pb::Invitation& server);
+std::unique_ptr<RendezvousClient> make_network_client(const pb::Invitation& server);
 
 // Tells a process from every other; and whether a text is of that form, and so fit for a file name.
 std::string make_process_id();

@@ -194,7 +194,7 @@ class DirectoryClient : public RendezvousClient {
   }
 
  private:
-  struct LogMatch {
+  struct Heartbeat {
     std::string call;
     Clock::time_point first = Clock::now();
     std::optional<Clock::time_point> changed;
@@ -207,7 +207,7 @@ class DirectoryClient : public RendezvousClient {
     bool undecided = false;
     for (const auto& [room, call] : read_calls(directory_)) {
       const auto now = Clock::now();
-      LogMatch& seen = seen_.try_emplace(room, LogMatch{call}).first->second;
+      Heartbeat& seen = seen_.try_emplace(room, Heartbeat{call}).first->second;
       if (std::exchange(seen.call, call) != call) seen.changed = now;
       undecided = undecided || (!seen.changed && now - seen.first <= kLongestBeat);
       const auto [lacking, extra, conflict] = marks_.compare(call.substr(call.find('\n') + 1));
@@ -223,7 +223,7 @@ class DirectoryClient : public RendezvousClient {
     if (undecided || by_differences.empty()) throw std::runtime_error(trouble);
     const auto& [differences, rooms] = *by_differences.begin();
     const auto can_wait = [&](const std::string& room) {
-      const LogMatch& seen = seen_.at(room);
+      const Heartbeat& seen = seen_.at(room);
       return Clock::now() - seen.first < doubt_ &&
              1ms * std::strtoll(seen.call.c_str(), nullptr, 10) > kLastCall;
     };
@@ -245,7 +245,7 @@ class DirectoryClient : public RendezvousClient {
   const fs::path directory_;
   const LaunchMarks marks_;
   const std::chrono::milliseconds doubt_;
-  std::map<std::string, LogMatch> seen_;  // By room.
+  std::map<std::string, Heartbeat> seen_;  // By room.
   fs::path room_;
   std::string host_;
   std::string last_call_;
@@ -253,13 +253,14 @@ class DirectoryClient : public RendezvousClient {
 
 }  // namespace
 
-std::unique_ptr<RendezvousServer> receive_in(const Rendezvous& place, const std::string& host,
-                                             Clock::time_point end) {
+std::unique_ptr<RendezvousServer> make_directory_server(const Rendezvous& place,
+                                                        const std::string& host,
+                                                        Clock::time_point end) {
   return std::make_unique<DirectoryServer>(place.directory, place.marks, host, end);
 }
 
-std::unique_ptr<RendezvousClient> visit_in(const Rendezvous& place,
-                                           std::chrono::milliseconds doubt) {
+std::unique_ptr<RendezvousClient> make_directory_client(const Rendezvous& place,
+                                                        std::chrono::milliseconds doubt) {
   return std::make_unique<DirectoryClient>(place.directory, place.marks, doubt);
 }
 

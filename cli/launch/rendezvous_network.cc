@@ -26,8 +26,8 @@ using namespace std::chrono_literals;
 
 constexpr int kLargestGreeting = 64 << 10;
 constexpr std::size_t kMostVisitors = std::size_t{2} * kMostRanks;
-constexpr auto kConnectPatience = 1s;
-constexpr auto kCallPatience = 5s;
+constexpr auto kConnectTimeout = 1s;
+constexpr auto kCallTimeout = 5s;
 
 // A name may not resolve yet, or only elsewhere.
 std::string listening_address(const std::string& host) {
@@ -110,11 +110,11 @@ class NetworkClient : public RendezvousClient {
   pb::GreetingReply ask(const pb::Greeting& greeting) override {
     const Connection connection = connection_ ? *connection_ : Connection(place_);
     connection_.reset();
-    if (!connection.await(kConnectPatience))
+    if (!connection.await(kConnectTimeout))
       throw std::runtime_error("nothing answers at " + connection.address());
     grpc::ClientContext call;
     connection.authorise(call);
-    call.set_deadline(std::chrono::system_clock::now() + kCallPatience);
+    call.set_deadline(std::chrono::system_clock::now() + kCallTimeout);
     pb::Greeting request = greeting;
     request.set_reached_at(connection.address());
     pb::GreetingReply reply;
@@ -137,11 +137,11 @@ class NetworkClient : public RendezvousClient {
 
 }  // namespace
 
-std::unique_ptr<RendezvousServer> receive_at(const pb::Invitation& server) {
+std::unique_ptr<RendezvousServer> make_network_server(const pb::Invitation& server) {
   return std::make_unique<NetworkServer>(server);
 }
 
-std::unique_ptr<RendezvousClient> visit_at(const pb::Invitation& server) {
+std::unique_ptr<RendezvousClient> make_network_client(const pb::Invitation& server) {
   return std::make_unique<NetworkClient>(server);
 }
 

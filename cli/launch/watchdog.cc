@@ -18,33 +18,35 @@ using namespace std::chrono_literals;
 // So that it is rank 0 who tells of the deadline.
 constexpr auto kGraceOfOtherRanks = 2s;
 
-std::optional<std::string> find_reason(const Meeting& meeting, const Watchdog::Terms& terms) {
-  const auto elapsed = std::chrono::steady_clock::now() - meeting.began;
+std::optional<std::string> find_reason(const Bootstrap& bootstrap,
+                                       const Watchdog::Options& options) {
+  const auto elapsed = std::chrono::steady_clock::now() - bootstrap.began;
   if (const std::optional<std::string> signal = caught_signal()) return "cancelled by " + *signal;
-  if (meeting.deadline &&
-      elapsed >= *meeting.deadline + (meeting.launch.leads() ? 0s : kGraceOfOtherRanks))
-    return "the deadline of " + format_duration(*meeting.deadline) + " passed";
-  return elapsed >= terms.patience ? std::optional(terms.complaint) : std::nullopt;
+  if (bootstrap.deadline &&
+      elapsed >= *bootstrap.deadline + (bootstrap.launch.leads() ? 0s : kGraceOfOtherRanks))
+    return "the deadline of " + format_duration(*bootstrap.deadline) + " passed";
+  return elapsed >= options.timeout ? std::optional(options.timeout_message) : std::nullopt;
 }
 
-void keep_watch(const std::stop_token& stop, const Meeting& meeting, const Watchdog::Terms& terms) {
-  while (rest(stop, 50ms)) {
-    std::optional<std::string> why = find_reason(meeting, terms);
+void keep_watch(const std::stop_token& stop, const Bootstrap& bootstrap,
+                const Watchdog::Options& options) {
+  while (sleep_unless_stopped(stop, 50ms)) {
+    std::optional<std::string> why = find_reason(bootstrap, options);
     if (!why) continue;
-    if (terms.detail) *why += terms.detail();
-    if (!meeting.give_up) fmt::print(stderr, "INCONCLUSIVE  {}\n", printable(*why));
-    const int code = meeting.give_up ? meeting.give_up(*why) : kExitInconclusive;
-    if (terms.last_act) terms.last_act();
+    if (options.detail) *why += options.detail();
+    if (!bootstrap.give_up) fmt::print(stderr, "INCONCLUSIVE  {}\n", printable(*why));
+    const int code = bootstrap.give_up ? bootstrap.give_up(*why) : kExitInconclusive;
+    if (options.before_exit) options.before_exit();
     std::_Exit(code);
   }
 }
 
 }  // namespace
 
-Watchdog::Watchdog(const Meeting& meeting, Terms terms)
-    : thread_(keep_watch, std::cref(meeting), std::move(terms)) {}
+Watchdog::Watchdog(const Bootstrap& bootstrap, Options options)
+    : thread_(keep_watch, std::cref(bootstrap), std::move(options)) {}
 
-bool rest(const std::stop_token& stop, std::chrono::milliseconds time) {
+bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds time) {
   std::mutex mutex;
   std::unique_lock lock(mutex);
   return !std::condition_variable_any().wait_for(lock, stop, time,

@@ -5,30 +5,30 @@
 #include <string>
 #include <thread>
 
-#include "cli/launch/ranks.h"
+#include "cli/launch/bootstrap.h"
 
 namespace shakedown {
 
 // While the ranks meet, the main thread can be stuck in MPI, a name's look-up or a file system. So
 // for as long as this lives, another thread ends the process as inconclusive at a signal, at
-// --deadline, or when its patience is over.
+// --deadline, or at its timeout.
 class Watchdog {
  public:
-  struct Terms {
-    std::chrono::milliseconds patience{};  // From the meeting's beginning.
-    std::string complaint;
+  struct Options {
+    std::chrono::milliseconds timeout{};  // From the start of the bootstrap.
+    std::string timeout_message;
     // That thread calls these: for what to add to its reason, and just before the end.
     std::function<std::string()> detail;
-    std::function<void()> last_act;
+    std::function<void()> before_exit;
   };
 
-  Watchdog(const Meeting& meeting, Terms terms);
+  Watchdog(const Bootstrap& bootstrap, Options options);
 
  private:
   std::jthread thread_;
 };
 
 // Returns false, and at once, when a stop is requested.
-bool rest(const std::stop_token& stop, std::chrono::milliseconds time);
+bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds time);
 
 }  // namespace shakedown

@@ -17,7 +17,7 @@ using enum Tier;
 
 constexpr std::size_t kMostNamed = 8;
 
-struct Parties {
+struct Blame {
   Ranks culprits;
   Ranks suspects;
   std::set<std::string> hosts;
@@ -44,18 +44,18 @@ bool only_witnessed(const LogMatch& one) {
          (rule.tier >= link && rule.tier <= wrapper && rule.library != "driver");
 }
 
-void add_place(const Origin& origin, Parties& parties) {
+void add_place(const Origin& origin, Blame& blame) {
   const std::string& host = origin.host.empty() ? origin.pod : origin.host;
-  if (!host.empty()) parties.hosts.insert(host);
-  if (!origin.device.empty()) parties.devices.insert(origin.device);
+  if (!host.empty()) blame.hosts.insert(host);
+  if (!origin.device.empty()) blame.devices.insert(origin.device);
 }
 
 // Those that had the root's error themselves. If its lines name no rank, one rank alone whose CUDA
 // calls failed of it is the one.
-Parties find_struck(const Incident& incident, const std::vector<const LogMatch*>& all,
-                    const Placement& placement) {
-  const LogMatch& root = *incident.root;
-  Parties parties;
+Blame find_struck(const ErrorChain& chain, const std::vector<const LogMatch*>& all,
+                  const Placement& placement) {
+  const LogMatch& root = *chain.root;
+  Blame blame;
   Ranks failed;
   for (const LogMatch* one : all) {
     const bool alike =
@@ -68,27 +68,27 @@ Parties find_struck(const Incident& incident, const std::vector<const LogMatch*>
         failed.insert(*one->origin.rank);
     } else if (alike && (root.rule->tier != hardware || one->rule->library != "cuda" ||
                          root.rule->library == "cuda")) {
-      if (one->origin.rank) parties.culprits.insert(*one->origin.rank);
+      if (one->origin.rank) blame.culprits.insert(*one->origin.rank);
       // A port's address says less than that of the GPU behind it.
       if (one->rule->kind != F::PCIE || !one->rule->is(kSummary) || root.rule->is(kSummary))
-        add_place(one->origin, parties);
+        add_place(one->origin, blame);
       if (one->rule->library == "driver" && !one->minor && !one->origin.device.starts_with("GPU")) {
         if (const Number rank = placement.rank_on(one->origin.host, one->origin.device))
-          parties.culprits.insert(*rank);
+          blame.culprits.insert(*rank);
       }
     } else if (root.rule->is(kResult) && one->rule->library == "monitor") {
-      add_place(one->origin, parties);
+      add_place(one->origin, blame);
     } else if (is_a_cuda_call(*one) && one->origin.rank) {
       failed.insert(*one->origin.rank);
     }
   }
   const bool between = root.rule->kind == F::NVLINK || root.rule->kind == F::PEER_TO_PEER;
-  if (parties.culprits.empty() && !between && !root.minor)
-    (failed.size() == 1 ? parties.culprits : parties.suspects) = failed;
+  if (blame.culprits.empty() && !between && !root.minor)
+    (failed.size() == 1 ? blame.culprits : blame.suspects) = failed;
   // An address is certain, and an index may count other GPUs.
-  if (std::ranges::any_of(parties.devices, [](auto& one) { return !one.starts_with("GPU"); }))
-    std::erase_if(parties.devices, [](auto& one) { return one.starts_with("GPU"); });
-  return parties;
+  if (std::ranges::any_of(blame.devices, [](auto& one) { return !one.starts_with("GPU"); }))
+    std::erase_if(blame.devices, [](auto& one) { return one.starts_with("GPU"); });
+  return blame;
 }
 
 // A few that are missing among many that timed out. Unless the logs were read in full, a rank's
@@ -122,7 +122,7 @@ void compare_collectives(const std::vector<const LogMatch*>& all, Clues& clues) 
 
 // Those whose watchdog says that they had not begun the collective in which the others wait. Such
 // a rank may come later, and then time out in a later one.
-void find_late(const std::vector<const LogMatch*>& all, Parties& parties) {
+void find_late(const std::vector<const LogMatch*>& all, Blame& blame) {
   const Number awaited = all.front()->progress.stuck_in;
   if (!awaited) return;
   std::map<std::uint32_t, std::uint32_t> late;
@@ -137,32 +137,32 @@ void find_late(const std::vector<const LogMatch*>& all, Parties& parties) {
   };
   if (std::ranges::any_of(all, waits_elsewhere)) return;
   for (const auto& [rank, last] : late) {
-    parties.culprits.insert(rank);
-    parties.clues[kAbsentRank] =
+    blame.culprits.insert(rank);
+    blame.clues[kAbsentRank] =
         fmt::format("rank {} got no further than collective {}, and the others wait in {}", rank,
                     last, *awaited);
   }
 }
 
 // Those that the others waited for.
-Parties find_awaited(const std::vector<const LogMatch*>& all, const Scan& scan) {
-  Parties parties;
+Blame find_awaited(const std::vector<const LogMatch*>& all, const Scan& scan) {
+  Blame blame;
   Ranks waiting;
   for (const LogMatch* one : all) {
-    (one->rule->kind == F::COLLECTIVE_MISMATCH ? parties.suspects : parties.culprits)
+    (one->rule->kind == F::COLLECTIVE_MISMATCH ? blame.suspects : blame.culprits)
         .insert(one->named.begin(), one->named.end());
     if (one->rule->tier != witness || one->rule->kind != F::COLLECTIVE_TIMEOUT) continue;
     if (one->origin.rank) waiting.insert(*one->origin.rank);
   }
-  if (parties.suspects.size() == 1) parties.suspects.clear();  // Half of a mismatch.
-  if (all.front()->rule->kind != F::COLLECTIVE_TIMEOUT) return parties;
-  if (!parties.culprits.empty()) parties.clues[kAbsentRank] = "the log names who did not come";
-  find_late(all, parties);
-  if (parties.culprits.empty()) parties.suspects = find_silent(waiting, scan);
-  parties.silent = !parties.suspects.empty();
-  if (parties.silent) parties.clues[kAbsentRank] = "not every rank reported the time-out";
-  if (!parties.clues.contains(kAbsentRank)) compare_collectives(all, parties.clues);
-  return parties;
+  if (blame.suspects.size() == 1) blame.suspects.clear();  // Half of a mismatch.
+  if (all.front()->rule->kind != F::COLLECTIVE_TIMEOUT) return blame;
+  if (!blame.culprits.empty()) blame.clues[kAbsentRank] = "the log names who did not come";
+  find_late(all, blame);
+  if (blame.culprits.empty()) blame.suspects = find_silent(waiting, scan);
+  blame.silent = !blame.suspects.empty();
+  if (blame.silent) blame.clues[kAbsentRank] = "not every rank reported the time-out";
+  if (!blame.clues.contains(kAbsentRank)) compare_collectives(all, blame.clues);
+  return blame;
 }
 
 std::set<std::string> hosts_of(const Ranks& ranks, const Placement& placement) {
@@ -179,7 +179,7 @@ std::string host_of_peer(const std::string& peer, const Placement& placement) {
 
 // Where several hosts fail to reach one, and no other, that one is at fault.
 void compare_reports(const std::vector<const LogMatch*>& all, const Placement& placement,
-                     Parties& parties) {
+                     Blame& blame) {
   const LogMatch& root = *all.front();
   std::set<std::string> reporters;
   std::set<std::string> peers;
@@ -191,11 +191,11 @@ void compare_reports(const std::vector<const LogMatch*>& all, const Placement& p
   if (reporters.size() < 2) return;
   if (root.rule->tier >= link && peers.size() == 1 && !peers.begin()->empty() &&
       !reporters.contains(std::string(short_name(*peers.begin())))) {
-    parties.clues[kOnePeer] =
+    blame.clues[kOnePeer] =
         fmt::format("{} hosts fail with {} alone", reporters.size(), *peers.begin());
-    if (root.rule->tier == link) parties.hosts = peers;
+    if (root.rule->tier == link) blame.hosts = peers;
   } else {
-    parties.clues[kSeveralHosts] = fmt::format("{} hosts report it", reporters.size());
+    blame.clues[kSeveralHosts] = fmt::format("{} hosts report it", reporters.size());
   }
 }
 
@@ -206,20 +206,20 @@ std::string name_ranks(const Ranks& ranks, std::string_view noun) {
   return fmt::format("{}{} {}", noun, ranks.size() == 1 ? "" : "s", list);
 }
 
-std::string name_place(const Parties& parties) {
+std::string name_place(const Blame& blame) {
   std::set<std::string> devices;
-  for (const std::string& device : parties.devices)
+  for (const std::string& device : blame.devices)
     devices.insert(device.starts_with("GPU") ? device : "PCI " + device);
-  const std::string hosts = some_of(parties.hosts);
+  const std::string hosts = some_of(blame.hosts);
   return hosts + (hosts.empty() || devices.empty() ? "" : ", ") + some_of(devices);
 }
 
-std::string describe(const LogMatch& root, const Parties& parties, std::string_view noun,
+std::string describe(const LogMatch& root, const Blame& blame, std::string_view noun,
                      const Placement& placement, const LogFinding& result) {
-  const std::string place = name_place(parties);
+  const std::string place = name_place(blame);
   std::string text;
-  if (!parties.culprits.empty()) {
-    text = fmt::format("on {}{}.", name_ranks(parties.culprits, noun),
+  if (!blame.culprits.empty()) {
+    text = fmt::format("on {}{}.", name_ranks(blame.culprits, noun),
                        place.empty() ? "" : " (" + place + ")");
   } else if (!place.empty()) {
     text = fmt::format("on {}.", place);
@@ -230,11 +230,11 @@ std::string describe(const LogMatch& root, const Parties& parties, std::string_v
                ? "The log names no culprit."
                : "The log names no rank, host or device.";
   }
-  if (!parties.suspects.empty()) {
-    const std::string hosts = some_of(hosts_of(parties.suspects, placement));
-    text += fmt::format(" Look at {}{}{}.", name_ranks(parties.suspects, "rank"),
+  if (!blame.suspects.empty()) {
+    const std::string hosts = some_of(hosts_of(blame.suspects, placement));
+    text += fmt::format(" Look at {}{}{}.", name_ranks(blame.suspects, "rank"),
                         hosts.empty() ? "" : " (" + hosts + ")",
-                        parties.silent ? ", which reported nothing" : "");
+                        blame.silent ? ", which reported nothing" : "");
   }
   if (!result.reported_by.empty()) {
     text += fmt::format(" Reported {}by {} {}", result.reported_by.size() > 1 ? "first " : "", noun,
@@ -242,10 +242,10 @@ std::string describe(const LogMatch& root, const Parties& parties, std::string_v
     const Ranks others(result.reported_by.begin() + 1, result.reported_by.end());
     text += others.empty() ? "." : fmt::format(", then by {}.", name_ranks(others, noun));
   }
-  Parties witness;
+  Blame witness;
   add_place(root.origin, witness);
-  if (only_witnessed(root) && !name_place(witness).empty() && parties.culprits.empty() &&
-      parties.suspects.empty())
+  if (only_witnessed(root) && !name_place(witness).empty() && blame.culprits.empty() &&
+      blame.suspects.empty())
     text += fmt::format(" Seen from {}.", name_place(witness));
   if (!root.peer.empty()) {
     const std::string host = placement.host_at(root.peer);
@@ -292,61 +292,60 @@ void add_caveats(const LogMatch& root, const Traceback& traceback, LogFinding& r
 
 }  // namespace
 
-Traceback traceback_of(const Incident& incident) {
-  if (incident.root->traceback.is_known()) return incident.root->traceback;
-  for (const LogMatch* one : incident.others) {
+Traceback traceback_of(const ErrorChain& chain) {
+  if (chain.root->traceback.is_known()) return chain.root->traceback;
+  for (const LogMatch* one : chain.others) {
     if (is_a_cuda_call(*one) && one->traceback.is_known()) return one->traceback;
   }
-  return incident.root->traceback;
+  return chain.root->traceback;
 }
 
-Clues assign_blame(const Incident& incident, const Scan& scan, LogFinding& result) {
+Clues assign_blame(const ErrorChain& chain, const Scan& scan, LogFinding& result) {
   const Placement& placement = scan.placement;
-  const LogMatch& root = *incident.root;
+  const LogMatch& root = *chain.root;
   std::vector<const LogMatch*> all = {&root};
-  all.insert(all.end(), incident.others.begin(), incident.others.end());
+  all.insert(all.end(), chain.others.begin(), chain.others.end());
   const bool witnessed = only_witnessed(root);
-  Parties parties = witnessed ? find_awaited(all, scan) : find_struck(incident, all, placement);
-  if (parties.hosts.empty()) parties.hosts = hosts_of(parties.culprits, placement);
-  compare_reports(all, placement, parties);
+  Blame blame = witnessed ? find_awaited(all, scan) : find_struck(chain, all, placement);
+  if (blame.hosts.empty()) blame.hosts = hosts_of(blame.culprits, placement);
+  compare_reports(all, placement, blame);
 
-  Ranks seen = parties.culprits;
+  Ranks seen = blame.culprits;
   Ranks bystanders;
   for (const LogMatch* one : all) {
     if (!one->origin.rank || one->rule->tier > wrapper || !seen.insert(*one->origin.rank).second)
       continue;
-    if (witnessed && parties.culprits.empty()) {
+    if (witnessed && blame.culprits.empty()) {
       result.reported_by.push_back(*one->origin.rank);
-    } else if (!parties.suspects.contains(*one->origin.rank)) {
+    } else if (!blame.suspects.contains(*one->origin.rank)) {
       bystanders.insert(*one->origin.rank);
     }
   }
-  const Traceback traceback = traceback_of(incident);
+  const Traceback traceback = traceback_of(chain);
   const bool by_replica = traceback.replica && seen.empty();
   if (by_replica && *traceback.replica == 0) {
     result.reported_by.push_back(0);
   } else if (by_replica) {
-    parties.culprits.insert(*traceback.replica);
-    if (parties.devices.empty() && traceback.device)
-      parties.devices.insert(fmt::format("GPU {}", *traceback.device));
+    blame.culprits.insert(*traceback.replica);
+    if (blame.devices.empty() && traceback.device)
+      blame.devices.insert(fmt::format("GPU {}", *traceback.device));
   }
 
   F& finding = result.finding;
-  finding.mutable_replicas()->Add(parties.culprits.begin(), parties.culprits.end());
-  finding.mutable_suspects()->Add(parties.suspects.begin(), parties.suspects.end());
+  finding.mutable_replicas()->Add(blame.culprits.begin(), blame.culprits.end());
+  finding.mutable_suspects()->Add(blame.suspects.begin(), blame.suspects.end());
   finding.mutable_bystanders()->Add(bystanders.begin(), bystanders.end());
-  for (const std::string& host : parties.hosts) finding.add_hosts(host);
-  result.devices.assign(parties.devices.begin(), parties.devices.end());
-  result.who = describe(root, parties, by_replica ? "replica" : "rank", placement, result);
-  if (const auto silent = hosts_of(parties.suspects, placement);
-      parties.silent && silent.size() == 1)
+  for (const std::string& host : blame.hosts) finding.add_hosts(host);
+  result.devices.assign(blame.devices.begin(), blame.devices.end());
+  result.who = describe(root, blame, by_replica ? "replica" : "rank", placement, result);
+  if (const auto silent = hosts_of(blame.suspects, placement); blame.silent && silent.size() == 1)
     finding.add_hosts(*silent.begin());
   add_caveats(root, traceback, result);
 
-  Clues& clues = parties.clues;
+  Clues& clues = blame.clues;
   if (traceback.data_parallel) clues[kDataParallel] = "the traceback runs through DataParallel";
-  if (parties.culprits.size() > 1 && !witnessed)
-    clues[kSeveralRanks] = fmt::format("it struck {} ranks alike", parties.culprits.size());
+  if (blame.culprits.size() > 1 && !witnessed)
+    clues[kSeveralRanks] = fmt::format("it struck {} ranks alike", blame.culprits.size());
   if (root.several_processes && result.devices.size() == 1)
     clues[kOneGpu] = "it struck several processes, all on the same GPU";
   return clues;

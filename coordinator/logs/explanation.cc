@@ -16,24 +16,24 @@ using F = pb::Finding;
 
 constexpr std::size_t kMostQuoted = 50;
 
-Quotation quote_line(const LogMatch& one) {
+Excerpt quote_line(const LogMatch& one) {
   return {printable(one.file), one.line, printable(one.text), one.rule->meaning};
 }
 
 // One for each rule and file.
-std::vector<Quotation> quote_lines(const std::vector<const LogMatch*>& log_matches) {
-  std::vector<Quotation> quotations;
+std::vector<Excerpt> quote_lines(const std::vector<const LogMatch*>& log_matches) {
+  std::vector<Excerpt> quotations;
   std::map<std::pair<const Rule*, std::string_view>, std::size_t> places;
   for (const LogMatch* one : log_matches) {
     const auto [place, fresh] = places.try_emplace({one->rule, one->file}, quotations.size());
     if (fresh && quotations.size() < kMostQuoted) quotations.push_back(quote_line(*one));
     if (place->second >= quotations.size()) continue;
-    Quotation& quotation = quotations[place->second];
+    Excerpt& quotation = quotations[place->second];
     quotation.count += one->count;
     quotation.last_line = std::max(quotation.last_line, one->last_line);
     if (one->origin.rank) quotation.ranks.push_back(*one->origin.rank);
   }
-  for (Quotation& one : quotations) {
+  for (Excerpt& one : quotations) {
     std::ranges::sort(one.ranks);
     one.ranks.erase(std::unique(one.ranks.begin(), one.ranks.end()), one.ranks.end());
   }
@@ -41,10 +41,10 @@ std::vector<Quotation> quote_lines(const std::vector<const LogMatch*>& log_match
 }
 
 // The root's own come first, and so give the evidence.
-Clues gather_clues(const Incident& incident, const Scan& scan, Clues clues) {
+Clues gather_clues(const ErrorChain& chain, const Scan& scan, Clues clues) {
   const auto add = [&](const Clues& more) { clues.insert(more.begin(), more.end()); };
-  add(incident.root->clues);
-  for (const LogMatch* one : incident.others) add(one->clues);
+  add(chain.root->clues);
+  for (const LogMatch* one : chain.others) add(one->clues);
   add(scan.clues);
   return clues;
 }
@@ -58,17 +58,16 @@ std::vector<std::string> model_commands(const Traceback& traceback) {
                       split ? fmt::format(" --replicas {}", replicas) : "")};
 }
 
-LogFinding explain(const Incident& incident, const Scan& scan) {
-  const LogMatch& root = *incident.root;
+LogFinding explain(const ErrorChain& chain, const Scan& scan) {
+  const LogMatch& root = *chain.root;
   const Rule& rule = *root.rule;
-  std::vector<const LogMatch*> echoes = incident.others;
+  std::vector<const LogMatch*> echoes = chain.others;
   std::erase_if(echoes, [](const LogMatch* one) { return one->rule->is(kHeading); });
   LogFinding result{.root = quote_lines({&root}).front(), .echoes = quote_lines(echoes)};
   std::ranges::stable_sort(result.echoes, {},
-                           [](const Quotation& one) { return std::tie(one.file, one.line); });
-  const Advice advice =
-      advise(rule, gather_clues(incident, scan, assign_blame(incident, scan, result)));
-  const Traceback traceback = traceback_of(incident);
+                           [](const Excerpt& one) { return std::tie(one.file, one.line); });
+  const Advice advice = advise(rule, gather_clues(chain, scan, assign_blame(chain, scan, result)));
+  const Traceback traceback = traceback_of(chain);
   result.frame = printable(traceback.frame);
   result.causes = advice.causes;
   result.next = advice.next;
@@ -86,8 +85,8 @@ LogFinding explain(const Incident& incident, const Scan& scan) {
   finding.set_explanation(advice.causes.front().text);
   finding.set_action(advice.causes.front().action);
   const auto is_for_good = [](const LogMatch* one) { return one->rule->is(kForGood); };
-  const auto lasting = std::ranges::find_if(incident.others, is_for_good);
-  if (is_for_good(&root) || lasting != incident.others.end()) {
+  const auto lasting = std::ranges::find_if(chain.others, is_for_good);
+  if (is_for_good(&root) || lasting != chain.others.end()) {
     finding.set_disposition(F::REPLACE);
     finding.set_action(std::string((is_for_good(&root) ? root : **lasting).rule->remedy));
   }
@@ -101,11 +100,11 @@ void set_aside_what_passed(Scan& scan, Explanation& explanation) {
   for (const LogMatch& one : scan.log_matches) {
     if (one.got_over) (one.rule->tier == Tier::guess ? unknown : known).push_back(&one);
   }
-  for (const Quotation& one : quote_lines(known))
+  for (const Excerpt& one : quote_lines(known))
     explanation.notes.push_back(
         fmt::format("The program got over this ({}:{}): {}.", one.file, one.line, one.meaning));
   explanation.unread = quote_lines(unknown);
-  for (Quotation& one : explanation.unread) one.meaning = "an error after which the job went on";
+  for (Excerpt& one : explanation.unread) one.meaning = "an error after which the job went on";
   std::erase_if(scan.log_matches, [](const LogMatch& one) { return one.got_over; });
 }
 
@@ -122,13 +121,12 @@ Explanation explain_logs(std::span<const std::string> paths) {
   Explanation explanation{.files = std::set(paths.begin(), paths.end()).size(),
                           .lines = scan.lines};
   set_aside_what_passed(scan, explanation);
-  const Incidents incidents = find_roots(scan.log_matches, scan.placement);
-  for (const Incident& incident : incidents.found)
-    explanation.findings.push_back(explain(incident, scan));
+  const ErrorChains chains = find_roots(scan.log_matches, scan.placement);
+  for (const ErrorChain& chain : chains.found) explanation.findings.push_back(explain(chain, scan));
   if (explanation.verdict() == pb::FAIL) explanation.unread.clear();
   for (const Gap& gap : scan.gaps)
     explanation.unread.push_back({.file = printable(gap.file), .meaning = gap.reason});
-  for (Quotation& one : quote_lines(incidents.unread)) explanation.unread.push_back(std::move(one));
+  for (Excerpt& one : quote_lines(chains.unread)) explanation.unread.push_back(std::move(one));
   if (scan.clues.contains(kBandwidthTable)) {
     explanation.notes.emplace_back(
         "Of the speeds of nccl-tests, only a gross shortfall among the GPUs of one board is found. "
@@ -139,8 +137,8 @@ Explanation explain_logs(std::span<const std::string> paths) {
         "Some errors came too often to follow them all: there are more lines, and perhaps more "
         "ranks and devices, than are listed.");
   }
-  if (incidents.left_out > 0)
-    explanation.notes.push_back(fmt::format("{} further errors are left out.", incidents.left_out));
+  if (chains.left_out > 0)
+    explanation.notes.push_back(fmt::format("{} further errors are left out.", chains.left_out));
   return explanation;
 }
 

@@ -165,13 +165,13 @@ bool accounts_for(const LogMatch& root, const LogMatch& other) {
 }
 
 // A match, with the tier that it has among the others.
-struct Placed {
+struct TieredMatch {
   LogMatch* log_match;
   Tier tier;
   double seconds;
 };
 
-bool explains(const Placed& placed_root, const Placed& placed) {
+bool explains(const TieredMatch& placed_root, const TieredMatch& placed) {
   const LogMatch& root = *placed_root.log_match;
   const LogMatch& other = *placed.log_match;
   const bool lasts = root.rule->kind == F::GPU_LOST && !precedes(other, root);
@@ -196,9 +196,9 @@ bool explains(const Placed& placed_root, const Placed& placed) {
 }
 
 // Some errors are a cause or a result according to what came before them.
-class History {
+class EarlierErrors {
  public:
-  explicit History(const std::vector<LogMatch>& log_matches) {
+  explicit EarlierErrors(const std::vector<LogMatch>& log_matches) {
     for (const LogMatch& one : log_matches) {
       const Tier tier = one.rule->tier;
       if (!one.rule->is(kSummary) &&
@@ -280,20 +280,20 @@ class History {
 };
 
 // Likely roots first. A line without a time takes that of its neighbour in the file.
-std::vector<Placed> in_order(std::vector<LogMatch>& log_matches) {
-  const History history(log_matches);
+std::vector<TieredMatch> in_order(std::vector<LogMatch>& log_matches) {
+  const EarlierErrors history(log_matches);
   const auto has_date = [](const LogMatch& one) { return one.first && !one.first->since_boot; };
   std::map<std::string_view, double> latest;
   for (const LogMatch& one : log_matches) {
     if (has_date(one)) latest.try_emplace(one.file, one.first->seconds);
   }
-  std::vector<Placed> placed;
+  std::vector<TieredMatch> placed;
   for (LogMatch& one : log_matches) {
     double& now = latest.try_emplace(one.file, std::numeric_limits<double>::max()).first->second;
     if (has_date(one)) now = one.first->seconds;
     placed.push_back({&one, history.tier_of(one), now});
   }
-  std::ranges::sort(placed, {}, [](const Placed& one) {
+  std::ranges::sort(placed, {}, [](const TieredMatch& one) {
     const LogMatch& log_match = *one.log_match;
     const Rule& rule = *log_match.rule;
     const bool of_hardware = one.tier == hardware;
@@ -309,7 +309,7 @@ std::vector<Placed> in_order(std::vector<LogMatch>& log_matches) {
 
 }  // namespace
 
-Incidents find_roots(std::vector<LogMatch>& log_matches, const Placement& placement) {
+ErrorChains find_roots(std::vector<LogMatch>& log_matches, const Placement& placement) {
   // One rank's log may end in a wait because another rank has failed.
   const auto is_error = [](const LogMatch& one) { return !one.minor && !one.rule->is(kLastWords); };
   if (std::ranges::any_of(log_matches, is_error))
@@ -323,29 +323,29 @@ Incidents find_roots(std::vector<LogMatch>& log_matches, const Placement& placem
   settle_ranks(log_matches, placement);
   settle_hosts(log_matches, placement);
 
-  Incidents incidents;
-  std::vector<Placed> roots;
-  for (const Placed& placed : in_order(log_matches)) {
+  ErrorChains chains;
+  std::vector<TieredMatch> roots;
+  for (const TieredMatch& placed : in_order(log_matches)) {
     const auto root =
-        std::ranges::find_if(roots, [&](const Placed& one) { return explains(one, placed); });
+        std::ranges::find_if(roots, [&](const TieredMatch& one) { return explains(one, placed); });
     if (root != roots.end()) {
-      incidents.found[root - roots.begin()].others.push_back(placed.log_match);
+      chains.found[root - roots.begin()].others.push_back(placed.log_match);
     } else if (placed.tier >= ending) {
-      incidents.unread.push_back(placed.log_match);
+      chains.unread.push_back(placed.log_match);
     } else if (roots.size() < kMostIncidents) {
       roots.push_back(placed);
-      incidents.found.push_back({placed.log_match});
+      chains.found.push_back({placed.log_match});
     } else {
-      ++incidents.left_out;
+      ++chains.left_out;
     }
   }
-  std::ranges::stable_sort(incidents.found, {}, [](const Incident& one) {
+  std::ranges::stable_sort(chains.found, {}, [](const ErrorChain& one) {
     return std::pair(one.root->minor, one.root->rule->is(kStopsNobody));
   });
-  std::ranges::stable_sort(incidents.unread, {}, [](const LogMatch* one) {
+  std::ranges::stable_sort(chains.unread, {}, [](const LogMatch* one) {
     return std::pair(one->rule->is(kSummary), !one->rule->is(kException));
   });
-  return incidents;
+  return chains;
 }
 
 }  // namespace shakedown::logs

@@ -9,18 +9,19 @@
 
 namespace shakedown::logs {
 
-struct Incident {
+struct ErrorChain {
   LogMatch* root = nullptr;
   std::vector<const LogMatch*> others;  // Nearest to the cause first.
 };
 
-struct Incidents {
-  std::vector<Incident> found;  // The gravest first. A root may be an exception that no rule reads.
+struct ErrorChains {
+  std::vector<ErrorChain>
+      found;  // The gravest first. A root may be an exception that no rule reads.
   std::vector<const LogMatch*> unread;
-  std::size_t left_out = 0;  // Sightings that are roots beyond the most that are kept.
+  std::size_t left_out = 0;  // Matches that are roots beyond the most that are kept.
 };
 
 // Also gives each match its rank and its host, where other lines tell them. Borrows them.
-Incidents find_roots(std::vector<LogMatch>& log_matches, const Placement& placement);
+ErrorChains find_roots(std::vector<LogMatch>& log_matches, const Placement& placement);
 
 }  // namespace shakedown::logs

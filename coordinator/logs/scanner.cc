@@ -9,7 +9,7 @@
 
 #include "coordinator/logs/bandwidth_table.h"
 #include "coordinator/logs/context.h"
-#include "coordinator/logs/last_words.h"
+#include "coordinator/logs/final_message.h"
 #include "coordinator/logs/log_text.h"
 #include "coordinator/logs/marks.h"
 #include "coordinator/logs/tables.h"
@@ -24,7 +24,7 @@ constexpr std::size_t kOverlap = 256;
 // A longer line may hold several messages, and is matched in windows that overlap likewise.
 constexpr std::size_t kWindow = 1200;
 // After a block with an error, so many are matched line by line at once.
-constexpr int kWaryBlocks = 8;
+constexpr int kBlocksReadByLine = 8;
 constexpr int kMostLinesOfAMessage = 3;
 constexpr std::size_t kShortest = 5;  // Of the lines that a rule can match.
 // What a traceback or a heading can be looked up in.
@@ -37,9 +37,9 @@ constexpr std::uint64_t kMostOfAll = 60'000;
 constexpr std::uint64_t kFewInAFile = 4;
 constexpr std::size_t kMostMatches = 24'000;
 // The lines around an error are read for so many matches.
-constexpr int kMostLooksAround = 200;
+constexpr int kMostNearbyReads = 200;
 
-bool can_be_got_over(pb::Finding::Kind kind) {
+bool is_recoverable(pb::Finding::Kind kind) {
   return kind == pb::Finding::OUT_OF_MEMORY || kind == pb::Finding::NETWORK ||
          kind == pb::Finding::UNSUPPORTED_SHAPE;
 }
@@ -79,7 +79,7 @@ class Scanner {
     scan_.lines += line_;
     const auto has_failed = [](const LogMatch& one) { return !one.minor && !one.got_over; };
     if (std::none_of(scan_.log_matches.begin() + earlier, scan_.log_matches.end(), has_failed))
-      read_last_words();
+      read_final_message();
     if (!log.problem().empty()) scan_.gaps.push_back({file_, log.problem()});
   }
 
@@ -105,11 +105,11 @@ class Scanner {
       block = cut(block, kBlock);
       step = block.size() - kOverlap;
     }
-    if (wary_ == 0) {
+    if (blocks_by_line_ == 0) {
       matches_.find_in_block(block);
-      if (is_news() || context_.wants(matches_)) wary_ = kWaryBlocks;
+      if (has_wanted_match() || context_.wants(matches_)) blocks_by_line_ = kBlocksReadByLine;
     }
-    if (wary_ == 0 && !in_table()) {
+    if (blocks_by_line_ == 0 && !in_table()) {
       line_ += count_bytes(block, [](std::uint8_t byte) { return byte == '\n'; }) -
                count_bytes(block, [](std::uint8_t byte) { return byte == '\r'; });
       return step;
@@ -120,17 +120,17 @@ class Scanner {
       std::string_view line = rest.substr(0, end);
       const bool counts = end != std::string_view::npos && !line.ends_with('\r');
       if (line.ends_with('\r')) line.remove_suffix(1);
-      if (line.size() >= kShortest || in_table()) repeated += take_unless_dull(line);
+      if (line.size() >= kShortest || in_table()) repeated += take_unless_repeated(line);
       line_ += counts ? 1 : 0;
       rest.remove_prefix(end == std::string_view::npos ? rest.size() : end + 1);
     }
     // Knowing a line again is faster than matching it.
-    wary_ = std::max(wary_ - 1, 2 * repeated > block.size() ? 1 : 0);
+    blocks_by_line_ = std::max(blocks_by_line_ - 1, 2 * repeated > block.size() ? 1 : 0);
     return step;
   }
 
-  void read_last_words() {
-    const std::optional<LastWords> last = find_last_words(text_);
+  void read_final_message() {
+    const std::optional<FinalMessage> last = find_final_message(text_);
     if (!last) return;
     line_ -= last->lines_after;
     record(last->message, text_before(last->line), {.rule = last->rule}, true);
@@ -143,27 +143,27 @@ class Scanner {
   }
 
   // Whether a pattern matches that is still followed.
-  bool is_news() {
+  bool has_wanted_match() {
     return std::ranges::any_of(matches_.all(), [&](int i) { return is_wanted(i); });
   }
 
-  bool holds_news(std::string_view text) {
+  bool matches_wanted(std::string_view text) {
     matches_.find_in(text);
-    return is_news();
+    return has_wanted_match();
   }
 
   // The same for a part of a log's own line, of which the context is read first.
   bool take_context(std::string_view part, std::string_view line) {
-    const bool news = holds_news(part);
+    const bool news = matches_wanted(part);
     mattered_ = mattered_ || !matches_.of_the_context().empty();
     context_.read(matches_, line, text_before(line));
     return news;
   }
 
   // Returns its length if the same line was of no use before, and else 0.
-  std::size_t take_unless_dull(std::string_view line) {
+  std::size_t take_unless_repeated(std::string_view line) {
     const std::size_t hash = std::hash<std::string_view>()(line) + files_;
-    std::size_t& known = dull_[hash % dull_.size()];
+    std::size_t& known = useless_lines_[hash % useless_lines_.size()];
     if (known == hash && !in_table()) return line.size();
     mattered_ = false;
     take_line(line);
@@ -174,11 +174,11 @@ class Scanner {
   void take_line(std::string_view line) {
     const std::string_view before = text_before(line);
     for (const std::string& field : csv_.read_row(line)) {
-      if (holds_news(field)) judge(field, {});
+      if (matches_wanted(field)) judge(field, {});
     }
     if (bandwidths_.is_open()) {
       const std::optional<std::string> verdict = bandwidths_.read(line.substr(0, kWindow));
-      if (verdict && holds_news(*verdict)) judge(*verdict, {});
+      if (verdict && matches_wanted(*verdict)) judge(*verdict, {});
     }
     std::string_view rest = line;
     while (rest.size() > kWindow) {
@@ -195,7 +195,7 @@ class Scanner {
     if (!has(kWrappedCell) || is_spent(tally(kWrappedCell))) return;
     count(tally(kWrappedCell));
     for (const std::string& whole : unwrap_cell(line, before)) {
-      if (holds_news(whole) && is_read()) judge(whole, before);
+      if (matches_wanted(whole) && is_read()) judge(whole, before);
     }
   }
 
@@ -214,12 +214,12 @@ class Scanner {
     for (int i = 0; i < most_lines && rest.starts_with('\n'); ++i) {
       const std::string_view next = rest.substr(1, rest.find('\n', 1) - 1);
       rest.remove_prefix(1 + next.size());
-      holds_news(next);
+      matches_wanted(next);
       // Not if that line is another rank's, or an error by itself.
       if (next.empty() || next.starts_with('[') || is_read()) break;
       for (const char* glue : {"", " "}) {
         const std::string whole = fmt::format("{}{}{}", so_far, glue, next);
-        const Rule* rule = holds_news(whole) ? matches_.first_rule() : nullptr;
+        const Rule* rule = matches_wanted(whole) ? matches_.first_rule() : nullptr;
         if (rule == nullptr || rule >= own.first_rule() || rule->tier >= Tier::ending ||
             matches_.excuse(*rule))
           continue;
@@ -246,7 +246,7 @@ class Scanner {
     const Heading heading = rule.is(kCounter) ? heading_of(line, before) : Heading::current;
     if (heading == Heading::other) return;
     const bool eased = heading == Heading::lifetime ||
-                       (has(kRecovered) && can_be_got_over(rule.kind) && rule.over_at.empty());
+                       (has(kRecovered) && is_recoverable(rule.kind) && rule.over_at.empty());
     // A flood of warnings must not use up the share of an error.
     Tally& own = tallies_[first + (eased ? rules_.size() + kMarks : 0)];
     if (is_spent(own)) {
@@ -284,7 +284,7 @@ class Scanner {
           !earlier.progress.last_enqueued)
         earlier.progress.last_enqueued = read_last_enqueued(line);
       earlier.several_processes |= earlier.pid && log_match.pid && earlier.pid != log_match.pid;
-      if (early && earlier.count <= kFewInAFile) look_around(line, before, earlier);
+      if (early && earlier.count <= kFewInAFile) read_nearby_lines(line, before, earlier);
       watch(known->second, line);
       return;
     }
@@ -292,7 +292,7 @@ class Scanner {
       scan_.flooded = true;
       return;
     }
-    if (early) look_around(line, before, log_match);
+    if (early) read_nearby_lines(line, before, log_match);
     read_details(line, log_match);
     const std::string_view library = log_match.rule->library;
     if (!log_match.origin.rank && library != "driver" && library != "monitor" &&
@@ -311,8 +311,8 @@ class Scanner {
     if (!rule.over_at.empty()) context_.watch(log_match, line);
   }
 
-  void look_around(std::string_view line, std::string_view before, LogMatch& log_match) {
-    if (++looks_around_ > kMostLooksAround) return;
+  void read_nearby_lines(std::string_view line, std::string_view before, LogMatch& log_match) {
+    if (++nearby_reads_ > kMostNearbyReads) return;
     const Rule& rule = *log_match.rule;
     const bool raised =
         rule.library != "driver" &&
@@ -351,10 +351,10 @@ class Scanner {
   std::vector<Tally> tallies_ = std::vector<Tally>(2 * rules_.size() + kMarks);
   std::uint64_t recorded_ = 0;
   ContextReader context_{scan_};
-  int looks_around_ = 0;
+  int nearby_reads_ = 0;
   Matches matches_;
-  int wary_ = 0;
-  std::array<std::size_t, 8192> dull_{};  // Hashes of recent lines that added nothing.
+  int blocks_by_line_ = 0;
+  std::array<std::size_t, 8192> useless_lines_{};  // Hashes of recent lines that added nothing.
   bool mattered_ = false;
   std::size_t files_ = 0;
 

@@ -25,10 +25,10 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Milliseconds kCheckupPatience = 10s;
-constexpr Milliseconds kGpuExitPatience = 10s;  // The driver takes its time to free much memory.
-constexpr Milliseconds kKillPatience = 800ms;
-constexpr Milliseconds kHurriedKillPatience = 150ms;
+constexpr Milliseconds kCheckupTimeout = 10s;
+constexpr Milliseconds kGpuExitTimeout = 10s;  // The driver takes its time to free much memory.
+constexpr Milliseconds kKillTimeout = 800ms;
+constexpr Milliseconds kHurriedKillTimeout = 150ms;
 
 void summarise_sweeps(const RunRequest& request, pb::Report& report) {
   report.clear_sweeps();
@@ -82,9 +82,9 @@ class Run {
       const std::vector<PlacedFault> faults = begin();
       for (; next < report_.workloads_size() && may_go_on(); ++next)
         run(next, faults_of(faults, next));
-      dismiss_replicas();
+      stop_replicas();
     } else {
-      note_the_absent();
+      note_missing_ranks();
     }
     bool all_complete = !report_.replicas().empty();
     for (pb::ReplicaResult& replica : *report_.mutable_replicas()) {
@@ -144,7 +144,7 @@ class Run {
     return faults;
   }
 
-  void note_the_absent() {
+  void note_missing_ranks() {
     builder_.open({}, {});
     std::vector<std::uint32_t> ranks;
     for (std::uint32_t rank = 0; rank < fleet_.hellos().size(); ++rank) {
@@ -175,7 +175,7 @@ class Run {
     const auto [finished, slow] =
         run_workload(fleet_, observer_, builder_, request_, {index, faults, finish_by}, budget_);
     for (const std::uint32_t replica : finished) ++completed_[replica];
-    fleet_.read_counters(std::min(request_.timeout, kCheckupPatience));
+    fleet_.read_counters(std::min(request_.timeout, kCheckupTimeout));
     fleet_.await(request_.timeout, [&] { return !fleet_.is_testing_reach(); });
     builder_.refresh();
 
@@ -240,16 +240,16 @@ class Run {
   }
 
   // A process that has died while idle, or that dies or hangs as it leaves, is a finding too.
-  void dismiss_replicas() {
+  void stop_replicas() {
     Members leaving = builder_.fit(fleet_.members());
     std::erase_if(leaving, [&](const Member& member) {
       const Fleet::Replica& replica = fleet_.replica(member.id);
       return replica.generation == 0 || replica.stopped || observer_.interruption();
     });
-    const Milliseconds patience =
-        fleet_.on_cpu() ? request_.timeout : std::max(request_.timeout, kGpuExitPatience);
-    for (const Member& member : leaving) fleet_.stop(member.id, 2 * patience);
-    fleet_.await(patience, [&] { return have_ended(leaving); });
+    const Milliseconds timeout =
+        fleet_.on_cpu() ? request_.timeout : std::max(request_.timeout, kGpuExitTimeout);
+    for (const Member& member : leaving) fleet_.stop(member.id, 2 * timeout);
+    fleet_.await(timeout, [&] { return have_ended(leaving); });
     builder_.refresh();
     Findings findings;
     for (const Member& member : observer_.interruption() ? Members() : builder_.fit(leaving)) {
@@ -271,7 +271,7 @@ class Run {
       if (fleet_.replica(member.id).alive) fleet_.stop(member.id, 0ms);
     }
     fleet_.await(
-        kKillPatience, [&] { return have_ended(fleet_.members()); }, kHurriedKillPatience);
+        kKillTimeout, [&] { return have_ended(fleet_.members()); }, kHurriedKillTimeout);
     builder_.refresh();
     for (const Member& member : fleet_.members()) {
       if (!fleet_.replica(member.id).alive || !builder_.fit({member}).empty() ||

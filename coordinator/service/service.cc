@@ -18,7 +18,7 @@ constexpr std::chrono::milliseconds kPortPatience{2000};
 
 }  // namespace
 
-void listen_patiently(const std::function<void()>& listen, const Log& log) {
+void listen_with_retries(const std::function<void()>& listen, const Log& log) {
   const auto deadline = Clock::now() + kPortPatience;
   for (bool first = true;; first = false) {
     try {
@@ -43,7 +43,7 @@ Service::Service(const ServiceOptions& options)
         "--retention deletes each run {} after its end, with its part of the devices' histories",
         format_duration(*options.retention)));
   restore();
-  listen_patiently(
+  listen_with_retries(
       [&] { server_.emplace(options.listen, options.access, options.access.token, queries_); },
       log_);
 }

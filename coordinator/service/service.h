@@ -17,7 +17,7 @@ struct ServiceOptions {
 
 // Calls `listen` again for a moment while it throws: a coordinator that was killed just now can
 // give up its database before its ports.
-void listen_patiently(const std::function<void()>& listen, const Log& log);
+void listen_with_retries(const std::function<void()>& listen, const Log& log);
 
 // `shakedown serve`, but for its web server.
 class Service {

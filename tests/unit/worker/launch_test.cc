@@ -61,7 +61,7 @@ TEST(Seats, LeaveNoGpuOutWhenEachTaskSeesItsOwn) {
       greetings[rank].set_gpu_view(views[rank]);
     std::vector<std::vector<int>> all;
     for (const pb::Invitation& invitation : address_invitations(greetings, {}))
-      all.push_back(deal_gpus(2, take_seat(0, true, invitation)));
+      all.push_back(deal_gpus(2, position_of(0, true, invitation)));
     return all;
   };
   EXPECT_THAT(shares({"0,1", "0,1"}), ElementsAre(ElementsAre(0), ElementsAre(1)));

@@ -65,7 +65,7 @@ std::vector<pb::Invitation> address_invitations(const std::vector<pb::Greeting>&
   return invitations;
 }
 
-LocalRank take_seat(int rank, bool launched, const pb::Invitation& invitation) {
+LocalRank position_of(int rank, bool launched, const pb::Invitation& invitation) {
   // The rank 0 of an older release counts by host alone.
   const bool by_view = invitation.gpu_ranks() > 0;
   return {rank, static_cast<int>(invitation.local_rank()),

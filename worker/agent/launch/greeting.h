@@ -21,11 +21,11 @@ struct LocalRank {
 // `refusal` is this rank's complaint about its input, if it has one.
 pb::Greeting make_greeting(const std::string& node_name, const std::string& refusal);
 
-// A copy for each rank, with its seat.
+// A copy for each rank, with its position on its host.
 std::vector<pb::Invitation> address_invitations(const std::vector<pb::Greeting>& greetings,
                                                 const pb::Invitation& invitation);
 
-LocalRank take_seat(int rank, bool launched, const pb::Invitation& invitation);
+LocalRank position_of(int rank, bool launched, const pb::Invitation& invitation);
 
 std::string host_name();
 

@@ -20,8 +20,9 @@ void* find_entry(const char* symbol) {
 
 }  // namespace
 
-std::unique_ptr<World> open_mpi() {
-  return std::unique_ptr<World>(reinterpret_cast<OpenWorld>(find_entry(kOpenWorldSymbol))());
+std::unique_ptr<MpiCommunicator> open_mpi() {
+  return std::unique_ptr<MpiCommunicator>(
+      reinterpret_cast<OpenCommunicator>(find_entry(kOpenWorldSymbol))());
 }
 
 std::string mpi_version() {

@@ -4,12 +4,12 @@
 #include <memory>
 #include <string>
 
-#include "worker/agent/launch/world.h"
+#include "worker/agent/launch/mpi_communicator.h"
 
 namespace shakedown {
 
 // MPI's calls have no deadline, and cannot be interrupted.
-std::unique_ptr<World> open_mpi();
+std::unique_ptr<MpiCommunicator> open_mpi();
 
 // It does not start MPI.
 std::string mpi_version();

@@ -12,7 +12,7 @@
 #include <optional>
 #include <thread>
 
-#include "worker/agent/launch/world.h"
+#include "worker/agent/launch/mpi_communicator.h"
 
 namespace shakedown {
 namespace {
@@ -21,7 +21,7 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto kDetourAfter = 3s;
-constexpr auto kDeliveryPatience = 10s;
+constexpr auto kDeliveryTimeout = 10s;
 
 enum Tag { kQuestion, kCall, kAnswer };
 
@@ -32,7 +32,7 @@ struct MpiMessage {
   int courier = 0;  // The rank that it came from last.
 };
 
-class MpiWorld : public World {
+class MpiWorld : public MpiCommunicator {
  public:
   MpiWorld() {
     int provided = 0;
@@ -46,7 +46,7 @@ class MpiWorld : public World {
   // Under srun MPI_Finalize need not wait for the others, and libfabric drops what is on its way.
   ~MpiWorld() override {
     int done = 0;
-    for (const auto end = Clock::now() + kDeliveryPatience; done == 0 && Clock::now() < end;) {
+    for (const auto end = Clock::now() + kDeliveryTimeout; done == 0 && Clock::now() < end;) {
       MPI_Testall(static_cast<int>(answers_.size()), answers_.data(), &done, MPI_STATUSES_IGNORE);
       std::this_thread::sleep_for(200us);
     }
@@ -143,7 +143,7 @@ class MpiWorld : public World {
 }  // namespace
 }  // namespace shakedown
 
-extern "C" shakedown::World* shakedown_open_world() { return new shakedown::MpiWorld; }
+extern "C" shakedown::MpiCommunicator* shakedown_open_world() { return new shakedown::MpiWorld; }
 
 extern "C" const char* shakedown_describe_mpi() {
   static std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> text{};

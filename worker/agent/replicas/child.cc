@@ -122,8 +122,8 @@ std::string Child::read_output() {
   if (count == 0) output_ = {};
   if (count <= 0) return {};
   std::string text(buffer.data(), count);
-  last_words_ += text;
-  last_words_.erase(0, last_words_.size() - std::min(last_words_.size(), kLastWordsBytes));
+  output_tail_ += text;
+  output_tail_.erase(0, output_tail_.size() - std::min(output_tail_.size(), kLastWordsBytes));
   return text;
 }
 
@@ -164,7 +164,7 @@ std::optional<pb::ReplicaError> Child::wait_for_exit(std::chrono::milliseconds m
     ending.set_code(WEXITSTATUS(status));
     ending.set_status(fmt::format("exit {}", ending.code()));
   }
-  ending.set_message(to_utf8(last_words_.substr(0, last_words_.find_last_not_of('\n') + 1)));
+  ending.set_message(to_utf8(output_tail_.substr(0, output_tail_.find_last_not_of('\n') + 1)));
   return ending;
 }
 

@@ -56,7 +56,7 @@ class Child {
   WorkerChannel channel_;
   FlightRecorder recorder_;
   FileDescriptor output_;
-  std::string last_words_;
+  std::string output_tail_;
   pid_t pid_ = 0;
   Markers markers_;
   Clock::time_point pulse_watched_ = Clock::now();

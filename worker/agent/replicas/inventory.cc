@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kListingPatience = 90s;
+constexpr auto kListingTimeout = 90s;
 
 std::string first_word(const std::filesystem::path& file) {
   std::string word;
@@ -36,8 +36,8 @@ pb::ReplicaEvent failure(const std::string& status, const std::string& message) 
   return failure(error);
 }
 
-pb::ReplicaEvent list_devices(const Offer& offer, const std::stop_token& stop) {
-  const std::string& backend = offer.backend;
+pb::ReplicaEvent list_devices(const WorkerConfig& config, const std::stop_token& stop) {
+  const std::string& backend = config.backend;
   if (backend == "cuda" && !std::filesystem::exists(replica_program(backend))) {
     return failure(
         "ENOENT",
@@ -45,12 +45,12 @@ pb::ReplicaEvent list_devices(const Offer& offer, const std::stop_token& stop) {
   }
   try {
     Environment environment = replica_environment();
-    if (offer.libraries) prefer(*offer.libraries, environment);
+    if (config.libraries) prefer(*config.libraries, environment);
     Child child({replica_program(backend), kListDevicesFlag}, environment);
-    const auto deadline = std::chrono::steady_clock::now() + kListingPatience;
+    const auto deadline = std::chrono::steady_clock::now() + kListingTimeout;
     pb::ReplicaEvent event;
     while (!child.channel().receive(event) && !child.channel().ended()) {
-      if (child.watch_pulse() > offer.timeout)
+      if (child.watch_pulse() > config.timeout)
         return failure(kStalledStatus, "the process that lists the devices is frozen");
       if (stop.stop_requested() || std::chrono::steady_clock::now() > deadline)
         return failure(kStalledStatus, "the driver did not list its devices within 90 s");
@@ -83,45 +83,46 @@ bool has_nvidia_device(const std::filesystem::path& root) {
   });
 }
 
-std::vector<int> deal_gpus(int gpus, const LocalRank& seat) {
-  if (gpus < seat.gpu_ranks) return {seat.gpu_rank % gpus};
+std::vector<int> deal_gpus(int gpus, const LocalRank& position) {
+  if (gpus < position.gpu_ranks) return {position.gpu_rank % gpus};
   std::vector<int> share;
   for (int gpu = 0; gpu < gpus; ++gpu) {
-    if (gpu * seat.gpu_ranks / gpus == seat.gpu_rank) share.push_back(gpu);
+    if (gpu * position.gpu_ranks / gpus == position.gpu_rank) share.push_back(gpu);
   }
   return share;
 }
 
-void fill_slots(const Offer& offer, const pb::DeviceList& found, pb::Hello& hello) {
-  const bool cpu = offer.backend == "cpu";
-  const std::vector<int> share = deal_gpus(found.devices_size(), offer.seat);
+void fill_slots(const WorkerConfig& config, const pb::DeviceList& found, pb::Hello& hello) {
+  const bool cpu = config.backend == "cpu";
+  const std::vector<int> share = deal_gpus(found.devices_size(), config.position);
   const int devices = static_cast<int>(share.size());
-  const int replicas = offer.replicas.value_or(cpu ? default_cpu_replicas(offer.seat) : devices);
+  const int replicas =
+      config.replicas.value_or(cpu ? default_cpu_replicas(config.position) : devices);
   for (int slot = 0; slot < std::max(replicas, devices); ++slot) {
     pb::DeviceInfo& device = slot < replicas ? *hello.add_slots() : *hello.add_idle_devices();
     device = found.devices(share[slot % devices]);
-    device.set_host(offer.host);
-    if (cpu) device.set_device("cpu:" + offer.host);
+    device.set_host(config.host);
+    if (cpu) device.set_device("cpu:" + config.host);
   }
 }
 
-pb::Hello make_hello(const Offer& offer, const std::stop_token& stop) {
+pb::Hello make_hello(const WorkerConfig& config, const std::stop_token& stop) {
   pb::Hello hello;
-  hello.set_rank(offer.seat.rank);
-  hello.set_host(offer.host);
+  hello.set_rank(config.position.rank);
+  hello.set_host(config.host);
   for (const std::string& alias : host_aliases()) hello.add_aliases(alias);
   hello.set_version(kVersion);
-  hello.set_backend(offer.backend);
+  hello.set_backend(config.backend);
   std::error_code unreadable;
   const std::uintmax_t free_shm = std::filesystem::space("/dev/shm", unreadable).available;
   if (!unreadable) hello.set_free_shm_bytes(free_shm);
-  pb::ReplicaEvent answer = list_devices(offer, stop);
+  pb::ReplicaEvent answer = list_devices(config, stop);
   if (!answer.has_failure() && answer.devices().devices().empty())
     answer = failure("ENODEV", "no GPU is visible");
   if (answer.has_failure()) {
     *hello.mutable_device_errors() = answer.failure().errors();
   } else {
-    fill_slots(offer, answer.devices(), hello);
+    fill_slots(config, answer.devices(), hello);
   }
   return hello;
 }

@@ -18,13 +18,13 @@ bool has_nvidia_device(const std::filesystem::path& root = "/");
 
 // The indices of a worker's share of the GPUs that it sees. With more workers than GPUs, they
 // share.
-std::vector<int> deal_gpus(int gpus, const LocalRank& seat);
+std::vector<int> deal_gpus(int gpus, const LocalRank& position);
 
 // The replicas that a worker has on the CPU unless --replicas says otherwise.
-inline int default_cpu_replicas(const LocalRank& seat) { return seat.launched ? 1 : 3; }
+inline int default_cpu_replicas(const LocalRank& position) { return position.launched ? 1 : 3; }
 
-struct Offer {
-  LocalRank seat;
+struct WorkerConfig {
+  LocalRank position;
   std::string host;
   std::string backend;
   std::optional<int> replicas;
@@ -35,9 +35,9 @@ struct Offer {
 };
 
 // Asks the replica program for the devices, since the worker itself must not load CUDA.
-pb::Hello make_hello(const Offer& offer, const std::stop_token& stop);
+pb::Hello make_hello(const WorkerConfig& config, const std::stop_token& stop);
 
 // The part of make_hello that follows the asking.
-void fill_slots(const Offer& offer, const pb::DeviceList& found, pb::Hello& hello);
+void fill_slots(const WorkerConfig& config, const pb::DeviceList& found, pb::Hello& hello);
 
 }  // namespace shakedown

@@ -20,10 +20,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kSampleInterval = 500ms;
-constexpr auto kFirstPatience = 20s;
+constexpr auto kStartTimeout = 20s;
 // With half of --timeout, it is less than the coordinator waits for a checkup.
 constexpr std::chrono::milliseconds kLongestReading = 8s;
-constexpr auto kLastPatience = 300ms;
+constexpr auto kStopTimeout = 300ms;
 
 // All that is read, in two halves, so that a driver that hangs does not hide the host's.
 class Sensors {
@@ -94,8 +94,8 @@ struct Monitor::Shared {
 
 Monitor::Monitor(Task task)
     : shared_(std::make_shared<Shared>()),
-      watchdog_([this, patience = std::min(task.timeout / 2, kLongestReading)](
-                    const std::stop_token& stop) { report_hangs(stop, patience); }),
+      watchdog_([this, timeout = std::min(task.timeout / 2, kLongestReading)](
+                    const std::stop_token& stop) { report_hangs(stop, timeout); }),
       thread_(watch, shared_, std::move(task)) {}
 
 Monitor::~Monitor() {
@@ -103,14 +103,14 @@ Monitor::~Monitor() {
   shared_->stopping = true;
   shared_->changed.notify_all();
   const bool stopped =
-      shared_->changed.wait_for(lock, kLastPatience, [&] { return shared_->stopped; });
+      shared_->changed.wait_for(lock, kStopTimeout, [&] { return shared_->stopped; });
   lock.unlock();
   stopped ? thread_.join() : thread_.detach();
 }
 
 pb::Readings Monitor::first_readings(const std::stop_token& stop) {
   std::unique_lock lock(shared_->mutex);
-  shared_->changed.wait_for(lock, stop, kFirstPatience, [&] { return shared_->first_is_whole; });
+  shared_->changed.wait_for(lock, stop, kStartTimeout, [&] { return shared_->first_is_whole; });
   pb::Readings readings = std::exchange(shared_->first, {});
   if (!shared_->first_is_whole) readings.set_nvml_failure("NVML has not answered since the start");
   return readings;
@@ -127,13 +127,13 @@ void Monitor::check_up(std::uint32_t number) {
   shared_->changed.notify_all();
 }
 
-void Monitor::report_hangs(const std::stop_token& stop, std::chrono::milliseconds patience) const {
+void Monitor::report_hangs(const std::stop_token& stop, std::chrono::milliseconds timeout) const {
   constexpr int kLooks = 8;  // Counted, so that time for which the worker was suspended is not.
   std::condition_variable_any alarm;
   std::unique_lock lock(shared_->mutex);
   std::uint64_t watched = 0;
   int looks = 0;
-  while (!alarm.wait_for(lock, stop, patience / kLooks, [&] { return stop.stop_requested(); })) {
+  while (!alarm.wait_for(lock, stop, timeout / kLooks, [&] { return stop.stop_requested(); })) {
     const bool is_same = std::exchange(watched, shared_->readings_begun) == shared_->readings_begun;
     looks = is_same && shared_->is_reading ? looks + 1 : 0;
     if (looks != kLooks || shared_->stopping) continue;

@@ -46,7 +46,7 @@ class Monitor {
   struct Shared;
   static void watch(const std::shared_ptr<Shared>& shared, const Task& task);
   // The next reading that ends takes such a report back.
-  void report_hangs(const std::stop_token& stop, std::chrono::milliseconds patience) const;
+  void report_hangs(const std::stop_token& stop, std::chrono::milliseconds timeout) const;
 
   std::shared_ptr<Shared> shared_;
   std::jthread watchdog_;

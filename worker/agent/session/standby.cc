@@ -9,7 +9,7 @@
 #include "proto/protocol.h"
 #include "worker/agent/launch/addresses.h"
 #include "worker/agent/launch/aliases.h"
-#include "worker/agent/session/uplink.h"
+#include "worker/agent/session/coordinator_stream.h"
 #include "worker/agent/session/worker.h"
 
 namespace shakedown {
@@ -17,33 +17,34 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kFirstPatience = 30s;
+constexpr auto kStartTimeout = 30s;
 // The name is then looked up again: a coordinator may come back at another address.
-constexpr auto kAttemptPatience = 3s;
+constexpr auto kAttemptTimeout = 3s;
 constexpr auto kRest = 300ms;
 
-pb::Standby describe(const Offer& offer) {
+pb::Standby describe(const WorkerConfig& config) {
   std::random_device random;
   pb::Standby standby;
   standby.set_id(fmt::format("{:08x}{:08x}", random(), random()));
-  standby.set_host(offer.host);
-  standby.set_local_rank(offer.seat.local_rank);
-  standby.set_backend(offer.backend);
-  standby.set_fell_back(offer.fell_back);
-  if (offer.replicas) standby.set_replicas(*offer.replicas);
-  standby.set_cpu_replicas(default_cpu_replicas(offer.seat));
+  standby.set_host(config.host);
+  standby.set_local_rank(config.position.local_rank);
+  standby.set_backend(config.backend);
+  standby.set_fell_back(config.fell_back);
+  if (config.replicas) standby.set_replicas(*config.replicas);
+  standby.set_cpu_replicas(default_cpu_replicas(config.position));
   return standby;
 }
 
-void add_gpus(Offer offer, const std::stop_token& stop, pb::Standby& standby, const Say& say) {
-  offer.replicas.reset();
-  const pb::Hello hello = make_hello(offer, stop);
+void add_gpus(WorkerConfig config, const std::stop_token& stop, pb::Standby& standby,
+              const Say& say) {
+  config.replicas.reset();
+  const pb::Hello hello = make_hello(config, stop);
   for (const pb::DeviceInfo& slot : hello.slots()) standby.add_gpus(slot.device());
   for (const pb::ReplicaError& error : hello.device_errors())
     say(fmt::format("no usable GPU: {}: {}", error.status(), error.message()));
 }
 
-void announce(Uplink& lobby, const Connection& connection, const pb::Standby& standby) {
+void announce(CoordinatorStream& lobby, const Connection& connection, const pb::Standby& standby) {
   pb::WorkerEvent event;
   *event.mutable_standby() = standby;
   event.mutable_standby()->set_address(own_address_towards(connection.address()));
@@ -52,26 +53,28 @@ void announce(Uplink& lobby, const Connection& connection, const pb::Standby& st
 }
 
 // The back end picks one of two programs, and nothing else of a assignment reaches a command line.
-void obey(const pb::RunAssignment& assignment, const Connection& connection, Offer offer,
+void obey(const pb::RunAssignment& assignment, const Connection& connection, WorkerConfig config,
           const std::stop_token& stop) {
-  offer.seat.rank = static_cast<int>(assignment.rank());
-  if (!assignment.backend().empty()) offer.backend = assignment.backend() == "cpu" ? "cpu" : "cuda";
+  config.position.rank = static_cast<int>(assignment.rank());
+  if (!assignment.backend().empty())
+    config.backend = assignment.backend() == "cpu" ? "cpu" : "cuda";
   if (assignment.has_replicas())
-    offer.replicas = static_cast<int>(std::clamp(assignment.replicas(), 1U, kMaxReplicasOfAWorker));
-  offer.timeout = std::chrono::milliseconds(assignment.timeout_ms());
+    config.replicas =
+        static_cast<int>(std::clamp(assignment.replicas(), 1U, kMaxReplicasOfAWorker));
+  config.timeout = std::chrono::milliseconds(assignment.timeout_ms());
   const std::string towards =
       assignment.towards().empty() ? connection.address() : assignment.towards();
-  work(connection, assignment.run_id(), offer, own_address_towards(towards), stop);
+  work(connection, assignment.run_id(), config, own_address_towards(towards), stop);
 }
 
-void attend(const Offer& offer, const pb::Standby& standby, const pb::Invitation& coordinator,
-            const std::stop_token& stop, const Say& say) {
+void attend(const WorkerConfig& config, const pb::Standby& standby,
+            const pb::Invitation& coordinator, const std::stop_token& stop, const Say& say) {
   const Connection connection(coordinator);
-  if (!connection.await(kAttemptPatience, stop))
+  if (!connection.await(kAttemptTimeout, stop))
     throw std::runtime_error(
         fmt::format("cannot reach the coordinator at {}{}", target_of(coordinator),
                     coordinator.tls_ca().empty() ? "" : " with this --tls-ca"));
-  Uplink lobby(connection, "", stop);
+  CoordinatorStream lobby(connection, "", stop);
   announce(lobby, connection, standby);
   say("waiting for work from " + target_of(coordinator));
   while (const std::optional<pb::WorkerCommand> command = lobby.next()) {
@@ -79,7 +82,7 @@ void attend(const Offer& offer, const pb::Standby& standby, const pb::Invitation
     const std::string run = "run " + command->assignment().run_id();
     say(run + " begins");
     try {
-      obey(command->assignment(), connection, offer, stop);
+      obey(command->assignment(), connection, config, stop);
       say(run + " has ended");
     } catch (const std::runtime_error& error) {
       if (!stop.stop_requested()) say(fmt::format("{}: {}", run, error.what()));
@@ -91,42 +94,42 @@ void attend(const Offer& offer, const pb::Standby& standby, const pb::Invitation
 
 }  // namespace
 
-void stand_by(const Offer& offer, const pb::Invitation& coordinator, const std::stop_token& stop,
-              const Say& say) {
-  pb::Standby standby = describe(offer);
-  if (offer.backend == "cuda") add_gpus(offer, stop, standby, say);
-  std::string complaint;
+void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
+              const std::stop_token& stop, const Say& say) {
+  pb::Standby standby = describe(config);
+  if (config.backend == "cuda") add_gpus(config, stop, standby, say);
+  std::string timeout_message;
   std::mutex mutex;
   std::unique_lock lock(mutex);
   do {
     try {
-      attend(offer, standby, coordinator, stop, [&](const std::string& news) {
-        complaint.clear();
+      attend(config, standby, coordinator, stop, [&](const std::string& news) {
+        timeout_message.clear();
         say(news);
       });
     } catch (const WrongToken&) {
       throw;
     } catch (const std::runtime_error& error) {
-      if (!stop.stop_requested() && std::exchange(complaint, error.what()) != error.what())
-        say(complaint + "; trying again");
+      if (!stop.stop_requested() && std::exchange(timeout_message, error.what()) != error.what())
+        say(timeout_message + "; trying again");
     }
   } while (!std::condition_variable_any().wait_for(lock, stop, kRest,
                                                    [&] { return stop.stop_requested(); }));
 }
 
-void stand_by_once(const Offer& offer, const pb::Invitation& invitation,
+void stand_by_once(const WorkerConfig& config, const pb::Invitation& invitation,
                    const std::stop_token& stop) {
   const Connection connection(invitation);
-  if (!connection.await(kFirstPatience, stop))
+  if (!connection.await(kStartTimeout, stop))
     throw std::runtime_error("cannot reach the coordinator at " + target_of(invitation));
-  pb::Standby standby = describe(offer);
+  pb::Standby standby = describe(config);
   standby.set_run_id(invitation.run_id());
-  standby.set_rank(offer.seat.rank);
-  Uplink lobby(connection, "", stop);
+  standby.set_rank(config.position.rank);
+  CoordinatorStream lobby(connection, "", stop);
   announce(lobby, connection, standby);
   const std::optional<pb::WorkerCommand> command = lobby.next();
   if (!command) return lobby.finish();
-  if (command->has_assignment()) obey(command->assignment(), connection, offer, stop);
+  if (command->has_assignment()) obey(command->assignment(), connection, config, stop);
 }
 
 }  // namespace shakedown

@@ -13,12 +13,12 @@ using Say = std::function<void(const std::string&)>;
 
 // Takes part in every run that it is assigned a run to, until `stop`, and connects again whenever
 // it has lost the coordinator. Throws WrongToken.
-void stand_by(const Offer& offer, const pb::Invitation& coordinator, const std::stop_token& stop,
-              const Say& say);
+void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
+              const std::stop_token& stop, const Say& say);
 
 // Takes part in the run that the invitation names, or returns when that has ended unstarted.
 // Throws std::runtime_error if the coordinator is refused or lost.
-void stand_by_once(const Offer& offer, const pb::Invitation& invitation,
+void stand_by_once(const WorkerConfig& config, const pb::Invitation& invitation,
                    const std::stop_token& stop);
 
 }  // namespace shakedown

@@ -10,27 +10,28 @@
 #include "worker/agent/replicas/supervisor.h"
 #include "worker/agent/sensors/limits.h"
 #include "worker/agent/sensors/monitor.h"
-#include "worker/agent/session/uplink.h"
+#include "worker/agent/session/coordinator_stream.h"
 
 namespace shakedown {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr auto kConnectPatience = 30s;
+constexpr auto kConnectTimeout = 30s;
 
 // All that is behind one stream.
 class Worker {
  public:
-  Worker(Uplink& uplink, const Offer& offer, std::string address, const std::stop_token& stop)
-      : uplink_(uplink), offer_(offer), address_(std::move(address)) {
+  Worker(CoordinatorStream& coordinator_stream, const WorkerConfig& config, std::string address,
+         const std::stop_token& stop)
+      : coordinator_stream_(coordinator_stream), config_(config), address_(std::move(address)) {
     pb::WorkerEvent event;
-    event.mutable_arrival()->set_rank(offer.seat.rank);
+    event.mutable_arrival()->set_rank(config.position.rank);
     report(event);
-    hello_ = make_hello(offer, stop);
+    hello_ = make_hello(config, stop);
     if (stop.stop_requested()) return;
-    if (offer.backend == "cuda") watch_hardware(offer, stop);
-    if (offer.libraries) note_other_libraries(*offer.libraries, hello_);
+    if (config.backend == "cuda") watch_hardware(config, stop);
+    if (config.libraries) note_other_libraries(*config.libraries, hello_);
     *event.mutable_hello() = hello_;
     report(event);
     if (monitor_) {
@@ -60,14 +61,14 @@ class Worker {
   }
 
  private:
-  void watch_hardware(const Offer& offer, const std::stop_token& stop) {
-    Monitor::Task task{.root = offer.host_root,
-                       .whole_host = offer.seat.local_rank == 0,
-                       .timeout = offer.timeout};
+  void watch_hardware(const WorkerConfig& config, const std::stop_token& stop) {
+    Monitor::Task task{.root = config.host_root,
+                       .whole_host = config.position.local_rank == 0,
+                       .timeout = config.timeout};
     for (const pb::DeviceInfo& slot : hello_.slots()) task.gpus[slot.device()] = slot.pci();
     monitor_.emplace(std::move(task));
     *hello_.mutable_readings() = monitor_->first_readings(stop);
-    if (const auto limit = locked_memory_limit(offer.host_root))
+    if (const auto limit = locked_memory_limit(config.host_root))
       hello_.mutable_readings()->set_locked_memory_bytes(*limit);
   }
 
@@ -89,7 +90,7 @@ class Worker {
     by_slot_.erase(slot);
     const pb::DeviceInfo& device = hello_.slots(static_cast<int>(slot));
     Environment inherited = replica_environment();
-    if (offer_.libraries) prefer(*offer_.libraries, inherited);
+    if (config_.libraries) prefer(*config_.libraries, inherited);
     const std::vector<std::string> command = {replica_program(hello_.backend()), device.device(),
                                               address_, std::to_string(request.replicas_on_host())};
     const auto report_own = [this, slot, life = request.life()](pb::WorkerEvent event) {
@@ -107,10 +108,10 @@ class Worker {
     }
   }
 
-  void report(pb::WorkerEvent event) { uplink_.post(std::move(event)); }
+  void report(pb::WorkerEvent event) { coordinator_stream_.post(std::move(event)); }
 
-  Uplink& uplink_;
-  const Offer& offer_;
+  CoordinatorStream& coordinator_stream_;
+  const WorkerConfig& config_;
   pb::Hello hello_;
   std::string address_;
   std::optional<Monitor> monitor_;
@@ -120,24 +121,26 @@ class Worker {
 
 }  // namespace
 
-void work(const Connection& connection, const std::string& run_id, const Offer& offer,
+void work(const Connection& connection, const std::string& run_id, const WorkerConfig& config,
           const std::string& address, const std::stop_token& stop) {
   raise_limits();
-  const bool hosts_the_coordinator = run_id.empty() && offer.seat.rank == 0;
-  Uplink uplink(connection, run_id, stop, !hosts_the_coordinator);
+  const bool hosts_the_coordinator = run_id.empty() && config.position.rank == 0;
+  CoordinatorStream coordinator_stream(connection, run_id, stop, !hosts_the_coordinator);
   {
-    Worker worker(uplink, offer, address, stop);
-    while (const std::optional<pb::WorkerCommand> command = uplink.next()) worker.obey(*command);
+    Worker worker(coordinator_stream, config, address, stop);
+    while (const std::optional<pb::WorkerCommand> command = coordinator_stream.next())
+      worker.obey(*command);
     worker.kill_all();
   }
-  uplink.finish();
+  coordinator_stream.finish();
 }
 
-void run_worker(const Offer& offer, const pb::Invitation& invitation, const std::stop_token& stop) {
+void run_worker(const WorkerConfig& config, const pb::Invitation& invitation,
+                const std::stop_token& stop) {
   const Connection connection(invitation);
-  if (!connection.await(kConnectPatience, stop))
+  if (!connection.await(kConnectTimeout, stop))
     throw std::runtime_error("cannot reach the coordinator at " + target_of(invitation));
-  work(connection, "", offer, own_address_towards(connection.address()), stop);
+  work(connection, "", config, own_address_towards(connection.address()), stop);
 }
 
 }  // namespace shakedown

@@ -1,4 +1,4 @@
-#include "cli/launch/ranks.h"
+#include "cli/launch/bootstrap.h"
 
 #include <fmt/format.h>
 #include <sched.h>
@@ -8,7 +8,7 @@
 #include "base/errors.h"
 #include "base/scalars.h"
 #include "cli/flags/network_options.h"
-#include "cli/launch/gathering.h"
+#include "cli/launch/rank_collector.h"
 #include "cli/launch/watchdog.h"
 #include "worker/agent/launch/mpi_loader.h"
 
@@ -17,7 +17,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::chrono::milliseconds kMpiPatience = 120s;
+constexpr std::chrono::milliseconds kMpiTimeout = 120s;
 constexpr auto kHeadStartOfRank0 = 2s;
 
 // A launcher binds a rank to one core, and threads and children inherit that. A cgroup's limit
@@ -39,12 +39,12 @@ void throw_first_refusal(const std::vector<pb::Greeting>& greetings) {
 
 // Returns rank 0's own. `send` gets everyone's, by rank; empty ones if this throws.
 template <class Send>
-pb::Invitation invite_all(const Meeting& meeting, const std::vector<pb::Greeting>& greetings,
+pb::Invitation invite_all(const Bootstrap& bootstrap, const std::vector<pb::Greeting>& greetings,
                           const Send& send) {
   pb::Invitation invitation;
   try {
     throw_first_refusal(greetings);
-    invitation = meeting.invite(greetings);
+    invitation = bootstrap.invite(greetings);
   } catch (const std::exception&) {
     send(address_invitations(greetings, {}));
     throw;
@@ -54,14 +54,14 @@ pb::Invitation invite_all(const Meeting& meeting, const std::vector<pb::Greeting
   return all.front();
 }
 
-pb::Invitation meet_through_mpi(const Meeting& meeting, const pb::Greeting& own) {
-  const Launch& launch = meeting.launch;
-  const auto patience = meeting.join_timeout.value_or(kMpiPatience);
+pb::Invitation bootstrap_through_mpi(const Bootstrap& bootstrap, const pb::Greeting& own) {
+  const Launch& launch = bootstrap.launch;
+  const auto timeout = bootstrap.join_timeout.value_or(kMpiTimeout);
   const Watchdog watchdog(
-      meeting, {.patience = patience + (launch.leads() ? 0s : kHeadStartOfRank0),
-                .complaint = fmt::format("on {}, MPI's start-up did not end within {}", host_name(),
-                                         format_duration(patience))});
-  const std::unique_ptr<World> world = open_mpi();
+      bootstrap, {.timeout = timeout + (launch.leads() ? 0s : kHeadStartOfRank0),
+                  .timeout_message = fmt::format("on {}, MPI's start-up did not end within {}",
+                                                 host_name(), format_duration(timeout))});
+  const std::unique_ptr<MpiCommunicator> world = open_mpi();
   widen_affinity();
   if (world->rank() != launch.rank)
     throw std::runtime_error("MPI and the launcher disagree about the ranks; are both Open MPI's?");
@@ -76,7 +76,7 @@ pb::Invitation meet_through_mpi(const Meeting& meeting, const pb::Greeting& own)
     pb::Greeting& greeting = greetings.emplace_back();
     if (!greeting.ParseFromString(bytes)) greeting.set_refusal("this is another program");
   }
-  return invite_all(meeting, greetings, [&](const std::vector<pb::Invitation>& invitations) {
+  return invite_all(bootstrap, greetings, [&](const std::vector<pb::Invitation>& invitations) {
     std::vector<std::string> answers(invitations.size());
     for (std::size_t rank = 0; rank < answers.size(); ++rank)
       answers[rank] = invitations[rank].SerializeAsString();
@@ -86,7 +86,7 @@ pb::Invitation meet_through_mpi(const Meeting& meeting, const pb::Greeting& own)
 
 }  // namespace
 
-std::vector<Flag> meeting_flags() {
+std::vector<Flag> bootstrap_flags() {
   return {{"rendezvous", "DIR|HOST:PORT",
            "The ranks meet without MPI: in a shared directory, or at rank 0's name"},
           {"join-timeout", "TIME",
@@ -95,8 +95,8 @@ std::vector<Flag> meeting_flags() {
           {"rank", "N", "This one's number there, from 0, where no launcher says"}};
 }
 
-void read_meeting(const Arguments& arguments, Meeting& meeting) {
-  meeting.join_timeout = arguments.one("join-timeout", parse_duration);
+void read_bootstrap_flags(const Arguments& arguments, Bootstrap& bootstrap) {
+  bootstrap.join_timeout = arguments.one("join-timeout", parse_duration);
   const auto number = [&](const char* flag, int least) -> std::optional<int> {
     return arguments.one(flag, whole(least, kMostRanks));
   };
@@ -105,12 +105,12 @@ void read_meeting(const Arguments& arguments, Meeting& meeting) {
   if (!arguments.flags.contains("rendezvous")) {
     if (rank || ranks)
       throw InputError(arguments.flags.at(rank ? "rank" : "ranks").origin + " needs --rendezvous");
-    if (!meeting.launch.launched) reject_other_launchers();
+    if (!bootstrap.launch.launched) reject_other_launchers();
     return;
   }
   const std::string token = read_token(arguments);
   Launch launch;
-  meeting.rendezvous = arguments.one("rendezvous", [&](const std::string& text) {
+  bootstrap.rendezvous = arguments.one("rendezvous", [&](const std::string& text) {
     try {
       launch = detect_any_launch(rank, ranks);
     } catch (const std::invalid_argument& error) {
@@ -118,31 +118,32 @@ void read_meeting(const Arguments& arguments, Meeting& meeting) {
     }
     return parse_rendezvous(non_empty(text), launch.id, token, arguments);
   });
-  meeting.launch = launch;
-  if (!launch.node.empty()) meeting.node_name = launch.node;
+  bootstrap.launch = launch;
+  if (!launch.node.empty()) bootstrap.node_name = launch.node;
 }
 
-Place meet(const Meeting& meeting) {
-  const Launch& launch = meeting.launch;
-  const pb::Greeting own = make_greeting(meeting.node_name, meeting.refusal);
-  Place place;
+BootstrapResult run_bootstrap(const Bootstrap& bootstrap) {
+  const Launch& launch = bootstrap.launch;
+  const pb::Greeting own = make_greeting(bootstrap.node_name, bootstrap.refusal);
+  BootstrapResult result;
   if (!launch.launched) {
-    place.invitation = invite_all(meeting, {own}, [](const auto& /*invitations*/) {});
-  } else if (!meeting.rendezvous) {
-    place.invitation = meet_through_mpi(meeting, own);
+    result.invitation = invite_all(bootstrap, {own}, [](const auto& /*invitations*/) {});
+  } else if (!bootstrap.rendezvous) {
+    result.invitation = bootstrap_through_mpi(bootstrap, own);
   } else if (!launch.leads()) {
     widen_affinity();
-    place.invitation = await_invitation(meeting, own);
+    result.invitation = await_invitation(bootstrap, own);
   } else {
     widen_affinity();
-    const auto gathering = std::make_shared<Gathering>(meeting, own);
-    place.invitation = invite_all(meeting, gathering->gather(),
-                                  [&](const auto& invitations) { gathering->answer(invitations); });
-    place.doorman = std::jthread(
-        [gathering](const std::stop_token& stop) { gathering->turn_away_latecomers(stop); });
+    const auto collector = std::make_shared<RankCollector>(bootstrap, own);
+    result.invitation = invite_all(bootstrap, collector->gather(), [&](const auto& invitations) {
+      collector->answer(invitations);
+    });
+    result.late_rank_rejecter = std::jthread(
+        [collector](const std::stop_token& stop) { collector->reject_late_ranks(stop); });
   }
-  place.seat = take_seat(launch.rank, launch.launched, place.invitation);
-  return place;
+  result.position = position_of(launch.rank, launch.launched, result.invitation);
+  return result;
 }
 
 }  // namespace shakedown

@@ -1,4 +1,4 @@
-#include "worker/agent/session/outbox.h"
+#include "worker/agent/session/event_batcher.h"
 
 #include <gmock/gmock.h>
 
@@ -13,16 +13,16 @@ class OutboxTest : public testing::Test {
  protected:
   OutboxTest() { note("start {hold_ms: 500}"); }
 
-  void note(const std::string& command) { outbox.note(parse<pb::WorkerCommand>(command)); }
+  void note(const std::string& command) { batcher.note(parse<pb::WorkerCommand>(command)); }
 
   // For how long all that it holds may now wait.
   std::chrono::milliseconds post(const std::string& event) {
-    outbox.post(parse<pb::WorkerEvent>(event), now);
-    return std::chrono::duration_cast<std::chrono::milliseconds>(outbox.due() - now);
+    batcher.post(parse<pb::WorkerEvent>(event), now);
+    return std::chrono::duration_cast<std::chrono::milliseconds>(batcher.due() - now);
   }
 
-  Outbox outbox;
-  Outbox::Time now = Outbox::Time() + 1h;
+  EventBatcher batcher;
+  EventBatcher::Time now = EventBatcher::Time() + 1h;
 };
 
 TEST_F(OutboxTest, SendsABatchOfRoundsInOrderWithTheLatestRecorder) {
@@ -35,14 +35,14 @@ TEST_F(OutboxTest, SendsABatchOfRoundsInOrderWithTheLatestRecorder) {
   EXPECT_EQ(post("replica {round {ticket: 2}}"), 0ms);
 
   pb::Events sent;
-  ASSERT_TRUE(sent.ParseFromString(outbox.take().batch()));
+  ASSERT_TRUE(sent.ParseFromString(batcher.take().batch()));
   ASSERT_EQ(sent.events_size(), 3);
   EXPECT_EQ(sent.events(0).recorder().collectives_begun(), 2);
   pb::RoundFacts facts;
   ASSERT_TRUE(facts.ParseFromString(sent.events(1).replica().packed_round().facts()));
   EXPECT_EQ(facts.steps(0).local(), 7);
   EXPECT_EQ(sent.events(2).replica().packed_round().ticket(), 2);
-  EXPECT_EQ(outbox.due(), Outbox::Time::max());
+  EXPECT_EQ(batcher.due(), EventBatcher::Time::max());
 }
 
 TEST_F(OutboxTest, HoldsNoBadNews) {
@@ -51,7 +51,7 @@ TEST_F(OutboxTest, HoldsNoBadNews) {
         "readings {gpus {lost: 'gone'}}", "readings {checkup: 1}", "leaving: 'x'"}) {
     EXPECT_EQ(post("readings {gpus {sample {celsius: 60}}}"), 500ms);
     EXPECT_EQ(post(event), 0ms) << event;
-    outbox.take();
+    batcher.take();
   }
 }
 
@@ -59,9 +59,9 @@ TEST_F(OutboxTest, AnswersARollCallAtOnceAndHoldsNothingAfterAnUrgentOne) {
   for (const bool urgent : {false, true}) {
     note(urgent ? "roll_call {urgent: true}" : "roll_call {}");
     EXPECT_EQ(post("recorder {}"), 0ms);
-    EXPECT_TRUE(outbox.take().has_recorder());
+    EXPECT_TRUE(batcher.take().has_recorder());
     EXPECT_EQ(post("recorder {}"), urgent ? 0ms : 500ms);
-    outbox.take();
+    batcher.take();
   }
 }
 

@@ -10,14 +10,14 @@
 namespace shakedown {
 
 // A worker's end of one stream to the coordinator.
-class Uplink {
+class CoordinatorStream {
  public:
   // `run_id` is empty for the stream on which a worker stands by, and where rank 0 is the
-  // coordinator. `stop` ends the stream; with `says_farewell` the run first hears that the worker
-  // leaves.
-  Uplink(const Connection& connection, const std::string& run_id, const std::stop_token& stop,
-         bool says_farewell = false);
-  ~Uplink();
+  // coordinator. `stop` ends the stream; with `announces_leaving` the run first hears that the
+  // worker leaves.
+  CoordinatorStream(const Connection& connection, const std::string& run_id,
+                    const std::stop_token& stop, bool announces_leaving = false);
+  ~CoordinatorStream();
 
   // Any thread may call it. Once the stream is over, events are dropped.
   void post(pb::WorkerEvent event);

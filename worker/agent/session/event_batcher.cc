@@ -1,4 +1,4 @@
-#include "worker/agent/session/outbox.h"
+#include "worker/agent/session/event_batcher.h"
 
 #include <algorithm>
 #include <utility>
@@ -25,7 +25,7 @@ void pack(pb::ReplicaEvent& event) {
 
 }  // namespace
 
-void Outbox::note(const pb::WorkerCommand& command) {
+void EventBatcher::note(const pb::WorkerCommand& command) {
   if (command.has_start()) {
     hold_for_samples_ = milliseconds(command.start().hold_ms());
     slots_[command.slot()] = {hold_for_samples_};
@@ -34,23 +34,23 @@ void Outbox::note(const pb::WorkerCommand& command) {
     slot.called = true;
     if (command.ping().urgent()) slot.hold = {};
   } else if (command.replica().round().more_follow()) {
-    slots_[command.slot()].patient.insert(command.replica().round().ticket());
+    slots_[command.slot()].may_wait.insert(command.replica().round().ticket());
   }
 }
 
-milliseconds Outbox::patience_of(const pb::WorkerEvent& event) {
+milliseconds EventBatcher::longest_delay_of(const pb::WorkerEvent& event) {
   if (event.has_readings())
     return has_only_samples(event.readings()) ? hold_for_samples_ : milliseconds();
   Slot& slot = slots_[event.slot()];
   const bool routine =
       event.event_case() == pb::WorkerEvent::kLog ||
       (event.has_recorder() && !std::exchange(slot.called, false)) ||
-      (event.replica().has_round() && slot.patient.erase(event.replica().round().ticket()) > 0);
+      (event.replica().has_round() && slot.may_wait.erase(event.replica().round().ticket()) > 0);
   return routine ? slot.hold : milliseconds();
 }
 
-void Outbox::post(pb::WorkerEvent event, Time now) {
-  due_ = std::min(due_, now + patience_of(event));
+void EventBatcher::post(pb::WorkerEvent event, Time now) {
+  due_ = std::min(due_, now + longest_delay_of(event));
   if (event.replica().has_round()) pack(*event.mutable_replica());
   auto& events = *held_.mutable_events();
   const auto is_outdated = [&](const pb::WorkerEvent& old) {
@@ -61,7 +61,7 @@ void Outbox::post(pb::WorkerEvent event, Time now) {
   if (events.size() >= kMostHeld) due_ = now;
 }
 
-pb::WorkerEvent Outbox::take() {
+pb::WorkerEvent EventBatcher::take() {
   pb::WorkerEvent message;
   if (held_.events_size() == 1) {
     message.Swap(held_.mutable_events(0));

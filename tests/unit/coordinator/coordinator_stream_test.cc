@@ -1,5 +1,5 @@
 // A real worker's stream against a real server, on loopback.
-#include "worker/agent/session/uplink.h"
+#include "worker/agent/session/coordinator_stream.h"
 
 #include <gmock/gmock.h>
 
@@ -22,7 +22,7 @@ class UplinkTest : public testing::Test {
     return made;
   }
 
-  void post(const std::string& event) { uplink.post(parse<pb::WorkerEvent>(event)); }
+  void post(const std::string& event) { coordinator_stream.post(parse<pb::WorkerEvent>(event)); }
 
   WorkerStreams::Event hear() {
     const std::deque<WorkerStreams::Event> events = streams->take(20s);
@@ -42,16 +42,16 @@ class UplinkTest : public testing::Test {
   std::shared_ptr<WorkerStreams> streams = server.open_hub("run");
   Connection connection{invitation()};
   std::stop_source stop;
-  Uplink uplink{connection, "run", stop.get_token(), true};
+  CoordinatorStream coordinator_stream{connection, "run", stop.get_token(), true};
 };
 
 TEST_F(UplinkTest, TakesABatchApartAndAnswersItInOneMessage) {
   send_batch(R"(commands {start {hold_ms: 60000}}
                 commands {replica {round {ticket: 1 more_follow: true}}}
                 commands {replica {round {ticket: 2}}})");
-  EXPECT_TRUE(uplink.next().value().has_start());
+  EXPECT_TRUE(coordinator_stream.next().value().has_start());
   for (const int ticket : {1, 2})
-    EXPECT_EQ(uplink.next().value().replica().round().ticket(), ticket);
+    EXPECT_EQ(coordinator_stream.next().value().replica().round().ticket(), ticket);
   post("replica {round {ticket: 1}}");
   EXPECT_TRUE(streams->take(50ms).empty());
   post("replica {round {ticket: 2}}");
@@ -59,13 +59,13 @@ TEST_F(UplinkTest, TakesABatchApartAndAnswersItInOneMessage) {
   ASSERT_TRUE(events.ParseFromString(hear().message.value().batch()));
   EXPECT_EQ(events.events_size(), 2);
   streams->close();
-  EXPECT_FALSE(uplink.next());
-  EXPECT_NO_THROW(uplink.finish());
+  EXPECT_FALSE(coordinator_stream.next());
+  EXPECT_NO_THROW(coordinator_stream.finish());
 }
 
 TEST_F(UplinkTest, SendsWhatItHoldsWhenNothingFollows) {
   send_batch("commands {start {hold_ms: 30}}");
-  uplink.next();
+  coordinator_stream.next();
   post("recorder {collectives_begun: 5}");
   EXPECT_EQ(hear().message.value().recorder().collectives_begun(), 5);
 }
@@ -73,7 +73,7 @@ TEST_F(UplinkTest, SendsWhatItHoldsWhenNothingFollows) {
 TEST_F(UplinkTest, SaysThatItLeavesAndDoesSoUnanswered) {
   stop.request_stop();
   EXPECT_EQ(hear().message.value().leaving(), "was told to end");
-  EXPECT_FALSE(uplink.next());
+  EXPECT_FALSE(coordinator_stream.next());
 }
 
 TEST_F(UplinkTest, AWorkerThatFloodsIsMadeToWaitAndLosesNothing) {

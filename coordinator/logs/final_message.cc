@@ -1,4 +1,4 @@
-#include "coordinator/logs/last_words.h"
+#include "coordinator/logs/final_message.h"
 
 #include <utility>
 
@@ -36,7 +36,7 @@ bool may_tell_of_a_failure(const Rule& rule, std::string_view line, const Matche
 }
 
 // A terminal may have broken an error's line so that neither part looks like one.
-std::optional<LastWords> read_joined(std::string_view line, std::string_view next) {
+std::optional<FinalMessage> read_joined(std::string_view line, std::string_view next) {
   constexpr std::size_t kNarrowest = 60;
   if (line.size() < kNarrowest) return std::nullopt;
   Matches matches;
@@ -46,14 +46,14 @@ std::optional<LastWords> read_joined(std::string_view line, std::string_view nex
     const Rule* rule = matches.first_rule();
     if (rule != nullptr && rule->tier < Tier::guess && !rule->is(kMinor) && !rule->is(kCounter) &&
         rule->over_at.empty() && !matches.excuse(*rule) && !matches.has(kRecovered))
-      return LastWords{rule, line, whole};
+      return FinalMessage{rule, line, whole};
   }
   return std::nullopt;
 }
 
 }  // namespace
 
-std::optional<LastWords> find_last_words(std::string_view text) {
+std::optional<FinalMessage> find_final_message(std::string_view text) {
   Matches matches;
   bool is_last = true;
   std::string_view next;  // The line after, if no rule matches that.
@@ -68,12 +68,12 @@ std::optional<LastWords> find_last_words(std::string_view text) {
       if (matches.first_rule() == nullptr && rule.is(kLastWords) &&
           !in_any_case(rule.pattern).match(without_risks(line)).empty() &&
           (rule.kind == pb::Finding::HANG ? is_last : may_tell_of_a_failure(rule, line, matches)))
-        return LastWords{&rule, line, std::string(line), lines_after};
+        return FinalMessage{&rule, line, std::string(line), lines_after};
     }
     if (tells_of_progress(line, matches)) break;
     if (matches.first_rule() != nullptr) {
       next = {};
-    } else if (std::optional<LastWords> joined = read_joined(line, std::exchange(next, line))) {
+    } else if (std::optional<FinalMessage> joined = read_joined(line, std::exchange(next, line))) {
       joined->lines_after = lines_after;
       return joined;
     }

@@ -1,4 +1,4 @@
-#include "worker/agent/session/uplink.h"
+#include "worker/agent/session/coordinator_stream.h"
 
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
@@ -10,7 +10,7 @@
 #include "proto/control.grpc.pb.h"
 #include "proto/grpc_setup.h"
 #include "proto/protocol.h"
-#include "worker/agent/session/outbox.h"
+#include "worker/agent/session/event_batcher.h"
 
 namespace shakedown {
 namespace {
@@ -19,16 +19,16 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 // The coordinator answers a farewell by ending the stream.
-constexpr auto kFarewellPatience = 1s;
+constexpr auto kLeaveTimeout = 1s;
 
 }  // namespace
 
-class Uplink::Stream {
+class CoordinatorStream::Stream {
  public:
   Stream(const Connection& connection, const std::string& run_id, std::stop_token stop,
-         bool says_farewell)
+         bool announces_leaving)
       : stub_(pb::Coordinator::NewStub(connection.channel())),
-        says_farewell_(says_farewell),
+        says_farewell_(announces_leaving),
         stop_(std::move(stop)) {
     connection.authorise(context_);
     if (!run_id.empty()) context_.AddMetadata(kRunKey, run_id);
@@ -48,10 +48,10 @@ class Uplink::Stream {
     const std::lock_guard lock(writing_);
     {
       const std::lock_guard inner(mutex_);
-      const Clock::time_point before = outbox_.due();
+      const Clock::time_point before = batcher_.due();
       const Clock::time_point now = Clock::now();
-      outbox_.post(std::move(event), now);
-      if (outbox_.due() > now && outbox_.due() < before) changed_.notify_all();
+      batcher_.post(std::move(event), now);
+      if (batcher_.due() > now && batcher_.due() < before) changed_.notify_all();
     }
     write_if_due();
   }
@@ -70,7 +70,7 @@ class Uplink::Stream {
     }
     pb::WorkerCommand command = std::move(*batch_.mutable_commands(taken_++));
     const std::lock_guard lock(mutex_);
-    outbox_.note(command);
+    batcher_.note(command);
     return command;
   }
 
@@ -92,8 +92,8 @@ class Uplink::Stream {
   // too.
   void write_if_due() {
     std::unique_lock lock(mutex_);
-    if (over_ || outbox_.due() > Clock::now()) return;
-    const pb::WorkerEvent message = outbox_.take();
+    if (over_ || batcher_.due() > Clock::now()) return;
+    const pb::WorkerEvent message = batcher_.take();
     lock.unlock();
     stream_->Write(message);
   }
@@ -101,8 +101,8 @@ class Uplink::Stream {
   void keep_time() {
     std::unique_lock lock(mutex_);
     while (!over_ && !stop_.stop_requested()) {
-      const Clock::time_point due = std::min(outbox_.due(), Clock::now() + 1h);
-      changed_.wait_until(lock, stop_, due, [&] { return over_ || outbox_.due() < due; });
+      const Clock::time_point due = std::min(batcher_.due(), Clock::now() + 1h);
+      changed_.wait_until(lock, stop_, due, [&] { return over_ || batcher_.due() < due; });
       lock.unlock();
       {
         const std::lock_guard outer(writing_);
@@ -116,7 +116,7 @@ class Uplink::Stream {
     farewell.set_leaving("was told to end");
     post(farewell);
     lock.lock();
-    if (!changed_.wait_for(lock, kFarewellPatience, [&] { return over_; })) context_.TryCancel();
+    if (!changed_.wait_for(lock, kLeaveTimeout, [&] { return over_; })) context_.TryCancel();
   }
 
   void stop_writing() {
@@ -138,22 +138,22 @@ class Uplink::Stream {
   int taken_ = 0;
   std::mutex writing_;  // Keeps messages in order. It is taken before the next.
   std::mutex mutex_;    // Guards the next two; a slow write must not hold up the reader.
-  Outbox outbox_;
+  EventBatcher batcher_;
   bool over_ = false;
   std::condition_variable_any changed_;
   std::thread timer_;
 };
 
-Uplink::Uplink(const Connection& connection, const std::string& run_id, const std::stop_token& stop,
-               bool says_farewell)
-    : stream_(std::make_unique<Stream>(connection, run_id, stop, says_farewell)) {}
+CoordinatorStream::CoordinatorStream(const Connection& connection, const std::string& run_id,
+                                     const std::stop_token& stop, bool announces_leaving)
+    : stream_(std::make_unique<Stream>(connection, run_id, stop, announces_leaving)) {}
 
-Uplink::~Uplink() = default;
+CoordinatorStream::~CoordinatorStream() = default;
 
-void Uplink::post(pb::WorkerEvent event) { stream_->post(std::move(event)); }
+void CoordinatorStream::post(pb::WorkerEvent event) { stream_->post(std::move(event)); }
 
-std::optional<pb::WorkerCommand> Uplink::next() { return stream_->next(); }
+std::optional<pb::WorkerCommand> CoordinatorStream::next() { return stream_->next(); }
 
-void Uplink::finish() { stream_->finish(); }
+void CoordinatorStream::finish() { stream_->finish(); }
 
 }  // namespace shakedown

@@ -10,7 +10,7 @@
 
 namespace shakedown::logs {
 
-struct LastWords {
+struct FinalMessage {
   const Rule* rule;
   std::string_view line;
   std::string message;  // The line, with the next one if it was broken.
@@ -18,6 +18,6 @@ struct LastWords {
 };
 
 // In the end of a log, as LogText gives it.
-std::optional<LastWords> find_last_words(std::string_view text);
+std::optional<FinalMessage> find_final_message(std::string_view text);
 
 }  // namespace shakedown::logs

@@ -7,9 +7,9 @@ namespace shakedown {
 
 // The processes that were launched together. Each puts one question to rank 0, and gets one answer.
 // Destroying it finalises MPI.
-class World {
+class MpiCommunicator {
  public:
-  virtual ~World() = default;
+  virtual ~MpiCommunicator() = default;
   virtual int rank() const = 0;
 
   // Rank 0 calls these two, whose vectors are by rank.
@@ -21,7 +21,7 @@ class World {
 };
 
 // The MPI plug-in's entry point initialises MPI; the caller owns the result.
-using OpenWorld = World* (*)();
+using OpenCommunicator = MpiCommunicator* (*)();
 inline constexpr const char* kOpenWorldSymbol = "shakedown_open_world";
 
 // Another gives the library's own description, and leaves MPI as it is.

@@ -16,7 +16,7 @@
 
 namespace shakedown {
 
-struct Meeting {
+struct Bootstrap {
   Launch launch = detect_mpi_launch();
   std::optional<Rendezvous> rendezvous;  // Without one, launched ranks meet through MPI.
   std::optional<std::chrono::milliseconds> join_timeout;
@@ -24,26 +24,26 @@ struct Meeting {
   std::string refusal;  // What is wrong with this rank's flags or files.
   std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
   std::optional<std::chrono::milliseconds> deadline;
-  // The rest is rank 0's. The greetings are by rank. Another thread calls `give_up` if the meeting
-  // is cut short, and ends the process with the code that it returns.
+  // The rest is rank 0's. The greetings are by rank. Another thread calls `give_up` if the
+  // bootstrap is cut short, and ends the process with the code that it returns.
   std::function<pb::Invitation(const std::vector<pb::Greeting>&)> invite;
   std::function<int(const std::string&)> give_up;
   std::vector<std::string> expected_hosts;  // They may tell where an absent rank belongs.
 };
 
-struct Place {
-  LocalRank seat;
+struct BootstrapResult {
+  LocalRank position;
   pb::Invitation invitation;  // Without a port if there is nothing to do; rank 0 then says why.
-  std::jthread doorman;       // Rank 0's, for the ranks that come late to a rendezvous.
+  std::jthread late_rank_rejecter;  // Rank 0's, for the ranks that come late to a rendezvous.
 };
 
-std::vector<Flag> meeting_flags();
+std::vector<Flag> bootstrap_flags();
 
 // Throws InputError, or std::runtime_error under a launcher whose ranks cannot meet.
-void read_meeting(const Arguments& arguments, Meeting& meeting);
+void read_bootstrap_flags(const Arguments& arguments, Bootstrap& bootstrap);
 
 // MPI is finalised when it returns. On rank 0 it throws any rank's refusal as InputError, and
 // whatever `invite` throws. Another rank throws if it finds no rank 0 at a rendezvous.
-Place meet(const Meeting& meeting);
+BootstrapResult run_bootstrap(const Bootstrap& bootstrap);
 
 }  // namespace shakedown

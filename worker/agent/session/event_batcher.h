@@ -12,7 +12,7 @@ namespace shakedown {
 
 // A worker's events on their way out, in order. Routine ones wait as long as the coordinator
 // allows, to share a message; any other takes them all with it at once.
-class Outbox {
+class EventBatcher {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
@@ -27,11 +27,11 @@ class Outbox {
  private:
   struct Slot {
     std::chrono::milliseconds hold{};
-    std::set<std::uint32_t> patient;  // The tickets of rounds that others follow.
-    bool called = false;              // A ping waits for its answer.
+    std::set<std::uint32_t> may_wait;  // The tickets of rounds that others follow.
+    bool called = false;               // A ping waits for its answer.
   };
 
-  std::chrono::milliseconds patience_of(const pb::WorkerEvent& event);
+  std::chrono::milliseconds longest_delay_of(const pb::WorkerEvent& event);
 
   std::map<std::uint32_t, Slot> slots_;
   std::chrono::milliseconds hold_for_samples_{};
