@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <fmt/format.h>
+#include <google/protobuf/stubs/common.h>
 
 #include <algorithm>
 #include <array>
@@ -68,18 +69,26 @@ std::string_view trim(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
 }
 
+std::string to_utf8(std::string_view text) {
+  std::string result(text);
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    at +=
+        google::protobuf::internal::UTF8SpnStructurallyValid({text.data() + at, text.size() - at});
+    if (at < text.size()) result[at] = '?';
+  }
+  return result;
+}
+
 std::string printable(std::string_view text) {
   const std::string valid = to_utf8(text);
   std::string result;
-  for (std::string_view rest = valid; !rest.empty();) {
-    const std::string_view letter = rest.substr(0, utf8_length(rest));
-    rest.remove_prefix(letter.size());
-    // U+0080 to U+00BF are 0xc2 and then their own number.
-    const int code = letter.size() == 1 || letter[0] == '\xc2'
-                         ? static_cast<unsigned char>(letter.back())
-                         : 0x100;
-    const bool invisible = code < 0x20 || (code >= 0x7f && code <= 0xa0);
-    result += invisible ? fmt::format("\\x{:02x}", code) : letter;
+  for (std::size_t at = 0; at < valid.size(); ++at) {
+    // U+0080 to U+00A0 are 0xc2 and then their own number.
+    const bool high = valid[at] == '\xc2' && static_cast<unsigned char>(valid[at + 1]) <= 0xa0;
+    if (high) ++at;
+    const auto code = static_cast<unsigned char>(valid[at]);
+    result +=
+        high || code < 0x20 || code == 0x7f ? fmt::format("\\x{:02x}", code) : valid.substr(at, 1);
   }
   return result;
 }

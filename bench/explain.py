@@ -25,7 +25,7 @@ WORDS = "error|fail|xid|traceback|timeout|warn"
 # For each log, its Nth line and its encoding. All end in ERROR.
 LOGS: dict[str, tuple[Callable[[int], str], str]] = {
     "Ordinary lines": (STEP.format, "utf-8"),
-    "The same in UTF-16": (STEP.format, "utf-16-le"),
+    "The same in UTF-16": (STEP.format, "utf-16"),
     "Every line an error, of another rank": (LOST.format, "utf-8"),
     "Every line a harmless mention of an error": (BENIGN.format, "utf-8"),
     "Progress bars in colour, with no newline": (BAR.format, "utf-8"),

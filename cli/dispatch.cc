@@ -75,9 +75,8 @@ class Parser {
     for (const Flag& flag : command_.flags) {
       Arguments::Given given{app_.get_option("--" + flag.name)->results(), "--" + flag.name};
       if (given.values.empty()) given = {from_environment(flag), variable_for(flag)};
-      if (given.values.empty()) continue;
-      arguments.flags[flag.name] = given;
-      if (!given.origin.starts_with("--"))
+      arguments.declared[flag.name] = given;
+      if (arguments.has(flag.name) && !arguments.was_typed(flag.name))
         arguments.environment[given.origin] = variable(given.origin.c_str());
     }
     return arguments;

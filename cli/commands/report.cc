@@ -15,8 +15,9 @@ int show_report(const std::function<Arguments()>& read_arguments) {
         quote(run) +
         " is not the id of a coordinator's run. To read a saved run, open its report.html");
   }
-  ConsoleOptions options = read_console_options(arguments);
-  options.inputs.clear();
+  ConsoleOptions options;
+  options.out = arguments.one("out", non_empty);
+  options.json = arguments.is_on("json");
   Client client(read_coordinator(arguments));
   const pb::RunSummary::State state = client.status(arguments.operands[0], true).summary().state();
   pb::Report report = client.report(arguments.operands[0]);

@@ -47,11 +47,10 @@ Options read_options(Arguments arguments, const Bootstrap& bootstrap) {
   options.console.began = bootstrap.began;
   options.console.first_line = warn_of_cpu(options.config, "run");
   for (const char* own : {"listen", "web", "tls-cert", "tls-key"}) {
-    const auto given = arguments.flags.find(own);
-    if (arguments.flags.contains("coordinator") && given != arguments.flags.end() &&
-        given->second.origin.starts_with("--"))
-      throw InputError(given->second.origin + " is for a run that hosts its own coordinator, and " +
-                       arguments.flags.at("coordinator").origin + " names another");
+    if (arguments.has("coordinator") && arguments.was_typed(own))
+      throw InputError(
+          fmt::format("--{} is for a run that hosts its own coordinator, and {} names another", own,
+                      arguments.find("coordinator").origin));
   }
   options.arguments = std::move(arguments);
   return options;
@@ -82,7 +81,7 @@ class RankZero {
       options.config.replicas = asked;
     request.began = options.console.began;
     report_ = start_report(request);
-    if (options.arguments.flags.contains("coordinator")) {
+    if (options.arguments.has("coordinator")) {
       client_.emplace(service_ = read_coordinator(options.arguments));
     } else {
       own_.emplace(options.arguments, options.config.host, std::move(request), report_);

@@ -77,7 +77,7 @@ int serve(const std::function<Arguments()>& read_arguments) {
     listen_with_retries([&] { web_server.emplace(web, options.access, service.queries()); },
                         log_line);
   } catch (const std::system_error&) {
-    if (arguments.flags.contains("web")) throw;
+    if (arguments.has("web")) throw;
     web_server.emplace(Endpoint{kLoopback}, options.access, service.queries());
   }
   web.port = web_server->port();

@@ -7,7 +7,6 @@
 
 #include "base/exit_code.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "cli/commands/commands.h"
 #include "cli/console/client.h"
 #include "cli/console/signals.h"
@@ -79,10 +78,10 @@ void draw(std::string_view text, const Screen& screen) {
       line = "...";
       text = {};
     }
-    for (std::size_t column = 1; column < screen.columns && !line.empty(); ++column) {
-      const std::size_t length = std::max<std::size_t>(utf8_length(line), 1);
-      drawn += line.substr(0, length);
-      line.remove_prefix(length);
+    std::size_t column = 0;
+    for (const char byte : line) {
+      if ((byte & 0xc0) != 0x80 && ++column >= screen.columns) break;  // At a character's start.
+      drawn += byte;
     }
     drawn += "\x1b[K\n";
   }

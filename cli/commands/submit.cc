@@ -21,12 +21,12 @@ namespace {
 // A file here may be named after a host, and list others.
 void refuse_a_file_that_is_a_host(const Arguments& arguments, Client& client) {
   for (const char* flag : {"hosts", "expect-hosts"}) {
-    arguments.all(flag, [&](const std::string& value) {
-      if (value.find('/') != std::string::npos || !is_hostfile(value)) return true;
+    arguments.each(flag, [&](const std::string& value) {
+      if (value.find('/') != std::string::npos || !is_hostfile(value)) return;
       const pb::RunList list = client.list(1);
       KnownHosts known;
       for (const pb::RunList::Host& host : list.hosts()) known.add(host.host());
-      if (known.match({value}).front().empty()) return true;
+      if (known.match({value}).front().empty()) return;
       throw InputError(fmt::format(
           "{0} is both a file and a host; write ./{0} for the file, or add a comma for the host: "
           "{0},",

@@ -7,12 +7,25 @@
 
 namespace shakedown {
 
-std::vector<std::string> Arguments::texts(const std::string& flag) const {
-  return all(flag, [](const std::string& text) { return text; });
+void Arguments::each(const std::string& flag,
+                     const std::function<void(const std::string&)>& take) const {
+  const Given& given = find(flag);
+  try {
+    for (const std::string& value : given.values) take(value);
+  } catch (const InputError& error) {
+    throw InputError(given.origin + ": " + error.what());
+  }
 }
 
 bool Arguments::is_on(const std::string& flag) const {
   return one(flag, parse_bool).value_or(false);
+}
+
+const Arguments::Given& Arguments::find(const std::string& flag) const {
+  const auto found = declared.find(flag);
+  if (found == declared.end())
+    throw std::logic_error("internal error: this command does not declare --" + flag);
+  return found->second;
 }
 
 std::string non_empty(const std::string& text) {

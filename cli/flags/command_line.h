@@ -20,24 +20,21 @@ struct Flag {
   bool repeats = false;  // In the environment, semicolons separate the values.
 };
 
+// Looking up a flag that the command does not declare throws std::logic_error.
 class Arguments {
  public:
   struct Given {
-    std::vector<std::string> values;
-    std::string origin;  // "--steps" or "SHAKEDOWN_STEPS".
+    std::vector<std::string> values;  // None if the flag was not given.
+    std::string origin;               // "--steps" or "SHAKEDOWN_STEPS".
   };
 
-  // The flag's values, each put through `parse`, whose InputError gets the flag's name.
+  // Calls `take` with each of the flag's values. Its InputError gets the flag's name.
+  void each(const std::string& flag, const std::function<void(const std::string&)>& take) const;
+
   template <class Parse>
   auto all(const std::string& flag, const Parse& parse) const {
     std::vector<decltype(parse(std::string()))> parsed;
-    const auto found = flags.find(flag);
-    if (found == flags.end()) return parsed;
-    try {
-      for (const std::string& value : found->second.values) parsed.push_back(parse(value));
-    } catch (const InputError& error) {
-      throw InputError(found->second.origin + ": " + error.what());
-    }
+    each(flag, [&](const std::string& value) { parsed.push_back(parse(value)); });
     return parsed;
   }
 
@@ -49,11 +46,15 @@ class Arguments {
     return parsed.back();
   }
 
-  std::vector<std::string> texts(const std::string& flag) const;
+  std::vector<std::string> texts(const std::string& flag) const { return find(flag).values; }
   bool is_on(const std::string& flag) const;
+  bool has(const std::string& flag) const { return !find(flag).values.empty(); }
+  // Whether it was given on the command line, and not in the environment.
+  bool was_typed(const std::string& flag) const { return find(flag).origin.starts_with("--"); }
+  const Given& find(const std::string& flag) const;
 
   std::vector<std::string> operands;
-  std::map<std::string, Given> flags;
+  std::map<std::string, Given> declared;  // Every flag of the command.
   // As they were given. Of the environment, only the variables that stood for flags.
   std::vector<std::string> command;
   std::map<std::string, std::string> environment;

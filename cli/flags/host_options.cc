@@ -38,7 +38,7 @@ bool is_hostfile(const std::string& value) {
 std::vector<std::string> read_hosts(const Arguments& arguments, const std::string& flag,
                                     const std::string& own) {
   HostList hosts(own);
-  arguments.all(flag, [&](const std::string& value) {
+  arguments.each(flag, [&](const std::string& value) {
     if (is_hostfile(value)) {
       parse_hostfile(read_file(value, kMaxHostfileBytes), value, hosts);
     } else if (is_named_like_a_hostfile(value)) {
@@ -46,7 +46,6 @@ std::vector<std::string> read_hosts(const Arguments& arguments, const std::strin
     } else {
       hosts.add_list(value);
     }
-    return true;
   });
   return hosts.names();
 }
@@ -54,14 +53,13 @@ std::vector<std::string> read_hosts(const Arguments& arguments, const std::strin
 void reject_mistyped_hostfile(const Arguments& arguments, const std::string& flag,
                               const std::string& own) {
   static const RE2 kWord("[A-Za-z_-]+");
-  arguments.all(flag, [&](const std::string& value) {
-    if (is_hostfile(value) || !RE2::FullMatch(value, kWord)) return true;
+  arguments.each(flag, [&](const std::string& value) {
+    if (is_hostfile(value) || !RE2::FullMatch(value, kWord)) return;
     HostList named(own);
     named.add(value);
     KnownHosts here;
     here.add(own, host_aliases());
     if (here.match(named.names()).front().empty()) throw no_such_file(value);
-    return true;
   });
 }
 

@@ -102,9 +102,9 @@ void read_bootstrap_flags(const Arguments& arguments, Bootstrap& bootstrap) {
   };
   const std::optional<int> rank = number("rank", 0);
   const std::optional<int> ranks = number("ranks", 1);
-  if (!arguments.flags.contains("rendezvous")) {
+  if (!arguments.has("rendezvous")) {
     if (rank || ranks)
-      throw InputError(arguments.flags.at(rank ? "rank" : "ranks").origin + " needs --rendezvous");
+      throw InputError(arguments.find(rank ? "rank" : "ranks").origin + " needs --rendezvous");
     if (!bootstrap.launch.launched) reject_other_launchers();
     return;
   }

@@ -24,8 +24,9 @@ LaunchMarks::LaunchMarks(const Arguments& arguments) {
     hashes_[name] = std::to_string(hash_text(fmt::format("{}", fmt::join(values, "\n"))));
   };
   if (!arguments.operands.empty()) add("workload", arguments.operands);
-  for (const auto& [flag, given] : arguments.flags) {
-    if (std::ranges::count(kOfOneRank, flag) == 0) add("--" + flag, given.values);
+  for (const auto& [flag, given] : arguments.declared) {
+    if (arguments.has(flag) && std::ranges::count(kOfOneRank, flag) == 0)
+      add("--" + flag, given.values);
   }
   std::error_code gone;
   add("directory", {std::filesystem::current_path(gone)});

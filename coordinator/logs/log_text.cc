@@ -1,13 +1,8 @@
 #include "coordinator/logs/log_text.h"
 
-#include <fcntl.h>
 #include <fmt/format.h>
-#include <iconv.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
-#include <array>
-#include <cctype>
 #include <cstring>
 
 #include "base/errors.h"
@@ -17,8 +12,6 @@
 namespace shakedown::logs {
 namespace {
 
-using namespace std::string_view_literals;
-
 constexpr std::size_t kPiece = 128 << 10;
 constexpr std::uint64_t kLongestLine = 1280ULL << 20;
 // Of a pipe or a device, which may never end.
@@ -27,29 +20,23 @@ constexpr std::uint64_t kLongestStream = 4ULL << 30;
 // No escape sequence that is dropped is longer.
 constexpr std::size_t kLookAhead = 64;
 
-bool is_nul(std::uint8_t byte) { return byte == 0; }
-
 bool is_binary(std::string_view bytes) {
   const std::size_t odd = count_bytes(bytes, [](std::uint8_t byte) {
-    return static_cast<std::uint8_t>(byte - 1) < 6 || byte >= 0xf8 ||
-           (static_cast<std::uint8_t>(byte - 14) < 18 && byte != 0x1b);
+    return byte < 7 || byte >= 0xf8 || (static_cast<std::uint8_t>(byte - 14) < 18 && byte != 0x1b);
   });
-  return odd > 2 && 16 * odd > bytes.size() - count_bytes(bytes, is_nul);
+  return odd > 2 && 16 * odd > bytes.size();
 }
 
-// By its mark, or by the zero that goes with each Latin letter. Null for UTF-8.
-const char* wide_encoding(std::string_view start) {
-  if (start.starts_with("\xff\xfe\0\0"sv)) return "UTF-32LE";
-  if (start.starts_with("\0\0\xfe\xff"sv)) return "UTF-32BE";
-  if (start.starts_with("\xff\xfe")) return "UTF-16LE";
-  if (start.starts_with("\xfe\xff")) return "UTF-16BE";
-  start = start.substr(0, 1024);
-  std::array<std::size_t, 2> zeros{};
-  for (std::size_t i = 0; i < start.size(); ++i) zeros[i % 2] += start[i] == 0 ? 1 : 0;
-  if (4 * std::max(zeros[0], zeros[1]) <= start.size() ||
-      50 * std::min(zeros[0], zeros[1]) > start.size())
-    return nullptr;
-  return zeros[0] > zeros[1] ? "UTF-16BE" : "UTF-16LE";
+// Leaves out what is not a character, such as half of a pair at the end of a piece.
+void decode(iconv_t converter, std::string& piece) {
+  std::string encoded = piece;
+  piece.resize(2 * piece.size());
+  char* in = encoded.data();
+  char* out = piece.data();
+  std::size_t left = encoded.size();
+  std::size_t room = piece.size();
+  for (; iconv(converter, &in, &left, &out, &room) != 0 && left >= 2; left -= 2) in += 2;
+  piece.resize(piece.size() - room);
 }
 
 bool needs_care(std::uint8_t byte) {
@@ -66,7 +53,7 @@ struct Change {
 Change change_for(std::string_view text) {
   const auto at = [&](std::size_t i) { return i < text.size() ? text[i] : '\n'; };
   switch (text[0]) {
-    case '\r': return {1, at(1) == '\n' || at(1) == '\r' || at(1) == '\0' ? "" : "\r\n"};
+    case '\r': return {1, at(1) == '\n' || at(1) == '\r' ? "" : "\r\n"};
     case '\t': return {1, "  "};
     case '\x1b': {
       if (at(1) != '[') return {at(1) == '(' ? 3U : 1U, ""};
@@ -112,8 +99,6 @@ void clean(std::string& raw, bool last, std::string& text) {
     if (count_bytes(run, [](std::uint8_t byte) { return needs_care(byte); }) == 0) {
       out = std::copy(run.begin(), run.end(), out);
       at = run_end;
-    } else if (run.find_first_not_of('\0') == std::string_view::npos) {
-      at = run_end;
     }
     while (at < run_end) {
       if (!needs_care(all[at])) {
@@ -131,133 +116,48 @@ void clean(std::string& raw, bool last, std::string& text) {
 
 }  // namespace
 
-// A file's bytes, unpacked where they are gzip. Not gzread, which drops what follows a member.
-class LogText::Bytes {
- public:
-  explicit Bytes(const std::string& path)
-      : file_(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    struct stat status {};
-    const int error = !file_ || fstat(file_.get(), &status) != 0 ? errno
-                      : S_ISDIR(status.st_mode)                  ? EISDIR
-                                                                 : 0;
-    if (error != 0)
-      throw InputError(fmt::format("{}: cannot read it: {}", printable(path), error_text(error)));
-    has_an_end_ = S_ISREG(status.st_mode);
-    if (inflateInit2(&stream_, MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
-  }
-  Bytes(const Bytes&) = delete;
-  Bytes& operator=(const Bytes&) = delete;
-  ~Bytes() { inflateEnd(&stream_); }
+LogText::LogText(const std::string& path)
+    : name_(path == "-" ? "standard input" : printable(path)),
+      file_(path == "-" ? fdopen(dup(STDIN_FILENO), "r") : std::fopen(path.c_str(), "re"),
+            std::fclose) {
+  struct stat status {};
+  const int error = !file_ || fstat(fileno(file_.get()), &status) != 0 ? errno
+                    : S_ISDIR(status.st_mode)                          ? EISDIR
+                                                                       : 0;
+  if (error != 0) throw InputError(fmt::format("{}: cannot read it: {}", name_, error_text(error)));
+  is_file_ = S_ISREG(status.st_mode);
+  if (inflateInit2(&gzip_, MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
+}
 
-  bool has_an_end() const { return has_an_end_; }
-
-  // Fills `piece`, and leaves it short at the end or at a problem.
-  void read(std::string& piece, std::string& problem) {
-    piece.resize(kPiece);
-    stream_.next_out = reinterpret_cast<Bytef*>(piece.data());
-    stream_.avail_out = kPiece;
-    while (stream_.avail_out > 0 && step(problem)) {
-    }
-    piece.resize(kPiece - stream_.avail_out);
-  }
-
- private:
-  enum class Form { unknown, plain, gzip };
-
-  bool step(std::string& problem) {
-    if (stream_.avail_in < 2) refill(problem);
-    if (form_ == Form::unknown && stream_.avail_in > 0) {
-      const bool packed =
-          stream_.avail_in >= 2 && stream_.next_in[0] == 0x1f && stream_.next_in[1] == 0x8b;
-      form_ = packed ? Form::gzip : Form::plain;
-    }
-    if (form_ != Form::gzip) {
-      const uInt count = std::min(stream_.avail_in, stream_.avail_out);
-      stream_.next_out = std::copy_n(stream_.next_in, count, stream_.next_out);
-      stream_.next_in += count;
-      stream_.avail_in -= count;
-      stream_.avail_out -= count;
-      return count > 0;
-    }
-    const int status = inflate(&stream_, Z_NO_FLUSH);
-    if (status == Z_STREAM_END) {
-      inflateReset(&stream_);
-      form_ = Form::unknown;
-    } else if (status != Z_OK) {
-      problem = status == Z_BUF_ERROR ? "its gzip data is cut short" : "its gzip data is corrupt";
-      return false;
-    }
-    return true;
-  }
-
-  void refill(std::string& problem) {
-    if (stream_.avail_in > 0) input_[0] = *stream_.next_in;
-    stream_.next_in = input_.data();
-    while (stream_.avail_in < 2 && !ended_) {
-      const ssize_t count =
-          ::read(file_.get(), input_.data() + stream_.avail_in, input_.size() - stream_.avail_in);
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) problem = "reading it failed: " + error_text(errno);
-      ended_ = count <= 0;
-      if (!ended_) stream_.avail_in += count;
-    }
-  }
-
-  FileDescriptor file_;
-  bool has_an_end_ = false;
-  bool ended_ = false;
-  Form form_ = Form::unknown;
-  z_stream stream_{};
-  std::array<Bytef, kPiece> input_{};
-};
-
-class LogText::Decoder {
- public:
-  explicit Decoder(const char* encoding) : converter_(iconv_open("UTF-8", encoding)) {
-    check_system(reinterpret_cast<std::intptr_t>(converter_), "iconv_open");
-  }
-  Decoder(const Decoder&) = delete;
-  Decoder& operator=(const Decoder&) = delete;
-  ~Decoder() { iconv_close(converter_); }
-
-  // Leaves out what is not a character.
-  void decode(std::string& piece) {
-    rest_ += piece;
-    piece.resize(2 * rest_.size());
-    char* in = rest_.data();
-    char* out = piece.data();
-    std::size_t left = rest_.size();
-    std::size_t room = piece.size();
-    while (iconv(converter_, &in, &left, &out, &room) != 0 && errno == EILSEQ && left >= 2) {
-      in += 2;
-      left -= 2;
-    }
-    piece.resize(piece.size() - room);
-    rest_.erase(0, rest_.size() - left);
-  }
-
- private:
-  iconv_t converter_;
-  std::string rest_;
-};
-
-LogText::LogText(const std::string& path) : bytes_(std::make_unique<Bytes>(path)) {}
-LogText::~LogText() = default;
+LogText::~LogText() { inflateEnd(&gzip_); }
 
 bool LogText::read(std::string& text) {
-  bytes_->read(piece_, problem_);
   const bool first = total_ == 0;
+  if (!is_gzip_) read_bytes(piece_);
+  if (first && piece_.starts_with("\x1f\x8b")) {
+    packed_ = piece_;
+    gzip_.next_in = reinterpret_cast<Bytef*>(packed_.data());
+    gzip_.avail_in = packed_.size();
+    is_gzip_ = true;
+  }
+  if (is_gzip_) unpack();
   total_ += piece_.size();
   stopped_ = piece_.size() < kPiece;
-  if (const char* encoding = first ? wide_encoding(piece_) : nullptr)
-    decoder_ = std::make_unique<Decoder>(encoding);
-  if (decoder_) decoder_->decode(piece_);
+  if (first && (piece_.starts_with("\xff\xfe") || piece_.starts_with("\xfe\xff"))) {
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    check_system(reinterpret_cast<std::intptr_t>(converter), "iconv_open");
+    utf16_.reset(converter);
+  }
+  if (utf16_) decode(utf16_.get(), piece_);
+  check_limits();
+  // A crash leaves runs of NULs in a file.
+  if (piece_.find('\0') != std::string::npos) std::erase(piece_, '\0');
   // A program holds the words of every error that it can print.
   if (first && (is_binary(piece_) || piece_.starts_with("\177ELF") || piece_.starts_with("%PDF"))) {
-    stop("it is binary, not text; of packed files only gzip is read");
+    stop("it is binary, not text; gzip is the only compression that is read");
     return false;
   }
-  check(piece_);
+  if (problem_.empty() && is_binary(piece_)) problem_ = "a part of it is binary, not text";
   const std::size_t had = text.size();
   pending_ += piece_;
   clean(pending_, stopped_, text);
@@ -266,16 +166,42 @@ bool LogText::read(std::string& text) {
   return !stopped_;
 }
 
-void LogText::check(std::string_view piece) {
-  if (problem_.empty() && is_binary(piece)) problem_ = "a part of it is binary, not text";
+void LogText::read_bytes(std::string& bytes) {
+  bytes.resize(kPiece);
+  bytes.resize(std::fread(bytes.data(), 1, kPiece, file_.get()));
+  if (std::ferror(file_.get()) != 0) problem_ = "reading it failed: " + error_text(errno);
+}
+
+// Not gzread, which silently drops any text after the gzip data, and so could hide an error.
+void LogText::unpack() {
+  piece_.resize(kPiece);
+  gzip_.next_out = reinterpret_cast<Bytef*>(piece_.data());
+  gzip_.avail_out = kPiece;
+  for (int status = Z_OK; status == Z_OK && gzip_.avail_out > 0;) {
+    if (gzip_.avail_in == 0) {
+      read_bytes(packed_);
+      gzip_.next_in = reinterpret_cast<Bytef*>(packed_.data());
+      gzip_.avail_in = packed_.size();
+    }
+    status = inflate(&gzip_, Z_NO_FLUSH);
+    if (status == Z_STREAM_END) status = inflateReset(&gzip_);
+    if (status == Z_BUF_ERROR && gzip_.total_in > 0) problem_ = "its gzip data is cut short";
+    if (status == Z_DATA_ERROR && gzip_.total_in <= 2)  // That is the length of gzip's mark.
+      throw InputError(name_ + ": other data follows its gzip data; give each log as its own file");
+    if (status < 0 && status != Z_BUF_ERROR) problem_ = "its gzip data is corrupt";
+  }
+  piece_.resize(kPiece - gzip_.avail_out);
+}
+
+void LogText::check_limits() {
   const bool broken =
-      piece.find('\n') != std::string_view::npos || piece.find('\r') != std::string_view::npos;
-  unbroken_ = broken ? 0 : unbroken_ + piece.size();
-  if (!has_text_ && total_ > kLongestBlank && !bytes_->has_an_end()) {
+      piece_.find('\n') != std::string::npos || piece_.find('\r') != std::string::npos;
+  unbroken_ = broken ? 0 : unbroken_ + piece_.size();
+  if (!has_text_ && total_ > kLongestBlank && !is_file_) {
     stop(fmt::format("it holds no text, and has no end within {}", format_bytes(kLongestBlank)));
   } else if (unbroken_ > kLongestLine) {
     stop(fmt::format("a line has no end within {}", format_bytes(kLongestLine)));
-  } else if (total_ > kLongestStream && !bytes_->has_an_end()) {
+  } else if (total_ > kLongestStream && !is_file_) {
     stop(fmt::format("the reading stopped after {}; give a longer log as a file",
                      format_bytes(kLongestStream)));
   }

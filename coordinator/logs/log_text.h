@@ -1,17 +1,20 @@
 // From a log's bytes to plain text, a piece at a time.
 #pragma once
 
-#include <algorithm>
+#include <iconv.h>
+#include <zlib.h>
+
 #include <cstdint>
+#include <cstdio>
 #include <memory>
 #include <string>
 #include <string_view>
 
 namespace shakedown::logs {
 
-// Unpacks gzip, decodes UTF-16 and UTF-32, drops colour codes and NULs, and straightens quotes.
-// The log's own lines end in "\n". A break that its line numbers do not count (a progress bar's
-// return, a newline escaped in JSON) is "\r\n".
+// Unpacks gzip, decodes UTF-16 that starts with a byte order mark, drops colour codes and NULs, and
+// straightens quotes. The log's own lines end in "\n". A break that its line numbers do not count
+// (a progress bar's return, a newline escaped in JSON) is "\r\n".
 class LogText {
  public:
   // "-" is standard input. Throws InputError.
@@ -20,22 +23,27 @@ class LogText {
   LogText& operator=(const LogText&) = delete;
   ~LogText();
 
-  // Appends the next piece, and returns whether more may follow.
+  // Appends the next piece, and returns whether more may follow. Throws InputError.
   bool read(std::string& text);
 
   // Why some or all of it could not be read. Empty if it all was.
   const std::string& problem() const { return problem_; }
 
  private:
-  class Bytes;
-  class Decoder;
-
-  void check(std::string_view piece);
+  // These two leave their result short at the end, or at a problem.
+  void read_bytes(std::string& bytes);
+  void unpack();
+  void check_limits();
   void stop(std::string problem);
 
+  std::string name_;
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+  bool is_file_ = false;  // And not a pipe or a device.
+  bool is_gzip_ = false;
+  z_stream gzip_{};
+  std::string packed_;
+  std::unique_ptr<void, int (*)(iconv_t)> utf16_{nullptr, iconv_close};
   std::string problem_;
-  std::unique_ptr<Bytes> bytes_;
-  std::unique_ptr<Decoder> decoder_;  // Null for UTF-8.
   std::string piece_;
   std::string pending_;  // Decoded, and not yet cleaned.
   std::uint64_t total_ = 0;

@@ -16,17 +16,12 @@ namespace {
 
 // XML 1.0 has no way to write most control characters, nor U+FFFE and U+FFFF.
 std::string for_xml(const std::string& any) {
-  const std::string text = to_utf8(any);
   std::string result;
-  for (std::string_view rest = text; !rest.empty();) {
-    const std::string_view letter = rest.substr(0, utf8_length(rest));
-    rest.remove_prefix(letter.size());
-    const auto first = static_cast<unsigned char>(letter[0]);
-    if (first < 0x20 && first != '\n' && first != '\t') {
-      result += fmt::format("\\x{:02x}", first);
-    } else {
-      result += letter == "\xef\xbf\xbe" || letter == "\xef\xbf\xbf" ? "?" : letter;
-    }
+  for (const char byte : to_utf8(any)) {
+    const bool control = static_cast<unsigned char>(byte) < 0x20 && byte != '\n' && byte != '\t';
+    result += control ? fmt::format("\\x{:02x}", static_cast<int>(byte)) : std::string(1, byte);
+    if (result.ends_with("\ufffe") || result.ends_with("\uffff"))
+      result.replace(result.size() - 3, 3, "?");
   }
   return result;
 }

@@ -41,12 +41,20 @@ bool is_ever_measured(const Floor& floor, const pb::Report& report) {
   });
 }
 
+// By their flags.
+std::map<std::string, std::vector<std::string>> host_lists(const pb::RunSpec& spec) {
+  std::map<std::string, std::vector<std::string>> lists;
+  for (const std::string& host : spec.expect_hosts()) lists["--expect-hosts"].push_back(host);
+  for (const std::string& host : spec.hosts()) lists["--hosts"].push_back(host);
+  return lists;
+}
+
 }  // namespace
 
 Criteria::Criteria(const RunRequest& request) : request_(request) {
   if (request.expected.gpus)
     of_workers_.push_back(make("--expect-gpus", counted(*request.expected.gpus, "GPU")));
-  for (const auto& [flag, hosts] : request.host_lists)
+  for (const auto& [flag, hosts] : host_lists(request.spec))
     of_workers_.push_back(make(flag, list_hosts(hosts)));
 }
 
@@ -55,9 +63,10 @@ void Criteria::add_workers(std::span<const pb::Hello> hellos) {
   std::vector<pb::Hello> present;
   std::ranges::copy_if(hellos, std::back_inserter(present),
                        [](const pb::Hello& hello) { return !hello.version().empty(); });
+  const auto lists = host_lists(request_.spec);
   for (pb::Criterion& criterion : of_workers_) {
-    const auto list = request_.host_lists.find(criterion.name());
-    if (list == request_.host_lists.end()) {
+    const auto list = lists.find(criterion.name());
+    if (list == lists.end()) {
       const std::size_t found = count_gpus(present, request_.expected);
       criterion.set_measured(counted(static_cast<std::int64_t>(found), "GPU"));
       criterion.set_verdict(pass_if(found == request_.expected.gpus));
@@ -99,7 +108,7 @@ std::vector<std::string> Criteria::unmeasured(const pb::Report& report) const {
     if (!is_ever_measured(floor, report))
       reasons.push_back(fmt::format("--min {}: it was not measured", floor.text()));
   }
-  if (request_.baseline && compared_ == 0) {
+  if (request_.spec.has_baseline() && compared_ == 0) {
     reasons.emplace_back(
         "--baseline: no speed was compared with it; that needs the same work on the same devices");
   }
@@ -109,7 +118,7 @@ std::vector<std::string> Criteria::unmeasured(const pb::Report& report) const {
 void Criteria::write_in(pb::Report& report) const {
   report.mutable_criteria()->Assign(of_workers_.begin(), of_workers_.end());
   for (const Floor& floor : request_.floors) *report.add_criteria() = of_floor(floor, report);
-  if (request_.baseline) *report.add_criteria() = of_baseline(*request_.baseline);
+  if (request_.spec.has_baseline()) *report.add_criteria() = of_baseline(request_.spec.baseline());
   for (const auto* list : {&of_baseline_, &of_hardware_})
     report.mutable_criteria()->Add(list->begin(), list->end());
 }
@@ -131,7 +140,7 @@ pb::Criterion Criteria::of_floor(const Floor& floor, const pb::Report& report) c
 }
 
 pb::Criterion Criteria::of_baseline(const pb::Report& baseline) const {
-  const std::string& file = request_.baseline_file;
+  const std::string& file = request_.spec.baseline_file();
   return make(
       kBaselineFlag,
       fmt::format("the speeds of run {}{}", baseline.run_id(), file.empty() ? "" : " in " + file),

@@ -71,9 +71,9 @@ void check_ranges(const pb::RunSpec& spec) {
 }
 
 // Which workloads, and for how long.
-class Reader {
+class WorkloadReader {
  public:
-  Reader(const pb::RunSpec& spec, bool on_cpu, RunRequest& request)
+  WorkloadReader(const pb::RunSpec& spec, bool on_cpu, RunRequest& request)
       : on_cpu_(on_cpu), request_(request), assignments_(spec.set().begin(), spec.set().end()) {
     if (spec.has_steps()) length_.set_steps(spec.steps());
     if (spec.has_duration()) *length_.mutable_duration() = spec.duration();
@@ -133,10 +133,10 @@ class Reader {
       workload.MergeFrom(length_);
     }
     if (2 * to_time(workload.gemm().pulse()) > request_.timeout) {
-      throw InputError(
-          fmt::format("{}: gemm.pulse: a rest so long would look like a hang; give a --timeout of "
-                      "twice that or more",
-                      printable(workload.name())));
+      throw InputError(fmt::format(
+          "{}: gemm.pulse: such a long pause would look like a hang; give a --timeout of "
+          "at least twice the pulse",
+          printable(workload.name())));
     }
     return static_cast<int>(request_.workloads.size()) - 1;
   }
@@ -173,17 +173,18 @@ Floor parse_floor(const std::string& text, const std::vector<pb::Workload>& work
   return floor;
 }
 
-const pb::Report& read_baseline(const pb::RunSpec& spec) {
+void check_baseline(const pb::RunSpec& spec) {
   const pb::Report& baseline = spec.baseline();
   if (std::ranges::any_of(baseline.workloads(), [&](const pb::WorkloadResult& result) {
         return !standard_of(baseline, result.fingerprint()).empty();
       }))
-    return baseline;
-  throw InputError(fmt::format(
-      "{} has no speed from a workload that passed on sound devices (its verdict is {}). Give the "
-      "report of a good run; the folder runs in --out has the earlier ones",
-      spec.baseline_file().empty() ? "it" : printable(spec.baseline_file()),
-      pb::Verdict_Name(baseline.verdict())));
+    return;
+  throw InputError(
+      fmt::format("{} has no speed from a workload that passed on healthy devices (its verdict is "
+                  "{}). Give the "
+                  "report of a good run. Earlier reports are in the folder runs/ under --out",
+                  spec.baseline_file().empty() ? "it" : printable(spec.baseline_file()),
+                  pb::Verdict_Name(baseline.verdict())));
 }
 
 Expectations read_expectations(const pb::RunSpec& spec, const Platform& platform) {
@@ -208,27 +209,17 @@ google::protobuf::Duration to_duration(milliseconds time) {
 
 RunRequest make_request(const pb::RunSpec& spec, const Platform& platform) {
   check_ranges(spec);
-  RunRequest request;
-  request.seed = spec.has_seed() ? spec.seed() : std::random_device()();
+  RunRequest request{.spec = spec};
+  if (!spec.has_seed()) request.spec.set_seed(std::random_device()());
   if (spec.has_timeout()) request.timeout = to_time(spec.timeout());
-  request.diagnose = !spec.no_diagnose();
   if (platform.on_cpu) request.diagnosis_budget = kCpuDiagnosisBudget;
   if (spec.has_diagnose_for()) request.diagnosis_budget = to_time(spec.diagnose_for());
-  request.fail_fast = spec.fail_fast();
   request.expected = read_expectations(spec, platform);
-  if (spec.has_baseline())
-    request.baseline = for_flag("baseline", [&] { return read_baseline(spec); });
-  request.baseline_file = spec.baseline_file();
-  request.command.assign(spec.command().begin(), spec.command().end());
-  request.environment.insert(spec.environment().begin(), spec.environment().end());
-  for (const auto& [flag, hosts] :
-       {std::pair{"--expect-hosts", &spec.expect_hosts()}, {"--hosts", &spec.hosts()}}) {
-    if (!hosts->empty()) request.host_lists[flag].assign(hosts->begin(), hosts->end());
-  }
+  if (spec.has_baseline()) for_flag("baseline", [&] { check_baseline(spec); });
 
   auto operands = spec.workloads();
   if (operands.empty()) operands.Add()->set_name("quick");
-  Reader reader(spec, platform.on_cpu, request);
+  WorkloadReader reader(spec, platform.on_cpu, request);
   for (const pb::RunSpec::Source& operand : operands) {
     reader.read(operand);
     request.title += (request.title.empty() ? "" : ", ") +
@@ -244,7 +235,7 @@ RunRequest make_request(const pb::RunSpec& spec, const Platform& platform) {
   const std::uint32_t replicas =
       asked > 0 ? asked
                 : platform.replicas_in_all.value_or(std::numeric_limits<std::uint32_t>::max());
-  place_faults(request.faults, request.workloads, replicas, request.seed, request.timeout);
+  place_faults(request.faults, request.workloads, replicas, request.spec.seed(), request.timeout);
   return request;
 }
 

@@ -51,8 +51,8 @@ void plan_sweep(const SweepPlan& plan, pb::Report& report) {
 
 // From the start, so that a run that is cut short hands them on too.
 void hand_on_standards(const RunRequest& request, pb::Report& report) {
-  if (!request.baseline) return;
-  const auto& earlier = request.baseline->workloads();
+  if (!request.spec.has_baseline()) return;
+  const auto& earlier = request.spec.baseline().workloads();
   for (pb::WorkloadResult& result : *report.mutable_workloads()) {
     // Its own is not known before it is fitted to the devices.
     const auto like = std::ranges::find_if(earlier, [&](const pb::WorkloadResult& one) {
@@ -60,7 +60,7 @@ void hand_on_standards(const RunRequest& request, pb::Report& report) {
     });
     if (result.fingerprint().empty() && like != earlier.end())
       result.set_fingerprint(like->fingerprint());
-    hand_on_standard(*request.baseline, result);
+    hand_on_standard(request.spec.baseline(), result);
   }
 }
 
@@ -128,8 +128,8 @@ class Run {
     fit_request(request_, fleet_, builder_);
     hand_on_standards(request_, report_);
     std::vector<PlacedFault> faults =
-        place_faults(request_.faults, request_.workloads, fleet_.members().size(), request_.seed,
-                     request_.timeout);
+        place_faults(request_.faults, request_.workloads, fleet_.members().size(),
+                     request_.spec.seed(), request_.timeout);
     for (const PlacedFault& placed : faults) report_.add_injected(format_fault(placed.fault));
     for (const std::string& gap : gaps_of_workers(fleet_.hellos(), fleet_.members()))
       builder_.note_gap(gap);
@@ -155,7 +155,7 @@ class Run {
   }
 
   bool may_go_on() {
-    return !observer_.interruption() && !(request_.fail_fast && builder_.has_error()) &&
+    return !observer_.interruption() && !(request_.spec.fail_fast() && builder_.has_error()) &&
            !builder_.fit(fleet_.members()).empty();
   }
 
@@ -205,9 +205,9 @@ class Run {
   }
 
   Regressions compare_with_baseline(pb::WorkloadResult& result) {
-    if (!request_.baseline) return {};
-    hand_on_standard(*request_.baseline, result);  // Now after the run's own measurements.
-    Regressions regressions = judge_baseline(*request_.baseline, result, fleet_.members());
+    if (!request_.spec.has_baseline()) return {};
+    hand_on_standard(request_.spec.baseline(), result);  // Now after the run's own measurements.
+    Regressions regressions = judge_baseline(request_.spec.baseline(), result, fleet_.members());
     for (const std::string& gap : regressions.gaps) builder_.note_gap(gap);
     return regressions;
   }
@@ -309,7 +309,7 @@ pb::Report start_report(const RunRequest& request) {
                                 std::random_device()() & 0xffff));
   report.set_title(request.title);
   report.set_version(kVersion);
-  report.set_seed(request.seed);
+  report.set_seed(request.spec.seed());
   for (const pb::Workload& workload : request.workloads) {
     pb::WorkloadResult& result = *report.add_workloads();
     result.set_name(workload.name());
@@ -317,8 +317,8 @@ pb::Report start_report(const RunRequest& request) {
   }
   for (const SweepPlan& plan : request.sweeps) plan_sweep(plan, report);
   summarise_sweeps(request, report);
-  report.mutable_command()->Add(request.command.begin(), request.command.end());
-  report.mutable_environment()->insert(request.environment.begin(), request.environment.end());
+  *report.mutable_command() = request.spec.command();
+  *report.mutable_environment() = request.spec.environment();
   Criteria(request).write_in(report);
   hand_on_standards(request, report);
   report.add_inconclusive(kUnfinished);

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
-#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -12,33 +10,27 @@
 #include "coordinator/fleet/fleet.h"
 #include "coordinator/planning/sweeps.h"
 #include "coordinator/run/timetable.h"
+#include "proto/service.pb.h"
 #include "workloads/spec/faults.h"
 
 namespace shakedown {
 
+// What the user asked for, and what make_request has worked out from it.
 struct RunRequest {
+  pb::RunSpec spec;  // Checked, and with a seed. An option that needs no work is read from here.
   std::string title;
   std::vector<pb::Workload> workloads;  // Valid, settled, and at least one.
   std::vector<Slot> slots;              // For each, or none.
   std::set<std::size_t> open_sizes;     // The collectives whose largest message is left to the run.
   std::vector<Floor> floors;
-  std::optional<pb::Report> baseline;
-  // These four are only for the report. The lists are those of `expected`, by their flags.
-  std::string baseline_file;
-  std::vector<std::string> command;
-  std::map<std::string, std::string> environment;
-  std::map<std::string, std::vector<std::string>> host_lists;
   Clock::time_point began = Clock::now();
   std::vector<FaultRequest> faults;
   std::vector<SweepPlan> sweeps;
   std::vector<Fleet::ExpectedWorker> workers;  // By rank.
   CoordinatorPlace home = CoordinatorPlace::with_rank_0;
   Expectations expected;
-  std::uint64_t seed = 0;
   std::chrono::milliseconds timeout{60'000};
-  bool diagnose = true;
   std::chrono::milliseconds diagnosis_budget{120'000};  // For each workload, or each sweep of one.
-  bool fail_fast = false;
 };
 
 // An inconclusive report with a new id, for a run that has not begun.

@@ -116,7 +116,7 @@ class WorkloadRun {
     TrialSpec spec{.workload = &workload_,
                    .model = &model_,
                    .setting = result_.setting(),
-                   .seed = request_.seed};
+                   .seed = request_.spec.seed()};
     spec.end_round = rounds_for(workload_.has_steps() ? workload_.steps() : kMaxSteps);
     if (workload_.has_duration())
       spec.duration = std::chrono::milliseconds(
@@ -124,7 +124,7 @@ class WorkloadRun {
     spec.timeout = request_.timeout;
     spec.start_up_timeout = std::max(spec.timeout, fleet_.on_cpu() ? kCpuStartUp : kGpuStartUp);
     spec.connect_timeout = spec.timeout;
-    spec.diagnose = request_.diagnose;
+    spec.diagnose = !request_.spec.no_diagnose();
     spec.faults = faults;
     return spec;
   }
@@ -132,9 +132,9 @@ class WorkloadRun {
   void take(const Ended& trial) {
     tally(trial);
     if (trial.result.completed) return go_on_after(trial);
-    if (request_.fail_fast && builder_.has_error()) trials_.cancel_all();
+    if (request_.spec.fail_fast() && builder_.has_error()) trials_.cancel_all();
     const bool went_on = go_on_without_the_culprits(trial);
-    if (request_.diagnose) unexplained_.push_back({trial, went_on});
+    if (!request_.spec.no_diagnose()) unexplained_.push_back({trial, went_on});
   }
 
   // Speeds are compared among the groups' last trials, which have no replica in common.
@@ -154,7 +154,7 @@ class WorkloadRun {
     TrialSpec spec = trial.spec;
     if (builder_.fit(spec.members).size() == spec.members.size()) return false;
     spec.group = builder_.fit(spec.group);
-    if (spec.group.empty() || request_.fail_fast || observer_.interruption()) return true;
+    if (spec.group.empty() || request_.spec.fail_fast() || observer_.interruption()) return true;
     spec.turn = 0;  // Fewer replicas have other turns.
     spec.first_round = std::min(spec.first_round + trial.result.good_rounds, spec.end_round - 1);
     if (workload_.has_duration()) spec.duration -= trial.result.running;
@@ -165,7 +165,7 @@ class WorkloadRun {
   }
 
   bool is_stopping() const {
-    return observer_.interruption() || (request_.fail_fast && builder_.has_error());
+    return observer_.interruption() || (request_.spec.fail_fast() && builder_.has_error());
   }
 
   // Experiments borrow healthy replicas, so they wait until no trial runs. Returns whether there

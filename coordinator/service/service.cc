@@ -73,7 +73,7 @@ pb::RunSummary Service::submit(pb::RunSpec spec) {
       spec.own_workers().empty())
     queries_.known_hosts()->match({named.begin(), named.end()});
   const RunRequest request = make_request(spec);
-  spec.set_seed(request.seed);
+  spec.set_seed(request.spec.seed());
 
   const std::lock_guard accepting(accepting_);
   if (std::ranges::count_if(queries_.live_runs(), [](const auto& run) {

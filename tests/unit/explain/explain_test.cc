@@ -1,3 +1,4 @@
+#include "base/errors.h"
 #include "coordinator/diagnosis/catalogue/xid.h"
 #include "tests/support/explaining.h"
 
@@ -178,7 +179,7 @@ TEST_F(Explain, ReadsEveryEncoding) {
   for (
       const std::string& form :
       {"\xff\xfe" + little, "\xfe\xff" + big, little, big, gzip(log), gzip(little),
-       gzip("step 1\n") + gzip(rank(2, kIllegal)), gzip("step 1\n") + rank(2, kIllegal),
+       gzip("step 1\n") + gzip(rank(2, kIllegal)),
        "step 1\r\n[rank2]: \x1b[1;31mCUDA\x1b[0m error:\xc2\xa0\xe2\x80\x98"
        "an illegal memory access\xe2\x80\x99\r\n"s,
        "step 1\n" + std::string(300'000, '\0') + rank(2, kIllegal),
@@ -187,6 +188,20 @@ TEST_F(Explain, ReadsEveryEncoding) {
     expect({form}, "ILLEGAL_ACCESS 2");
     EXPECT_EQ(read({form}).findings.at(0).root.line, 2);
   }
+}
+
+TEST_F(Explain, DecodesUtf16ThatDeclaresItself) {
+  std::u16string log = u"\ufeff";
+  // A pair of surrogates lies across the end of each piece that is read.
+  for (int i = 0; i < 100'000; ++i) log += u"\U0001f600";
+  log += u"\r\n[rank2]: \x1b[31mCUDA\x1b[0m error:\u00a0an illegal memory access\r\n";
+  expect({std::string(reinterpret_cast<const char*>(log.data()), 2 * log.size())},
+         "ILLEGAL_ACCESS 2");
+}
+
+TEST_F(Explain, RefusesTextAfterGzipData) {
+  EXPECT_THAT([&] { read({gzip("step 1\n") + kIllegal}); },
+              testing::ThrowsMessage<InputError>(HasSubstr("other data follows its gzip data")));
 }
 
 TEST_F(Explain, FindsAnErrorAnywhereInALongLine) {

@@ -4,6 +4,7 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -58,19 +59,15 @@ std::vector<pb::Invitation> address_invitations(const std::vector<pb::Greeting>&
     own.set_gpu_rank(with_view[{greeting.host(), greeting.gpu_view()}]++);
   }
   for (std::size_t rank = 0; rank < greetings.size(); ++rank) {
-    const pb::Greeting& greeting = greetings[rank];
-    invitations[rank].set_local_size(on_host[{greeting.host(), greeting.node_name()}]);
-    invitations[rank].set_gpu_ranks(with_view[{greeting.host(), greeting.gpu_view()}]);
+    invitations[rank].set_gpu_ranks(
+        with_view[{greetings[rank].host(), greetings[rank].gpu_view()}]);
   }
   return invitations;
 }
 
 LocalRank position_of(int rank, bool launched, const pb::Invitation& invitation) {
-  // The rank 0 of an older release counts by host alone.
-  const bool by_view = invitation.gpu_ranks() > 0;
-  return {rank, static_cast<int>(invitation.local_rank()),
-          static_cast<int>(by_view ? invitation.gpu_rank() : invitation.local_rank()),
-          static_cast<int>(by_view ? invitation.gpu_ranks() : invitation.local_size()), launched};
+  return {rank, static_cast<int>(invitation.local_rank()), static_cast<int>(invitation.gpu_rank()),
+          std::max<int>(1, invitation.gpu_ranks()), launched};
 }
 
 std::string host_name() {
