@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from . import Refusal
-from .branches import Explorer
-from .calls import leaves
-from .gradients import backward_from, kept_losses, own_losses
-from .hazards import FIND_UNUSED, UNFINISHED, Hazards
-from .loading import load_model
-from .subject import Subject
-from .workload import write_workload
+from .hazards.branches import Explorer
+from .hazards.ddp import FIND_UNUSED, UNFINISHED, Hazards
+from .model.loading import load_model
+from .model.subject import Subject
+from .trace.calls import leaves
+from .trace.gradients import backward_from, kept_losses, own_losses
+from .translate.workload import write_workload
 
 MOST_OUTPUTS = 16
 

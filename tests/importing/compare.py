@@ -17,8 +17,8 @@ import zoo
 PROGRAM, DIRECTORY = sys.argv[1], Path(sys.argv[2])
 sys.path.append(str(Path(PROGRAM).parent.parent / "share/shakedown/python"))
 
-from shakedown_import.calls import leaves  # noqa: E402
 from shakedown_import.command import answer  # noqa: E402
+from shakedown_import.trace.calls import leaves  # noqa: E402
 
 
 def shakedown(*words):

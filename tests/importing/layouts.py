@@ -9,8 +9,8 @@ from torch import nn
 
 sys.path.append(sys.argv[1])
 
-from shakedown_import.devices import AutocastWatch
-from shakedown_import.loading import attempt
+from shakedown_import.model.loading import attempt
+from shakedown_import.trace.devices import AutocastWatch
 
 BETWEEN = {
     "nothing": lambda x: x,

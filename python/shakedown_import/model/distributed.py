@@ -17,10 +17,10 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from .calls import leaves
-from .devices import Function
-from .places import here
-from .tracing import Tracer
+from ..trace.calls import leaves
+from ..trace.devices import Function
+from ..trace.places import here
+from ..trace.tracing import Tracer
 
 # The first argument of these receives the second,
 FILL_FIRST = (

@@ -7,8 +7,13 @@ from typing import Any
 
 import torch
 
-from . import Refusal
-from .calls import Call
+from .. import Refusal
+from ..graph.layers import Layer, Layers, fitted, parameter_of
+from ..model.distributed import Wrapped
+from ..model.subject import Subject
+from ..trace.calls import Call
+from ..trace.devices import NARROW
+from ..trace.notes import Notes, Omission
 from .declarations import (
     add_unused,
     give_names,
@@ -16,12 +21,7 @@ from .declarations import (
     packed_buffers,
     parameter_order,
 )
-from .devices import NARROW
-from .distributed import Wrapped
-from .layers import Layer, Layers, fitted, parameter_of
-from .notes import Notes, Omission
 from .omissions import note_omissions
-from .subject import Subject
 from .translation import Translation, translate, use_plain_weights
 
 PRECISIONS = {torch.float16: "fp16", torch.bfloat16: "bf16", torch.float64: "fp64"}

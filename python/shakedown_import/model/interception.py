@@ -16,12 +16,12 @@ import torch
 import torch.utils.checkpoint
 from torch import nn
 
-from .calls import Segment, leaves
-from .devices import Function
-from .gradients import roots_of
-from .notes import Omission
-from .places import here, is_loading_a_module
-from .tracing import Tracer
+from ..trace.calls import Segment, leaves
+from ..trace.devices import Function
+from ..trace.gradients import roots_of
+from ..trace.notes import Omission
+from ..trace.places import here, is_loading_a_module
+from ..trace.tracing import Tracer
 
 RECOMPUTED = "a checkpoint's activations are kept, not computed again"
 COMPILED = Omission("the kernels of torch.compile are left out")

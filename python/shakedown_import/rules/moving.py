@@ -6,9 +6,9 @@ import math
 
 import torch
 
-from .calls import Call, Seen, leaves, replaced
-from .context import Context, Results, Value, rule
-from .views import Batch, Unsupported, find_batch, first_sample, numbers, plan_moves, spread
+from ..graph.context import Context, Results, Value, rule
+from ..graph.views import Batch, Unsupported, find_batch, first_sample, numbers, plan_moves, spread
+from ..trace.calls import Call, Seen, leaves, replaced
 
 # The native engine's backward pass costs the square of a window's size.
 WIDEST_MAXIMUM = 256

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 
-from . import Refusal, moving, pointwise, sequences, weighted  # noqa: F401 (they fill RULES)
-from .calls import Call, Scope, Seen, Trace
-from .context import RULES, Context, Misplaced, Samples
-from .layers import Layers, parameter_of
-from .opaque import stand_in
-from .views import Unsupported
+from .. import Refusal
+from ..graph.context import RULES, Context, Misplaced, Samples
+from ..graph.layers import Layers, parameter_of
+from ..graph.views import Unsupported
+from ..rules import moving, pointwise, sequences, weighted  # noqa: F401 (they fill RULES)
+from ..rules.opaque import stand_in
+from ..trace.calls import Call, Scope, Seen, Trace
 
 # What cuDNN runs is worth keeping, even in a module that has something opaque too.
 KEPT = ("conv2d", "batch_norm", "lstm", "dot_product_attention")

@@ -7,7 +7,7 @@ import math
 
 from torch import nn
 
-from .layers import Layer, Layers
+from ..graph.layers import Layer, Layers
 
 
 def module_of(tensor: str) -> str:

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from .calls import Trace, attributes, held
-from .devices import NARROW, AutocastWatch, StayOnCpu, is_lazy
+from ..trace.calls import Trace, attributes, held
+from ..trace.devices import NARROW, AutocastWatch, StayOnCpu, is_lazy
+from ..trace.gradients import backward_of
+from ..trace.notes import Notes, Omission
+from ..trace.places import users_code
+from ..trace.steering import Steering, seed
+from ..trace.tracing import Tracer
 from .distributed import Wrapped
-from .gradients import backward_of
 from .inputs import arguments_of, make_inputs
-from .notes import Notes, Omission
 from .placeholders import Construction, Placeholders
-from .places import users_code
-from .steering import Steering, seed
-from .tracing import Tracer
 
 
 class Watched(NamedTuple):

@@ -6,11 +6,11 @@ import dataclasses
 
 import torch
 
-from .calls import Call, Seen
-from .context import Context, Misplaced, Results, Value, rule
-from .layers import Layer, parameter_of
-from .notes import MASK, Omission
-from .views import Batch, Unsupported, numbers
+from ..graph.context import Context, Misplaced, Results, Value, rule
+from ..graph.layers import Layer, parameter_of
+from ..graph.views import Batch, Unsupported, numbers
+from ..trace.calls import Call, Seen
+from ..trace.notes import MASK, Omission
 from .weighted import hold, project
 
 HIDING = -1e4  # Added to a score, it leaves no weight.

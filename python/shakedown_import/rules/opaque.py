@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from .calls import Seen
-from .context import Context, Value
-from .layers import Layer, fitted, parameter_of
-from .notes import Omission
-from .views import Unsupported, numbers
+from ..graph.context import Context, Value
+from ..graph.layers import Layer, fitted, parameter_of
+from ..graph.views import Unsupported, numbers
+from ..trace.calls import Seen
+from ..trace.notes import Omission
 
 
 def fetch_whole(context: Context, value: Value) -> Layer:

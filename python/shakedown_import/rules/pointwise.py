@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .calls import Call, Seen
-from .context import Context, Results, Value, rule
-from .views import Unsupported, numbers
+from ..graph.context import Context, Results, Value, rule
+from ..graph.views import Unsupported, numbers
+from ..trace.calls import Call, Seen
 
 LARGEST_NUMBER = 1e30
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .calls import Seen, Shape
-from .notes import Omission
+from ..trace.calls import Seen, Shape
+from ..trace.notes import Omission
 from .views import MOST_AXES, Move, Unsupported, plan_moves
 
 # The kinds that can share a weight without sharing all their tensors.

@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple, Optional
 
 import torch
 
-from .calls import Call, Seen, Shape
+from ..trace.calls import Call, Seen, Shape
 from .layers import Layer, Layers, fitted
 from .views import Batch, Unsupported, first_sample, numbers
 

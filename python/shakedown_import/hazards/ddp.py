@@ -8,13 +8,13 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
+from ..model.distributed import BROADCAST
+from ..model.placeholders import PRODUCTS
+from ..model.subject import Subject
+from ..trace.calls import Call, held, leaves
+from ..trace.gradients import backward_from, find_cuts, outputs_of, stops_gradient
+from ..trace.notes import listed
 from .branches import Exploration
-from .calls import Call, held, leaves
-from .distributed import BROADCAST
-from .gradients import backward_from, find_cuts, outputs_of, stops_gradient
-from .notes import listed
-from .placeholders import PRODUCTS
-from .subject import Subject
 
 MOST_NAMES = 8
 UNFINISHED = "Expected to have finished reduction in the prior iteration before starting a new one"

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .calls import Shape
+from ..trace.calls import Shape
 
 MOST_AXES = 6
 

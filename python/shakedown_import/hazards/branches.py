@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import torch
 
-from . import Refusal
-from .calls import Node, Site, Trace, attributes
-from .gradients import backward_of
-from .notes import MASK, Notes, Omission, collective
-from .steering import Endless, Steering
-from .subject import Subject
+from .. import Refusal
+from ..model.subject import Subject
+from ..trace.calls import Node, Site, Trace, attributes
+from ..trace.gradients import backward_of
+from ..trace.notes import MASK, Notes, Omission, collective
+from ..trace.steering import Endless, Steering
 
 MOST_PASSES = 48
 LATE_STEP = 10**6

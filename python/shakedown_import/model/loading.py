@@ -13,13 +13,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from . import Refusal
-from .devices import AutocastWatch, StayOnCpu, watch_autocast
+from .. import Refusal
+from ..trace.devices import AutocastWatch, StayOnCpu, watch_autocast
+from ..trace.places import users_code
+from ..trace.steering import seed
 from .distributed import pretend_a_job
 from .interception import intercept
 from .placeholders import Construction
-from .places import users_code
-from .steering import seed
 from .subject import Subject
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .devices import NARROW, is_channels_last, is_lazy
+from ..trace.devices import NARROW, is_channels_last, is_lazy
 
 
 def arguments_of(model: nn.Module) -> list[str]:

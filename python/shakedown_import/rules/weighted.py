@@ -6,13 +6,13 @@ import math
 import re
 from typing import Any
 
-from .calls import Call, Seen, Shape
-from .context import Context, Misplaced, Results, Value, rule
-from .layers import Layer, parameter_of
+from ..graph.context import Context, Misplaced, Results, Value, rule
+from ..graph.layers import Layer, parameter_of
+from ..graph.views import Batch, Unsupported, numbers
+from ..trace.calls import Call, Seen, Shape
+from ..trace.notes import Omission
 from .moving import WIDEST_MAXIMUM
-from .notes import Omission
 from .pointwise import join
-from .views import Batch, Unsupported, numbers
 
 TRANSPOSES = ("t", "T", "mT", "transpose")
 EPSILON = 1e-5

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from torch import nn
 
-from . import moving
-from .calls import Call, Seen, Trace
-from .context import RULES
-from .distributed import Wrapped
-from .gradients import stops_gradient
-from .interception import COMPILED
-from .notes import MASK, Notes, Omission, collective
-from .placeholders import PRODUCTS
-from .steering import DRAWS
-from .tracing import BACKWARD_HOOK
+from ..graph.context import RULES
+from ..model.distributed import Wrapped
+from ..model.interception import COMPILED
+from ..model.placeholders import PRODUCTS
+from ..rules import moving
+from ..trace.calls import Call, Seen, Trace
+from ..trace.gradients import stops_gradient
+from ..trace.notes import MASK, Notes, Omission, collective
+from ..trace.steering import DRAWS
+from ..trace.tracing import BACKWARD_HOOK
 
 PLAIN = ("long", "int", "bool", "zeros", "ones", "empty", "full", "arange")  # Casts and constants.
 PACKING = ("pack_padded_sequence", "pad_packed_sequence")

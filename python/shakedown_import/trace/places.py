@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
 
-from . import Refusal
+from .. import Refusal
 
-OURS = ("<", str(Path(__file__).parent))
+OURS = ("<", str(Path(__file__).parents[1]))
 STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 FOLDER = f"{Path.cwd()}/"
 

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from .calls import leaves, replaced
-from .devices import NARROW, Function, is_lazy, name_of
+from ..trace.calls import leaves, replaced
+from ..trace.devices import NARROW, Function, is_lazy, name_of
 
 PRODUCTS = (
     *("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "einsum", "grouped_mm"),

@@ -1,0 +1,1 @@
+"""Finds the bugs that DistributedDataParallel would meet in the model."""

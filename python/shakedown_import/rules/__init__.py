@@ -1,0 +1,1 @@
+"""One rule for each PyTorch call that a layer can stand for."""
