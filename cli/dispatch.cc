@@ -90,7 +90,8 @@ class Parser {
       if (extra == "--") continue;
       if (extra == "--token" || extra.starts_with("--token="))
         throw InputError(
-            "others could read a token here; set SHAKEDOWN_TOKEN, or give --token-file");
+            "other users could read a token on the command line; set SHAKEDOWN_TOKEN, or give "
+            "--token-file");
       if (extra.starts_with('-'))
         throw InputError(unknown_name("flag", extra.substr(0, extra.find('=')), names));
       throw InputError("unexpected argument " + quote(extra));

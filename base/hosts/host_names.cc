@@ -58,8 +58,8 @@ void check_name(const std::string& name) {
   const std::string lower = lower_case(name);
   if (lower.find('/') != kNone ||
       std::ranges::any_of(kFileEndings, [&](const char* end) { return lower.ends_with(end); }))
-    throw not_a_host(name, "it looks like a file's");
-  if (has_only(lower, "0123456789.")) throw not_a_host(name, "nor is it an address");
+    throw not_a_host(name, "it looks like a file name");
+  if (has_only(lower, "0123456789.")) throw not_a_host(name, "it is not an IP address either");
   if (!has_only(lower, "abcdefghijklmnopqrstuvwxyz0123456789.-_") || lower.starts_with('-') ||
       lower.starts_with('.') || lower.ends_with('.') || lower.find("..") != kNone)
     throw not_a_host(name);

@@ -26,7 +26,7 @@ int cancel(const std::function<Arguments()>& read_arguments) {
   const auto deadline = std::chrono::steady_clock::now() + kStopTimeout;
   do {
     if (std::chrono::steady_clock::now() > deadline)
-      throw std::runtime_error("the run has been told to end, but has not yet");
+      throw std::runtime_error("the run was told to stop, but has not stopped yet");
     if (!is_over(run.state())) std::this_thread::sleep_for(50ms);
     run = client.status(run.run_id(), true).summary();
   } while (!is_over(run.state()));

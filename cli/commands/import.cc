@@ -59,7 +59,7 @@ Json parse_input(const std::string& text) {
     }
     count_elements(shape);
   } catch (const std::runtime_error& error) {
-    throw InputError(fmt::format("{} is no shape such as 4x3x224x224 or 8x128:int64: {}",
+    throw InputError(fmt::format("{} is not a shape such as 4x3x224x224 or 8x128:int64: {}",
                                  quote(text), error.what()));
   }
   input["shape"] = shape;
@@ -167,9 +167,9 @@ Command import_command() {
         "As under DistributedDataParallel (DDP, the default) on N GPUs, each with that input"},
        {"data-parallel", "N",
         "As under the old nn.DataParallel on N GPUs, which split the input. For DDP give --ddp"},
-       {"autocast", "fp16|bf16", "As under torch.autocast"},
+       {"autocast", "fp16|bf16", "Import the model as it runs under torch.autocast"},
        {"python", "PYTHON", "The Python that has PyTorch (python3, else python)"},
-       {"timeout", "TIME", "For loading the model and its forward pass (10m)"}},
+       {"timeout", "TIME", "Time limit for loading the model and running its forward pass (10m)"}},
       import_model};
 }
 

@@ -232,15 +232,15 @@ int run_everywhere(const std::function<Arguments()>& read_arguments) {
 
 std::vector<Flag> own_flags() {
   return {
-      {"out", "DIR", "For the report in all its forms, the hostfiles and the replicas' logs (out)"},
+      {"out", "DIR", "Where to write the reports, the hostfiles and the replicas' logs (out)"},
       {"json", "", "Print the report, and nothing else, on standard output"},
       summary_file_flag(),
       {"listen", "IP[:PORT]",
-       "The coordinator's address, for `status` too; it picks Gloo's network"},
+       "Where the coordinator listens for workers and `status`; Gloo uses the same network"},
       {"web", "IP[:PORT]", "Serve the web page and /metrics there"},
-      {"coordinator", "HOST:PORT", "Host no coordinator, but run under that `shakedown serve`"},
+      {"coordinator", "HOST:PORT", "Use that `shakedown serve` as the coordinator, and not rank 0"},
       token_flag(),
-      {"tls-ca", "FILE", "Trust these certificates (PEM) for the coordinator's"},
+      {"tls-ca", "FILE", "Verify the coordinator with these CA certificates (PEM)"},
   };
 }
 

@@ -98,9 +98,9 @@ int serve(const std::function<Arguments()>& read_arguments) {
 Command serve_command() {
   const std::vector<Flag> own = {
       {"listen", "HOST:PORT",
-       fmt::format("For workers and commands ({}:{})", kLoopback, kDefaultPort)},
+       fmt::format("Where to listen for workers and commands ({}:{})", kLoopback, kDefaultPort)},
       {"web", "HOST:PORT",
-       fmt::format("For the web page and /metrics ({}:{})", kLoopback, kDefaultWebPort)},
+       fmt::format("Where to serve the web page and /metrics ({}:{})", kLoopback, kDefaultWebPort)},
       {"db", "FILE", "The run database (~/.local/state/shakedown/runs.db)"},
       {"retention", "TIME", "Delete runs this long after their end, as in 90d; by default never"},
       token_flag()};

@@ -15,7 +15,8 @@ constexpr std::uint32_t kStepsForADuration = 30;
 
 std::string as_script(const pb::Workload& workload) {
   if (!workload.has_train())
-    throw InputError(fmt::format("--pytorch: {} is no model", quote(workload.name())));
+    throw InputError(
+        fmt::format("--pytorch: {} is not a training workload", quote(workload.name())));
   const pb::Train& train = workload.train();
   const bool split = train.replication() == pb::Train::DATA_PARALLEL || train.has_global_batch();
   return to_pytorch({.specimen = {train, split ? 2U : 1U},

@@ -140,7 +140,7 @@ int show_status(const std::function<Arguments()>& read_arguments) {
   if (!arguments.operands.empty()) request.run = arguments.operands[0];
   const std::optional<std::string> device = arguments.one("device", non_empty);
   if (device && (request.run || request.live))
-    throw InputError("--device goes with neither a run nor --watch");
+    throw InputError("--device cannot be combined with a RUN or with --watch");
   Client client(read_coordinator(arguments));
   if (device) return show_history(client, *device, request.json);
   if (request.live) return watch(client, request);
@@ -152,10 +152,10 @@ int show_status(const std::function<Arguments()>& read_arguments) {
 
 Command status_command() {
   const std::vector<Flag> own = {
-      {"watch", "", "Keep showing it; for a run until it ends, and exit with its verdict"},
+      {"watch", "", "Keep updating. With a RUN, wait for its end and exit with its verdict"},
       {"device", "UUID|all", "Show that device's history, or all devices that have had a finding"},
       {"limit", "N", "List this many runs (20; with --json 1,000)"},
-      {"json", "", "Print JSON; with --watch, a line each time"}};
+      {"json", "", "Print JSON; with --watch, one line for each update"}};
   return {"status",   "Show a coordinator's runs, one run, or a device's history",
           "RUN",      0,
           1,          joined({client_flags(), own}),

@@ -80,11 +80,12 @@ Command submit_command() {
       {"json", "", "Print the report, and not the run's id or the summary"},
       summary_file_flag(),
       {"hosts", "LIST|FILE",
-       "Only on these, as in node[01-04],head or good-hosts.txt; by default on all workers"},
+       "Run only on these hosts, as in node[01-04],head or good-hosts.txt; by default on all "
+       "workers"},
       {"join-timeout", "TIME",
        "How long to wait for --hosts, --expect-gpus and --expect-hosts (5m)"},
-      {"backend", "auto|cuda|cpu", "In the place of each worker's own"},
-      {"replicas", "N", "For each worker, in the place of its own number"}};
+      {"backend", "auto|cuda|cpu", "Use this back end, and not each worker's own"},
+      {"replicas", "N", "Replicas for each worker, instead of its own number"}};
   return {"submit",
           "Queue a run of workloads, suites or files for the workers of a `shakedown serve`",
           "WORKLOAD",

@@ -93,7 +93,8 @@ void try_writing(const std::string& path, const std::string& text) {
 }  // namespace
 
 Flag summary_file_flag() {
-  return {"summary-file", "FILE", "For the verdict in a few lines, as in /dev/termination-log"};
+  return {"summary-file", "FILE",
+          "Write the verdict there in a few lines, as in /dev/termination-log"};
 }
 
 std::string write_summary_file(const std::string& path, const std::string& text, bool last) {

@@ -66,11 +66,14 @@ std::string read_pem(const std::string& path) { return read_file(non_empty(path)
 
 }  // namespace
 
-Flag token_flag() { return {"token-file", "FILE", "Holds the token; or set SHAKEDOWN_TOKEN"}; }
+Flag token_flag() {
+  return {"token-file", "FILE", "Read the access token from this file; or set SHAKEDOWN_TOKEN"};
+}
 
 std::vector<Flag> tls_flags() {
-  return {{"tls-cert", "FILE", "Serve gRPC and the web by TLS, with this certificate chain (PEM)"},
-          {"tls-key", "FILE", "Its private key"}};
+  return {{"tls-cert", "FILE",
+           "Serve gRPC and the web page over TLS, with this certificate chain (PEM)"},
+          {"tls-key", "FILE", "The private key for --tls-cert (PEM)"}};
 }
 
 std::vector<Flag> client_flags() {

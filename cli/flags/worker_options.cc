@@ -22,7 +22,7 @@ std::filesystem::path parse_host_root(const std::string& text) {
   std::filesystem::path root = non_empty(text);
   std::error_code error;
   if (!std::filesystem::is_directory(root / "sys", error))
-    throw InputError(quote(text) + " has no directory sys");
+    throw InputError(quote(text) + " has no sys/ directory");
   return root;
 }
 
@@ -38,8 +38,9 @@ PythonLibraries parse_python(const std::string& python) {
 
 std::vector<Flag> worker_flags() {
   return {
-      {"backend", "auto|cuda|cpu", "auto takes the CPU only where there is no NVIDIA device"},
-      {"replicas", "N", "For each worker; by default one a GPU"},
+      {"backend", "auto|cuda|cpu",
+       "Where to run; auto uses the CPU only if there is no NVIDIA device"},
+      {"replicas", "N", "Replicas for each worker; by default one for each GPU"},
       {"libs-from", "PYTHON", "Use the cuDNN, cuBLAS and NCCL of that Python environment"},
       {"node-name", "NAME", "This host's name in the report"},
       {"host-root", "DIR", "Where this host's sys/ and dev/ are, if not in /"},

@@ -68,7 +68,7 @@ pb::Invitation bootstrap_through_mpi(const Bootstrap& bootstrap, const pb::Greet
   if (!launch.leads()) {
     pb::Invitation invitation;
     if (!invitation.ParseFromString(world->ask(own.SerializeAsString())))
-      throw std::runtime_error("rank 0 is not this program");
+      throw std::runtime_error("rank 0 runs a different program");
     return invitation;
   }
   std::vector<pb::Greeting> greetings;
@@ -87,12 +87,14 @@ pb::Invitation bootstrap_through_mpi(const Bootstrap& bootstrap, const pb::Greet
 }  // namespace
 
 std::vector<Flag> bootstrap_flags() {
-  return {{"rendezvous", "DIR|HOST:PORT",
-           "The ranks meet without MPI: in a shared directory, or at rank 0's name"},
-          {"join-timeout", "TIME",
-           "How long the ranks wait for each other (5m at a rendezvous, 2m through MPI)"},
-          {"ranks", "N", "How many meet at the rendezvous, where the launcher does not say"},
-          {"rank", "N", "This one's number there, from 0, where no launcher says"}};
+  return {
+      {"rendezvous", "DIR|HOST:PORT",
+       "Start without MPI: the ranks meet in this shared directory, or at rank 0's address"},
+      {"join-timeout", "TIME",
+       "How long the ranks wait for each other (5m at a rendezvous, 2m through MPI)"},
+      {"ranks", "N", "With --rendezvous: the number of ranks, if the launcher does not give it"},
+      {"rank", "N",
+       "With --rendezvous: this process's rank, from 0, if the launcher does not give it"}};
 }
 
 void read_bootstrap_flags(const Arguments& arguments, Bootstrap& bootstrap) {

@@ -115,14 +115,14 @@ void RankCollector::admit(pb::Greeting greeting) {
   if (rank == 0 || rank >= greetings_.size())
     return reject(greeting, fmt::format("rank 0 expects {} ranks", greetings_.size()));
   if (greeting.ranks() != greetings_.size() && greeting.refusal().empty())
-    greeting.set_refusal(
-        fmt::format("it expects {} ranks, and rank 0 {}", greeting.ranks(), greetings_.size()));
+    greeting.set_refusal(fmt::format("it expects {} ranks, but rank 0 expects {}", greeting.ranks(),
+                                     greetings_.size()));
   greeting.set_absent(false);
   refused_ = refused_ || !greeting.refusal().empty();
   if (greetings_[rank].absent()) {
     ++present_;
   } else {
-    reject(greetings_[rank], "another process has come with the same rank");
+    reject(greetings_[rank], "another process has joined with the same rank");
     displaced_.push_back(greetings_[rank].id());
     settled_ = Clock::now() + 2 * interval_of(bootstrap_) + 1s;
   }
@@ -230,7 +230,7 @@ pb::Invitation await_invitation(const Bootstrap& bootstrap, const pb::Greeting& 
     if (!trouble) heard = Clock::now();
     if (heard && Clock::now() - *heard >= std::clamp<Time>(timeout, 2s, kLongestSilence))
       throw failure(
-          fmt::format("rank 0 fell silent at {}: {}", rendezvous.text, trouble.value_or("")));
+          fmt::format("rank 0 stopped answering at {}: {}", rendezvous.text, trouble.value_or("")));
     if (heard) continue;
 
     const Time waited = std::chrono::duration_cast<Time>(Clock::now() - bootstrap.began);

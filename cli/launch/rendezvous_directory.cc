@@ -46,8 +46,9 @@ void make_private(const fs::path& directory, const std::string& room = "") {
   for (int tries = 1; !error; ++tries) {
     if (make(directory) && lstat(directory.c_str(), &status) == 0) {
       if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid() || (status.st_mode & 077) != 0)
-        throw InputError(fmt::format("--rendezvous: {} must be a directory of this user alone",
-                                     quote(directory.string())));
+        throw InputError(
+            fmt::format("--rendezvous: {} must be a directory that only this user can use",
+                        quote(directory.string())));
       if (room.empty() || make(directory / room)) return;
     }
     if (errno != ENOENT || tries == 3) error = {errno, std::generic_category()};

@@ -121,7 +121,8 @@ class NetworkClient : public RendezvousClient {
     const grpc::Status status =
         pb::RendezvousService::NewStub(connection.channel())->Greet(&call, request, &reply);
     if (status.error_code() == grpc::UNAUTHENTICATED)
-      throw InputError("--rendezvous: rank 0 has another token; give all the same SHAKEDOWN_TOKEN");
+      throw InputError(
+          "--rendezvous: rank 0 has another token; give every rank the same SHAKEDOWN_TOKEN");
     if (status.error_code() == grpc::UNIMPLEMENTED)
       throw InputError(
           fmt::format("--rendezvous: what listens at {} is not a rank 0", target_of(place_)));

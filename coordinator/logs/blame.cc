@@ -156,7 +156,8 @@ Blame find_awaited(const std::vector<const LogMatch*>& all, const Scan& scan) {
   }
   if (blame.suspects.size() == 1) blame.suspects.clear();  // Half of a mismatch.
   if (all.front()->rule->kind != F::COLLECTIVE_TIMEOUT) return blame;
-  if (!blame.culprits.empty()) blame.clues[kAbsentRank] = "the log names who did not come";
+  if (!blame.culprits.empty())
+    blame.clues[kAbsentRank] = "the log names the ranks that did not join";
   find_late(all, blame);
   if (blame.culprits.empty()) blame.suspects = find_silent(waiting, scan);
   blame.silent = !blame.suspects.empty();
@@ -254,7 +255,7 @@ std::string describe(const LogMatch& root, const Blame& blame, std::string_view 
   }
   const auto& bystanders = result.finding.bystanders();
   if (!bystanders.empty())
-    text += fmt::format(" R{} only failed with it.",
+    text += fmt::format(" R{} failed only as a result.",
                         name_ranks({bystanders.begin(), bystanders.end()}, "rank").substr(1));
   return text;
 }
@@ -270,20 +271,21 @@ void add_caveats(const LogMatch& root, const Traceback& traceback, LogFinding& r
       "and not the kernel that failed.");
   add(rule.tier == vague && !rule.is(kSticky) && rule.kind == F::LIBRARY_EXECUTION,
       "This status can hide an earlier, sticky error, which surfaces at a later call; the "
-      "traceback may point at an innocent layer.");
+      "traceback may point at the wrong layer.");
   add(traceback.replica.has_value(),
       "DataParallel raises the error of the lowest-numbered replica that failed. Others may have "
       "failed too, or first.");
   add(rule.kind == F::COLLECTIVE_TIMEOUT || rule.kind == F::HANG,
-      "The first rank to time out is a witness: it was waiting for another.");
+      "The first rank to time out is not the cause: it was waiting for another rank.");
   add(rule.kind == F::NETWORK && only_witnessed(root),
-      "Whoever reports a failed connection is a witness: the fault may be at either end, or "
+      "The rank that reports a failed connection need not be the cause: the fault may be at either "
+      "end, or "
       "between them.");
   add(rule.kind == F::COLLECTIVE_MISMATCH,
-      "The rank that reports a mismatch is a witness: either side may be the wrong one.");
+      "The rank that reports a mismatch need not be the cause: either side may be the wrong one.");
   add(rule.tier == wrapper, "This error follows another, which these logs do not hold.");
   add(rule.tier == guess && !rule.is(kLastWords) && rule.kind != F::CRASH,
-      "No rule knows this message, so its kind is taken from its words.");
+      "This message is not a known one, so its kind is guessed from its words.");
   add(rule.is(kLastWords),
       "No error was printed. If the log was cut here, or the job is only slow, nothing has "
       "failed.");
@@ -345,9 +347,9 @@ Clues assign_blame(const ErrorChain& chain, const Scan& scan, LogFinding& result
   Clues& clues = blame.clues;
   if (traceback.data_parallel) clues[kDataParallel] = "the traceback runs through DataParallel";
   if (blame.culprits.size() > 1 && !witnessed)
-    clues[kSeveralRanks] = fmt::format("it struck {} ranks alike", blame.culprits.size());
+    clues[kSeveralRanks] = fmt::format("{} ranks had the same error", blame.culprits.size());
   if (root.several_processes && result.devices.size() == 1)
-    clues[kOneGpu] = "it struck several processes, all on the same GPU";
+    clues[kOneGpu] = "several processes had it, all on the same GPU";
   return clues;
 }
 

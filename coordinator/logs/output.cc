@@ -59,14 +59,14 @@ std::string describe(const LogFinding& one) {
   text += fmt::format("  Root error: {}{}\n", place_of(one.root), times(one.root));
   text += quote_in_full(one.root);
   if (!one.frame.empty()) text += fmt::format("  Raised at: {}\n", one.frame);
-  if (!one.echoes.empty()) text += "  These only echo it:\n";
+  if (!one.echoes.empty()) text += "  These errors follow from it:\n";
   for (std::size_t i = 0; i < std::min(one.echoes.size(), kMostLinesShown); ++i) {
     const Excerpt& echo = one.echoes[i];
     text += wrap(fmt::format("{}{}: {}", place_of(echo), times(echo), shorten(echo.text)), "    ",
                  "      ");
   }
   text += and_more(one.echoes.size(), kMostLinesShown, "    ") + "\n";
-  for (const std::string& caveat : one.caveats) text += block(caveat, "  Take care: ");
+  for (const std::string& caveat : one.caveats) text += block(caveat, "  Caution: ");
   text += one.caveats.empty() ? "  Likely causes:\n" : "\n  Likely causes:\n";
   for (std::size_t i = 0; i < one.causes.size(); ++i) {
     const LikelyCause& cause = one.causes[i];
@@ -77,7 +77,7 @@ std::string describe(const LogFinding& one) {
   }
   text += "\n" + block(finding.action(), "  Do this: ");
   if (!one.in_the_job.empty()) text += block(one.in_the_job, "  In your job: ");
-  text += fmt::format("  To settle it: {}\n", one.next.command) + block(one.next.outcome, "    ");
+  text += fmt::format("  To confirm it: {}\n", one.next.command) + block(one.next.outcome, "    ");
   if (one.model_commands.empty()) return text;
   return text + fmt::format(
                     "  With your own model and input (add --autocast fp16 if it uses that):\n"
@@ -94,7 +94,7 @@ std::string headline(const Explanation& explanation) {
     case pb::FAIL:
       return fmt::format("FAIL  {} in {}\n", counted(std::ssize(explanation.findings), "finding"),
                          read);
-    default: return fmt::format("INCONCLUSIVE  not all could be understood in {}\n", read);
+    default: return fmt::format("INCONCLUSIVE  could not understand everything in {}\n", read);
   }
 }
 

@@ -181,7 +181,8 @@ void YamlReader::read_message(const YamlNode& node, Message& message, const std:
     const Field& field = find_field(message, entry.key, field_path);
     if (const auto* choice = field.containing_oneof()) {
       if (const Field* other = message.GetReflection()->GetOneofFieldDescriptor(message, choice)) {
-        throw SpecError(field_path, fmt::format("cannot stand beside {}; keep one", other->name()));
+        throw SpecError(field_path,
+                        fmt::format("cannot be combined with {}; keep one", other->name()));
       }
     }
     read_field(*entry.value, message, field, field_path);

@@ -51,7 +51,8 @@ class TreeBuilder : public YAML::EventHandler {
 
   void OnAlias(const YAML::Mark& mark, YAML::anchor_t anchor) override {
     const auto found = anchors_.find(anchor);
-    if (found == anchors_.end()) fail(mark.line + 1, "an alias cannot stand inside its own anchor");
+    if (found == anchors_.end())
+      fail(mark.line + 1, "an alias cannot be used inside its own anchor");
     if (++aliases_ > kMaxYamlAliases) {
       fail(mark.line + 1, fmt::format("more than {} aliases", kMaxYamlAliases));
     }

@@ -44,8 +44,8 @@ def test_the_replicas_look_there_first(shakedown, environment, ending):
 def test_an_environment_without_them_or_no_python_is_refused(shakedown, environment):
     for python, complaint in [
         (environment, "has no cuDNN, cuBLAS or NCCL"),
-        (environment / "nothing", "not a Python that runs"),
-        ("/bin/true", "not a Python that runs"),
+        (environment / "nothing", "not a working Python"),
+        ("/bin/true", "not a working Python"),
     ]:
         result = shakedown("run", "mlp", "--libs-from", python)
         assert (result.code, result.out) == (2, "")

@@ -182,7 +182,7 @@ def test_pods_wait_for_a_name_that_does_not_exist_yet(shakedown, cluster):
         ("--rendezvous job-0:http --ranks 2 --rank 1", {}, "--rendezvous: needs a whole number"),
         ("--rendezvous $(JOB)-0:1 --ranks 2 --rank 1", {}, "needs an IPv4 address or a name"),
         ("--rendezvous /dev/null/x --ranks 2 --rank 0", {}, "cannot make"),
-        ("--rendezvous open --ranks 2 --rank 1", {}, "a directory of this user alone"),
+        ("--rendezvous open --ranks 2 --rank 1", {}, "a directory that only this user can use"),
     ],
 )
 def test_bad_flags_exit_2(shakedown, words, variables, message):

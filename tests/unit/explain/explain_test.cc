@@ -95,7 +95,7 @@ TEST_F(Explain, BlamesNoWitness) {
   EXPECT_THAT(waited.finding.replicas(), IsEmpty());
   EXPECT_THAT(waited.reported_by, ElementsAre(3, 0, 1));
   EXPECT_THAT(waited.finding.suspects(), ElementsAre(2));
-  EXPECT_THAT(waited.caveats, Contains(HasSubstr("witness")));
+  EXPECT_THAT(waited.caveats, Contains(HasSubstr("is not the cause")));
   expect({rank(1, kLostPeer)}, "NETWORK");
 
   const LogFinding first = read({in_replica(0, kCudnn)}).findings.at(0);

@@ -143,7 +143,7 @@ TEST(Yaml, ErrorsNameTheFileTheLineTheFieldAndTheNearestName) {
       {edited("out: 10", "out: 10, out: 10"), "w.yaml:19: duplicate key \"out\""},
       {edited("name: up", "name: mix"),
        "w.yaml:15: train.layers[2].name: an earlier layer is already named \"mix\""},
-      {edited("groups: all", "duration: 5m"), "w.yaml:3: duration: cannot stand beside steps"},
+      {edited("groups: all", "duration: 5m"), "w.yaml:3: duration: cannot be combined with steps"},
       {edited("steps: 30", "steps: 0"), "w.yaml:2: steps: needs a value from 1"},
       {edited("steps: 30", "duration: 5 apples"), "w.yaml:2: duration: needs a time"},
       {edited("batch: 8", "batch: 0"), "w.yaml:6: train.batch: must be from 1"},
@@ -169,7 +169,7 @@ TEST(Yaml, ErrorsNameTheFileTheLineTheFieldAndTheNearestName) {
        "w.yaml:17: train.layers[4].add: needs equal shapes"},
       {edited("- relu", "- {name: x}"), "w.yaml:17: train.layers[4]: needs a kind of layer"},
       {edited("- relu", "- {relu: {}, tanh: {}}"),
-       "w.yaml:17: train.layers[4].tanh: cannot stand beside relu"},
+       "w.yaml:17: train.layers[4].tanh: cannot be combined with relu"},
       {edited("- relu", "- resnet: {depth: 35}"),
        "w.yaml:17: train.layers[4].resnet.depth: must be 18, 34"},
       {edited("[64, 8, 8]", "[2147483647, 2147483647, 2147483647]"),
@@ -302,7 +302,8 @@ TEST(Layers, SayWhatIsWrongWithTheirOptionsOrTheirInputs) {
        "differ only in"},
       {"input: [4], loss: cross_entropy, layers: [{linear: {out: 1}}]",
        "train.loss: cross_entropy needs from 2"},
-      {"input: [4], batch: 2, global_batch: 7, layers: [layer_norm]", "cannot stand beside batch"},
+      {"input: [4], batch: 2, global_batch: 7, layers: [layer_norm]",
+       "cannot be combined with batch"},
       {"input: [4], global_batch: 0, layers: [layer_norm]", "train.global_batch: must be from 1"},
   };
   for (const auto& [fields, expected] : cases)

@@ -14,7 +14,7 @@ void* find_entry(const char* symbol) {
   void* entry = plugin == nullptr ? nullptr : dlsym(plugin, symbol);
   if (entry == nullptr)
     throw std::runtime_error(
-        fmt::format("cannot load Open MPI, which --rendezvous does without: {}", dlerror()));
+        fmt::format("cannot load Open MPI (give --rendezvous to start without it): {}", dlerror()));
   return entry;
 }
 

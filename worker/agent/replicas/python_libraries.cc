@@ -48,7 +48,7 @@ std::vector<fs::path> ask_for_places(const std::string& python) {
   }
   if (ending->code() != 0 || places.empty())
     throw std::runtime_error(
-        fmt::format("it is not a Python that runs ({}) {}", ending->status(), last));
+        fmt::format("it is not a working Python ({}) {}", ending->status(), last));
   return places;
 }
 
