@@ -138,11 +138,11 @@ std::string with_commas(std::int64_t number) {
 
 std::string format_bytes(std::uint64_t bytes) {
   if (bytes < 1024) return counted(static_cast<std::int64_t>(bytes), "byte");
-  constexpr std::array kUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  constexpr std::array kByteUnits = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   auto value = static_cast<double>(bytes) / 1024;
   std::size_t unit = 0;
   for (; value >= 1024; ++unit) value /= 1024;
-  return fmt::format("{:.1f} {}", value, kUnits.at(unit));
+  return fmt::format("{:.1f} {}", value, kByteUnits.at(unit));
 }
 
 }  // namespace shakedown

@@ -12,6 +12,5 @@ inline constexpr const char* kSharedMemory = "SHM";
 inline constexpr const char* kGpuDirect = "GDRDMA";
 inline constexpr const char* kNvLinkBetweenHosts = "MNNVL";
 inline constexpr const char* kSumsInNvSwitch = "NVLS";
-inline constexpr const char* kSumsInNetwork = "COLLNET";
 
 }  // namespace shakedown

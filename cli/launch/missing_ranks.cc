@@ -58,17 +58,17 @@ Names place_ranks(const Names& nodes, std::vector<int> counts,
   if (counts.empty() && !nodes.empty())
     counts.assign(nodes.size(), static_cast<int>(greetings.size() / nodes.size()));
   if (counts.size() != nodes.size()) return {};
-  std::vector<std::pair<int, std::size_t>> seats;  // The turn, and the node.
-  for (std::size_t node = 0; node < nodes.size() && seats.size() <= kMost; ++node) {
-    for (int turn = 0; turn < counts[node]; ++turn) seats.emplace_back(turn, node);
+  std::vector<std::pair<int, std::size_t>> slots;  // The turn, and the node.
+  for (std::size_t node = 0; node < nodes.size() && slots.size() <= kMost; ++node) {
+    for (int turn = 0; turn < counts[node]; ++turn) slots.emplace_back(turn, node);
   }
-  if (seats.size() != greetings.size()) return {};
+  if (slots.size() != greetings.size()) return {};
   const Names present = know_those_present(greetings).match(nodes);
   for (const bool in_turn : {false, true}) {
-    if (in_turn) std::ranges::sort(seats);
+    if (in_turn) std::ranges::sort(slots);
     Names placed;
     for (const pb::Greeting& rank : greetings) {
-      const std::size_t node = seats[placed.size()].second;
+      const std::size_t node = slots[placed.size()].second;
       if (!rank.absent() && present[node] != rank.node_name()) break;
       placed.push_back(present[node].empty() ? nodes[node] : present[node]);
     }

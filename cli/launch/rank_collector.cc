@@ -216,11 +216,12 @@ pb::Invitation await_invitation(const Bootstrap& bootstrap, const pb::Greeting& 
        .timeout_message = "no answer came",
        .detail = [&] { return fmt::format(", while {} waited at {}", who, rendezvous.text); }});
   // A wrong flag is a difference too, and rank 0 must hear of it before this rank gives up.
-  const Time doubt = bootstrap.refusal.empty() ? kWaitForBetterMatch : kWaitAfterRefusal / 3;
+  const Time wait_for_better =
+      bootstrap.refusal.empty() ? kWaitForBetterMatch : kWaitAfterRefusal / 3;
   const std::unique_ptr<RendezvousClient> client =
       rendezvous.directory.empty()
           ? make_network_client(rendezvous.server)
-          : make_directory_client(rendezvous, std::min(timeout / 2, doubt));
+          : make_directory_client(rendezvous, std::min(timeout / 2, wait_for_better));
   const pb::Greeting greeting = sign(own, bootstrap.launch);
   std::optional<Clock::time_point> heard;
   for (bool said = false;; std::this_thread::sleep_for(interval_of(bootstrap))) {

@@ -55,9 +55,9 @@ class RendezvousClient {
 std::unique_ptr<RendezvousServer> make_directory_server(const Rendezvous& place,
                                                         const std::string& host,
                                                         std::chrono::steady_clock::time_point end);
-// A rank 0 that lacks its marks is taken only when no likelier one has come for `doubt`.
+// A rank 0 that lacks its marks is taken only when no likelier one has come for `wait_for_better`.
 std::unique_ptr<RendezvousClient> make_directory_client(const Rendezvous& place,
-                                                        std::chrono::milliseconds doubt);
+                                                        std::chrono::milliseconds wait_for_better);
 std::unique_ptr<RendezvousServer> make_network_server(const pb::Invitation& server);
 std::unique_ptr<RendezvousClient> make_network_client(const pb::Invitation& server);
 

@@ -1,11 +1,12 @@
-// A rendezvous in a directory that all hosts share. Each rank 0 has a room there, named by its id:
+// A rendezvous in a directory that all hosts share. Each rank 0 has a folder there, named by its
+// id:
 //
-//   ROOM/call          for how many more milliseconds it waits, and its launch's marks
-//   ROOM/host          its host's name, by which the others say whom they have lost
-//   ROOM/ID.greeting   from the process ID
-//   ROOM/ID.answer     which that process removes, since it holds the token
+//   FOLDER/call          its heartbeat: how many more milliseconds it waits, and its launch's marks
+//   FOLDER/host          its host's name, by which the others say whom they have lost
+//   FOLDER/ID.greeting   from the process ID
+//   FOLDER/ID.answer     which that process removes, since it holds the token
 //
-// A rank enters one room, and only a living rank 0's. So what an earlier launch has left there,
+// A rank enters one folder, and only a living rank 0's. So what an earlier launch has left there,
 // files or processes, misleads nobody.
 #include <fcntl.h>
 #include <fmt/format.h>
@@ -30,13 +31,13 @@ namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr std::size_t kLargestLetter = 1 << 20;
-constexpr auto kLongestBeat = 600ms;
-constexpr auto kLastCall = 1s;  // A rank that still has doubts then would come too late.
+constexpr std::size_t kLargestFile = 1 << 20;
+constexpr auto kHeartbeatTimeout = 600ms;
+constexpr auto kLeastTimeToJoin = 1s;  // A rank that waited longer would come too late.
 
 // Whoever can write there can send the workers anywhere, and whoever can read there has the token.
 // The last rank 0 to leave removes it, which may be just now.
-void make_private(const fs::path& directory, const std::string& room = "") {
+void make_private(const fs::path& directory, const std::string& folder = "") {
   std::error_code error;
   fs::create_directories(directory.parent_path(), error);
   const auto make = [](const fs::path& path) {
@@ -49,7 +50,7 @@ void make_private(const fs::path& directory, const std::string& room = "") {
         throw InputError(
             fmt::format("--rendezvous: {} must be a directory that only this user can use",
                         quote(directory.string())));
-      if (room.empty() || make(directory / room)) return;
+      if (folder.empty() || make(directory / folder)) return;
     }
     if (errno != ENOENT || tries == 3) error = {errno, std::generic_category()};
   }
@@ -58,7 +59,7 @@ void make_private(const fs::path& directory, const std::string& room = "") {
 }
 
 // A reader sees all of it or nothing.
-void post(const fs::path& file, const std::string& bytes) {
+void write_atomically(const fs::path& file, const std::string& bytes) {
   const fs::path draft = file.string() + ".part";
   std::ofstream out(draft, std::ios::binary);
   out << bytes;
@@ -68,14 +69,14 @@ void post(const fs::path& file, const std::string& bytes) {
   fs::rename(draft, file);
 }
 
-std::optional<std::string> fetch(const fs::path& file) {
+std::optional<std::string> read_if_present(const fs::path& file) {
   // NFS goes on saying that a file is absent until its directory is opened again.
   const FileDescriptor refresh(
       open(file.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   std::error_code absent;
   const std::uintmax_t size = fs::file_size(file, absent);
   std::ifstream in(file, std::ios::binary);
-  if (absent || size > kLargestLetter || !in) return std::nullopt;
+  if (absent || size > kLargestFile || !in) return std::nullopt;
   return std::string(std::istreambuf_iterator<char>(in), {});
 }
 
@@ -87,15 +88,15 @@ std::set<std::string> names_in(const fs::path& directory) {
   return names;
 }
 
-// By room.
-std::map<std::string, std::string> read_calls(const fs::path& directory) {
-  std::map<std::string, std::string> calls;
-  for (const std::string& room : names_in(directory)) {
-    if (!is_process_id(room)) continue;
-    if (const std::optional<std::string> call = fetch(directory / room / "call"))
-      calls[room] = *call;
+// By folder.
+std::map<std::string, std::string> read_heartbeats(const fs::path& directory) {
+  std::map<std::string, std::string> heartbeats;
+  for (const std::string& folder : names_in(directory)) {
+    if (!is_process_id(folder)) continue;
+    if (const std::optional<std::string> heartbeat = read_if_present(directory / folder / "call"))
+      heartbeats[folder] = *heartbeat;
   }
-  return calls;
+  return heartbeats;
 }
 
 class DirectoryServer : public RendezvousServer {
@@ -104,10 +105,10 @@ class DirectoryServer : public RendezvousServer {
                   Clock::time_point end)
       : directory_(std::move(directory)), marks_(std::move(marks)), end_(end) {
     make_private(directory_, id_);
-    earlier_ = read_calls(directory_);
+    earlier_ = read_heartbeats(directory_);
     try {
-      post(room_ / "host", host);
-      call();
+      write_atomically(folder_ / "host", host);
+      write_heartbeat();
     } catch (const std::system_error& error) {
       throw InputError("--rendezvous: " + printable(error.what()));
     }
@@ -115,23 +116,24 @@ class DirectoryServer : public RendezvousServer {
   DirectoryServer(const DirectoryServer&) = delete;
   DirectoryServer& operator=(const DirectoryServer&) = delete;
 
-  // It also clears the rooms whose calls have stood still all this time.
+  // It also clears the folders whose heartbeats have stood still all this time.
   ~DirectoryServer() override {
     std::error_code ignored;
-    fs::remove_all(room_, ignored);
-    for (const auto& [room, call] : earlier_) {
-      std::this_thread::sleep_until(began_ + kLongestBeat);
-      if (fetch(directory_ / room / "call") == call) fs::remove_all(directory_ / room, ignored);
+    fs::remove_all(folder_, ignored);
+    for (const auto& [folder, heartbeat] : earlier_) {
+      std::this_thread::sleep_until(began_ + kHeartbeatTimeout);
+      if (read_if_present(directory_ / folder / "call") == heartbeat)
+        fs::remove_all(directory_ / folder, ignored);
     }
     fs::remove(directory_, ignored);
   }
 
   std::vector<pb::Greeting> take() override {
-    call();
+    write_heartbeat();
     std::vector<pb::Greeting> fresh;
-    for (const std::string& name : names_in(room_)) {
+    for (const std::string& name : names_in(folder_)) {
       if (!name.ends_with(".greeting") || taken_.contains(name)) continue;
-      const std::optional<std::string> bytes = fetch(room_ / name);
+      const std::optional<std::string> bytes = read_if_present(folder_ / name);
       if (!bytes) continue;
       taken_.insert(name);
       if (pb::Greeting greeting; greeting.ParseFromString(*bytes) && is_process_id(greeting.id()))
@@ -141,29 +143,30 @@ class DirectoryServer : public RendezvousServer {
   }
 
   void answer(const pb::Greeting& greeting, const pb::Invitation& invitation) override {
-    post(room_ / (greeting.id() + ".answer"), invitation.SerializeAsString());
+    write_atomically(folder_ / (greeting.id() + ".answer"), invitation.SerializeAsString());
   }
 
   std::set<std::string> unfetched() override {
     std::set<std::string> ids;
-    for (const fs::path name : names_in(room_)) {
+    for (const fs::path name : names_in(folder_)) {
       if (name.extension() == ".answer") ids.insert(name.stem());
     }
     return ids;
   }
 
  private:
-  // A rank 0 that was suspended may have lost its room to a later one's clearing.
-  void call() {
+  // A rank 0 that was suspended may have lost its folder to a later one's clearing.
+  void write_heartbeat() {
     make_private(directory_, id_);
-    post(room_ / "call", fmt::format("{}\n{}", (end_ - Clock::now()) / 1ms, marks_.text()));
+    write_atomically(folder_ / "call",
+                     fmt::format("{}\n{}", (end_ - Clock::now()) / 1ms, marks_.text()));
   }
 
   const fs::path directory_;
   const LaunchMarks marks_;
   const Clock::time_point end_;
   const std::string id_ = make_process_id();
-  const fs::path room_ = directory_ / id_;
+  const fs::path folder_ = directory_ / id_;
   const Clock::time_point began_ = Clock::now();
   std::map<std::string, std::string> earlier_;
   std::set<std::string> taken_;
@@ -171,85 +174,89 @@ class DirectoryServer : public RendezvousServer {
 
 class DirectoryClient : public RendezvousClient {
  public:
-  DirectoryClient(fs::path directory, LaunchMarks marks, std::chrono::milliseconds doubt)
-      : directory_(std::move(directory)), marks_(std::move(marks)), doubt_(doubt) {}
+  DirectoryClient(fs::path directory, LaunchMarks marks, std::chrono::milliseconds wait_for_better)
+      : directory_(std::move(directory)),
+        marks_(std::move(marks)),
+        wait_for_better_(wait_for_better) {}
 
   pb::GreetingReply ask(const pb::Greeting& greeting) override {
     make_private(directory_);
     pb::GreetingReply reply;
-    if (room_.empty()) {
-      enter(choose_rooms(), greeting);
+    if (folder_.empty()) {
+      enter(choose_folders(), greeting);
       return reply;
     }
-    const fs::path answer = room_ / (greeting.id() + ".answer");
-    if (const std::optional<std::string> bytes = fetch(answer)) {
+    const fs::path answer = folder_ / (greeting.id() + ".answer");
+    if (const std::optional<std::string> bytes = read_if_present(answer)) {
       std::error_code ignored;
       fs::remove(answer, ignored);
       if (reply.mutable_invitation()->ParseFromString(*bytes)) return reply;
       throw std::runtime_error("its answer is damaged");
     }
-    const std::string call = fetch(room_ / "call").value_or(last_call_);
-    if (std::exchange(last_call_, call) == call)
+    const std::string heartbeat = read_if_present(folder_ / "call").value_or(last_heartbeat_);
+    if (std::exchange(last_heartbeat_, heartbeat) == heartbeat)
       throw std::runtime_error("it shows no sign of life on " + host_);
     return reply;
   }
 
  private:
-  struct Heartbeat {
-    std::string call;
+  struct SeenFolder {
+    std::string heartbeat;
     Clock::time_point first = Clock::now();
     std::optional<Clock::time_point> changed;
   };
 
   // Those of the living rank 0s that were started most like this rank. Throws if there is none yet.
-  std::vector<std::string> choose_rooms() {
+  std::vector<std::string> choose_folders() {
     std::string trouble = "it has written nothing there; do all hosts share that directory?";
     std::map<std::pair<int, int>, std::vector<std::string>> by_differences;
     bool undecided = false;
-    for (const auto& [room, call] : read_calls(directory_)) {
+    for (const auto& [folder, heartbeat] : read_heartbeats(directory_)) {
       const auto now = Clock::now();
-      Heartbeat& seen = seen_.try_emplace(room, Heartbeat{call}).first->second;
-      if (std::exchange(seen.call, call) != call) seen.changed = now;
-      undecided = undecided || (!seen.changed && now - seen.first <= kLongestBeat);
-      const auto [lacking, extra, conflict] = marks_.compare(call.substr(call.find('\n') + 1));
-      if (!seen.changed || now - *seen.changed > kLongestBeat) {
+      SeenFolder& seen = seen_.try_emplace(folder, SeenFolder{heartbeat}).first->second;
+      if (std::exchange(seen.heartbeat, heartbeat) != heartbeat) seen.changed = now;
+      undecided = undecided || (!seen.changed && now - seen.first <= kHeartbeatTimeout);
+      const auto [lacking, extra, conflict] =
+          marks_.compare(heartbeat.substr(heartbeat.find('\n') + 1));
+      if (!seen.changed || now - *seen.changed > kHeartbeatTimeout) {
         trouble = "it shows no sign of life";
       } else if (!conflict.empty()) {
         trouble =
             fmt::format("the rank 0 there is another launch's, since its {} differs", conflict);
       } else {
-        by_differences[{lacking, extra}].push_back(room);
+        by_differences[{lacking, extra}].push_back(folder);
       }
     }
     if (undecided || by_differences.empty()) throw std::runtime_error(trouble);
-    const auto& [differences, rooms] = *by_differences.begin();
-    const auto can_wait = [&](const std::string& room) {
-      const Heartbeat& seen = seen_.at(room);
-      return Clock::now() - seen.first < doubt_ &&
-             1ms * std::strtoll(seen.call.c_str(), nullptr, 10) > kLastCall;
+    const auto& [differences, folders] = *by_differences.begin();
+    const auto can_wait = [&](const std::string& folder) {
+      const SeenFolder& seen = seen_.at(folder);
+      return Clock::now() - seen.first < wait_for_better_ &&
+             1ms * std::strtoll(seen.heartbeat.c_str(), nullptr, 10) > kLeastTimeToJoin;
     };
-    if (differences.first > 0 && std::ranges::all_of(rooms, can_wait))
+    if (differences.first > 0 && std::ranges::all_of(folders, can_wait))
       throw std::runtime_error("the rank 0 there has other flags, and may be another launch's");
-    return rooms;
+    return folders;
   }
 
   // If there are several, nothing tells which is this rank's, and none of them may begin.
-  void enter(const std::vector<std::string>& rooms, pb::Greeting greeting) {
-    if (rooms.size() > 1) greeting.set_refusal(kSharedRendezvous);
-    for (const std::string& room : rooms)
-      post(directory_ / room / (greeting.id() + ".greeting"), greeting.SerializeAsString());
-    if (rooms.size() > 1) throw InputError(kSharedRendezvous);
-    room_ = directory_ / rooms.front();
-    host_ = fetch(room_ / "host").value_or("its host");
+  void enter(const std::vector<std::string>& folders, pb::Greeting greeting) {
+    if (folders.size() > 1) greeting.set_refusal(kSharedRendezvous);
+    for (const std::string& folder : folders)
+      write_atomically(directory_ / folder / (greeting.id() + ".greeting"),
+                       greeting.SerializeAsString());
+    if (folders.size() > 1) throw InputError(kSharedRendezvous);
+    folder_ = directory_ / folders.front();
+    host_ = read_if_present(folder_ / "host").value_or("its host");
   }
 
   const fs::path directory_;
   const LaunchMarks marks_;
-  const std::chrono::milliseconds doubt_;
-  std::map<std::string, Heartbeat> seen_;  // By room.
-  fs::path room_;
+  const std::chrono::milliseconds wait_for_better_;
+  std::map<std::string, SeenFolder> seen_;  // By folder.
+  fs::path folder_;
   std::string host_;
-  std::string last_call_;
+  std::string last_heartbeat_;
 };
 
 }  // namespace
@@ -261,8 +268,8 @@ std::unique_ptr<RendezvousServer> make_directory_server(const Rendezvous& place,
 }
 
 std::unique_ptr<RendezvousClient> make_directory_client(const Rendezvous& place,
-                                                        std::chrono::milliseconds doubt) {
-  return std::make_unique<DirectoryClient>(place.directory, place.marks, doubt);
+                                                        std::chrono::milliseconds wait_for_better) {
+  return std::make_unique<DirectoryClient>(place.directory, place.marks, wait_for_better);
 }
 
 }  // namespace shakedown

@@ -3,8 +3,6 @@
 #include <fmt/format.h>
 #include <sys/stat.h>
 
-#include <cstring>
-
 #include "base/errors.h"
 #include "base/file_descriptor.h"
 #include "base/text.h"

@@ -1,7 +1,5 @@
 #include "coordinator/diagnosis/hardware/hardware.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "coordinator/diagnosis/catalogue/xid.h"

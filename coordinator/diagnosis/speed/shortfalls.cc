@@ -5,8 +5,6 @@
 #include <map>
 #include <set>
 
-#include "base/text.h"
-
 namespace shakedown {
 namespace {
 

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include "base/text.h"
 #include "coordinator/diagnosis/speed/shortfalls.h"
 
 namespace shakedown {

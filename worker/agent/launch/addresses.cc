@@ -112,15 +112,15 @@ std::string address_near(const pb::Greeting& rank, const std::string& coordinato
 }
 
 bool reach_test(const std::string& host, std::uint16_t port) {
-  const FileDescriptor door(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const FileDescriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const sockaddr_in address = socket_address(host, port);
-  int error = connect(door.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0
+  int error = connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0
                   ? 0
                   : errno;
-  pollfd waiting{door.get(), POLLOUT, 0};
+  pollfd waiting{probe.get(), POLLOUT, 0};
   socklen_t size = sizeof error;
   if (error == EINPROGRESS && poll(&waiting, 1, kKnockPatienceMs) > 0)
-    getsockopt(door.get(), SOL_SOCKET, SO_ERROR, &error, &size);
+    getsockopt(probe.get(), SOL_SOCKET, SO_ERROR, &error, &size);
   return error == 0 || error == ECONNREFUSED;
 }
 

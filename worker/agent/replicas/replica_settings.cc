@@ -7,7 +7,6 @@
 
 #include "proto/nccl.h"
 #include "proto/protocol.h"
-#include "worker/agent/launch/addresses.h"
 
 namespace shakedown {
 namespace {

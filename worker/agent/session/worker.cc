@@ -3,7 +3,6 @@
 #include <future>
 #include <map>
 
-#include "proto/protocol.h"
 #include "worker/agent/launch/addresses.h"
 #include "worker/agent/launch/private_files.h"
 #include "worker/agent/replicas/replica_settings.h"
