@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times `shakedown explain` on logs of 1 GB, each beside `grep -ciE` for a few words of failure.
 
-Exits 1 if it gives a wrong answer, or takes 10 s or 100 MB. docs/explain.md has the figures.
+Exits 1 if it gives a wrong answer, or takes 10 s or 100 MB. docs/performance.md has the figures.
 """
 
 import argparse

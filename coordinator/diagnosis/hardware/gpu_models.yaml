@@ -7,7 +7,7 @@
 #   tests    https://github.com/NVIDIA/nccl-tests/issues (100, 290, 331) and NVIDIA/nccl/issues (495, 1264, 1272)
 #   book     https://github.com/stas00/ml-engineering, compute/accelerator and network
 #   forum    https://forums.developer.nvidia.com/t/about-gpu-peak-performance/264462
-#   own      Shakedown on that model; docs/speeds.md has the run
+#   own      Shakedown on that model; docs/performance.md has the run
 #   margin   No figure was found, so the share is an estimate and the floor is wide
 
 shares:
