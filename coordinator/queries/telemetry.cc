@@ -98,8 +98,10 @@ void Telemetry::add(double seconds, const StepTimes& lap) {
 
 void Telemetry::add_output(std::uint32_t replica, std::string_view bytes) {
   if (replica >= tracks_.size()) return;
-  keep_the_end(tracks_[replica].log.append(bytes),
-               std::min(kLogBytesOfAReplica, kLogBytesOfARun / tracks_.size()));
+  const std::size_t most = std::min(kLogBytesOfAReplica, kLogBytesOfARun / tracks_.size());
+  std::string& log = tracks_[replica].log.append(bytes);
+  // Cutting copies the whole log, so it must not happen for each line.
+  if (log.size() > most + most / 32) keep_the_end(log, most);
 }
 
 void Telemetry::fill_in(pb::RunStatus& status) const {
