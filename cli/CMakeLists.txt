@@ -3,6 +3,7 @@ shakedown_library(cli
   LINKS agent logs service)
 shakedown_program(shakedown
   DIRECTORY "${SHAKEDOWN_BIN_DIR}" SOURCES dispatch.cc main.cc LINKS allocator cli CLI11::CLI11)
+optimise_for_size(cli shakedown)
 
 add_dependencies(shakedown shakedown-mpi shakedown-replica-cpu)
 if(SHAKEDOWN_HAS_CUDA)

@@ -37,6 +37,13 @@ function(shakedown_program name)
   add_code(${name} PRIVATE ${ARGN})
 endfunction()
 
+# For code whose speed nobody waits for. It is smaller, and quicker to compile.
+function(optimise_for_size)
+  foreach(target ${ARGN})
+    target_compile_options(${target} PRIVATE -Os)
+  endforeach()
+endfunction()
+
 # embed_text(SOURCES NAME file...): appends to SOURCES a file that defines the text `shakedown::NAME`,
 # which is those files one after another.
 function(embed_text sources name)

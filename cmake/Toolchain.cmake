@@ -25,7 +25,8 @@ if(SHAKEDOWN_SANITIZERS MATCHES thread)
   # Protobuf's headers would lay its maps out differently from the installed library.
   add_compile_options(-U__SANITIZE_THREAD__ -D_GLIBCXX_TSAN=1)
 endif()
-add_link_options(LINKER:--as-needed)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-ffunction-sections;-fdata-sections>")
+add_link_options(LINKER:--as-needed LINKER:--gc-sections)
 
 # `shakedown` finds its private programs at this path relative to itself.
 set(SHAKEDOWN_BIN_DIR "${PROJECT_BINARY_DIR}/bin")

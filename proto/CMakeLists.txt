@@ -30,6 +30,7 @@ generate(stubs "${GRPC_PROTO_DIR}" grpc/health/v1/health cpp pb)
 generate(stubs "${GRPC_PROTO_DIR}" grpc/reflection/v1alpha/reflection cpp pb)
 generate(stubs "${GRPC_PROTO_DIR}" grpc/reflection/v1alpha/reflection grpc grpc.pb)
 shakedown_library(stubs SOURCES ${stubs} LINKS messages PkgConfig::GRPC)
+optimise_for_size(stubs)
 
 file(CONFIGURE OUTPUT "${generated}/proto/version.h" CONTENT [[
 #pragma once

@@ -24,6 +24,7 @@ if(SHAKEDOWN_HAS_CUDA)
     DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}"
     SOURCES gpu/dump_step.cc gpu/gpu_test.cc gpu/main.cc ../bench/step_cost.cc
     LINKS test_support replica_cuda)
+  optimise_for_size(shakedown-gpu-tests)
   add_library(bad-cublas SHARED gpu/bad_cublas.cc)
   add_library(no-peer-access SHARED gpu/no_peer_access.cc)
   add_library(bad-network SHARED gpu/bad_network.cc)
