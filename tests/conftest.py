@@ -2,7 +2,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import Shakedown
+from harness import EXPECTED_SKIPS, Shakedown
 from hosts import Cluster
 from serving import Service
 from simulation import Simulation
@@ -13,6 +13,25 @@ ROOT = Path(__file__).resolve().parent.parent
 def pytest_addoption(parser):
     parser.addoption("--tree", default=ROOT / "build", help="the build or bundle to test")
     parser.addoption("--full", action="store_true", help="run the campaigns whole, not a sample")
+    parser.addoption("--fail-on-skip", action="store_true", help="fail on an unexpected skip")
+
+
+def fail_an_unexpected_skip(config, report):
+    if config.getoption("--fail-on-skip") and report.skipped:
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason not in EXPECTED_SKIPS:
+            report.outcome, report.longrepr = "failed", f"an unexpected skip: {reason}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return fail_an_unexpected_skip(item.config, (yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return fail_an_unexpected_skip(collector.config, (yield))
 
 
 @pytest.fixture

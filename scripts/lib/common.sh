@@ -9,6 +9,13 @@ say() {
   printf '%s\n' "$*" >&2
 }
 
+# timed NAME COMMAND...
+timed() {
+  local began=$SECONDS
+  "${@:2}"
+  say "$1: $((SECONDS - began)) s"
+}
+
 # Installs those of the Debian packages that are missing. Elsewhere it can only list them.
 install_packages() {
   if ! command -v apt-get >/dev/null || ! command -v dpkg-query >/dev/null; then
@@ -37,13 +44,27 @@ install_packages() {
     install --no-install-recommends "${missing[@]}" >&2
 }
 
+# Prints the first Python that has PyTorch and the folder that holds it, or only python3.
+find_torch() {
+  local python ask='import importlib.util as u, pathlib, sys
+print(sys.executable, pathlib.Path(u.find_spec("torchvision").origin).parents[1], sep="\n")'
+  for python in python3 /usr/bin/python3; do
+    "$python" -c "$ask" 2>/dev/null && return
+  done
+  echo python3
+}
+
 # Puts pytest, the clients that the tests use, ruff and mypy in build/tools, and that on the PATH.
+# Its Python also sees this machine's PyTorch, which is too large to install a second time.
 install_python_tools() {
-  local tools=$root/build/tools wanted=$root/scripts/lib/requirements.txt
-  if ! cmp -s "$wanted" "$tools/requirements.txt"; then
-    python3 -m venv --clear "$tools"
-    "$tools/bin/python" -m pip install --quiet --requirement "$wanted" >&2
-    cp "$wanted" "$tools/requirements.txt"
+  local tools=$root/build/tools requirements=$root/scripts/lib/requirements.txt wanted found
+  mapfile -t found < <(find_torch)
+  wanted=$(cat "$requirements" && echo "${found[@]:1}")
+  if [[ $(cat "$tools/wanted" 2>/dev/null) != "$wanted" ]]; then
+    "${found[0]}" -m venv --clear "$tools"
+    "$tools/bin/python" -m pip install --quiet --requirement "$requirements" >&2
+    echo "${found[1]:-}" >"$(echo "$tools"/lib/python3*)/site-packages/torch.pth"
+    echo "$wanted" >"$tools/wanted"
   fi
   PATH=$tools/bin:$PATH
 }

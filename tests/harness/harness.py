@@ -17,7 +17,14 @@ import pytest
 SUPPRESSIONS = Path(__file__).resolve().parent.parent / "tsan.supp"
 
 has_gpu = any(Path("/dev").glob("nvidia[0-9]*"))
-needs_gpu = pytest.mark.skipif(not has_gpu, reason="needs a GPU")
+
+# The only reasons to skip a test in CI. scripts/test installs all else that a test needs.
+NO_GPU = "needs a GPU"
+NOT_FULL = "takes a minute and 10 GB; give --full"
+NOT_OURS = "needs other people's files in ../shared"
+EXPECTED_SKIPS = (NO_GPU, NOT_FULL, NOT_OURS)
+
+needs_gpu = pytest.mark.skipif(not has_gpu, reason=NO_GPU)
 
 
 def wait_until(condition, seconds=30):
@@ -189,8 +196,5 @@ class Shakedown:
         entries = [{"workload": first, "set": one} for one in ("steps=3", f"duration={length}")]
         self.write("long.yaml", json.dumps({"workloads": entries}))
         process = self.start("run", "long.yaml", "--json", *words, **options)
-        wait_until(
-            lambda: (r := self.saved_report()) and r["workloads"][0]["verdict"] == "PASS", 60
-        )
-        time.sleep(1.5 if has_gpu else 0.7)
+        wait_until(lambda: (r := self.saved_report()) and r["workloads"][1]["steps"], 60)
         return process, [replica["pid"] for replica in self.saved_report()["replicas"]]

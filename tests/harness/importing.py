@@ -1,7 +1,6 @@
 """What the tests of `import` share. The models are in tests/importing/."""
 
-import functools
-import subprocess
+import importlib.util
 import sys
 from pathlib import Path
 
@@ -11,17 +10,10 @@ MODELS = Path(__file__).resolve().parent.parent / "importing"
 CASE_1 = ("--data-parallel", 4, "--autocast", "fp16")
 
 
-@functools.cache
 def python_with_torch():
-    """The tests' own Python may lack it."""
-    ask = "import importlib.util as u, sys; sys.exit(not u.find_spec('torchvision'))"
-    for python in (sys.executable, "/usr/bin/python3"):
-        if (
-            Path(python).exists()
-            and subprocess.run([python, "-c", ask], timeout=30).returncode == 0
-        ):
-            return python
-    pytest.skip("needs PyTorch and torchvision")
+    if not importlib.util.find_spec("torchvision"):
+        pytest.skip("needs PyTorch and torchvision")
+    return sys.executable
 
 
 def import_model(shakedown, model, *words):

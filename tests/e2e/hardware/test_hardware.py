@@ -2,7 +2,6 @@
 
 import os
 import signal
-import subprocess
 
 import pytest
 from harness import mpirun, use_stand_in_gpus, with_library
@@ -226,15 +225,11 @@ def test_a_set_up_that_does_not_fit(shakedown, setting, kind, words, code):
 
 @pytest.mark.usefixtures("machine")
 def test_a_small_dev_shm_is_a_warning(shakedown):
-    small = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        'mount -t tmpfs -o size=64m - /dev/shm && exec "$@"',
-        "-",
-    ]
-    if subprocess.run([*small, "true"], capture_output=True, timeout=20).returncode != 0:
+    # The test's own folder may be in /dev/shm, so it is mounted again.
+    script = """mount -t tmpfs -o size=64m - /dev/shm && mkdir -p "$0" &&
+        mount --no-canonicalize --bind . "$0" && cd "$0" && exec "$@" """
+    small = ["unshare", "--mount", "sh", "-c", script, str(shakedown.directory)]
+    if shakedown(*small[1:], "true", program=small[0]).code != 0:
         pytest.skip("cannot make a mount namespace here")
     result = run(shakedown, under=small)
     assert result.findings("severity", "summary") == [

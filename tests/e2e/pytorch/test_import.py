@@ -4,7 +4,7 @@ import sys
 
 import pytest
 import yaml
-from harness import has_gpu
+from harness import NOT_FULL, has_gpu
 from importing import CASE_1, MODELS, compare, import_model
 
 
@@ -25,7 +25,7 @@ def test_a_workload_computes_what_its_model_does_and_runs(shakedown):
 
 def test_torchvisions_models_need_no_approximation(shakedown, full):
     if not (has_gpu or full):
-        pytest.skip("takes a minute and 10 GB; give --full")
+        pytest.skip(NOT_FULL)
     flags = ("--steps", 3, "--replicas", 1, "--json")
     result = shakedown("run", *compare(shakedown, "TORCHVISION"), *flags, seconds=600)
     assert result.verdicts("workloads") == ["PASS"] * 5, result.err

@@ -131,7 +131,11 @@ def test_every_layer_agrees_with_pytorch(shakedown, tmp_path, name, layout, engi
     def dropout(x, p):
         return x * load("drop.mask", x.shape) / (1 - p)
 
-    script.F = types.SimpleNamespace(**vars(functional) | {"dropout": dropout})
+    def attend(*tensors, **options):  # Before PyTorch 2 it had a private name.
+        return functional._scaled_dot_product_attention(*tensors, **options)[0]
+
+    functions = {"scaled_dot_product_attention": attend} | vars(functional) | {"dropout": dropout}
+    script.F = types.SimpleNamespace(**functions)
     shape = (BATCH, *json.loads(MODELS[name].split("input:")[1].splitlines()[0]))
     names = [tensor for tensor, _, _ in packing_of(shakedown, spec)]
     worst = {}

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import NOT_OURS
 
 ROOT = Path(__file__).resolve().parents[3]
 SAMPLES = [ROOT.parent / "shared" / name for name in ("logs", "misread-logs")]
@@ -69,7 +70,7 @@ def test_every_command_that_it_suggests_is_taken(shakedown):
 @pytest.mark.parametrize("folder", SAMPLES, ids=lambda folder: folder.name)
 def test_the_samples_get_their_kinds(shakedown, folder):
     if not folder.is_dir():
-        pytest.skip("needs the sample logs beside the checkout")
+        pytest.skip(NOT_OURS)
     for row in (folder / "expected.tsv").read_text().splitlines()[1:]:
         name, kinds = row.split("\t")[:2]
         result = shakedown("explain", folder / name, "--json")

@@ -11,7 +11,7 @@ import junitparser
 import pytest
 import referencing
 from clients import generated, open_channel
-from harness import wait_until
+from harness import NOT_OURS, wait_until
 from referencing.jsonschema import DRAFT202012
 from serving import NASTY
 
@@ -98,7 +98,7 @@ def test_ocp_lines_tell_the_verdict_and_fit_the_schemas(shakedown, verdict):
     )
 
     if not OCP_SCHEMAS.is_dir():
-        pytest.skip("needs OCP's schemas in ../shared/schemas/ocp")
+        pytest.skip(NOT_OURS)
     schemas = {path.stem: json.loads(path.read_text()) for path in OCP_SCHEMAS.glob("*.json")}
     resources = [(one["$id"], DRAFT202012.create_resource(one)) for one in schemas.values()]
     registry = referencing.Registry().with_resources(resources)
