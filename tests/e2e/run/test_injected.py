@@ -6,9 +6,24 @@ import pytest
 
 CPU = ("--backend", "cpu")
 PLACE = "replica=1,step=4,layer=fc2,pass=backward"
+# The layers of `mlp`, with a twelfth of its weights.
+SMALL = """train:
+  input: [32]
+  batch: 16
+  layers:
+    - {name: fc1, linear: {out: 64}}
+    - {name: relu, relu: {}}
+    - {name: fc2, linear: {out: 48}}
+    - {name: tanh, tanh: {}}
+    - {name: fc3, linear: {out: 10}}
+"""
 
 
 def run_with(shakedown, faults, *flags, workloads=("mlp",)):
+    # A slow replica shows only in steps that take some time.
+    if not any(fault.startswith("slow") for fault in faults):
+        small = shakedown.write("small.yaml", SMALL)
+        workloads = [small if one == "mlp" else one for one in workloads]
     injections = [word for fault in faults for word in ("--inject", fault)]
     usual = ("--steps", 12, "--timeout", "2s", "--seed", 1, "--json")
     return shakedown("run", *workloads, *CPU, *usual, *injections, *flags)
