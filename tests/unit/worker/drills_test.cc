@@ -5,6 +5,7 @@
 #include <numeric>
 #include <random>
 #include <set>
+#include <thread>
 
 #include "worker/replica/ops/host_types.h"
 
@@ -59,6 +60,18 @@ TEST(Payload, HasOneExactSumInAnyOrderAndPrecision) {
         EXPECT_EQ(verdict.count, 1);
       });
     }
+  }
+}
+
+TEST(Copy, TimeWithoutTheCoreDoesNotMakeACpuReplicaSlow) {
+  TestDevice cpu;
+  LoneDrill drill(cpu, "copy: {size: 64KiB}");
+  constexpr std::chrono::nanoseconds kPause = std::chrono::milliseconds(50);
+  const pb::StepFacts facts = drill.run(
+      0, [&](int /*stage*/, TensorView /*result*/) { std::this_thread::sleep_for(kPause); });
+  for (const int stage : {0, 1}) {
+    EXPECT_GT(facts.transfer_ns(stage), 0);
+    EXPECT_LT(facts.transfer_ns(stage), kPause.count());
   }
 }
 

@@ -72,7 +72,8 @@ class CopyDrill : public Drill {
   void prepare(int stage, const StepInput& input) override {
     engine().pass({.words = source(stage), .next = pattern(stage, input, role().rank)});
     meet();
-    start_transfer(stage);
+    static_cast<Direction>(stage) == Direction::to_peer ? start_transfer(stage)
+                                                        : start_own_copy(stage);
   }
 
   void work(int stage, const StepInput& /*input*/) override {
@@ -98,7 +99,7 @@ class CopyDrill : public Drill {
   }
 
   void check(int stage, const StepInput& input) override {
-    if (static_cast<Direction>(stage) != Direction::to_peer) end_transfer(stage);
+    if (static_cast<Direction>(stage) != Direction::to_peer) end_own_copy(stage);
     engine().pass({.words = view(stage),
                    .expected = pattern(stage, input, other_end(stage)),
                    .verdict = verdict(stage)});

@@ -53,6 +53,9 @@ class Drill : public Runner {
   }
   void start_transfer(int stage) { device().read_wall_clock(&record(stage)->began); }
   void end_transfer(int stage) { device().read_wall_clock(&record(stage)->ended); }
+  // For a copy that waits for no other replica. On the CPU, other processes then add no time.
+  void start_own_copy(int stage) { device().read_clock(&record(stage)->began, {}); }
+  void end_own_copy(int stage) { device().read_clock(&record(stage)->ended, {}); }
 
   void join(const Join& join) { collective_ = &join(); }
   Collective* collective() const { return collective_; }
