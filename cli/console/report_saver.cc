@@ -58,12 +58,12 @@ void ReportSaver::open_directory(const pb::Report& first) {
     directory_.emplace(path, first.run_id(), files, options_.inputs,
                        [this](const std::string& line) { note(line); });
   } catch (const std::system_error& error) {
-    const std::string timeout_message =
+    const std::string message =
         fmt::format("cannot write in {}: {}", quote(path.string()), error.code().message());
     // An earlier report that stays there would be taken for this run's.
     if (options_.out || is_lack_of_space(error.code()) || is_ordinary(path / kReportName))
-      throw InputError("--out: " + timeout_message);
-    note(fmt::format("No report file, since it {}. Give --out DIR.", timeout_message));
+      throw InputError("--out: " + message);
+    note(fmt::format("No report file, since it {}. Give --out DIR.", message));
   }
 }
 
@@ -86,7 +86,10 @@ bool ReportSaver::wants_progress() {
 }
 
 void ReportSaver::save_progress(const pb::Report& report) {
-  if (!wants_progress()) return;
+  const auto begun = std::ranges::count_if(
+      report.workloads(), [](const pb::WorkloadResult& workload) { return workload.steps() > 0; });
+  const bool first_steps = std::exchange(workloads_begun_, begun) != begun;
+  if (!wants_progress() && !(first_steps && directory_)) return;
   const std::lock_guard lock(mutex_);
   pending_ = report;
   changed_.notify_all();

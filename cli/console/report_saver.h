@@ -34,8 +34,8 @@ class ReportSaver {
 
   // Waits a moment for it to be saved, so that what is printed next is on disk.
   void save_news(const pb::Report& report);
-  // Never waits, and ignores the report unless one is due.
   bool wants_progress();
+  // Never waits. It ignores the report unless one is due, or a workload has made its first steps.
   void save_progress(const pb::Report& report);
   void append_log(std::uint32_t replica, std::string_view bytes);
 
@@ -63,6 +63,7 @@ class ReportSaver {
   std::optional<OutputDirectory> directory_;
   Clock::time_point views_due_;
   bool lost_output_ = false;
+  std::ptrdiff_t workloads_begun_ = 0;
 
   std::mutex mutex_;  // Guards the rest.
   std::condition_variable_any changed_;

@@ -98,20 +98,20 @@ void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
               const std::stop_token& stop, const Say& say) {
   pb::Standby standby = describe(config);
   if (config.backend == "cuda") add_gpus(config, stop, standby, say);
-  std::string timeout_message;
+  std::string last_error;
   std::mutex mutex;
   std::unique_lock lock(mutex);
   do {
     try {
       attend(config, standby, coordinator, stop, [&](const std::string& news) {
-        timeout_message.clear();
+        last_error.clear();
         say(news);
       });
     } catch (const WrongToken&) {
       throw;
     } catch (const std::runtime_error& error) {
-      if (!stop.stop_requested() && std::exchange(timeout_message, error.what()) != error.what())
-        say(timeout_message + "; trying again");
+      if (!stop.stop_requested() && std::exchange(last_error, error.what()) != error.what())
+        say(last_error + "; trying again");
     }
   } while (!std::condition_variable_any().wait_for(lock, stop, kRest,
                                                    [&] { return stop.stop_requested(); }));
