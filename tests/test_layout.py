@@ -42,6 +42,7 @@ FOLDERS = [
     "coordinator/diagnosis/failures",
     "coordinator/diagnosis/hardware",
     "coordinator/diagnosis/health",
+    "coordinator/diagnosis/health/rules",
     "coordinator/diagnosis/speed",
     "coordinator/diagnosis/causes",
     "coordinator/diagnosis/verdict",

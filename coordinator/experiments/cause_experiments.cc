@@ -88,44 +88,44 @@ class CauseExperiments {
     // The reference takes memory too, and a batch that is said to fit must fit in a whole run.
     template_.reference = finding.kind() == F::WRONG_RESULT || finding.kind() == F::OUT_OF_MEMORY;
     template_.on_trial.assign(finding.replicas().begin(), finding.replicas().end());
-    case_ = {.finding = finding,
-             .train = failed.spec.workload->train(),
-             .members = usable(without_other_faults(failed, finding)),
-             .spare = spare,
-             .steps = steps_until(finding, failed.spec, failed.result),
-             .memory = memory_of(failed.spec.members, failed.result, finding),
-             .budget = budget};
+    trial_ = {.finding = finding,
+              .train = failed.spec.workload->train(),
+              .members = usable(without_other_faults(failed, finding)),
+              .spare = spare,
+              .steps = steps_until(finding, failed.spec, failed.result),
+              .memory = memory_of(failed.spec.members, failed.result, finding),
+              .budget = budget};
     for (const auto& [id, device] : with.fleet.hardware().devices())
-      case_.models[id] = device.info.model();
-    const ReplicaIds seated = ids_of(failed.spec.members);
-    const std::set<std::uint32_t> in_trial(seated.begin(), seated.end());
-    case_.idle = usable(failed.spec.group);
-    std::erase_if(case_.idle, [&](const Member& one) { return in_trial.contains(one.id); });
-    case_.members.resize(failed.spec.model->graph.replicas_used(case_.members.size()));
+      trial_.models[id] = device.info.model();
+    const ReplicaIds ids = ids_of(failed.spec.members);
+    const std::set<std::uint32_t> in_trial(ids.begin(), ids.end());
+    trial_.idle = usable(failed.spec.group);
+    std::erase_if(trial_.idle, [&](const Member& one) { return in_trial.contains(one.id); });
+    trial_.members.resize(failed.spec.model->graph.replicas_used(trial_.members.size()));
   }
 
   void run() {
     const auto is_culprit = [&](const Member& member) {
       return contains(known_.replicas(), member.id);
     };
-    if (std::ranges::none_of(case_.members, is_culprit)) return;
-    if (!have_left()) {
+    if (std::ranges::none_of(trial_.members, is_culprit)) return;
+    if (!processes_have_ended()) {
       F finding = known_;
       add_experiment(finding, "replay", "not run: a process that was killed has not ended");
       return publish(finding);
     }
     Outcomes outcomes;
-    Diagnosis diagnosis = diagnose(case_, outcomes);
+    Diagnosis diagnosis = diagnose(trial_, outcomes);
     if (!diagnosis.wanted.empty() && may_go_on()) with_.observer.on_note("Looking for the cause");
     while (!diagnosis.wanted.empty()) {
       // Workarounds leave a quarter of the time for shrinking.
-      if (diagnosis.showcase)
-        template_.cancel_at = end_ - std::chrono::ceil<Milliseconds>(case_.budget / 4);
+      if (diagnosis.reproduction)
+        template_.cancel_at = end_ - std::chrono::ceil<Milliseconds>(trial_.budget / 4);
       if (!may_go_on()) break;
       const std::vector<Outcome> results = run_some(diagnosis.wanted);
       for (std::size_t i = 0; i < results.size(); ++i)
-        outcomes[diagnosis.wanted[i].change] = results[i];
-      diagnosis = diagnose(case_, outcomes);
+        outcomes[diagnosis.wanted[i].id] = results[i];
+      diagnosis = diagnose(trial_, outcomes);
       publish(diagnosis.finding);
     }
     F& finding = diagnosis.finding;
@@ -133,9 +133,9 @@ class CauseExperiments {
       add_experiment(finding, left.change, has_time() ? "not run" : "not run: no time was left");
     publish(finding);
     // A block's long name can make those of its layers too long to be written out.
-    if (!diagnosis.showcase || !try_graph(spell_out(diagnosis.showcase->train))) return;
+    if (!diagnosis.reproduction || !try_graph(spell_out(diagnosis.reproduction->train))) return;
 
-    *finding.mutable_reproducer() = shrink(diagnosis, *diagnosis.showcase);
+    *finding.mutable_reproducer() = shrink(diagnosis, *diagnosis.reproduction);
     if (finding.workarounds().empty() && !finding.reproducer().fix().empty())
       finding.set_action(finding.reproducer().fix() + " (tried on the smallest case: passes).");
     publish(finding);
@@ -145,9 +145,9 @@ class CauseExperiments {
 
  private:
   // A fresh process beside one that is stuck in the driver would prove nothing.
-  bool have_left() {
+  bool processes_have_ended() {
     const auto gone = [&] {
-      return std::ranges::none_of(case_.members, [&](const Member& member) {
+      return std::ranges::none_of(trial_.members, [&](const Member& member) {
         const Fleet::Replica& replica = with_.fleet.replica(member.id);
         return replica.alive && replica.stopped;
       });
@@ -156,28 +156,32 @@ class CauseExperiments {
     return gone();
   }
 
-  pb::Reproducer shrink(const Diagnosis& diagnosis, const Experiment& showcase) {
+  pb::Reproducer shrink(const Diagnosis& diagnosis, const Experiment& reproduction) {
     const F& finding = diagnosis.finding;
     const auto experiment_on = [&](const std::string& change, const pb::Train& train,
                                    std::uint32_t replicas) {
-      return Experiment{
-          change, train, first_for(finding, replicas), showcase.rounds, showcase.synchronise, true};
+      return Experiment{{},
+                        change,
+                        train,
+                        first_for(finding, replicas),
+                        reproduction.rounds,
+                        reproduction.synchronise,
+                        true};
     };
-    Shrinker shrinker(showcase.train, showcase.members.size(), finding.layer(),
+    Shrinker shrinker(reproduction.train, reproduction.members.size(), finding.layer(),
                       finding.kind() == F::MISALIGNED_ACCESS);
     // The last quarter of the time that is left is for the fix.
     template_.cancel_at = end_ - (end_ - with_.fleet.now()) / 4;
     if (may_go_on()) with_.observer.on_note("Shrinking the workload");
     for (int tried = 0; tried < kMostReductions && may_go_on(); ++tried) {
       const std::vector<Reduction> proposals =
-          shrinker.propose(case_.members.size() / shrinker.smallest().replicas);
+          shrinker.propose(trial_.members.size() / shrinker.smallest().replicas);
       if (proposals.empty()) break;
       std::vector<Experiment> wanted;
       wanted.reserve(proposals.size());
-      for (const auto& [name, specimen] : proposals)
-        wanted.push_back(
-            experiment_on("a case of " + counted(specimen.train.layers_size(), "layer"),
-                          specimen.train, specimen.replicas));
+      for (const auto& [name, smaller] : proposals)
+        wanted.push_back(experiment_on("a case of " + counted(smaller.train.layers_size(), "layer"),
+                                       smaller.train, smaller.replicas));
       for (std::size_t i = 0; const Outcome& outcome : run_some(wanted)) {
         shrinker.record(proposals[i++], outcome.same() &&
                                             outcome.finding.layer() == finding.layer() &&
@@ -190,7 +194,7 @@ class CauseExperiments {
     std::optional<Remedy> fix;
     if (diagnosis.remedy && may_go_on()) {
       const std::uint32_t sharers =
-          case_.train.has_global_batch() ? case_.members.size() + case_.idle.size() : 1;
+          trial_.train.has_global_batch() ? trial_.members.size() + trial_.idle.size() : 1;
       fix = make_remedy(*diagnosis.remedy, smallest.train, smallest.replicas, finding.layer(),
                         finding.largest_batch() / sharers);
     }
@@ -207,10 +211,10 @@ class CauseExperiments {
     const auto failed = [&](const Member& member) {
       return contains(finding.replicas(), member.id);
     };
-    Members members(case_.members.begin(),
-                    case_.members.begin() + static_cast<std::ptrdiff_t>(count));
+    Members members(trial_.members.begin(),
+                    trial_.members.begin() + static_cast<std::ptrdiff_t>(count));
     if (std::ranges::none_of(members, failed))
-      members.back() = *std::ranges::find_if(case_.members, failed);
+      members.back() = *std::ranges::find_if(trial_.members, failed);
     return members;
   }
 
@@ -219,12 +223,12 @@ class CauseExperiments {
     std::list<pb::Workload> workloads;
     std::list<PlannedWorkload> models;
     std::vector<TrialSpec> specs;
-    Members idle = usable(case_.members);
-    for (const Member& member : usable(case_.spare)) idle.push_back(member);
+    Members idle = usable(trial_.members);
+    for (const Member& member : usable(trial_.spare)) idle.push_back(member);
     with_.experiments.refresh(idle);
-    with_.experiments.refresh(case_.idle);
+    with_.experiments.refresh(trial_.idle);
     for (const Experiment& experiment : wanted) {
-      const std::optional<Members> members = take_seats(experiment, idle, specs.empty());
+      const std::optional<Members> members = assign_members(experiment, idle, specs.empty());
       if (!members) break;
       *workloads.emplace_back(*template_.workload).mutable_train() = experiment.train;
       TrialSpec& spec = specs.emplace_back(template_);
@@ -241,10 +245,8 @@ class CauseExperiments {
       outcomes.push_back(judge(known_.kind(), specs[outcomes.size()], result));
       // A vote holds against its device whatever the workload was.
       for (const F& found : result.findings) {
-        const bool voted =
-            found.kind() == F::SILENT_CORRUPTION || found.kind() == F::COLLECTIVE_CORRUPTION;
-        if (voted && result.replicas.size() > 1 && found.kind() != known_.kind() &&
-            !found.hosts().empty())
+        if (about(found).is(FindingKind::kVoted) && result.replicas.size() > 1 &&
+            found.kind() != known_.kind() && !found.hosts().empty())
           with_.builder.add({found});
       }
     }
@@ -252,13 +254,14 @@ class CauseExperiments {
   }
 
   // Trials that run side by side share no GPU, whose memory one could take from the other.
-  std::optional<Members> take_seats(const Experiment& experiment, Members& idle, bool first) const {
+  std::optional<Members> assign_members(const Experiment& experiment, Members& idle,
+                                        bool first) const {
     Members members = experiment.members;
     if (!first) {
-      const std::string& model = case_.models.at(members[0].device);
+      const std::string& model = trial_.models.at(members[0].device);
       members = idle;
       std::erase_if(members,
-                    [&](const Member& member) { return case_.models.at(member.device) != model; });
+                    [&](const Member& member) { return trial_.models.at(member.device) != model; });
       if (!experiment.any_devices || members.size() < experiment.members.size())
         return std::nullopt;
       members.resize(experiment.members.size());
@@ -287,7 +290,7 @@ class CauseExperiments {
       return one.SerializeAsString() == known_.SerializeAsString();
     };
     return !with_.observer.interruption() && has_time() &&
-           usable(case_.members).size() == case_.members.size() &&
+           usable(trial_.members).size() == trial_.members.size() &&
            std::ranges::any_of(with_.builder.findings(), is_it);
   }
 
@@ -304,7 +307,7 @@ class CauseExperiments {
   F known_;  // As the report builder has it.
   TrialSpec template_;
   Milliseconds end_;
-  Case case_;
+  FailedTrial trial_;
   std::set<std::string> shown_;
 };
 
@@ -314,10 +317,10 @@ pb::Finding investigate(const CauseExperimentTools& with, const pb::Finding& fin
                         const TrialRunner::Ended& failed, const Members& spare,
                         Milliseconds& budget) {
   const Milliseconds began = with.fleet.now();
-  CauseExperiments investigation(with, finding, failed, spare, budget);
-  investigation.run();
+  CauseExperiments experiments(with, finding, failed, spare, budget);
+  experiments.run();
   budget -= with.fleet.now() - began;
-  return investigation.finding();
+  return experiments.finding();
 }
 
 }  // namespace shakedown

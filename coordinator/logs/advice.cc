@@ -135,7 +135,7 @@ Advice advise(const Rule& rule, const Clues& clues) {
   if (first.decides) settle(advice, first.cause);
   advice.kind = first.kind.value_or(kind);
   advice.next = first.next.value_or(advice.next);
-  if (first.evidence.empty()) first.evidence = "the root error, of which this is the usual cause";
+  if (first.evidence.empty()) first.evidence = "this is the usual cause of the root error";
   return advice;
 }
 

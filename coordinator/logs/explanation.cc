@@ -80,8 +80,9 @@ LogFinding explain(const ErrorChain& chain, const Scan& scan) {
   finding.set_cause(advice.cause);
   finding.set_disposition(advice.disposition);
   finding.set_error(result.root.text);
-  finding.set_summary(rule.is(kException) ? "A rank raised an exception, and left the others"
-                                          : rule.meaning);
+  finding.set_summary(rule.is(kException)
+                          ? "A rank raised an exception, and the others were left waiting"
+                          : rule.meaning);
   finding.set_explanation(advice.causes.front().text);
   finding.set_action(advice.causes.front().action);
   const auto is_for_good = [](const LogMatch* one) { return one->rule->is(kForGood); };
@@ -101,8 +102,8 @@ void set_aside_what_passed(Scan& scan, Explanation& explanation) {
     if (one.got_over) (one.rule->tier == Tier::guess ? unknown : known).push_back(&one);
   }
   for (const Quotation& one : quote_lines(known))
-    explanation.notes.push_back(
-        fmt::format("The program got over this ({}:{}): {}.", one.file, one.line, one.meaning));
+    explanation.notes.push_back(fmt::format("The program recovered from this ({}:{}): {}.",
+                                            one.file, one.line, one.meaning));
   explanation.unread = quote_lines(unknown);
   for (Quotation& one : explanation.unread) one.meaning = "an error after which the job went on";
   std::erase_if(scan.log_matches, [](const LogMatch& one) { return one.got_over; });
@@ -129,7 +130,8 @@ Explanation explain_logs(std::span<const std::string> paths) {
   for (Quotation& one : quote_lines(chains.unread)) explanation.unread.push_back(std::move(one));
   if (scan.clues.contains(kBandwidthTable)) {
     explanation.notes.emplace_back(
-        "Of the speeds of nccl-tests, only a gross shortfall among the GPUs of one board is found. "
+        "Of the speeds of nccl-tests, only a very slow one among the GPUs of one board is "
+        "reported. "
         "`shakedown expect` judges any bus bandwidth.");
   }
   if (scan.flooded) {

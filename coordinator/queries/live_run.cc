@@ -65,13 +65,13 @@ std::optional<std::string> LiveRun::interruption() {
 }
 
 void LiveRun::post(State state, pb::Report report, bool news) {
-  Edition edition{summarise_run(report, state),
-                  std::make_shared<const pb::Report>(std::move(report))};
+  Snapshot snapshot{summarise_run(report, state),
+                    std::make_shared<const pb::Report>(std::move(report))};
   const std::lock_guard lock(mutex_);
   if (draft_.summary.has_submitted())
-    *edition.summary.mutable_submitted() = draft_.summary.submitted();
-  edition.summary.set_revision(draft_.summary.revision() + (news ? 1 : 0));
-  std::swap(draft_, edition);
+    *snapshot.summary.mutable_submitted() = draft_.summary.submitted();
+  snapshot.summary.set_revision(draft_.summary.revision() + (news ? 1 : 0));
+  std::swap(draft_, snapshot);
   if (!stored_) shown_ = draft_;
 }
 
@@ -102,34 +102,34 @@ bool LiveRun::end_if_interrupted() {
   return interruption.has_value();
 }
 
-LiveRun::Edition LiveRun::draft() const {
+LiveRun::Snapshot LiveRun::draft() const {
   const std::lock_guard lock(mutex_);
   return draft_;
 }
 
-void LiveRun::show(Edition edition) {
+void LiveRun::show(Snapshot snapshot) {
   const std::lock_guard lock(mutex_);
-  std::swap(shown_, edition);
+  std::swap(shown_, snapshot);
 }
 
-LiveRun::Edition LiveRun::shown() const {
+LiveRun::Snapshot LiveRun::shown() const {
   const std::lock_guard lock(mutex_);
-  Edition edition = shown_;
-  pb::RunSummary& summary = edition.summary;
-  if (is_over(summary.state())) return edition;
+  Snapshot snapshot = shown_;
+  pb::RunSummary& summary = snapshot.summary;
+  if (is_over(summary.state())) return snapshot;
   summary.set_seconds(std::max(summary.seconds(), seconds()));
   summary.set_workload(progress_.workload);
   summary.set_phase(progress_.phase);
   summary.set_steps(progress_.steps);
   if (progress_.total_steps) summary.set_total_steps(*progress_.total_steps);
-  return edition;
+  return snapshot;
 }
 
 pb::RunStatus LiveRun::status(bool brief) const {
-  const Edition edition = shown();
-  pb::RunStatus status = make_status(edition.summary, *edition.report, brief);
+  const Snapshot snapshot = shown();
+  pb::RunStatus status = make_status(snapshot.summary, *snapshot.report, brief);
   const std::lock_guard lock(mutex_);
-  if (!is_over(edition.summary.state())) telemetry_.fill_in(status);
+  if (!is_over(snapshot.summary.state())) telemetry_.fill_in(status);
   status.mutable_notes()->Add(notes_.begin(), notes_.end());
   status.set_notes_before(notes_before_);
   return status;

@@ -15,7 +15,7 @@ class LiveRun : public RunObserver {
  public:
   using State = pb::RunSummary::State;
 
-  struct Edition {
+  struct Snapshot {
     pb::RunSummary summary;
     std::shared_ptr<const pb::Report> report;
   };
@@ -49,9 +49,9 @@ class LiveRun : public RunObserver {
   // For one that has not started. Returns whether it has ended it.
   bool end_if_interrupted();
 
-  Edition draft() const;
-  void show(Edition edition);
-  Edition shown() const;  // With the progress of this moment.
+  Snapshot draft() const;
+  void show(Snapshot snapshot);
+  Snapshot shown() const;  // With the progress of this moment.
 
   pb::RunStatus status(bool brief) const;
   pb::Records records(const std::vector<std::uint32_t>& replicas = {}) const;
@@ -63,8 +63,8 @@ class LiveRun : public RunObserver {
   const std::string id_;
   const bool stored_;
   mutable std::mutex mutex_;  // Guards the rest.
-  Edition draft_;
-  Edition shown_;
+  Snapshot draft_;
+  Snapshot shown_;
   Progress progress_;
   std::optional<Clock::time_point> began_;
   Telemetry telemetry_;

@@ -17,7 +17,7 @@ constexpr int kMostRecordsByName = 64;
 constexpr std::size_t kMostEndedInMemory = 2;
 constexpr std::size_t kLongestReason = 200;
 
-LiveRun::Edition edition_of(Store::Run run) {
+LiveRun::Snapshot edition_of(Store::Run run) {
   return {std::move(run.summary), std::make_shared<const pb::Report>(std::move(run.report))};
 }
 
@@ -71,20 +71,20 @@ std::shared_ptr<LiveRun> RunQueries::find_live(const std::string& id) const {
   return found == live_.end() ? nullptr : *found;
 }
 
-LiveRun::Edition RunQueries::find(const std::string& id) {
+LiveRun::Snapshot RunQueries::find(const std::string& id) {
   if (const std::shared_ptr<LiveRun> live = find_live(id)) return live->shown();
   std::unique_lock lock(mutex_);
-  for (const LiveRun::Edition& known : ended_) {
+  for (const LiveRun::Snapshot& known : ended_) {
     if (known.summary.run_id() == id) return known;
   }
   lock.unlock();
   std::optional<Store::Run> stored = store_ == nullptr ? std::nullopt : store_->find(id);
   if (!stored) throw NotFound("there is no run " + quote(id));
-  LiveRun::Edition edition = edition_of(std::move(*stored));
+  LiveRun::Snapshot snapshot = edition_of(std::move(*stored));
   lock.lock();
-  if (is_over(edition.summary.state())) ended_.push_front(edition);
+  if (is_over(snapshot.summary.state())) ended_.push_front(snapshot);
   if (ended_.size() > kMostEndedInMemory) ended_.pop_back();
-  return edition;
+  return snapshot;
 }
 
 pb::RunSummary RunQueries::submit(const pb::RunSpec& spec) {
@@ -134,8 +134,8 @@ pb::RunStatus RunQueries::status(const pb::RunQuery& query) {
   if (const std::shared_ptr<LiveRun> live = find_live(query.run_id())) {
     status = live->status(query.brief());
   } else {
-    const LiveRun::Edition edition = find(query.run_id());
-    status = make_status(edition.summary, *edition.report, query.brief());
+    const LiveRun::Snapshot snapshot = find(query.run_id());
+    status = make_status(snapshot.summary, *snapshot.report, query.brief());
   }
   status.set_storage_error(storage_error());
   return status;
@@ -147,14 +147,14 @@ pb::Records RunQueries::records(const pb::RecordQuery& query) {
   if (query.replicas_size() > kMostRecordsByName)
     throw InputError("name at most " + counted(kMostRecordsByName, "replica") +
                      ", or none for all");
-  const LiveRun::Edition edition = find(query.run_id());
+  const LiveRun::Snapshot snapshot = find(query.run_id());
   pb::Records records;
   if (const std::shared_ptr<LiveRun> live = find_live(query.run_id()))
     records = live->records({query.replicas().begin(), query.replicas().end()});
   if (records.records().empty() && store_ != nullptr) records = store_->records(query);
   if (!query.replicas().empty()) return records;
   std::vector<std::uint32_t> named;
-  for (const pb::Finding& finding : edition.report->findings())
+  for (const pb::Finding& finding : snapshot.report->findings())
     named.insert(named.end(), finding.replicas().begin(), finding.replicas().end());
   abridge(records, named);
   return records;
@@ -173,8 +173,8 @@ std::string RunQueries::metrics() {
   }
   if (store_ == nullptr) return metrics.text();
   if (const std::optional<std::string> id = store_->latest_ended(); id && !seen.contains(*id)) {
-    const LiveRun::Edition edition = find(*id);
-    metrics.add_run(make_status(edition.summary, *edition.report));
+    const LiveRun::Snapshot snapshot = find(*id);
+    metrics.add_run(make_status(snapshot.summary, *snapshot.report));
   }
   pb::ListQuery query;
   query.set_limit(1);

@@ -45,7 +45,7 @@ class RunQueries {
 
  private:
   std::shared_ptr<LiveRun> find_live(const std::string& id) const;
-  LiveRun::Edition find(const std::string& id);
+  LiveRun::Snapshot find(const std::string& id);
   std::string storage_error() const;
 
   Store* store_ = nullptr;
@@ -53,7 +53,7 @@ class RunQueries {
   std::atomic<Clock::time_point> last_asked_;
   mutable std::mutex mutex_;  // Guards the rest.
   std::vector<std::shared_ptr<LiveRun>> live_;
-  std::list<LiveRun::Edition>
+  std::list<LiveRun::Snapshot>
       ended_;  // The latest that were asked for: a large one is slow to read.
   std::vector<pb::RunList::Host> hosts_;
   std::shared_ptr<const KnownHosts> known_hosts_ = std::make_shared<KnownHosts>();

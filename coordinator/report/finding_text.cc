@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <filesystem>
 #include <map>
@@ -97,15 +98,15 @@ std::string describe_evidence(const pb::Evidence& evidence) {
 }
 
 std::string describe_cause(const F& finding) {
-  static const std::map<F::Cause, std::string> kWords = {
-      {F::UNKNOWN, "not found"},
-      {F::DEVICE, "the device"},
-      {F::LINK, "a link"},
-      {F::DATA_PARALLEL, "data parallelism, not the hardware"},
-      {F::LIBRARY, "the library, not the hardware"},
-      {F::WORKLOAD, "the workload"},
-      {F::ENVIRONMENT, "the environment"},
-      {F::TRANSIENT, "transient"}};
+  constexpr std::array kWords = {"not found",
+                                 "the device",
+                                 "a link",
+                                 "data parallelism, not the hardware",
+                                 "the library, not the hardware",
+                                 "the workload",
+                                 "the environment",
+                                 "transient"};
+  static_assert(kWords.size() == F::Cause_ARRAYSIZE, "Each cause needs its words, in order.");
   if (finding.cause() == F::UNKNOWN && finding.experiments().empty() &&
       finding.explanation().empty())
     return "";

@@ -187,8 +187,8 @@ class OcpWriter {
     if (finding.hosts().empty() || finding.cause() == F::ENVIRONMENT) return parts;
     for (const std::uint32_t id : finding.replicas()) {
       const pb::ReplicaResult& replica = report_.replicas(static_cast<int>(id));
-      const bool own = finding.kind() != F::WORKER_LOST && finding.kind() != F::NETWORK &&
-                       devices_.contains(replica.device());
+      const bool own =
+          !about(finding).is(FindingKind::kWholeHost) && devices_.contains(replica.device());
       parts.insert(own ? replica.device() : id_of_host(replica.host()));
     }
     if (parts.empty()) {

@@ -169,7 +169,8 @@ std::string describe_runs(const pb::RunList& list) {
                        format_time(run.seconds()), run.title().substr(0, 40),
                        waits ? describe(progress_of(run)) : run.headline()});
     }
-    text += to_text(table) + (list.more() ? "There are older ones; give --limit.\n" : "");
+    text +=
+        to_text(table) + (list.more() ? "There are older runs; raise --limit to see them.\n" : "");
   }
   std::int64_t workers = 0;
   std::int64_t gpus = 0;
@@ -179,7 +180,7 @@ std::string describe_runs(const pb::RunList& list) {
     workers += host.workers();
     gpus += host.gpus();
   }
-  if (workers == 0) return text + "\nNo worker stands by.\n";
+  if (workers == 0) return text + "\nNo worker is connected.\n";
   if (std::ssize(names) < list.hosts_size()) names.emplace_back("and more in --json");
   return text +
          fmt::format("\n{} with {} on {}, of which {} free.\n", counted(workers, "worker"),

@@ -129,7 +129,7 @@ pb::Criterion Criteria::of_floor(const Floor& floor, const pb::Report& report) c
   if (const auto lowest = under_floors_.find(&floor); lowest != under_floors_.end()) {
     criterion = lowest->second.criterion("--min");
   } else {
-    if (measured) criterion.set_measured("another --min takes its place");
+    if (measured) criterion.set_measured("another --min overrides it");
     criterion.set_workload(floor.workload);
     criterion.set_metric(floor.metric);
     criterion.set_floor(floor.value);

@@ -58,7 +58,7 @@ Method make_method(ThreadPool& threads, RunQueries& queries,
           [&queries, method](std::string_view request, [[maybe_unused]] const std::string& peer) {
             Query query;
             if (!query.ParseFromArray(request.data(), static_cast<int>(request.size())))
-              throw InputError(fmt::format("this is no {}", Query::descriptor()->name()));
+              throw InputError(fmt::format("this is not a valid {}", Query::descriptor()->name()));
             if constexpr (std::is_same_v<Query, pb::RunSpec>)
               spell_out_hosts(query, host_of_peer(peer));
             return (queries.*method)(query).SerializeAsString();

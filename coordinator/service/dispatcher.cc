@@ -174,8 +174,8 @@ bool Dispatcher::consider(Queued& queued, Claims& claims) {
     queued.ready.reset();
     return wait(selection.lack);
   } else if (selection.present == 0) {
-    run.abandon(S::FINISHED, fmt::format("it waited {} in vain for {}", format_duration(patience),
-                                         selection.lack));
+    run.abandon(S::FINISHED, fmt::format("it gave up after waiting {} for {}",
+                                         format_duration(patience), selection.lack));
     return true;
   }
   std::string blocker;

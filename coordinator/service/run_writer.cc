@@ -50,7 +50,7 @@ void RunWriter::write(bool last) {
 }
 
 void RunWriter::write(LiveRun& run, bool may_try) {
-  LiveRun::Edition draft = run.draft();
+  LiveRun::Snapshot draft = run.draft();
   const pb::RunSummary summary = draft.summary;
   const auto [entry, fresh] = saved_.try_emplace(run.id());
   Saved& saved = entry->second;

@@ -27,7 +27,7 @@ constexpr auto kLockPatience = 1s;  // A coordinator that has just been killed m
 FileDescriptor lock(const std::string& path) {
   FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!file) throw InputError(fmt::format("{}: {}", printable(path), error_text(errno)));
-  if (!fs::is_regular_file(path)) throw InputError(printable(path) + " is no file");
+  if (!fs::is_regular_file(path)) throw InputError(printable(path) + " is not a regular file");
   const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
   while (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     if (std::chrono::steady_clock::now() > deadline)

@@ -101,7 +101,7 @@ WebResponse Routes::answer(const WebRequest& request) const {
   if (request.path != "/healthz" && !is_authorised(request.authorization, token_))
     return failure(401, "a wrong or missing token; in a browser it is the password, with any name");
   if (request.method != "GET" && request.method != "HEAD")
-    return failure(405, "this server only shows; submit and cancel go by gRPC");
+    return failure(405, "this server is read-only; submit and cancel use gRPC");
   try {
     return route(request);
   } catch (const NotFound& error) {

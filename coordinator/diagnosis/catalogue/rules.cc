@@ -16,22 +16,22 @@ struct LibraryRules {
   std::optional<PatternSet> set;
 };
 
-const LibraryRules& shelf_of(const std::string& library) {
+const LibraryRules& rules_of(const std::string& library) {
   static const LibraryRules kNone;
   static std::mutex mutex;
-  static std::map<std::string, LibraryRules> shelves;
+  static std::map<std::string, LibraryRules> by_library;
   const std::lock_guard lock(mutex);
-  if (const auto known = shelves.find(library); known != shelves.end()) return known->second;
+  if (const auto known = by_library.find(library); known != by_library.end()) return known->second;
   if (std::ranges::find(rules(), library, &Rule::library) == rules().end()) return kNone;
-  LibraryRules& shelf = shelves[library];
+  LibraryRules& compiled = by_library[library];
   std::vector<std::string> patterns;
   for (const Rule& rule : rules()) {
     if (rule.library != library) continue;
-    shelf.rules.push_back(&rule);
+    compiled.rules.push_back(&rule);
     patterns.push_back(rule.pattern);
   }
-  shelf.set.emplace(patterns);
-  return shelf;
+  compiled.set.emplace(patterns);
+  return compiled;
 }
 
 }  // namespace
@@ -54,10 +54,10 @@ const std::vector<Rule>& rules() {
 }
 
 const Rule* find_rule(std::string_view library, std::string_view text) {
-  const LibraryRules& shelf = shelf_of(std::string(library));
+  const LibraryRules& compiled = rules_of(std::string(library));
   std::vector<int> found;
-  if (shelf.set) shelf.set->match(text, found);
-  return found.empty() ? nullptr : shelf.rules[found.front()];
+  if (compiled.set) compiled.set->match(text, found);
+  return found.empty() ? nullptr : compiled.rules[found.front()];
 }
 
 }  // namespace shakedown

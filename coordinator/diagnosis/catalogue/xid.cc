@@ -12,7 +12,7 @@ constexpr const char* kDebug = "Run again. By itself it does not show that the h
 constexpr const char* kReset = "Drain the GPU, reset it, and run again.";
 constexpr const char* kReplace = "Take the GPU out of service, and have it replaced.";
 constexpr const char* kLink =
-    "Reset the GPUs of this host. If it returns, have the NVLink hardware serviced.";
+    "Reset the GPUs of this host. If the fault returns, have the NVLink hardware serviced.";
 
 constexpr XidRule application(std::uint32_t xid, const char* meaning) {
   return {xid, F::LIBRARY_EXECUTION, F::WARNING, F::RETEST, meaning, kDebug};
@@ -39,12 +39,12 @@ constexpr std::array kRules = {
     XidRule{61, F::GPU_LOST, F::WARNING, F::RESET, "a microcontroller gave a warning", kReset},
     reset(62, F::GPU_LOST, "a microcontroller halted"),
     XidRule{63, F::ECC, F::WARNING, F::RESET, "a row of memory was marked for remapping",
-            "Reset the GPU, which applies it."},
+            "Reset the GPU to apply the change."},
     XidRule{64, F::ECC, F::ERROR, F::REPLACE, "a row of memory could not be remapped", kReplace},
     application(69, "a class error in the graphics engine"),
     reset(74, F::NVLINK, "an NVLink error", kLink),
     reset(79, F::GPU_LOST, "the GPU has fallen off the bus",
-          "Reboot the host. If it returns, have the GPU, its slot and its power checked."),
+          "Reboot the host. If the fault returns, have the GPU, its slot and its power checked."),
     application(80, "corrupt data was sent to the GPU"),
     XidRule{92, F::ECC, F::WARNING, F::RETEST, "frequent single-bit ECC errors",
             "Watch this GPU, and tell its vendor."},
@@ -59,7 +59,7 @@ constexpr std::array kRules = {
     XidRule{121, F::NVLINK, F::WARNING, F::RETEST, "corrected errors on the link to the CPU",
             kDebug},
     reset(136, F::NVLINK, "a link could not be trained", kLink),
-    XidRule{137, F::NVLINK, F::WARNING, F::RETEST, "an access over NVLink without the privilege",
+    XidRule{137, F::NVLINK, F::WARNING, F::RETEST, "an access over NVLink that was not permitted",
             kDebug},
     reset(140, F::ECC, "an ECC error that was not recovered"),
     reset(143, F::GPU_LOST, "the GPU failed to initialise"),
@@ -74,12 +74,12 @@ constexpr std::array kRules = {
             "Take the action that the kernel log (dmesg) names."},
     reset(155, F::NVLINK, "an NVLink went down", kLink),
     reset(156, F::ECC, "a part of the GPU was marked for retirement",
-          "Reset the GPU, which applies it."),
+          "Reset the GPU to apply the change."),
     XidRule{157, F::ECC, F::ERROR, F::REPLACE, "a bad part of the GPU could not be retired",
             kReplace},
     reset(158, F::GPU_LOST, "a fatal time-out"),
     XidRule{160, F::ECC, F::WARNING, F::RESET, "a memory channel was marked for retirement",
-            "Reset the GPU, which applies it."},
+            "Reset the GPU to apply the change."},
     XidRule{161, F::ECC, F::ERROR, F::REPLACE, "a bad memory channel could not be retired",
             kReplace},
     reset(167, F::GPU_LOST, "a fatal time-out on PCIe"),

@@ -15,10 +15,11 @@ namespace shakedown {
 namespace {
 
 using F = pb::Finding;
+using Try = ExperimentId::Kind;
 using Ids = std::set<std::uint32_t>;
 
-// Thrown where the reasoning needs an experiment that has not been run.
-struct Unanswered : std::exception {};
+// Thrown where a rule needs an experiment that has not been run.
+struct ExperimentNotRun : std::exception {};
 
 Ids culprits_of(const F& finding) { return {finding.replicas().begin(), finding.replicas().end()}; }
 
@@ -31,23 +32,23 @@ pb::Train trivial_workload() {
   return train;
 }
 
-// Goes through the table from the top each time. The methods that return a bool return whether
-// their row holds.
-class Reasoning {
+// Goes through the table of docs/diagnosis.md from the top each time. The methods that return a
+// bool return whether their row holds.
+class CauseRules {
  public:
-  explicit Reasoning(CauseSearch& notes)
-      : notes_(notes),
-        case_(notes.of),
-        graph_(notes.graph),
-        finding_(notes.result.finding),
-        base_(notes.base),
-        failing_(notes.failing) {}
+  explicit CauseRules(CauseSearch& search)
+      : search_(search),
+        trial_(search.trial),
+        graph_(search.graph),
+        finding_(search.result.finding),
+        base_(search.base),
+        failing_(search.failing) {}
 
   void find_cause() {
-    if (!notes_.shares_a_gpu() && others_have_the_memory(case_.memory)) return;
+    if (!search_.shares_a_gpu() && others_have_the_memory(trial_.memory)) return;
     if (!recurs()) return;
     // The cheapest comes first, unless a device is under suspicion, which the swap will settle.
-    if (finding_.hosts().empty() && replicas() > 1 && !failing_.empty()) ask(alone("one replica"));
+    if (finding_.hosts().empty() && replicas() > 1 && !failing_.empty()) ask(alone());
     if (follows_a_device()) return;
     // A device that is under suspicion is cleared only by the same failure on another.
     if (!finding_.hosts().empty() && !seen_elsewhere_ && like_a_passing_one_) return;
@@ -71,17 +72,17 @@ class Reasoning {
   // A sticky error surfaces at some later call, so the first replay waits after each layer. That
   // can hide a race, and a stray access faults only by luck without guard pages.
   bool recurs() {
-    Experiment replay = notes_.vary("replay, waiting after each layer");
+    Experiment replay = search_.vary(Try::replay, "replay, waiting after each layer");
     replay.rounds = 1;
     replay.synchronise = true;
     const Outcome* again = &ask(replay);
     if (again->same()) {
       base_.synchronise = true;
-      take_place(again->finding);
+      adopt_place(again->finding);
       base_.rounds = rounds_for(kTimesToPass * again->steps);
     }
     if (finding_.kind() == F::ILLEGAL_ACCESS && !base_.train.guard_pages()) {
-      Experiment guarded = notes_.vary("guard pages");
+      Experiment guarded = search_.vary(Try::guard_pages, "guard pages");
       guarded.train.set_guard_pages(true);
       guarded.rounds = 1;
       if (const Outcome& outcome = ask(guarded);
@@ -91,7 +92,7 @@ class Reasoning {
       }
     }
     if (!again->same()) {
-      again = &ask(notes_.vary("run again"));
+      again = &ask(search_.vary(Try::rerun, "run again"));
       base_.rounds = std::max(base_.rounds, rounds_for(kTimesToPass * again->steps));
     }
     if (again->passed()) {
@@ -108,7 +109,7 @@ class Reasoning {
     return true;
   }
 
-  void take_place(const F& exact) {
+  void adopt_place(const F& exact) {
     if (exact.layer().empty() ||
         (exact.layer() == finding_.layer() && exact.pass() == finding_.pass()))
       return;
@@ -120,23 +121,23 @@ class Reasoning {
 
   bool follows_a_device() {
     // Those that share a GPU's memory race for it.
-    if (failing_.empty() || (finding_.kind() == F::OUT_OF_MEMORY && notes_.shares_a_gpu()))
+    if (failing_.empty() || (finding_.kind() == F::OUT_OF_MEMORY && search_.shares_a_gpu()))
       return false;
-    const std::size_t sick = notes_.first_failing();
-    const std::optional<std::size_t> sound = first_passing(sick);
-    if (!sound) return passes_elsewhere(base_.members[sick]);
+    const std::size_t bad = search_.first_failing();
+    const std::optional<std::size_t> good = first_passing(bad);
+    if (!good) return passes_elsewhere(base_.members[bad]);
 
-    Experiment swapped = notes_.vary("devices swapped");
-    std::swap(swapped.members[sick], swapped.members[*sound]);
+    Experiment swapped = search_.vary(Try::swap, "devices swapped");
+    std::swap(swapped.members[bad], swapped.members[*good]);
     Ids by_role = failing_;
-    by_role.erase(base_.members[sick].id);
-    by_role.insert(base_.members[*sound].id);
+    by_role.erase(base_.members[bad].id);
+    by_role.insert(base_.members[*good].id);
     const Outcome& outcome = ask(swapped);
     const Ids failed = outcome.same() ? culprits_of(outcome.finding) : Ids();
-    like_a_passing_one_ = alike(base_.members[sick], base_.members[*sound]);
+    like_a_passing_one_ = alike(base_.members[bad], base_.members[*good]);
     follows_role_ = failed == by_role;
     follows_device_ = failed == failing_ && !seen_elsewhere_;
-    seen_elsewhere_ = seen_elsewhere_ || failed.contains(base_.members[*sound].id);
+    seen_elsewhere_ = seen_elsewhere_ || failed.contains(base_.members[*good].id);
     if (outcome.same()) {
       reword(follows_role_     ? "fails on the same replicas"
              : follows_device_ ? "fails on the same device"
@@ -144,29 +145,31 @@ class Reasoning {
     }
     // A library can have a bug on one model of GPU only.
     if (follows_device_ && like_a_passing_one_)
-      blame_devices("It stayed with the device when a failing and a passing one swapped roles.");
+      blame_devices(
+          "The same device failed again after it swapped roles with a device that passed.");
     return finding_.cause() == F::DEVICE;
   }
 
-  bool passes_elsewhere(const Member& sick) {
+  bool passes_elsewhere(const Member& bad) {
     follows_role_ = true;
-    Experiment moved = notes_.vary("other devices");
-    moved.members = case_.spare;
-    std::erase_if(moved.members, [&](const Member& other) { return !alike(sick, other); });
+    Experiment moved = search_.vary(Try::other_devices, "other devices");
+    moved.members = trial_.spare;
+    std::erase_if(moved.members, [&](const Member& other) { return !alike(bad, other); });
     if (moved.members.size() < replicas()) return false;
     moved.members.resize(replicas());
     const Outcome& outcome = ask(moved);
     seen_elsewhere_ = outcome.same();
-    if (outcome.passed()) blame_devices("Like devices passed in the same roles.");
+    if (outcome.passed())
+      blame_devices("Other devices of the same model passed in the same roles.");
     return outcome.passed();
   }
 
   bool needs_several_replicas() {
     if (replicas() == 1 || failing_.empty()) return false;
-    const Outcome& outcome = ask(alone("one replica"));
+    const Outcome& outcome = ask(alone());
     if (outcome.same() && others_have_the_memory(outcome.memory)) return true;
     if (!outcome.passed()) return false;
-    if (finding_.kind() == F::OUT_OF_MEMORY && notes_.shares_a_gpu()) {
+    if (finding_.kind() == F::OUT_OF_MEMORY && search_.shares_a_gpu()) {
       conclude(F::ENVIRONMENT, F::FIX_CONFIG, "One replica fits, but several share the GPU.");
       finding_.set_action("Give each replica a GPU of its own.");
       return true;
@@ -180,16 +183,16 @@ class Reasoning {
     if (hazard && finding_.kind() == F::MISALIGNED_ACCESS) return describe(*hazard);
     const std::int64_t last = graph_.batch_of({replicas() - 1, replicas()});
     if (graph_.global_batch == 0)
-      return "It follows the replica's role, and one replica alone passes.";
+      return "The failure depends on the replica's role, and one replica alone passes.";
     return fmt::format(
         "DataParallel splits a batch of {} into shares of {}, and leaves the last of {} with {}.",
         graph_.global_batch, graph_.batch, counted(replicas(), "replica"), counted(last, "sample"));
   }
 
   bool passes_without_cudnn() {
-    const std::optional<Remedy> native = notes_.remedy(Remedy::Kind::native);
+    const std::optional<Remedy> native = search_.remedy(Remedy::Kind::native);
     if (!native) return false;
-    const Outcome& outcome = ask(notes_.apply(*native));
+    const Outcome& outcome = ask(search_.apply(*native));
     undecided_ = outcome.kind == Outcome::Kind::undecided;
     if (!outcome.passed()) return false;
     const bool size = finding_.kind() == F::UNSUPPORTED_SHAPE;
@@ -201,16 +204,16 @@ class Reasoning {
   // Where no like device has passed, a trivial workload tells a sick device from a hard workload.
   bool fails_everything() {
     if (failing_.empty()) return false;
-    Experiment trivial = alone("trivial workload");
+    Experiment trivial = alone(Try::trivial, "trivial workload");
     trivial.train = trivial_workload();
     const Outcome& outcome = ask(trivial);
     if (outcome.passed()) return false;
     if (!outcome.failed()) return true;
-    notes_.accuse_hosts();
+    search_.accuse_hosts();
     if (outcome.finding.cause() == F::ENVIRONMENT || outcome.finding.kind() == F::OUT_OF_MEMORY) {
       conclude(F::ENVIRONMENT, F::FIX_CONFIG,
                "Not even a trivial workload runs: " + outcome.finding.error() + ".");
-    } else if (follows_device_ || notes_.devices_of(failing_) == 1) {
+    } else if (follows_device_ || search_.devices_of(failing_) == 1) {
       blame_devices("The device fails everything, even one small linear layer without cuDNN.");
     } else {
       conclude(F::ENVIRONMENT, F::FIX_CONFIG,
@@ -226,13 +229,12 @@ class Reasoning {
     if (undecided_ || follows_device_ || finding_.kind() == F::WRONG_RESULT) return;
     const bool memory = finding_.kind() == F::OUT_OF_MEMORY;
     if (!memory && failing_.size() < replicas() && !seen_elsewhere_) return;
-    const bool lone = !memory && notes_.devices_of(failing_) == 1 && !seen_elsewhere_;
-    blame_software(
-        F::WORKLOAD, memory ? F::FIX_CONFIG : F::FIX_MODEL,
-        memory ? "The workload needs more memory than the device has."
-               : fmt::format("It fails {}on {}, which a trivial workload does not.",
-                             graph_.use_cudnn ? "with and without cuDNN " : "",
-                             lone ? "the one device that there was to try" : "every device tried"));
+    const bool lone = !memory && search_.devices_of(failing_) == 1 && !seen_elsewhere_;
+    blame_software(F::WORKLOAD, memory ? F::FIX_CONFIG : F::FIX_MODEL,
+                   memory ? "The workload needs more memory than the device has."
+                          : fmt::format("It fails {}on {}, but a trivial workload passes.",
+                                        graph_.use_cudnn ? "with and without cuDNN " : "",
+                                        lone ? "the only device available" : "every device tried"));
   }
 
   void conclude(F::Cause cause, F::Disposition disposition, const std::string& why) {
@@ -250,20 +252,20 @@ class Reasoning {
 
   void blame_devices(const std::string& why) {
     conclude(F::DEVICE, F::REPLACE, why);
-    notes_.accuse_hosts();
+    search_.accuse_hosts();
     finding_.set_action(
         "Take the device out of service; check its cooling and its power before you replace it.");
   }
 
-  Experiment alone(const std::string& change) const {
-    Experiment experiment = notes_.vary(change);
-    experiment.members = {base_.members[notes_.first_failing()]};
+  Experiment alone(Try kind = Try::one_replica, const char* change = "one replica") const {
+    Experiment experiment = search_.vary(kind, change);
+    experiment.members = {base_.members[search_.first_failing()]};
     return experiment;
   }
 
   const Outcome& ask(const Experiment& experiment) {
-    const Outcome* outcome = notes_.look_up(experiment);
-    if (outcome == nullptr) throw Unanswered();
+    const Outcome* outcome = search_.look_up(experiment);
+    if (outcome == nullptr) throw ExperimentNotRun();
     return *outcome;
   }
 
@@ -271,14 +273,14 @@ class Reasoning {
     finding_.mutable_experiments()->rbegin()->set_outcome(outcome);
   }
 
-  std::uint32_t replicas() const { return notes_.replicas(); }
+  std::uint32_t replicas() const { return search_.replicas(); }
 
   // Best is one of the same model on another device.
-  std::optional<std::size_t> first_passing(std::size_t sick) const {
+  std::optional<std::size_t> first_passing(std::size_t bad) const {
     std::optional<std::size_t> best;
     const auto merit = [&](std::size_t rank) {
-      return std::pair(alike(base_.members[sick], base_.members[rank]),
-                       base_.members[sick].device != base_.members[rank].device);
+      return std::pair(alike(base_.members[bad], base_.members[rank]),
+                       base_.members[bad].device != base_.members[rank].device);
     };
     for (std::size_t rank = 0; rank < replicas(); ++rank) {
       if (!failing_.contains(base_.members[rank].id) && (!best || merit(rank) > merit(*best)))
@@ -288,11 +290,11 @@ class Reasoning {
   }
 
   bool alike(const Member& a, const Member& b) const {
-    return case_.models.at(a.device) == case_.models.at(b.device);
+    return trial_.models.at(a.device) == trial_.models.at(b.device);
   }
 
-  CauseSearch& notes_;
-  const Case& case_;
+  CauseSearch& search_;
+  const FailedTrial& trial_;
   const Graph& graph_;
   F& finding_;
   Experiment& base_;
@@ -310,38 +312,30 @@ bool wants_diagnosis(const pb::Finding& finding) {
   if (finding.severity() != F::ERROR || finding.replicas().empty() ||
       !finding.explanation().empty())
     return false;
-  switch (finding.kind()) {
-    case F::OUT_OF_MEMORY: return true;
-    case F::WRONG_RESULT: return finding.cause() == F::UNKNOWN || finding.cause() == F::LIBRARY;
-    case F::SILENT_CORRUPTION: return finding.cause() == F::LIBRARY;
-    case F::HANG:
-    case F::CRASH:
-    case F::MISALIGNED_ACCESS:
-    case F::ILLEGAL_ACCESS:
-    case F::DEVICE_ASSERT:
-    case F::UNSUPPORTED_SHAPE:
-    case F::LIBRARY_EXECUTION: return finding.cause() == F::UNKNOWN;
-    default: return false;
-  }
+  // Whatever its cause, the largest batch that fits is worth finding.
+  if (finding.kind() == F::OUT_OF_MEMORY) return true;
+  return (finding.cause() == F::UNKNOWN && about(finding).is(FindingKind::kFindCause)) ||
+         (finding.cause() == F::LIBRARY && about(finding).is(FindingKind::kFindWorkaround));
 }
 
-Diagnosis diagnose(const Case& of, const Outcomes& outcomes) {
-  CauseSearch notes(of, outcomes);
-  F& finding = notes.result.finding;
+Diagnosis diagnose(const FailedTrial& trial, const Outcomes& outcomes) {
+  CauseSearch search(trial, outcomes);
+  F& finding = search.result.finding;
   try {
     if (finding.cause() == F::UNKNOWN) {
-      Reasoning(notes).find_cause();
+      CauseRules(search).find_cause();
     } else if (finding.kind() == F::OUT_OF_MEMORY) {
-      finding.set_explanation(notes.shares_a_gpu()
+      finding.set_explanation(search.shares_a_gpu()
                                   ? "Replicas share the GPU, and its memory was taken."
-                                  : "Like replicas had the memory.");
+                                  : "Similar replicas had enough memory.");
     }
-    if (finding.cause() == F::UNKNOWN) finding.set_explanation("The experiments fit no one cause.");
-    find_workarounds(notes);
-  } catch (const Unanswered&) {
-    return std::move(notes.result);
+    if (finding.cause() == F::UNKNOWN)
+      finding.set_explanation("The experiments do not point to a single cause.");
+    find_workarounds(search);
+  } catch (const ExperimentNotRun&) {
+    return std::move(search.result);
   }
-  return std::move(notes.result);
+  return std::move(search.result);
 }
 
 std::string describe(const Outcome& outcome) {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "coordinator/diagnosis/causes/experiment.h"
-#include "coordinator/diagnosis/causes/remedies.h"
 
 namespace shakedown {
 
@@ -18,11 +17,11 @@ struct Diagnosis {
   std::vector<Experiment> wanted;  // The most useful first. None once all is known.
   // For a cause in software: an experiment that shows the failure, and the best remedy that passed,
   // or else one that aims at the cause and has not been decided.
-  std::optional<Experiment> showcase;
+  std::optional<Experiment> reproduction;
   std::optional<Remedy::Kind> remedy;
 };
 
-Diagnosis diagnose(const Case& of, const Outcomes& outcomes);
+Diagnosis diagnose(const FailedTrial& trial, const Outcomes& outcomes);
 
 // "passes", "fails", or how else it ended.
 std::string describe(const Outcome& outcome);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/diagnosis/causes/remedies.h"
 #include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
@@ -20,7 +21,7 @@ inline std::string unit_of(const Member& member) {
 }
 
 // A finding, and the trial that had it.
-struct Case {
+struct FailedTrial {
   pb::Finding finding;
   pb::Train train;
   Members members;  // By role.
@@ -32,9 +33,21 @@ struct Case {
   std::chrono::duration<double> budget{};
 };
 
+// Tells the experiments on one failure apart.
+struct ExperimentId {
+  enum class Kind { replay, guard_pages, rerun, one_replica, swap, other_devices, trivial, remedy };
+
+  Kind kind = Kind::rerun;
+  std::optional<Remedy::Kind> remedy;
+  std::uint32_t batch = 0;  // Of a remedy.
+
+  auto operator<=>(const ExperimentId&) const = default;
+};
+
 // It starts from the round that failed, in fresh processes.
 struct Experiment {
-  std::string change;  // As the report words it. No two of a case are worded alike.
+  ExperimentId id;
+  std::string change;  // As the report words it.
   pb::Train train;
   Members members;  // By role.
   std::uint32_t rounds = 1;
@@ -45,7 +58,7 @@ struct Experiment {
 struct Outcome {
   enum class Kind {
     passed,
-    same,       // It failed with the case's kind of finding.
+    same,       // It failed with the same kind of finding.
     other,      // It failed with another.
     undecided,  // It ran out of time, or could not be judged.
   };
@@ -60,6 +73,6 @@ struct Outcome {
   bool failed() const { return kind == Kind::same || kind == Kind::other; }
 };
 
-using Outcomes = std::map<std::string, Outcome>;  // By change.
+using Outcomes = std::map<ExperimentId, Outcome>;
 
 }  // namespace shakedown

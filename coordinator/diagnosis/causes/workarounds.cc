@@ -17,11 +17,11 @@ using Kind = Remedy::Kind;
 // Seldom exceeded by a replica's context, kernels and workspaces together.
 constexpr std::int64_t kLibrariesBytes = std::int64_t{3} << 30;
 
-class Search {
+class WorkaroundSearch {
  public:
-  explicit Search(CauseSearch& notes)
-      : notes_(notes),
-        finding_(notes.result.finding),
+  explicit WorkaroundSearch(CauseSearch& search)
+      : search_(search),
+        finding_(search.result.finding),
         memory_(finding_.kind() == F::OUT_OF_MEMORY),
         size_(finding_.kind() == F::UNSUPPORTED_SHAPE) {}
 
@@ -29,7 +29,7 @@ class Search {
     const F::Cause cause = finding_.cause();
     if (memory_ && cause != F::TRANSIENT && cause != F::DEVICE) return find_largest_batch();
     if (cause != F::DATA_PARALLEL && cause != F::LIBRARY && cause != F::WORKLOAD) return;
-    notes_.result.showcase = notes_.vary("");
+    search_.result.reproduction = search_.base;
 
     if (size_ && cause != F::DATA_PARALLEL) find_largest_batch();
     try_out(Kind::native);
@@ -39,16 +39,16 @@ class Search {
       try_out(Kind::even_batch);
       try_out(Kind::order);
     }
-    if (!size_ && cause == F::WORKLOAD && notes_.result.wanted.empty()) find_largest_batch();
+    if (!size_ && cause == F::WORKLOAD && search_.result.wanted.empty()) find_largest_batch();
   }
 
  private:
   // One that aims at the cause goes first, in case time runs out.
   void try_out(Kind kind) {
-    const std::optional<Remedy> change = notes_.remedy(kind);
+    const std::optional<Remedy> change = search_.remedy(kind);
     if (!change) return;
-    Diagnosis& result = notes_.result;
-    const Outcome* outcome = notes_.look_up(notes_.apply(*change));
+    Diagnosis& result = search_.result;
+    const Outcome* outcome = search_.look_up(search_.apply(*change));
     if (outcome != nullptr && outcome->passed()) recommend(*change);
     if (kind > Kind::even_batch ||
         (outcome != nullptr && outcome->kind != Outcome::Kind::undecided))
@@ -58,12 +58,12 @@ class Search {
   }
 
   void find_largest_batch() {
-    const std::int64_t batch = notes_.graph.batch;
-    const std::int64_t least = notes_.remedy(Kind::batch, 1) ? 1 : 2;
-    const bool gpu = is_gpu(notes_.of.members[0].device);
+    const std::int64_t batch = search_.graph.batch;
+    const std::int64_t least = search_.remedy(Kind::batch, 1) ? 1 : 2;
+    const bool gpu = is_gpu(search_.trial.members[0].device);
     const auto estimate = [&](std::int64_t spare) {
-      return estimate_batch(notes_.base.train, batch, memory_ ? room() - spare : INT64_MAX,
-                            gpu && notes_.graph.use_cudnn);
+      return estimate_batch(search_.base.train, batch, memory_ ? room() - spare : INT64_MAX,
+                            gpu && search_.graph.use_cudnn);
     };
     const std::int64_t most = memory_ || size_ ? estimate(0) : batch;
     if (memory_ && !gpu && is_too_slow(most)) {
@@ -75,8 +75,8 @@ class Search {
     }
 
     const auto passes = [&](std::int64_t size) -> std::optional<bool> {
-      const std::optional<Remedy> smaller = notes_.remedy(Kind::batch, size);
-      const Outcome* outcome = smaller ? notes_.look_up(notes_.apply(*smaller)) : nullptr;
+      const std::optional<Remedy> smaller = search_.remedy(Kind::batch, size);
+      const Outcome* outcome = smaller ? search_.look_up(search_.apply(*smaller)) : nullptr;
       if (outcome == nullptr || outcome->kind == Outcome::Kind::undecided) return std::nullopt;
       return outcome->passed();
     };
@@ -91,13 +91,13 @@ class Search {
         search_batch(least, *past_passes ? batch : std::min(past, batch), guess, passes);
     // Later workloads would only say the same again.
     if (finding_.cause() == F::ENVIRONMENT && bounds.fails <= least && batch > least)
-      notes_.accuse_hosts();
+      search_.accuse_hosts();
     std::optional<Remedy> best =
-        bounds.passes > 0 ? notes_.remedy(Kind::batch, bounds.passes) : std::nullopt;
+        bounds.passes > 0 ? search_.remedy(Kind::batch, bounds.passes) : std::nullopt;
     if (!best) return;
     finding_.set_largest_batch(best->train.has_batch() ? best->train.batch()
                                                        : best->train.global_batch());
-    best->advice += !bounds.have_met() ? ", the largest that there was time to find"
+    best->advice += !bounds.have_met() ? ", the largest that was found in the time given"
                     : memory_          ? ", the largest that fits"
                                        : ", the largest that works";
     recommend(*best);
@@ -106,22 +106,22 @@ class Search {
   // A CPU replica has one core, and a search takes several trials.
   bool is_too_slow(std::int64_t batch) const {
     constexpr double kFlopsASecond = 1e10;
-    const double share = static_cast<double>(batch) / static_cast<double>(notes_.graph.batch);
-    const double operations = notes_.graph.step_flops() +
-                              4 * static_cast<double>(plan_step(notes_.graph, 0).probed_bytes);
-    return share * operations * notes_.base.rounds * kStepsPerRound / kFlopsASecond >
-           notes_.of.budget.count() / 20;
+    const double share = static_cast<double>(batch) / static_cast<double>(search_.graph.batch);
+    const double operations = search_.graph.step_flops() +
+                              4 * static_cast<double>(plan_step(search_.graph, 0).probed_bytes);
+    return share * operations * search_.base.rounds * kStepsPerRound / kFlopsASecond >
+           search_.trial.budget.count() / 20;
   }
 
   // For one replica's tensors. Those that share its GPU may hold theirs.
   std::int64_t room() const {
-    if (!notes_.of.memory) return plan_step(notes_.graph, 0).arena_bytes;
-    const Members& members = notes_.of.members;
-    const std::string& device = members[notes_.first_failing()].device;
+    if (!search_.trial.memory) return plan_step(search_.graph, 0).arena_bytes;
+    const Members& members = search_.trial.members;
+    const std::string& device = members[search_.first_failing()].device;
     const std::uint64_t sharers =
         is_gpu(device) ? std::ranges::count(members, device, &Member::device) : 1;
-    const pb::MemoryUse& memory = *notes_.of.memory;
-    const std::uint64_t theirs = (sharers - 1) * plan_step(notes_.graph, 0).arena_bytes;
+    const pb::MemoryUse& memory = *search_.trial.memory;
+    const std::uint64_t theirs = (sharers - 1) * plan_step(search_.graph, 0).arena_bytes;
     return static_cast<std::int64_t>(
         std::min(memory.total(), memory.free() + memory.own() + theirs) / sharers);
   }
@@ -130,12 +130,12 @@ class Search {
     passed_[change.kind] = change.advice;
     finding_.clear_workarounds();
     for (const auto& [kind, advice] : passed_) finding_.add_workarounds(advice);
-    notes_.result.remedy = passed_.begin()->first;
+    search_.result.remedy = passed_.begin()->first;
     const char* first = finding_.cause() == F::ENVIRONMENT ? "make room on the device, or " : "";
     finding_.set_action(fmt::format("{}{} (tried: passes).", first, finding_.workarounds(0)));
   }
 
-  CauseSearch& notes_;
+  CauseSearch& search_;
   F& finding_;
   bool memory_;
   bool size_;
@@ -144,6 +144,6 @@ class Search {
 
 }  // namespace
 
-void find_workarounds(CauseSearch& notes) { Search(notes).run(); }
+void find_workarounds(CauseSearch& search) { WorkaroundSearch(search).run(); }
 
 }  // namespace shakedown

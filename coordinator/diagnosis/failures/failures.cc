@@ -15,13 +15,13 @@ namespace {
 using F = pb::Finding;
 using Ranks = std::vector<std::uint32_t>;
 
-class Judge {
+class FailureClassifier {
  public:
-  Judge(const PlannedWorkload& model, const Members& members,
-        std::span<const ReplicaOutcome> outcomes)
+  FailureClassifier(const PlannedWorkload& model, const Members& members,
+                    std::span<const ReplicaOutcome> outcomes)
       : model_(model), members_(members), outcomes_(outcomes) {}
 
-  Judgement judge() && {
+  FailureFindings judge() && {
     std::map<F::Kind, Ranks> groups;
     ReplicaIds bystanders;
     for (std::uint32_t rank = 0; rank < outcomes_.size(); ++rank) {
@@ -31,20 +31,20 @@ class Judge {
     }
     if (groups.size() > 1) groups.erase(F::NETWORK);
     for (const auto& [kind, group] : groups) judge_kind(kind, group);
-    for (F& finding : judgement_.findings) {
+    for (F& finding : found_.findings) {
       // A transport's error comes from whoever noticed, who need not be at either end of the fault.
       (finding.kind() == F::NETWORK ? finding.mutable_suspects() : finding.mutable_bystanders())
           ->Add(bystanders.begin(), bystanders.end());
     }
-    return std::move(judgement_);
+    return std::move(found_);
   }
 
  private:
   void judge_kind(F::Kind kind, const Ranks& group) {
     if (kind == F::UNCLASSIFIED) {
-      judgement_.inconclusive.push_back(fmt::format("an internal error on {}: {}",
-                                                    name_replicas(ids_of(members_of(group))),
-                                                    error_of(group[0]).message()));
+      found_.inconclusive.push_back(fmt::format("an internal error on {}: {}",
+                                                name_replicas(ids_of(members_of(group))),
+                                                error_of(group[0]).message()));
     } else if (kind == F::NETWORK) {
       add_finding(kind, group);
     } else if (kind == F::WORKER_LOST) {
@@ -65,7 +65,7 @@ class Judge {
 
   // Whether it looks like the software's: it struck all replicas in a role, or most of many.
   bool is_common(F::Kind kind, const Ranks& group) const {
-    if (kind == F::ECC || kind == F::NVLINK) return false;
+    if (about(kind).is(FindingKind::kHardware)) return false;
     if (kind == F::UNSUPPORTED_SHAPE) return true;
     // The group is too large for the job's limit, and chance says who reaches that first.
     if (kind == F::CONFIGURATION && std::ranges::all_of(group, [&](std::uint32_t rank) {
@@ -96,11 +96,11 @@ class Judge {
   // a GPU run out of its memory together.
   std::vector<Ranks> split(F::Kind kind, const Ranks& group) const {
     std::map<std::string, std::size_t> present;
-    std::map<std::string, Ranks> struck;
+    std::map<std::string, Ranks> failed;
     for (const Member& member : members_) ++present[member.host];
-    for (const std::uint32_t rank : group) struck[members_[rank].host].push_back(rank);
+    for (const std::uint32_t rank : group) failed[members_[rank].host].push_back(rank);
     std::vector<Ranks> parts;
-    for (const auto& [host, ranks] : struck) {
+    for (const auto& [host, ranks] : failed) {
       if (ranks.size() == present[host] && present.size() > 1) {
         parts.push_back(ranks);
         continue;
@@ -123,7 +123,7 @@ class Judge {
       return std::tuple{!failure.has_position(), failure.position().step(),
                         failure.position().stage()};
     }));
-    F& finding = judgement_.findings.emplace_back(start_finding(kind, first.errors(0)));
+    F& finding = found_.findings.emplace_back(start_finding(kind, first.errors(0)));
     // NCCL connects at a link's first use, so the place of an error in its set-up tells nothing.
     const bool of_set_up = kind == F::CONFIGURATION && first.errors(0).library() == "nccl";
     if (first.has_position() && !of_set_up) locate(finding, model_, first.position());
@@ -150,14 +150,14 @@ class Judge {
   const PlannedWorkload& model_;
   const Members& members_;
   std::span<const ReplicaOutcome> outcomes_;
-  Judgement judgement_;
+  FailureFindings found_;
 };
 
 }  // namespace
 
-Judgement judge_failures(const PlannedWorkload& model, const Members& members,
-                         std::span<const ReplicaOutcome> outcomes) {
-  return Judge(model, members, outcomes).judge();
+FailureFindings judge_failures(const PlannedWorkload& model, const Members& members,
+                               std::span<const ReplicaOutcome> outcomes) {
+  return FailureClassifier(model, members, outcomes).judge();
 }
 
 void excuse_cancellation(std::span<ReplicaOutcome> outcomes) {

@@ -20,7 +20,7 @@ struct ReplicaOutcome {
   std::chrono::milliseconds quiet{};  // Since its last progress.
 };
 
-struct Judgement {
+struct FailureFindings {
   Findings findings;
   std::vector<std::string> inconclusive;  // Failures of this program itself.
 };
@@ -29,8 +29,8 @@ struct Judgement {
 // struck all there. One that most share is one finding, against no host. The replicas that had none
 // are bystanders, and so are those whose all-reduce failed only because a peer did. `outcomes` is
 // by rank.
-Judgement judge_failures(const PlannedWorkload& model, const Members& members,
-                         std::span<const ReplicaOutcome> outcomes);
+FailureFindings judge_failures(const PlannedWorkload& model, const Members& members,
+                               std::span<const ReplicaOutcome> outcomes);
 
 // Some schedulers cancel a job by signalling all its processes. Removes what that explains.
 void excuse_cancellation(std::span<ReplicaOutcome> outcomes);

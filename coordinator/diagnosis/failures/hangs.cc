@@ -41,7 +41,8 @@ F hang(const PlannedWorkload& model, const ReplicaOutcome& outcome, Phase phase,
   } else {
     finding.set_summary(fmt::format("No progress for {:g} s{}", in_seconds(patience.quiet), place));
     finding.set_action(
-        "Its process ran, but its device did not go on. Read the host's kernel log (dmesg) for Xid "
+        "Its process ran, but its device made no progress. Read the host's kernel log (dmesg) for "
+        "Xid "
         "events, and run again; raise --timeout if one layer can take that long.");
   }
   return finding;
@@ -101,9 +102,7 @@ Findings judge_hangs(const PlannedWorkload& model, const Members& members,
 
 pb::Finding collective_timeout(const Members& members, std::span<const ReplicaOutcome> outcomes,
                                Phase phase, std::chrono::milliseconds silence) {
-  F finding;
-  finding.set_kind(F::COLLECTIVE_TIMEOUT);
-  finding.set_disposition(F::RETEST);
+  F finding = start_finding(F::COLLECTIVE_TIMEOUT);
   for (const Member& member : members) finding.add_suspects(member.id);
   if (phase == Phase::steps) {
     const auto step = [](const ReplicaOutcome& one) { return one.recorder.position().step(); };
@@ -113,9 +112,6 @@ pb::Finding collective_timeout(const Members& members, std::span<const ReplicaOu
   finding.set_summary(fmt::format("The replicas waited for each other for {:g} s{}",
                                   in_seconds(silence),
                                   finding.has_step() ? place_of(finding) : during(phase)));
-  finding.set_action(
-      "Every device did its part, so data did not arrive. Check the network between the replicas; "
-      "for NCCL, run again with NCCL_DEBUG=INFO and read the logs.");
   return finding;
 }
 

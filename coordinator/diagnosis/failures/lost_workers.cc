@@ -43,8 +43,8 @@ F broken_link(const std::string& summary, const std::string& action) {
 
 // Adds one finding for those of which `holds` does, with their hosts untested and not bad.
 template <class Holds>
-void excuse(std::span<const WorkerState> workers, Holds holds, const std::string& summary,
-            const std::string& action, Findings& findings) {
+void add_without_blame(std::span<const WorkerState> workers, Holds holds,
+                       const std::string& summary, const std::string& action, Findings& findings) {
   const auto first = std::ranges::find_if(workers, holds);
   if (first == workers.end()) return;
   Members members;
@@ -61,12 +61,12 @@ void excuse(std::span<const WorkerState> workers, Holds holds, const std::string
 }
 
 // Nothing has been heard of their hardware, and a directory that is not shared looks the same.
-void excuse_the_absent(std::span<const WorkerState> workers, Findings& findings) {
+void add_absent_workers(std::span<const WorkerState> workers, Findings& findings) {
   std::vector<std::uint32_t> ranks;
   for (std::uint32_t rank = 0; rank < workers.size(); ++rank) {
     if (workers[rank].absent) ranks.push_back(rank);
   }
-  excuse(
+  add_without_blame(
       workers, [](const WorkerState& worker) { return worker.absent; },
       fmt::format("Rank{} {} did not come within --join-timeout", ranks.size() == 1 ? "" : "s",
                   number_ranges(ranks)),
@@ -75,7 +75,7 @@ void excuse_the_absent(std::span<const WorkerState> workers, Findings& findings)
 }
 
 // If no worker is left, and the last went on several hosts at once: when that began.
-std::optional<std::chrono::milliseconds> find_blackout(std::span<const WorkerState> workers) {
+std::optional<std::chrono::milliseconds> find_outage(std::span<const WorkerState> workers) {
   if (!std::ranges::all_of(workers, [](const WorkerState& one) { return one.loss.has_value(); }))
     return std::nullopt;
   const auto began =
@@ -90,19 +90,18 @@ std::optional<std::chrono::milliseconds> find_blackout(std::span<const WorkerSta
 }  // namespace
 
 Findings judge_losses(std::span<const WorkerState> workers, CoordinatorPlace where) {
-  const auto blackout =
-      where == CoordinatorPlace::elsewhere ? find_blackout(workers) : std::nullopt;
-  const auto in_blackout = [&](const WorkerState& worker) {
+  const auto outage = where == CoordinatorPlace::elsewhere ? find_outage(workers) : std::nullopt;
+  const auto in_outage = [&](const WorkerState& worker) {
     return !worker.left && !worker.absent &&
-           (worker.abandoned || (blackout && worker.lost_at >= *blackout));
+           (worker.abandoned || (outage && worker.lost_at >= *outage));
   };
   Findings findings;
-  excuse(workers, in_blackout, "The coordinator was cut off from its workers",
-         "Check the coordinator's own host and network first, and run again.", findings);
-  excuse(
+  add_without_blame(workers, in_outage, "The coordinator was cut off from its workers",
+                    "Check the coordinator's own host and network first, and run again.", findings);
+  add_without_blame(
       workers, [](const WorkerState& worker) { return worker.left; }, "A worker was told to end",
       "Start it again, and run again on its host.", findings);
-  excuse_the_absent(workers, findings);
+  add_absent_workers(workers, findings);
 
   const std::string& home = workers.front().host;
   std::map<std::string, Host> hosts;
@@ -111,7 +110,7 @@ Findings judge_losses(std::span<const WorkerState> workers, CoordinatorPlace whe
     Host& host = hosts[worker.host];
     ++host.workers;
     host.members.insert(host.members.end(), worker.members.begin(), worker.members.end());
-    if (worker.loss && !worker.left && !in_blackout(worker)) host.lost.push_back(&worker);
+    if (worker.loss && !worker.left && !in_outage(worker)) host.lost.push_back(&worker);
     for (const auto& [witness, answered] : worker.answered) {
       if (witness == home && !answered) host.cut_from_home = true;
       if (witness != home && answered) host.reached_by_others = true;
@@ -134,7 +133,7 @@ Findings judge_losses(std::span<const WorkerState> workers, CoordinatorPlace whe
     if (host.cut_from_home && host.reached_by_others) {
       F& finding = findings.emplace_back(
           broken_link(fmt::format("No traffic passes between {} and {}", home, name),
-                      "Each is reached by other hosts. Check the path between the two: cables, "
+                      "Other hosts reach both of them. Check the path between the two: cables, "
                       "switches, routes and firewalls."));
       finding.set_error(host.lost[0]->loss.value_or(""));
       accuse(finding, hosts[home].members);

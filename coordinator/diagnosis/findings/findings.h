@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "coordinator/diagnosis/findings/finding_kinds.h"
 #include "proto/replica.pb.h"
 #include "workloads/graph/graph.h"
 #include "workloads/kinds/planned_workload.h"

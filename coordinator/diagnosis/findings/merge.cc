@@ -43,9 +43,7 @@ bool outdates(const F& fresh, const F& known) {
 }
 
 // An error that returns in the same place on other replicas follows the data, not a device.
-bool is_echo(const F& fresh, const F& known) {
-  const bool voted = fresh.kind() == F::SILENT_CORRUPTION || fresh.kind() == F::STRAGGLER ||
-                     fresh.kind() == F::BELOW_EXPECTED || is_collective(fresh);
+bool recurs_elsewhere(const F& fresh, const F& known) {
   if (fresh.kind() != known.kind() || fresh.workload() != known.workload() ||
       only_suspects(fresh) || fresh.layer() != known.layer() || fresh.pass() != known.pass() ||
       fresh.replicas().empty()) {
@@ -53,16 +51,18 @@ bool is_echo(const F& fresh, const F& known) {
   }
   if (!accuses(fresh) && !accuses(known))
     return fresh.severity() == F::ERROR && !only_suspects(known);
-  return !voted && fresh.kind() != F::ECC && fresh.kind() != F::NVLINK &&
-         fresh.kind() != F::WORKER_LOST && !fresh.layer().empty() && fresh.step() == known.step() &&
+  const bool stays_with_its_culprit =
+      about(fresh).is(FindingKind::kVoted | FindingKind::kCollective | FindingKind::kSpeed |
+                      FindingKind::kHardware | FindingKind::kWholeHost);
+  return !stays_with_its_culprit && !fresh.layer().empty() && fresh.step() == known.step() &&
          fresh.error() == known.error();
 }
 
-void take_in_echo(F& known, const F& fresh) {
+void merge_recurrence(F& known, const F& fresh) {
   if (accuses(known) || accuses(fresh)) {
     add_experiment(known, "run on other replicas", "it came back in the same place");
     known.set_action(
-        "It struck other devices in the same place, which points to the workload or a library.");
+        "Other devices failed in the same place, which points to the workload or a library.");
   }
   known.clear_hosts();
   std::set<std::uint32_t> struck(known.replicas().begin(), known.replicas().end());
@@ -75,26 +75,21 @@ void take_in_echo(F& known, const F& fresh) {
 }
 
 bool explains(const F& condition, const F& finding) {
-  if (condition.severity() != F::ERROR) return false;
+  if (condition.severity() != F::ERROR || about(condition).cause == F::ENVIRONMENT) return false;
   const bool theirs = overlap(finding.replicas(), condition.replicas());
   const bool among = is_collective(finding) && overlap(finding.suspects(), condition.replicas());
-  switch (condition.kind()) {
-    case F::CONFIGURATION: return false;
-    case F::THERMAL:
-    case F::PCIE:
-      return theirs && (finding.kind() == F::STRAGGLER || finding.kind() == F::BELOW_EXPECTED) &&
-             std::ranges::includes(condition.replicas(), finding.replicas());
-    case F::WORKER_LOST:
-    case F::NETWORK:
-      return among || (finding.kind() == F::WORKER_LOST &&
-                       (theirs || overlap(finding.replicas(), condition.bystanders())));
-    default:
-      return among || (theirs && finding.kind() != F::WORKER_LOST &&
-                       std::ranges::includes(condition.replicas(), finding.replicas()));
+  if (about(condition).is(FindingKind::kWholeHost)) {
+    return among || (finding.kind() == F::WORKER_LOST &&
+                     (theirs || overlap(finding.replicas(), condition.bystanders())));
   }
+  const bool only_theirs =
+      theirs && std::ranges::includes(condition.replicas(), finding.replicas());
+  if (about(condition).is(FindingKind::kSlowsDown))
+    return only_theirs && about(finding).is(FindingKind::kSpeed);
+  return among || (only_theirs && finding.kind() != F::WORKER_LOST);
 }
 
-void take_place(F& condition, const F& finding) {
+void absorb(F& condition, const F& finding) {
   if (!condition.workload().empty()) return;
   condition.set_workload(finding.workload());
   condition.set_layer(finding.layer());
@@ -114,8 +109,7 @@ void take_place(F& condition, const F& finding) {
 }  // namespace
 
 bool is_collective(const pb::Finding& finding) {
-  return finding.kind() == F::COLLECTIVE_CORRUPTION || finding.kind() == F::COLLECTIVE_TIMEOUT ||
-         finding.kind() == F::NETWORK;
+  return about(finding).is(FindingKind::kCollective);
 }
 
 bool needs_regrouping(const pb::Finding& finding) {
@@ -139,19 +133,19 @@ void add_findings(Findings& known, const Findings& fresh) {
   for (const F& finding : fresh) {
     const auto covers = [&](const F& other) { return adds_nothing(finding, other); };
     // The run goes on without the culprit, and will see this again if it is another fault.
-    const auto clouds = [&](const F& other) {
+    const auto blames_a_suspect = [&](const F& other) {
       return accuses(other) && overlap(other.replicas(), finding.suspects());
     };
     if (std::ranges::any_of(known, covers) || std::ranges::any_of(added, covers) ||
-        std::ranges::any_of(fresh, clouds))
+        std::ranges::any_of(fresh, blames_a_suspect))
       continue;
     std::erase_if(known, [&](const F& other) { return outdates(finding, other); });
-    const auto first =
-        std::ranges::find_if(known, [&](const F& other) { return is_echo(finding, other); });
+    const auto first = std::ranges::find_if(
+        known, [&](const F& other) { return recurs_elsewhere(finding, other); });
     if (first == known.end()) {
       added.push_back(finding);
     } else {
-      take_in_echo(*first, finding);
+      merge_recurrence(*first, finding);
     }
   }
   // Whoever is at fault in the same trial did not only wait.
@@ -174,7 +168,7 @@ Findings explain_by(const Findings& conditions, Findings findings) {
     bool explained = false;
     for (F& condition : merged) {
       if (!explains(condition, finding)) continue;
-      take_place(condition, finding);
+      absorb(condition, finding);
       explained = true;
     }
     return explained;

@@ -3,48 +3,31 @@
 #include <algorithm>
 #include <set>
 
-#include "proto/pci.h"
-
 namespace shakedown {
 namespace {
 
 using Port = pb::InfinibandPort;
 
-struct Nearest {
-  PciDistance distance = PciDistance::far;
-  PortList ports;
-};
-
-Nearest nearest_to(const pb::PciDevice& gpu, const PortList& ports) {
-  Nearest nearest;
-  for (const Port* port : ports) {
-    const PciDistance distance = distance_between(gpu, port->pci());
-    if (distance < nearest.distance) nearest = {distance};
-    if (distance == nearest.distance) nearest.ports.push_back(port);
-  }
-  return nearest;
-}
-
 // A GPU that has lost its adapter must not make the storage ports its own, so only the nearer
 // half of the GPUs count.
-PortList beside_gpus(const std::vector<const pb::PciDevice*>& gpus, const PortList& ports) {
-  std::vector<Nearest> all;
+Ports beside_gpus(const std::vector<const pb::PciDevice*>& gpus, const Ports& ports) {
+  std::vector<NearestPorts> all;
   all.reserve(gpus.size());
   for (const pb::PciDevice* gpu : gpus) all.push_back(nearest_to(*gpu, ports));
-  std::ranges::sort(all, {}, &Nearest::distance);
+  std::ranges::sort(all, {}, &NearestPorts::distance);
   std::set<const Port*> near;
-  for (const Nearest& one : all) {
+  for (const NearestPorts& one : all) {
     if (one.distance <= all[(all.size() - 1) / 2].distance)
       near.insert(one.ports.begin(), one.ports.end());
   }
-  PortList kept = ports;
+  Ports kept = ports;
   std::erase_if(kept, [&](const Port* port) { return !near.contains(port) || port->excluded(); });
   return kept;
 }
 
 // Where a hypervisor shows no bridges, adapters of all kinds are equally near. The fabric's are
 // those of the network and product that most ports in use have.
-void keep_main_kind(PortList& ports, const std::set<std::string>& up_somewhere) {
+void keep_main_kind(Ports& ports, const std::set<std::string>& up_somewhere) {
   const auto kind_of = [](const Port* port) {
     return std::pair(port->network(), port->pci().product());
   };
@@ -61,20 +44,20 @@ void keep_main_kind(PortList& ports, const std::set<std::string>& up_somewhere) 
 }
 
 // On one host nothing uses it, and nothing shows that it is there for the GPUs.
-bool is_plain_ethernet(const PortList& ports, const std::vector<const pb::PciDevice*>& gpus) {
+bool is_plain_ethernet(const Ports& ports, const std::vector<const pb::PciDevice*>& gpus) {
   return !ports.empty() && ports.size() <= 2 && ports.front()->network() == Port::ROCE &&
          std::ranges::none_of(gpus, [&](const pb::PciDevice* gpu) {
            return nearest_to(*gpu, ports).distance == PciDistance::same_switch;
          });
 }
 
-FabricPorts find_on(const SurveyedHost& host, const std::set<std::string>& up_somewhere,
+FabricPorts find_on(const HostView& host, const std::set<std::string>& up_somewhere,
                     bool is_alone) {
   std::vector<const pb::PciDevice*> gpus = host.like_gpus;
   if (gpus.empty()) {
-    for (const SurveyedGpu& gpu : host.gpus) gpus.push_back(&gpu.pci());
+    for (const GpuView& gpu : host.gpus) gpus.push_back(&gpu.pci());
   }
-  PortList listed;
+  Ports listed;
   for (const Port& port : host.result->ports_before()) listed.push_back(&port);
   FabricPorts ports{.all = beside_gpus(gpus, listed)};
   if (ports.all.empty()) {  // NCCL_IB_HCA has chosen others than the nearest.
@@ -84,8 +67,8 @@ FabricPorts find_on(const SurveyedHost& host, const std::set<std::string>& up_so
   keep_main_kind(ports.all, up_somewhere);
   if (is_alone && is_plain_ethernet(ports.all, gpus)) return {};
   std::set<const Port*> serving;
-  for (const SurveyedGpu& gpu : host.gpus) {
-    const PortList own = nearest_to(gpu.pci(), ports.all).ports;
+  for (const GpuView& gpu : host.gpus) {
+    const Ports own = nearest_to(gpu.pci(), ports.all).ports;
     serving.insert(own.begin(), own.end());
   }
   std::ranges::copy_if(ports.all, std::back_inserter(ports.serving),
@@ -96,21 +79,16 @@ FabricPorts find_on(const SurveyedHost& host, const std::set<std::string>& up_so
 
 }  // namespace
 
-std::vector<FabricPorts> find_fabric_ports(const Hardware& hardware, const Survey& survey) {
+void find_fabric_ports(HostViews& hosts) {
   std::map<std::string, std::set<std::string>> up_somewhere;  // By the hosts' model.
-  for (const SurveyedHost& host : survey) {
+  for (const HostView& host : hosts) {
     std::set<std::string>& names = up_somewhere[host.model()];
     for (const Port& port : host.result->ports_before()) {
       if (is_up(port)) names.insert(port.port());
     }
   }
-  std::vector<FabricPorts> all;
-  all.reserve(survey.size());
-  for (const SurveyedHost& host : survey) {
-    all.push_back(find_on(host, up_somewhere[host.model()], survey.size() == 1));
-    all.back().were_read_again = hardware.has_ports_after(host.name);
-  }
-  return all;
+  for (HostView& host : hosts)
+    host.ports = find_on(host, up_somewhere[host.model()], hosts.size() == 1);
 }
 
 }  // namespace shakedown

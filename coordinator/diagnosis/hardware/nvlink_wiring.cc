@@ -7,12 +7,12 @@ namespace {
 
 using Peer = pb::GpuTopology::NvLinkPeer;
 
-int links_up(const SurveyedGpu& gpu) {
+int links_up(const GpuView& gpu) {
   return static_cast<int>(links_in_state(gpu.health().before(), true).count());
 }
 
 // An older driver gives the far end's address, but not its kind.
-bool leads_to_a_gpu(const SurveyedHost& host, const SurveyedGpu& gpu) {
+bool leads_to_a_gpu(const HostView& host, const GpuView& gpu) {
   return std::ranges::any_of(gpu.info().topology().nvlinks(), [&](const Peer& peer) {
     if (peer.kind() != Peer::UNKNOWN) return peer.kind() != Peer::SWITCH;
     return std::ranges::any_of(host.like_gpus, [&](const pb::PciDevice* other) {
@@ -21,15 +21,15 @@ bool leads_to_a_gpu(const SurveyedHost& host, const SurveyedGpu& gpu) {
   });
 }
 
-bool has_switches(const SurveyedHost& host) {
-  return std::ranges::any_of(host.gpus, [](const SurveyedGpu& gpu) {
+bool has_switches(const HostView& host) {
+  return std::ranges::any_of(host.gpus, [](const GpuView& gpu) {
     return std::ranges::count(gpu.info().topology().nvlinks(), Peer::SWITCH, &Peer::kind) > 0;
   });
 }
 
 // A share of a board has only the links within it, or none.
-bool needs_all_links(const SurveyedHost& host, const SurveyedGpu& gpu) {
-  const auto is_full = [&](const SurveyedGpu& other) {
+bool needs_all_links(const HostView& host, const GpuView& gpu) {
+  const auto is_full = [&](const GpuView& other) {
     return other.model == gpu.model && std::cmp_equal(links_up(other), gpu.model->nvlinks());
   };
   return std::max(host.like_gpus.size(), host.gpus.size()) >= gpu.model->board_gpus() ||
@@ -46,15 +46,15 @@ NvlinkSet links_in_state(const pb::GpuCounters& counters, bool up) {
   return links;
 }
 
-bool is_wired_directly(const SurveyedHost& host, const SurveyedGpu& gpu) {
+bool is_wired_directly(const HostView& host, const GpuView& gpu) {
   if (!gpu.info().topology().nvlinks().empty()) return leads_to_a_gpu(host, gpu);
   return std::ranges::any_of(host.gpus,
-                             [&](const SurveyedGpu& other) { return leads_to_a_gpu(host, other); });
+                             [&](const GpuView& other) { return leads_to_a_gpu(host, other); });
 }
 
-NvlinkWiring::NvlinkWiring(const Survey& survey) {
-  for (const SurveyedHost& host : survey) {
-    for (const SurveyedGpu& gpu : host.gpus) {
+NvlinkWiring::NvlinkWiring(const HostViews& hosts) {
+  for (const HostView& host : hosts) {
+    for (const GpuView& gpu : host.gpus) {
       LinksOfModel& model = models_[gpu.info().model()];
       const NvlinkSet up = links_in_state(gpu.health().before(), true);
       if (up.any()) model.counts.add(static_cast<double>(up.count()));
@@ -63,11 +63,11 @@ NvlinkWiring::NvlinkWiring(const Survey& survey) {
   }
 }
 
-int NvlinkWiring::expected_links(const SurveyedHost& host, const SurveyedGpu& gpu) const {
+int NvlinkWiring::expected_links(const HostView& host, const GpuView& gpu) const {
   const bool is_direct = is_wired_directly(host, gpu);
   // MIG turns a GPU's links off, and so the ends that lead to it.
   if (gpu.health().before().nvlinks().empty() || gpu.is_sliced() || gpu.state->is_virtual ||
-      (is_direct && std::ranges::any_of(host.gpus, &SurveyedGpu::is_sliced)))
+      (is_direct && std::ranges::any_of(host.gpus, &GpuView::is_sliced)))
     return 0;
   const int up = links_up(gpu);
   if (gpu.is_on_a_board())
@@ -80,7 +80,7 @@ int NvlinkWiring::expected_links(const SurveyedHost& host, const SurveyedGpu& gp
   return is_short ? static_cast<int>(peers.best()) : 0;
 }
 
-NvlinkSet NvlinkWiring::usual_links(const SurveyedGpu& gpu) const {
+NvlinkSet NvlinkWiring::usual_links(const GpuView& gpu) const {
   return models_.at(gpu.info().model()).best;
 }
 

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "coordinator/diagnosis/hardware/survey.h"
+#include "coordinator/diagnosis/hardware/host_view.h"
 
 namespace shakedown {
 
@@ -14,17 +14,17 @@ using NvlinkSet = std::bitset<64>;
 NvlinkSet links_in_state(const pb::GpuCounters& counters, bool up);
 
 // Whether its links lead to other GPUs, or for want of any those of its host's other GPUs do.
-bool is_wired_directly(const SurveyedHost& host, const SurveyedGpu& gpu);
+bool is_wired_directly(const HostView& host, const GpuView& gpu);
 
 class NvlinkWiring {
  public:
-  explicit NvlinkWiring(const Survey& survey);
+  explicit NvlinkWiring(const HostViews& hosts);
 
   // At the start of the run; 0 if any number can be by design.
-  int expected_links(const SurveyedHost& host, const SurveyedGpu& gpu) const;
+  int expected_links(const HostView& host, const GpuView& gpu) const;
 
   // Those that the best like GPU has up. A card can have connectors that no bridge uses.
-  NvlinkSet usual_links(const SurveyedGpu& gpu) const;
+  NvlinkSet usual_links(const GpuView& gpu) const;
 
  private:
   struct LinksOfModel {

@@ -130,7 +130,7 @@ void Topology::deal_ports(const pb::HostResult& host, const std::vector<Gpu*>& i
   for (const pb::PciDevice& other : host.topology().gpus()) {
     if (!addresses.contains(other.link().address())) places.push_back(&other);
   }
-  const std::vector<GpuPorts> dealt = find_nearest_ports(places, host);
+  const std::vector<GpuPorts> dealt = share_out_ports(places, host);
   std::map<const pb::InfinibandPort*, int> users;
   for (std::size_t i = 0; i < in_the_run.size(); ++i) {
     in_the_run[i]->ports = dealt[i];

@@ -7,7 +7,7 @@
 
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/hardware/gpu_models.h"
-#include "coordinator/diagnosis/hardware/nearest_ports.h"
+#include "coordinator/diagnosis/hardware/ports.h"
 #include "proto/pci.h"
 
 namespace shakedown {

@@ -82,7 +82,7 @@ void judge_gpu_count(std::span<const pb::Hello> hellos, const Expectations& expe
                     fmt::format("The run has {}, and --expect-gpus says {}",
                                 counted(static_cast<std::int64_t>(found), "GPU"), wanted),
                     "Compare nvidia-smi with lspci on these hosts, and check CUDA_VISIBLE_DEVICES "
-                    "and --replicas. The number is that of the whole run."));
+                    "and --replicas. --expect-gpus counts the GPUs of the whole run."));
   // If the fullest host is as all should be, the others have lost a GPU. Else nothing tells which.
   const bool singled_out = found < wanted && most * on_host.size() == wanted;
   if (singled_out) finding.set_cause(F::UNKNOWN);
@@ -116,7 +116,7 @@ bool judge_host_list(std::span<const pb::Hello> hellos, const std::vector<std::s
   };
   add(unlisted,
       configuration(F::WARNING, "Hosts that --expect-hosts does not list",
-                    "They take part too. To leave them out, take them from the launcher's "
+                    "They are tested too. To leave them out, remove them from the launcher's "
                     "hostfile, or give `submit` --hosts. Or else check --node-name."));
   return add(missing,
              configuration(

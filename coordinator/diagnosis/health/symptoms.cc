@@ -13,7 +13,7 @@ using Follows = Symptom::Follows;
 using Group = std::pair<std::string, F::Kind>;
 
 struct Entry {
-  const SymptomPlace* spot;
+  const SymptomPlace* place;
   const Symptom* symptom;
   Group group;
   bool is_elsewhere = false;  // A fault of another part has raised it.
@@ -29,48 +29,35 @@ bool is_lesser(const Symptom& symptom) {
          (symptom.kind == F::GPU_LOST && symptom.severity == F::WARNING);
 }
 
-F::Cause cause_of(F::Kind kind, F::Severity severity) {
-  switch (kind) {
-    case F::NVLINK:
-    case F::NETWORK:
-    case F::PCIE: return F::LINK;
-    case F::ECC:
-    case F::THERMAL: return F::DEVICE;
-    case F::GPU_LOST: return severity == F::ERROR ? F::DEVICE : F::UNKNOWN;
-    case F::CONFIGURATION: return F::ENVIRONMENT;
-    default: return F::UNKNOWN;
-  }
-}
-
 // A GPU that is gone takes all else with it, and any error brings lesser events.
 void follow_errors(std::vector<Entry>& entries, const std::map<std::string, std::string>& losses) {
   std::map<std::string, F::Kind> worst;
   std::map<std::string, Group> broken_fabrics;  // By host.
-  for (const auto& [spot, symptom, group, is_elsewhere] : entries) {
+  for (const auto& [place, symptom, group, is_elsewhere] : entries) {
     if (symptom->severity != F::ERROR || is_lesser(*symptom) || symptom->kind == F::CONFIGURATION)
       continue;
-    if (symptom->follows == Follows::a_lost_gpu && losses.contains(spot->host)) continue;
-    worst.try_emplace(spot->key, symptom->kind);
-    if (is_loss(*symptom)) worst[spot->key] = F::GPU_LOST;
-    if (symptom->kind == F::NVLINK) broken_fabrics.try_emplace(spot->host, group);
+    if (symptom->follows == Follows::a_lost_gpu && losses.contains(place->host)) continue;
+    worst.try_emplace(place->key, symptom->kind);
+    if (is_loss(*symptom)) worst[place->key] = F::GPU_LOST;
+    if (symptom->kind == F::NVLINK) broken_fabrics.try_emplace(place->host, group);
   }
   std::map<std::string, std::string> nvlink_keys;
   std::set<std::string> explained;
   for (const Entry& entry : entries) {
-    if (entry.symptom->kind == F::NVLINK) nvlink_keys[entry.spot->key] = entry.group.first;
-    if (entry.is_elsewhere) explained.insert(entry.spot->key);
+    if (entry.symptom->kind == F::NVLINK) nvlink_keys[entry.place->key] = entry.group.first;
+    if (entry.is_elsewhere) explained.insert(entry.place->key);
   }
-  for (auto& [spot, symptom, group, is_elsewhere] : entries) {
-    const auto own = worst.find(spot->key);
+  for (auto& [place, symptom, group, is_elsewhere] : entries) {
+    const auto own = worst.find(place->key);
     if (own != worst.end() && (own->second == F::GPU_LOST || is_lesser(*symptom))) {
       if (symptom->kind == F::CONFIGURATION) continue;
-      group = {own->second == F::NVLINK ? nvlink_keys.at(spot->key) : spot->key, own->second};
-      is_elsewhere = own->second == F::NVLINK && explained.contains(spot->key);
-    } else if (symptom->follows != Follows::nothing && losses.contains(spot->host)) {
-      group = {losses.at(spot->host), F::GPU_LOST};
+      group = {own->second == F::NVLINK ? nvlink_keys.at(place->key) : place->key, own->second};
+      is_elsewhere = own->second == F::NVLINK && explained.contains(place->key);
+    } else if (symptom->follows != Follows::nothing && losses.contains(place->host)) {
+      group = {losses.at(place->host), F::GPU_LOST};
       is_elsewhere = true;
-    } else if (symptom->follows == Follows::any_error && broken_fabrics.contains(spot->host)) {
-      group = broken_fabrics.at(spot->host);
+    } else if (symptom->follows == Follows::any_error && broken_fabrics.contains(place->host)) {
+      group = broken_fabrics.at(place->host);
       is_elsewhere = true;
     }
   }
@@ -100,21 +87,22 @@ F make_finding(F::Kind kind, std::vector<const Entry*> entries) {
   finding.set_kind(kind);
   finding.set_severity(lead.severity);
   finding.set_disposition(lead.disposition);
-  finding.set_cause(cause_of(kind, lead.severity));
+  // A warning of this kind can be an Xid of which nothing is known.
+  if (kind != F::GPU_LOST || lead.severity == F::ERROR) finding.set_cause(about(kind).cause);
   finding.set_action(lead.action);
   finding.set_summary(summarise(entries));
   std::set<std::uint32_t> replicas;
   std::set<std::string_view> hosts;
   std::set<std::string_view> parts;
   for (const Entry* entry : entries) {
-    const SymptomPlace& spot = *entry->spot;
+    const SymptomPlace& place = *entry->place;
     if (entry->is_elsewhere || entry->symptom->severity != lead.severity) continue;
-    if (hosts.insert(spot.host).second) finding.add_hosts(spot.host);
-    for (const std::string& part : spot.parts) {
+    if (hosts.insert(place.host).second) finding.add_hosts(place.host);
+    for (const std::string& part : place.parts) {
       if (parts.insert(part).second) finding.add_parts(part);
     }
-    if (spot.members == nullptr) continue;
-    for (const Member& member : *spot.members) replicas.insert(member.id);
+    if (place.members == nullptr) continue;
+    for (const Member& member : *place.members) replicas.insert(member.id);
   }
   finding.mutable_replicas()->Assign(replicas.begin(), replicas.end());
   return finding;
@@ -122,20 +110,20 @@ F make_finding(F::Kind kind, std::vector<const Entry*> entries) {
 
 }  // namespace
 
-SymptomPlace spot_of(const SurveyedGpu& gpu) {
+SymptomPlace at_gpu(const GpuView& gpu) {
   const std::string part = name_part(gpu.info());
   return {part + " " + gpu.info().device(), gpu.info().host(), &gpu.members, {part}};
 }
 
-SymptomPlace spot_of(const SurveyedHost& host, const std::string& part) {
+SymptomPlace at_host(const HostView& host, const std::string& part) {
   const std::string name = host.name + " " + part;
   return {name, host.name, &host.members, {name}};
 }
 
 std::map<std::string, std::string> Symptoms::losses() const {
   std::map<std::string, std::string> losses;
-  for (const auto& [spot, symptom] : seen_) {
-    if (is_loss(symptom)) losses.try_emplace(spot.host, spot.key);
+  for (const auto& [place, symptom] : seen_) {
+    if (is_loss(symptom)) losses.try_emplace(place.host, place.key);
   }
   return losses;
 }
@@ -143,12 +131,12 @@ std::map<std::string, std::string> Symptoms::losses() const {
 Findings Symptoms::findings() const {
   std::vector<Entry> entries;
   entries.reserve(seen_.size());
-  for (const auto& [spot, symptom] : seen_) {
+  for (const auto& [place, symptom] : seen_) {
     const auto joined =
-        symptom.kind == F::NVLINK ? nvlink_keys_.find(spot.key) : nvlink_keys_.end();
+        symptom.kind == F::NVLINK ? nvlink_keys_.find(place.key) : nvlink_keys_.end();
     const auto [key, is_elsewhere] =
-        joined == nvlink_keys_.end() ? std::pair(spot.key, false) : joined->second;
-    entries.push_back({&spot, &symptom, {key, symptom.kind}, is_elsewhere});
+        joined == nvlink_keys_.end() ? std::pair(place.key, false) : joined->second;
+    entries.push_back({&place, &symptom, {key, symptom.kind}, is_elsewhere});
   }
   follow_errors(entries, losses());
   std::map<Group, std::vector<const Entry*>> groups;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/diagnosis/hardware/survey.h"
+#include "coordinator/diagnosis/hardware/host_view.h"
 
 namespace shakedown {
 
@@ -18,10 +18,30 @@ struct SymptomPlace {
   std::vector<std::string> parts;
 };
 
-SymptomPlace spot_of(const SurveyedGpu& gpu);
+SymptomPlace at_gpu(const GpuView& gpu);
 
 // "node3 `part`", for which the whole host answers.
-SymptomPlace spot_of(const SurveyedHost& host, const std::string& part);
+SymptomPlace at_host(const HostView& host, const std::string& part);
+
+// A GPU that is not in the run, by its address.
+inline SymptomPlace at_absent_gpu(const HostView& host, const std::string& address) {
+  SymptomPlace place = at_host(host, "GPU " + address);
+  place.members = nullptr;
+  return place;
+}
+
+// All of a host's NVSwitches have one key. The address may be empty.
+inline SymptomPlace at_nvswitch(const HostView& host, const std::string& address) {
+  SymptomPlace place = at_host(host, address.empty() ? "NVSwitch" : "NVSwitch " + address);
+  place.key = host.name + " NVSwitch";
+  return place;
+}
+
+// A bridge above a GPU. The one next to it is its own link's other end.
+inline SymptomPlace at_bridge(const GpuView& gpu, const std::string& address) {
+  const std::string part = gpu.info().host() + " PCIe bridge " + address;
+  return {part, gpu.info().host(), &gpu.members, {part}};
+}
 
 struct Symptom {
   enum class Follows {
@@ -40,12 +60,12 @@ struct Symptom {
 
 class Symptoms {
  public:
-  void add(const SymptomPlace& spot, const Symptom& symptom) { seen_.push_back({spot, symptom}); }
+  void add(const SymptomPlace& place, const Symptom& symptom) { seen_.push_back({place, symptom}); }
 
   // The NVLink symptoms of a GPU belong to the finding with that key. If that has its cause
   // already, they do not make the GPU one of its parts.
-  void join_nvlinks(const SurveyedGpu& gpu, const std::string& key, bool has_its_cause = false) {
-    nvlink_keys_[spot_of(gpu).key] = {key, has_its_cause};
+  void join_nvlinks(const GpuView& gpu, const std::string& key, bool has_its_cause = false) {
+    nvlink_keys_[at_gpu(gpu).key] = {key, has_its_cause};
   }
 
   // For what a rule could not judge.
@@ -56,7 +76,7 @@ class Symptoms {
 
  private:
   struct Seen {
-    SymptomPlace spot;
+    SymptomPlace place;
     Symptom symptom;
   };
 

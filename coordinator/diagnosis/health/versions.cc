@@ -45,7 +45,7 @@ struct VersionMismatch {
 };
 
 // The first, since one wrong library often misfits in several ways.
-std::optional<VersionMismatch> find_misfit(const pb::DeviceInfo& gpu) {
+std::optional<VersionMismatch> find_mismatch(const pb::DeviceInfo& gpu) {
   const auto architecture = parse(gpu.architecture());
   const auto driver = find(gpu.libraries(), "cuda_driver");
   const auto cuda = find(gpu.libraries(), "cuda");
@@ -104,7 +104,7 @@ void judge_spread(const std::string& name, const Holders& holders, F::Severity s
   finding.set_severity(fresh ? severity : std::min(severity, finding.severity()));
   finding.set_summary("Versions that differ within the run");
   finding.set_action(
-      "Install the same on all hosts. Results are compared only between equal libraries.");
+      "Install the same versions on all hosts. Results are compared only between equal libraries.");
   finding.set_error(
       fmt::format("{}{} {}", fresh ? "" : finding.error() + "; ", name, fmt::join(parts, ", ")));
   finding.mutable_hosts()->Assign(odd.begin(), odd.end());
@@ -113,18 +113,18 @@ void judge_spread(const std::string& name, const Holders& holders, F::Severity s
 }  // namespace
 
 Findings judge_versions(const Hardware& hardware) {
-  std::map<std::string, F> misfits;
+  std::map<std::string, F> mismatches;
   std::map<std::string, Holders> libraries;
   std::map<std::string, Holders> firmware;
   for (const auto& [id, gpu] : hardware.devices()) {
     const pb::DeviceInfo& info = gpu.info;
-    if (const std::optional<VersionMismatch> misfit = find_misfit(info)) {
+    if (const std::optional<VersionMismatch> mismatch = find_mismatch(info)) {
       F& finding =
-          misfits.try_emplace(misfit->words, start_finding(F::VERSION_MISMATCH)).first->second;
-      finding.set_severity(misfit->severity);
-      finding.set_error(misfit->words);
+          mismatches.try_emplace(mismatch->words, start_finding(F::VERSION_MISMATCH)).first->second;
+      finding.set_severity(mismatch->severity);
+      finding.set_error(mismatch->words);
       add_host(finding, info.host());
-      if (misfit->severity == F::ERROR) continue;
+      if (mismatch->severity == F::ERROR) continue;
     }
     for (const auto& [name, version] : info.libraries())
       libraries[name][version].insert(info.host());
@@ -136,7 +136,7 @@ Findings judge_versions(const Hardware& hardware) {
     judge_spread("VBIOS", holders, F::WARNING, differences);
 
   Findings findings;
-  for (const auto& [words, finding] : misfits) findings.push_back(finding);
+  for (const auto& [words, finding] : mismatches) findings.push_back(finding);
   for (const auto& [hosts, finding] : differences) findings.push_back(finding);
   return findings;
 }

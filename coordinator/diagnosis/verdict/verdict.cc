@@ -10,7 +10,7 @@ namespace shakedown {
 namespace {
 
 // What the errors of a report say about hosts and replicas.
-struct Marks {
+struct ErrorScope {
   bool any = false;
   bool everyone = false;  // An error that says nothing of where it is clears nobody.
   std::set<std::string> bad_hosts;
@@ -33,31 +33,31 @@ struct Marks {
 }  // namespace
 
 void decide_verdicts(pb::Report& report) {
-  Marks marks;
+  ErrorScope errors;
   for (const pb::Finding& finding : report.findings()) {
-    if (finding.severity() == pb::Finding::ERROR) marks.add(finding);
+    if (finding.severity() == pb::Finding::ERROR) errors.add(finding);
   }
-  const bool sound = report.inconclusive().empty() && !marks.everyone;
+  const bool conclusive = report.inconclusive().empty() && !errors.everyone;
   std::set<std::string> tested_hosts;
   for (pb::ReplicaResult& replica : *report.mutable_replicas()) {
-    if (!sound || marks.doubtful_replicas.contains(replica.replica()))
+    if (!conclusive || errors.doubtful_replicas.contains(replica.replica()))
       replica.set_verdict(pb::INCONCLUSIVE);
-    if (marks.bad_replicas.contains(replica.replica())) replica.set_verdict(pb::FAIL);
-    (replica.verdict() == pb::PASS ? tested_hosts : marks.doubtful_hosts).insert(replica.host());
+    if (errors.bad_replicas.contains(replica.replica())) replica.set_verdict(pb::FAIL);
+    (replica.verdict() == pb::PASS ? tested_hosts : errors.doubtful_hosts).insert(replica.host());
   }
   for (pb::HostResult& host : *report.mutable_hosts()) {
     const bool good =
-        tested_hosts.contains(host.host()) && !marks.doubtful_hosts.contains(host.host());
-    host.set_verdict(marks.bad_hosts.contains(host.host()) ? pb::FAIL
-                     : good                                ? pb::PASS
-                                                           : pb::INCONCLUSIVE);
+        tested_hosts.contains(host.host()) && !errors.doubtful_hosts.contains(host.host());
+    host.set_verdict(errors.bad_hosts.contains(host.host()) ? pb::FAIL
+                     : good                                 ? pb::PASS
+                                                            : pb::INCONCLUSIVE);
   }
   const auto all_passed = [](const auto& results) {
     return !results.empty() &&
            std::ranges::all_of(results, [](const auto& one) { return one.verdict() == pb::PASS; });
   };
   const bool complete = all_passed(report.workloads()) && all_passed(report.hosts());
-  report.set_verdict(marks.any ? pb::FAIL : complete ? pb::PASS : pb::INCONCLUSIVE);
+  report.set_verdict(errors.any ? pb::FAIL : complete ? pb::PASS : pb::INCONCLUSIVE);
 }
 
 void break_off(pb::Report& report, const std::string& why) {

@@ -12,7 +12,8 @@ namespace shakedown {
 // that can be its hardware's.
 void decide_verdicts(pb::Report& report);
 
-// Among the reasons in Report.inconclusive, until the run ends.
+// Marks a report as a draft, in Report.inconclusive. Databases hold it, so it must never be
+// reworded.
 inline constexpr const char* kUnfinished = "the run has not finished";
 
 // Makes a report final that will not be finished, and so cannot pass.

@@ -62,16 +62,16 @@ std::string numbered(const std::string& name, int attempt) {
   return attempt == 1 ? name : name + "." + std::to_string(attempt);
 }
 
-Drafts::~Drafts() {
+StagedFiles::~StagedFiles() {
   std::error_code ignored;
   for (const std::string& name : names_) fs::remove(path_of(name), ignored);
 }
 
-void Drafts::add(const std::string& name, std::string_view bytes, bool durably) {
+void StagedFiles::add(const std::string& name, std::string_view bytes, bool durably) {
   write_file(path_of(names_.emplace_back(name)), O_TRUNC, bytes, durably);
 }
 
-void Drafts::move_to(const FilePath& directory) {
+void StagedFiles::move_to(const FilePath& directory) {
   for (; !names_.empty(); names_.erase(names_.begin()))
     fs::rename(path_of(names_.front()), directory / names_.front());
 }

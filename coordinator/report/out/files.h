@@ -31,13 +31,13 @@ void make_like_its_parent(const FilePath& directory);
 std::string numbered(const std::string& name, int attempt);
 
 // Files that are written whole before they get their names. Those that never do are removed.
-class Drafts {
+class StagedFiles {
  public:
   // Each is written at `prefix`, followed by its name and ".part".
-  explicit Drafts(std::string prefix) : prefix_(std::move(prefix)) {}
-  Drafts(const Drafts&) = delete;
-  Drafts& operator=(const Drafts&) = delete;
-  ~Drafts();
+  explicit StagedFiles(std::string prefix) : prefix_(std::move(prefix)) {}
+  StagedFiles(const StagedFiles&) = delete;
+  StagedFiles& operator=(const StagedFiles&) = delete;
+  ~StagedFiles();
 
   void add(const std::string& name, std::string_view bytes, bool durably = false);
   // In the order in which they were added.

@@ -27,10 +27,10 @@ std::string folder_name_of(const std::string& run_id) {
 OutputDirectory::OutputDirectory(FilePath path, const std::string& run_id, const ResultFiles& first,
                                  const std::vector<std::string>& inputs,
                                  std::function<void(const std::string&)> say)
-    : run_id_(run_id), claim_{.top = std::move(path), .say = std::move(say)} {
-  fs::create_directories(claim_.top);
-  claim_.folder = make_folder();
-  claim_.name = claim_.folder.filename();
+    : run_id_(run_id), output_{.top = std::move(path), .say = std::move(say)} {
+  fs::create_directories(output_.top);
+  output_.folder = make_folder();
+  output_.name = output_.folder.filename();
   try {
     save(first, &inputs);
   } catch (const std::system_error&) {
@@ -42,14 +42,14 @@ OutputDirectory::OutputDirectory(FilePath path, const std::string& run_id, const
 // mkdir lets only one process have a name. It fails too if a run that withdraws has just removed
 // the empty runs/.
 FilePath OutputDirectory::make_folder() const {
-  const FilePath runs = claim_.top / kRunsFolder;
+  const FilePath runs = output_.top / kRunsFolder;
   for (int attempt = 1, misses = 0;;) {
     make_like_its_parent(runs);
     const std::string name = numbered(folder_name_of(run_id_), attempt);
     FilePath folder = runs / name;
-    const int error = is_taken(claim_.top / kSetAsideFolder / name) ? EEXIST
-                      : mkdir(folder.c_str(), 0777) == 0            ? 0
-                                                                    : errno;
+    const int error = is_taken(output_.top / kSetAsideFolder / name) ? EEXIST
+                      : mkdir(folder.c_str(), 0777) == 0             ? 0
+                                                                     : errno;
     if (error == 0) return folder;
     if (error == EEXIST) {
       ++attempt;
@@ -60,62 +60,62 @@ FilePath OutputDirectory::make_folder() const {
 }
 
 // Somebody may have tidied up during the run.
-void OutputDirectory::restore_folder() const { fs::create_directories(claim_.folder); }
+void OutputDirectory::restore_folder() const { fs::create_directories(output_.folder); }
 
 void OutputDirectory::settle() {
   if (settled_) return;
   restore_folder();
-  TopLevel(claim_).settle();
+  TopLevel(output_).settle();
   settled_ = true;
 }
 
 void OutputDirectory::withdraw() {
   if (settled_) return;
-  taken_over_ ? TopLevel(claim_).give_back() : void(fs::remove_all(claim_.folder));
+  taken_over_ ? TopLevel(output_).give_back() : void(fs::remove_all(output_.folder));
 }
 
 void OutputDirectory::name_after(const std::string& run_id) {
   if (std::exchange(run_id_, run_id) == run_id) return;
   restore_folder();
   // So that no other run looks for its copies in between.
-  const TopLevel locked(claim_);
+  const TopLevel locked(output_);
   const FilePath folder = make_folder();
   const std::lock_guard lock(mutex_);
-  fs::rename(claim_.folder, folder);
-  claim_.folder = folder;
+  fs::rename(output_.folder, folder);
+  output_.folder = folder;
 }
 
 void OutputDirectory::save(ResultFiles files, const std::vector<std::string>* inputs) {
   restore_folder();
   // The user may be editing a reproducer already.
   std::erase_if(files, [&](const ResultFile& file) {
-    return reproducers_.contains(file.name) && is_taken(claim_.folder / file.name);
+    return reproducers_.contains(file.name) && is_taken(output_.folder / file.name);
   });
-  const auto write = [&](Drafts& drafts) {
-    for (const auto& [name, text] : files) drafts.add(name, text, name == kReportName);
+  const auto write = [&](StagedFiles& staged) {
+    for (const auto& [name, text] : files) staged.add(name, text, name == kReportName);
   };
-  Drafts own(claim_.folder / ".");
+  StagedFiles own(output_.folder / ".");
   write(own);
   try {
-    Drafts copies(claim_.top / fmt::format(".{}.", claim_.name));
+    StagedFiles copies(output_.top / fmt::format(".{}.", output_.name));
     std::optional<TopLevel> top;
     if (!superseded_) {
       write(copies);
-      top.emplace(claim_);
+      top.emplace(output_);
       taken_over_ = true;
       if (inputs != nullptr) top->take_over(files, *inputs);
       superseded_ = !top->place();
-      on_top_ = top->place() == claim_.top;
+      on_top_ = top->place() == output_.top;
     }
     if (!superseded_) {
       copy_logs(*top);
       for (const ResultFile& file : files) top->make_room(file.name);
     }
     // Both change under the lock, or the next run would take the copies for somebody's own files.
-    own.move_to(claim_.folder);
+    own.move_to(output_.folder);
     if (!superseded_) top->put(copies);
   } catch (const std::system_error&) {
-    own.move_to(claim_.folder);
+    own.move_to(output_.folder);
     throw;
   }
   for (const ResultFile& file : files) {
@@ -128,7 +128,7 @@ void OutputDirectory::append_log(std::uint32_t replica, std::string_view bytes) 
   std::size_t& written = log_bytes_[replica];
   if (written >= kMaxLogBytes) return;
   restore_folder();
-  const FilePath log = claim_.folder / log_name(replica);
+  const FilePath log = output_.folder / log_name(replica);
   written += bytes.size();
   write_file(log, O_APPEND, bytes);
   if (written >= kMaxLogBytes) write_file(log, O_APPEND, "\n[the log stops at 16 MiB]\n");
@@ -145,7 +145,7 @@ void OutputDirectory::copy_logs(TopLevel& top) {
 }
 
 ResultPaths OutputDirectory::paths() const {
-  return {claim_.folder / kReportName, on_top_ ? claim_.top : claim_.folder};
+  return {output_.folder / kReportName, on_top_ ? output_.top : output_.folder};
 }
 
 }  // namespace shakedown

@@ -53,7 +53,7 @@ class OutputDirectory {
   void copy_logs(TopLevel& top);
 
   std::string run_id_;
-  Claim claim_;
+  RunOutput output_;
   bool taken_over_ = false;
   bool settled_ = false;
   bool superseded_ = false;  // For good.

@@ -61,24 +61,24 @@ std::string describe_move(const std::string& what, const FilePath& to) {
 
 }  // namespace
 
-TopLevel::TopLevel(const Claim& claim)
-    : claim_(claim), lock_(claim.top / kLock), place_(find_place()), likely_(claim.folder) {}
+TopLevel::TopLevel(const RunOutput& output)
+    : output_(output), lock_(output.top / kLock), place_(find_place()), likely_(output.folder) {}
 
 std::optional<FilePath> TopLevel::set_aside_by(const std::string& run) const {
   if (run.empty() || run.starts_with('.') || run.find('/') != std::string::npos)
     return std::nullopt;
-  return claim_.top / kSetAsideFolder / run;
+  return output_.top / kSetAsideFolder / run;
 }
 
 std::optional<FilePath> TopLevel::find_place() const {
   // Without a marker, as after `rm -r`, it is free for any run.
-  if (!is_taken(claim_.top / kMarker)) return claim_.top;
+  if (!is_taken(output_.top / kMarker)) return output_.top;
   // `report --out` may have shown this same run meanwhile, and must not keep its end from view.
-  const std::string same_run = claim_.folder.filename().string() + ".";
-  std::optional<FilePath> place = claim_.top;
+  const std::string same_run = output_.folder.filename().string() + ".";
+  std::optional<FilePath> place = output_.top;
   for (int later = 0; place && later < kMostUnsettled; ++later) {
     const std::string owner = first_line_of(*place / kMarker);
-    if (owner == claim_.name || owner.starts_with(same_run)) return place;
+    if (owner == output_.name || owner.starts_with(same_run)) return place;
     place = set_aside_by(owner);
   }
   return std::nullopt;
@@ -87,12 +87,12 @@ std::optional<FilePath> TopLevel::find_place() const {
 void TopLevel::take_over(const ResultFiles& first, const std::vector<std::string>& inputs) {
   std::vector<std::string> old = {kMarker, previous_name(kReportName)};
   for (const ResultFile& file : first) old.push_back(file.name);
-  for (const std::string& name : names_in(claim_.top)) {
-    if (is_log_name(name) || is_old_reproducer(claim_.top / name, inputs)) old.push_back(name);
+  for (const std::string& name : names_in(output_.top)) {
+    if (is_log_name(name) || is_old_reproducer(output_.top / name, inputs)) old.push_back(name);
   }
-  place_ = claim_.top;
+  place_ = output_.top;
   for (const std::string& name : old) {
-    if (is_taken(claim_.top / name)) set_aside(claim_.top / name);
+    if (is_taken(output_.top / name)) set_aside(output_.top / name);
   }
 }
 
@@ -106,7 +106,7 @@ void TopLevel::settle() {
     remove_copies_in(*folder);
     folder = before;
   } while (folder && is_taken(*folder / kMarker));
-  for (const char* name : {kSetAsideFolder, kRunsFolder}) remove_if_empty(claim_.top / name);
+  for (const char* name : {kSetAsideFolder, kRunsFolder}) remove_if_empty(output_.top / name);
 }
 
 void TopLevel::remove_copies_in(const FilePath& folder) {
@@ -119,24 +119,24 @@ void TopLevel::remove_copies_in(const FilePath& folder) {
     }
   }
   if (kept.empty()) return remove_if_empty(folder);
-  claim_.say(describe_move(kept.size() > kMostNamed ? counted(std::ssize(kept), "file")
-                                                    : fmt::format("{}", fmt::join(kept, ", ")),
-                           folder / ""));
+  output_.say(describe_move(kept.size() > kMostNamed ? counted(std::ssize(kept), "file")
+                                                     : fmt::format("{}", fmt::join(kept, ", ")),
+                            folder / ""));
 }
 
 void TopLevel::give_back() {
   if (place_) {
-    for (const std::string& name : names_in(claim_.folder)) {
+    for (const std::string& name : names_in(output_.folder)) {
       lock_.renew();
-      if (is_copy(*place_ / name, claim_.folder / name)) fs::remove(*place_ / name);
+      if (is_copy(*place_ / name, output_.folder / name)) fs::remove(*place_ / name);
     }
-    if (first_line_of(*place_ / kMarker) == claim_.name) fs::remove(*place_ / kMarker);
+    if (first_line_of(*place_ / kMarker) == output_.name) fs::remove(*place_ / kMarker);
     for (const std::string& name : names_in(aside())) {
       if (!is_taken(*place_ / name)) move(aside() / name, *place_ / name);
     }
   }
   // A copy in this run's folder is about to be none.
-  fs::remove_all(claim_.folder);
+  fs::remove_all(output_.folder);
   place_.reset();
   settle();
 }
@@ -150,15 +150,15 @@ void TopLevel::make_room(const std::string& name) {
 bool TopLevel::keep_only_a_copy(const FilePath& file) {
   if (!is_taken(file)) return false;
   if (has_copy(file)) return true;
-  claim_.say(describe_move(file.filename(), set_aside(file)));
+  output_.say(describe_move(file.filename(), set_aside(file)));
   return false;
 }
 
-void TopLevel::put(Drafts& drafts) {
+void TopLevel::put(StagedFiles& staged) {
   lock_.renew();
   if (const FilePath marker = place_.value() / kMarker; !is_taken(marker))
-    write_file(marker, O_EXCL, claim_.name + "\n");
-  drafts.move_to(*place_);
+    write_file(marker, O_EXCL, output_.name + "\n");
+  staged.move_to(*place_);
 }
 
 std::size_t TopLevel::copy_log(const std::string& name, std::size_t copied) {
@@ -169,7 +169,7 @@ std::size_t TopLevel::copy_log(const std::string& name, std::size_t copied) {
     fs::remove(copy);
     copied = 0;
   }
-  const std::string more = read_from(claim_.folder / name, copied);
+  const std::string more = read_from(output_.folder / name, copied);
   write_file(copy, O_APPEND, more);
   return copied + more.size();
 }
@@ -183,9 +183,9 @@ bool TopLevel::has_copy(const FilePath& file) {
     return true;
   };
   if (is_in(likely_)) return true;
-  if (!runs_) runs_ = names_in(claim_.top / kRunsFolder);
+  if (!runs_) runs_ = names_in(output_.top / kRunsFolder);
   return std::ranges::any_of(*runs_ | std::views::reverse, [&](const std::string& run) {
-    return is_in(claim_.top / kRunsFolder / run);
+    return is_in(output_.top / kRunsFolder / run);
   });
 }
 
@@ -195,7 +195,7 @@ void TopLevel::discard(const FilePath& file) {
   const std::string name = file.filename();
   if (!place_ || (name != kReportName && !is_reproducer_name(name))) return void(fs::remove(file));
   if (std::error_code unsupported; name == kReportName)
-    fs::create_hard_link(likely_ / name, claim_.folder / kPreviousLink, unsupported);
+    fs::create_hard_link(likely_ / name, output_.folder / kPreviousLink, unsupported);
   const FilePath previous = *place_ / previous_name(name);
   keep_only_a_copy(previous);
   move(file, previous);

@@ -14,8 +14,8 @@ namespace shakedown {
 inline constexpr const char* kRunsFolder = "runs";
 inline constexpr const char* kSetAsideFolder = "set-aside";
 
-// One run's hold on a directory of results.
-struct Claim {
+// Where one run writes within a directory of results.
+struct RunOutput {
   FilePath top;
   std::string name;  // Unique there, and fixed.
   FilePath folder;   // Its own.
@@ -31,7 +31,7 @@ struct Claim {
 // follows the markers and keeps its copies up to date there. Failures throw std::system_error.
 class TopLevel {
  public:
-  explicit TopLevel(const Claim& claim);
+  explicit TopLevel(const RunOutput& output);
 
   // Where this run's copies are. None once a later run has settled.
   const std::optional<FilePath>& place() const { return place_; }
@@ -45,12 +45,12 @@ class TopLevel {
 
   // After this, that name in place() is free or may be replaced.
   void make_room(const std::string& name);
-  void put(Drafts& drafts);
+  void put(StagedFiles& staged);
   // Adds what follows the bytes that have been copied before, and returns their new number.
   std::size_t copy_log(const std::string& name, std::size_t copied);
 
  private:
-  FilePath aside() const { return claim_.top / kSetAsideFolder / claim_.name; }
+  FilePath aside() const { return output_.top / kSetAsideFolder / output_.name; }
   std::optional<FilePath> set_aside_by(const std::string& run) const;
   std::optional<FilePath> find_place() const;
   void remove_copies_in(const FilePath& folder);
@@ -60,7 +60,7 @@ class TopLevel {
   FilePath set_aside(const FilePath& file);
   void move(const FilePath& from, const FilePath& to);
 
-  const Claim& claim_;
+  const RunOutput& output_;
   LockFile lock_;
   std::optional<FilePath> place_;
   FilePath likely_;                               // The folder that had the last copy.

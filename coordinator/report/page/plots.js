@@ -49,7 +49,8 @@ function drawMark(finding, replica, x) {
 
 function drawAxes(x, y, end, valueStep, highest) {
   const timeStep = TIME_STEPS.find((step) => end / step <= 4) ?? 3600 * roundStep(end / 4 / 3600);
-  const label = (seconds) => duration(seconds).replace(/ 0 min$/, "");
+  const label = (seconds) =>
+    seconds >= 3600 && seconds % 3600 < 60 ? `${Math.floor(seconds / 3600)} h` : duration(seconds);
   return [
     ticks(valueStep, highest).map((value) => [
       svg("line", { class: "rule", x1: FRAME.left, x2: FRAME.right, y1: y(value), y2: y(value) }),

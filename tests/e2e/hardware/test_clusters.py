@@ -41,7 +41,7 @@ DEGRADED = {
     "sockets": (2, "CONFIGURATION", of("{each}", PORTS), "NCCL used sockets"),
     "ecc-error": (1, "ECC", GPU_3, "before the run"),
     "xid-79": (1, "GPU_LOST", GPU_3, "Xid 79"),
-    "seven-gpus": (1, "GPU_LOST", ["{last} GPU 0003:13:00.0"], "7 GPUs on a board for 8"),
+    "seven-gpus": (1, "GPU_LOST", ["{last} GPU 0003:13:00.0"], "7 GPUs on a board made for 8"),
 }
 
 

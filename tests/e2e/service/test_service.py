@@ -85,7 +85,7 @@ def test_a_run_waits_for_its_gpus_but_not_for_ever(service):
     nobody = service("submit", "mlp", "--wait", "--json", "--join-timeout", "300ms")
     assert (nobody.code, nobody.report["inconclusive"]) == (
         3,
-        ["it waited 300ms in vain for a worker"],
+        ["it gave up after waiting 300ms for a worker"],
     )
     late = service.await_end(service.submit("mlp", "--deadline", "300ms"))
     assert late["inconclusive"] == ["the deadline of 300ms passed"]

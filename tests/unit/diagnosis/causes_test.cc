@@ -27,22 +27,22 @@ Members on_own_gpus(std::uint32_t count) {
   return members;
 }
 
-Case case_of(const pb::Train& train, const ReplicaIds& culprits, bool accused,
-             F::Kind kind = F::LIBRARY_EXECUTION) {
-  Case made{.finding = start_finding(kind), .train = train, .members = on_own_gpus(4)};
+FailedTrial case_of(const pb::Train& train, const ReplicaIds& culprits, bool accused,
+                    F::Kind kind = F::LIBRARY_EXECUTION) {
+  FailedTrial made{.finding = start_finding(kind), .train = train, .members = on_own_gpus(4)};
   made.finding.mutable_replicas()->Add(culprits.begin(), culprits.end());
   if (accused) made.finding.add_hosts("host");
   for (const Member& member : made.members) made.models[member.device] = "H200";
   return made;
 }
 
-F diagnose_fully(const Case& of, const World& fails) {
+F diagnose_fully(const FailedTrial& trial, const World& fails) {
   Outcomes outcomes;
   for (int asked = 0; asked < 100; ++asked) {
-    const Diagnosis diagnosis = diagnose(of, outcomes);
+    const Diagnosis diagnosis = diagnose(trial, outcomes);
     if (diagnosis.wanted.empty()) return diagnosis.finding;
     const Experiment& experiment = diagnosis.wanted[0];
-    Outcome outcome{Outcome::Kind::passed, of.finding, experiment.rounds * kStepsPerRound};
+    Outcome outcome{Outcome::Kind::passed, trial.finding, experiment.rounds * kStepsPerRound};
     outcome.finding.clear_replicas();
     for (std::uint32_t rank = 0; rank < experiment.members.size(); ++rank) {
       if (!fails(experiment, rank)) continue;
@@ -50,7 +50,7 @@ F diagnose_fully(const Case& of, const World& fails) {
       outcome.kind = Outcome::Kind::same;
       outcome.steps = 1;
     }
-    outcomes[experiment.change] = outcome;
+    outcomes[experiment.id] = outcome;
   }
   ADD_FAILURE() << "it never stops asking";
   return {};
@@ -97,7 +97,7 @@ TEST(Causes, FollowTheTable) {
       {"a device, now and then",
        {2},
        [](auto& one, auto rank) {
-         return one.members[rank].id == 2 && one.change.starts_with("replay");
+         return one.members[rank].id == 2 && one.id.kind == ExperimentId::Kind::replay;
        },
        F::UNKNOWN,
        true},
@@ -117,57 +117,69 @@ TEST(Causes, FollowTheTable) {
   }
 }
 
+TEST(Causes, GiveTheirExperimentsIdsThatDifferWhereTheirWordsDo) {
+  std::map<ExperimentId, std::string> words;
+  diagnose_fully(case_of(library_train("cnn", {"train.precision=fp16"}), {0, 1, 2, 3}, false),
+                 [&](const Experiment& one, auto) {
+                   EXPECT_EQ(words.emplace(one.id, one.change).first->second, one.change);
+                   return is_real(one) && one.train.batch() > 3;
+                 });
+  EXPECT_GT(words.size(), 7);
+}
+
 TEST(Causes, DoNotBlameAGpuForItsModelsBugInTheLibrary) {
-  Case of = case_of(library_train("cnn"), {2}, true);
-  of.models["GPU-2"] = "V100";
+  FailedTrial trial = case_of(library_train("cnn"), {2}, true);
+  trial.models["GPU-2"] = "V100";
   const F finding = diagnose_fully(
-      of, [](auto& one, auto rank) { return one.members[rank].id == 2 && has_cudnn(one); });
+      trial, [](auto& one, auto rank) { return one.members[rank].id == 2 && has_cudnn(one); });
   EXPECT_EQ(finding.cause(), F::LIBRARY);
   EXPECT_THAT(finding.hosts(), IsEmpty());
 }
 
 TEST(Causes, BringOutAStrayAccessWithGuardPagesBeforeAnyPassIsBelieved) {
-  const Case of = case_of(library_train("cnn"), {2}, true, F::ILLEGAL_ACCESS);
+  const FailedTrial trial = case_of(library_train("cnn"), {2}, true, F::ILLEGAL_ACCESS);
   EXPECT_EQ(
-      diagnose_fully(of, [](auto& one, auto) { return one.train.guard_pages() && is_real(one); })
+      diagnose_fully(trial, [](auto& one, auto) { return one.train.guard_pages() && is_real(one); })
           .cause(),
       F::WORKLOAD);
 }
 
 TEST(Causes, AskForFiveTimesTheStepsAndTakeNoShorterRunForAPass) {
-  Case of = case_of(library_train("cnn"), {2}, true);
-  of.steps = 300;
+  FailedTrial trial = case_of(library_train("cnn"), {2}, true);
+  trial.steps = 300;
   Outcomes outcomes;
-  outcomes[diagnose(of, outcomes).wanted.at(0).change] = {Outcome::Kind::passed};
-  const Experiment again = diagnose(of, outcomes).wanted.at(0);
+  outcomes[diagnose(trial, outcomes).wanted.at(0).id] = {Outcome::Kind::passed};
+  const Experiment again = diagnose(trial, outcomes).wanted.at(0);
   EXPECT_EQ(again.rounds * kStepsPerRound, 1500);
-  outcomes[again.change] = {Outcome::Kind::undecided, {}, 900};
-  const Diagnosis diagnosis = diagnose(of, outcomes);
+  outcomes[again.id] = {Outcome::Kind::undecided, {}, 900};
+  const Diagnosis diagnosis = diagnose(trial, outcomes);
   EXPECT_EQ(diagnosis.finding.cause(), F::UNKNOWN);
   EXPECT_EQ(diagnosis.finding.experiments(1).outcome(), "undecided after 900 steps");
   EXPECT_THAT(diagnosis.wanted, IsEmpty());
 }
 
 TEST(Workarounds, AreOnlyThoseThatPassed) {
-  const Case of = case_of(library_train("cnn", {"train.precision=fp16"}), {0, 1, 2, 3}, false);
-  const F library = diagnose_fully(of, [](auto& one, auto) {
+  const FailedTrial trial =
+      case_of(library_train("cnn", {"train.precision=fp16"}), {0, 1, 2, 3}, false);
+  const F library = diagnose_fully(trial, [](auto& one, auto) {
     return has_cudnn(one) && one.train.precision() == pb::Train::FP16;
   });
   EXPECT_THAT(library.workarounds(), ElementsAre("use fp32", "turn cuDNN off"));
   EXPECT_EQ(library.action(), "use fp32 (tried: passes).");
   const F size =
-      diagnose_fully(of, [](auto& one, auto) { return is_real(one) && one.train.batch() > 5; });
+      diagnose_fully(trial, [](auto& one, auto) { return is_real(one) && one.train.batch() > 5; });
   EXPECT_EQ(size.largest_batch(), 5);
   EXPECT_THAT(size.workarounds(), ElementsAre("use a batch of 5, the largest that works"));
 }
 
 TEST(OutOfMemory, IsTheEnvironmentsOnlyIfOthersHoldWhatWouldDo) {
   const auto settle_with = [](std::uint64_t free_gib, const std::string& batch) {
-    Case of = case_of(library_train("resnet50", {"train.batch=" + batch}), {0, 1, 2, 3}, false,
-                      F::OUT_OF_MEMORY);
-    of.memory.emplace().set_total(80ULL << 30);
-    of.memory->set_free(free_gib << 30);
-    return diagnose_fully(of, [&](auto& one, auto) { return one.train.batch() > 20 * free_gib; });
+    FailedTrial trial = case_of(library_train("resnet50", {"train.batch=" + batch}), {0, 1, 2, 3},
+                                false, F::OUT_OF_MEMORY);
+    trial.memory.emplace().set_total(80ULL << 30);
+    trial.memory->set_free(free_gib << 30);
+    return diagnose_fully(trial,
+                          [&](auto& one, auto) { return one.train.batch() > 20 * free_gib; });
   };
   EXPECT_EQ(settle_with(5, "256").cause(), F::ENVIRONMENT);
   EXPECT_EQ(settle_with(5, "256").largest_batch(), 100);
@@ -176,12 +188,12 @@ TEST(OutOfMemory, IsTheEnvironmentsOnlyIfOthersHoldWhatWouldDo) {
 }
 
 TEST(OutOfMemory, TakesTwoTrialsWhereCudnnsLimitComesBeforeTheMemorys) {
-  Case of = case_of(library_train("resnet50", {"train.batch=8000"}), {0, 1, 2, 3}, false,
-                    F::OUT_OF_MEMORY);
-  of.memory.emplace().set_total(140ULL << 30);
-  of.memory->set_free(139ULL << 30);
+  FailedTrial trial = case_of(library_train("resnet50", {"train.batch=8000"}), {0, 1, 2, 3}, false,
+                              F::OUT_OF_MEMORY);
+  trial.memory.emplace().set_total(140ULL << 30);
+  trial.memory->set_free(139ULL << 30);
   const F finding = diagnose_fully(
-      of, [](auto& one, auto) { return one.train.batch() * 64LL * 112 * 112 >= 1LL << 31; });
+      trial, [](auto& one, auto) { return one.train.batch() * 64LL * 112 * 112 >= 1LL << 31; });
   EXPECT_EQ(finding.largest_batch(), 2674);
   EXPECT_EQ(std::ranges::count_if(finding.experiments(),
                                   [](auto& one) { return one.change().starts_with("batch"); }),

@@ -93,7 +93,7 @@ TEST_F(Failures, GetTheKindOfTheirStatus) {
 }
 
 TEST_F(Failures, OfOurOwnBlameNoDevice) {
-  const Judgement judgement =
+  const FailureFindings judgement =
       judge_failures(model, members_on("a"), std::vector{failed("shakedown", "INTERNAL")});
   EXPECT_THAT(judgement.findings, IsEmpty());
   EXPECT_THAT(judgement.inconclusive, ElementsAre(HasSubstr("its words")));

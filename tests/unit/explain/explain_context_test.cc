@@ -115,7 +115,7 @@ TEST_F(Explain, FailsALossThatStaysNaNAndPassesOneThatRecovers) {
   expect({repeated("{'loss': 2.1, 'grad_norm': inf}\n", 3) + "{'loss': 2.0, 'grad_norm': 1.5}\n"},
          "");
   expect({repeated(bad + "step 1 loss: 0.3\n", 25'000) + bad}, "NOT_FINITE");
-  EXPECT_THAT(read({bad + good}).notes, Contains(HasSubstr("got over")));
+  EXPECT_THAT(read({bad + good}).notes, Contains(HasSubstr("recovered from")));
 }
 
 TEST_F(Explain, PassesARetryOnlyIfTheJobGoesOn) {

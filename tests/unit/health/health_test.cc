@@ -226,7 +226,7 @@ TEST(Pcie, FailsANarrowOrSlowLinkUnderLoadEvenWithoutPeers) {
   const TestHost asleep = with_link(kH100, 1, 1, "pcie_generation: 1 performance_state: 8");
   EXPECT_EQ(verdict_on({asleep}, {.is_over = true}), "");
   EXPECT_THAT(hardware_gaps(Rack({asleep}).hardware),
-              Contains(HasSubstr("no sample fell under load")));
+              Contains(HasSubstr("no sample was taken under load")));
 
   Rack rack({TestHost(kH100, 1)});
   for (int sample = 0; sample < 10; ++sample) {

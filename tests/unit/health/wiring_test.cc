@@ -173,7 +173,7 @@ TEST(Ports, FailWhenDownSlowOrMissingFromTheStart) {
   for (int port = 0; port < 8; ++port) down(port)(dark);
   EXPECT_EQ(verdict_on({dark}), "");
   EXPECT_THAT(hardware_gaps(Rack({dark}).hardware),
-              ElementsAre(HasSubstr("none beside the GPUs is up")));
+              ElementsAre(HasSubstr("none of those near the GPUs is up")));
   EXPECT_THAT(in_short(Rack({dark, hgx()}).findings()),
               ElementsAre("NETWORK 0,1,2,3,4,5,6,7 on a"));
   const TestHost lacking =

@@ -13,10 +13,10 @@ using F = pb::Finding;
 
 Symptom missing(const std::string& what) {
   return {F::GPU_LOST, F::ERROR, F::RESET, what,
-          "Reboot the host. If it stays, have the GPU, its slot and its power checked."};
+          "Reboot the host. If the fault remains, have the GPU, its slot and its power checked."};
 }
 
-bool is_listed(const SurveyedHost& host, const std::string& address) {
+bool is_listed(const HostView& host, const std::string& address) {
   return std::ranges::any_of(host.result->topology().gpus(), [&](const pb::PciDevice& gpu) {
     return gpu.link().address() == address;
   });
@@ -29,9 +29,9 @@ bool is_by_design(const pb::GpuModel* model, int count) {
 }
 
 // The size of the board of which the host has only a part; 0 if there is no symptom of one.
-int size_of_board(const SurveyedHost& host, int count) {
+int size_of_board(const HostView& host, int count) {
   constexpr int kFewestSwitchesOfABoard = 4;
-  const SurveyedGpu& gpu = host.gpus.front();
+  const GpuView& gpu = host.gpus.front();
   const int board = gpu.is_on_a_board() ? static_cast<int>(gpu.model->board_gpus()) : 0;
   if (host.like_gpus.empty()) return count == board - 1 ? board : 0;
   if (host.result->topology().nvswitches_size() >= kFewestSwitchesOfABoard)
@@ -45,7 +45,7 @@ int size_of_board(const SurveyedHost& host, int count) {
 }
 
 // By the log, or by a like host that has the same addresses and more.
-std::set<std::string> absent_addresses(const SurveyedHost& host, const SurveyedHost& fullest) {
+std::set<std::string> absent_addresses(const HostView& host, const HostView& fullest) {
   std::set<std::string> absent;
   for (const pb::KernelEvent& event : host.result->kernel_events()) {
     if (event.kind() == pb::KernelEvent::XID && event.code() == 79 &&
@@ -60,27 +60,27 @@ std::set<std::string> absent_addresses(const SurveyedHost& host, const SurveyedH
   return absent;
 }
 
-void judge_count(const SurveyedHost& host, const Peers& peers, const SurveyedHost& fullest,
+void judge_count(const HostView& host, const Peers& peers, const HostView& fullest,
                  Symptoms& symptoms) {
   const int count = static_cast<int>(host.like_gpus.empty() ? host.result->topology().nvml_gpus()
                                                             : host.like_gpus.size());
   if (count == 0) return;
   std::string what;
   if (const int board = size_of_board(host, count); count < board) {
-    what = fmt::format("the host has {} on a board for {}", counted(count, "GPU"), board);
+    what = fmt::format("the host has {} on a board made for {}", counted(count, "GPU"), board);
   } else if (!host.like_gpus.empty() && !is_by_design(host.gpus.front().model, count) &&
              peers.most_beat(count) && count >= 0.75 * peers.best()) {
-    what = fmt::format("the host has {}, and most like hosts have more", counted(count, "GPU"));
+    what = fmt::format("the host has {}, and most similar hosts have more", counted(count, "GPU"));
   } else {
     return;
   }
   std::set<std::string> absent = absent_addresses(host, fullest);
   if (absent.empty()) absent.insert("(missing)");
   for (const std::string& address : absent)
-    symptoms.add(spot_of_absent_gpu(host, address), missing(what));
+    symptoms.add(at_absent_gpu(host, address), missing(what));
 }
 
-void judge_listed(const SurveyedHost& host, Symptoms& symptoms) {
+void judge_listed(const HostView& host, Symptoms& symptoms) {
   const pb::HostTopology& topology = host.result->topology();
   const auto bound = std::ranges::count(topology.gpus(), "nvidia", &pb::PciDevice::driver);
   const bool driver_has_all = topology.nvml_gpus() >= bound;
@@ -97,11 +97,9 @@ void judge_listed(const SurveyedHost& host, Symptoms& symptoms) {
     const bool is_unbound =
         gpu.driver().empty() && !host.gpus.empty() && contains(host.like_gpus, &gpu);
     if (gpu.unreachable() && gpu.driver() != "vfio-pci") {
-      symptoms.add(spot_of_absent_gpu(host, address),
-                   missing("the GPU does not answer on the bus"));
+      symptoms.add(at_absent_gpu(host, address), missing("the GPU does not answer on the bus"));
     } else if (is_unbound || (!driver_has_all && logs(pb::KernelEvent::INIT_FAILED, 0))) {
-      symptoms.add(spot_of_absent_gpu(host, address),
-                   missing("the driver has not started the GPU"));
+      symptoms.add(at_absent_gpu(host, address), missing("the driver has not started the GPU"));
     } else if (!logs(pb::KernelEvent::XID, 79)) {
       ++idle;
       continue;
@@ -115,7 +113,7 @@ void judge_listed(const SurveyedHost& host, Symptoms& symptoms) {
     };
     const std::string address =
         idle == 1 ? std::ranges::find_if(topology.gpus(), is_idle)->link().address() : "(missing)";
-    symptoms.add(spot_of_absent_gpu(host, address),
+    symptoms.add(at_absent_gpu(host, address),
                  missing(fmt::format("the driver shows {} of the {} GPUs on the bus",
                                      topology.nvml_gpus(), bound)));
   } else if (idle > 0) {
@@ -125,16 +123,16 @@ void judge_listed(const SurveyedHost& host, Symptoms& symptoms) {
 
 }  // namespace
 
-void judge_missing_gpus(const Survey& survey, Symptoms& symptoms) {
+void health_rules::missing_gpus(const HealthContext& context, Symptoms& symptoms) {
   std::map<std::string, Peers> counts;
-  std::map<std::string, const SurveyedHost*> fullest;
-  for (const SurveyedHost& host : survey) {
+  std::map<std::string, const HostView*> fullest;
+  for (const HostView& host : context.hosts) {
     if (!host.like_gpus.empty())
       counts[host.model()].add(static_cast<double>(host.like_gpus.size()));
-    const SurveyedHost*& best = fullest.try_emplace(host.model(), &host).first->second;
+    const HostView*& best = fullest.try_emplace(host.model(), &host).first->second;
     if (host.like_gpus.size() > best->like_gpus.size()) best = &host;
   }
-  for (const SurveyedHost& host : survey) {
+  for (const HostView& host : context.hosts) {
     judge_listed(host, symptoms);
     if (!host.gpus.empty())
       judge_count(host, counts[host.model()], *fullest[host.model()], symptoms);

@@ -13,8 +13,7 @@ using F = pb::Finding;
 using Port = pb::InfinibandPort;
 
 struct LikeHost {
-  const SurveyedHost* host;
-  const FabricPorts* ports;
+  const HostView* host;
   double total_rate;
 };
 
@@ -53,7 +52,7 @@ double rate_by_own_host(const Port& port, const FabricPorts& ports) {
   if (!like.most_beat(rate_of(port)) || divide_evenly(good, gpus)) return 0;
   if (divide_evenly(like.size(), gpus)) return like.best();
   // There are extra ports beside the GPUs. It is one of them if its GPUs have enough without it.
-  const auto serves = [&](const PortList& own) { return contains(own, &port); };
+  const auto serves = [&](const Ports& own) { return contains(own, &port); };
   const auto near = std::ranges::find_if(ports.of_gpus, serves);
   const bool is_spare =
       near == ports.of_gpus.end() ||
@@ -86,13 +85,13 @@ std::string find_fault(const Port& port, const LikeHost& own, const LikeHosts& l
   if (!port.has_state()) return "";
   if (!is_alone && port.state() == "INIT" && port.network() == Port::INFINIBAND)
     return fmt::format("port {} has a link, but no subnet manager has set it up", port.port());
-  double usual = rate_by_own_host(port, *own.ports);
+  double usual = rate_by_own_host(port, own.host->ports);
   if (usual == 0 || is_so_on_a_better_host(port, own, like))
     usual = rate_by_like_hosts(port, own, like);
   if (usual == 0 || (is_up(port) && !port.has_gigabits())) return "";
   if (!is_up(port))
-    return fmt::format("port {} is {}, where like ports are up", port.port(), port.state());
-  return fmt::format("port {} runs at {:g} Gb/s, where like ports run at {:g}", port.port(),
+    return fmt::format("port {} is {}, but similar ports are up", port.port(), port.state());
+  return fmt::format("port {} runs at {:g} Gb/s, but similar ports run at {:g}", port.port(),
                      port.gigabits(), usual);
 }
 
@@ -100,8 +99,8 @@ std::string find_fault(const Port& port, const LikeHost& own, const LikeHosts& l
 void judge_missing_adapters(const LikeHost& own, const LikeHost& fullest, const Peers& counts,
                             Symptoms& symptoms) {
   constexpr std::size_t kGpusOfABoard = 8;
-  const std::size_t count = own.ports->all.size();
-  const std::size_t gpus = own.ports->of_gpus.size();
+  const std::size_t count = own.host->ports.all.size();
+  const std::size_t gpus = own.host->ports.of_gpus.size();
   const auto& listed = own.host->result->ports_before();
   const bool has_fewer = counts.most_beat(static_cast<double>(count)) &&
                          static_cast<double>(count) >= 0.75 * counts.best() &&
@@ -109,19 +108,21 @@ void judge_missing_adapters(const LikeHost& own, const LikeHost& fullest, const 
   const bool is_one_short = gpus == kGpusOfABoard && count > 0 && count % gpus == gpus - 1 &&
                             std::ranges::none_of(listed, &Port::excluded);
   if (!has_fewer && !is_one_short) return;
-  SymptomPlace spot = spot_of(*own.host, "adapter (missing)");
+  SymptomPlace place = at_host(*own.host, "adapter (missing)");
   std::vector<std::string> absent;
-  for (const Port* port : fullest.ports->all) {
+  for (const Port* port : fullest.host->ports.all) {
     const std::string& address = port->pci().link().address();
     if (std::ranges::none_of(
             listed, [&](const Port& one) { return one.pci().link().address() == address; }))
       absent.push_back(own.host->name + " adapter " + address);
   }
-  if (!absent.empty() && absent.size() + count == fullest.ports->all.size()) spot.parts = absent;
-  symptoms.add(spot, {F::NETWORK, F::ERROR, F::RETEST,
-                      fmt::format("an adapter is missing: the host has {} ports beside its {} GPUs",
-                                  count, gpus),
-                      "Reboot the host. If it stays, have the adapter and its slot checked."});
+  if (!absent.empty() && absent.size() + count == fullest.host->ports.all.size())
+    place.parts = absent;
+  symptoms.add(
+      place,
+      {F::NETWORK, F::ERROR, F::RETEST,
+       fmt::format("an adapter is missing: the host has {} ports near its {} GPUs", count, gpus),
+       "Reboot the host. If the fault remains, have the adapter and its slot checked."});
 }
 
 void judge_like_hosts(const LikeHosts& like, bool is_alone, Symptoms& symptoms) {
@@ -132,54 +133,56 @@ void judge_like_hosts(const LikeHosts& like, bool is_alone, Symptoms& symptoms) 
   std::map<std::string, std::vector<BadPort>> faults;  // By port.
   std::map<const LikeHost*, std::size_t> on_host;
   Peers counts;
-  for (const LikeHost& one : like.hosts) counts.add(static_cast<double>(one.ports->all.size()));
+  for (const LikeHost& one : like.hosts)
+    counts.add(static_cast<double>(one.host->ports.all.size()));
   const LikeHost& fullest = *std::ranges::max_element(
-      like.hosts, {}, [](const LikeHost& one) { return one.ports->all.size(); });
+      like.hosts, {}, [](const LikeHost& one) { return one.host->ports.all.size(); });
   for (const LikeHost& one : like.hosts) {
     judge_missing_adapters(one, fullest, counts, symptoms);
-    for (const Port* port : one.ports->serving) {
+    for (const Port* port : one.host->ports.serving) {
       if (std::string what = find_fault(*port, one, like, is_alone); !what.empty()) {
         faults[port->port()].push_back({&one, std::move(what)});
         ++on_host[&one];
       }
     }
-    if (!one.ports->serving.empty() && one.total_rate == 0 && !on_host.contains(&one))
-      symptoms.add_gap(one.host->name, "The network's ports: none beside the GPUs is up");
+    if (!one.host->ports.serving.empty() && one.total_rate == 0 && !on_host.contains(&one))
+      symptoms.add_gap(one.host->name, "The network's ports: none of those near the GPUs is up");
   }
   for (const auto& [name, found] : faults) {
     const bool is_a_rail = found.size() > 1 && 2 * found.size() > like.hosts.size();
     for (const auto& [where, what] : found) {
-      SymptomPlace spot = spot_of(*where->host, name);
-      const bool has_all = on_host[where] > 1 && on_host[where] == where->ports->serving.size();
-      if (has_all) spot.key = where->host->name + " ports";
-      if (is_a_rail) spot.key = has_all ? "fabric" : "rail " + name;
-      symptoms.add(spot, {F::NETWORK, F::ERROR, F::RETEST, what,
-                          is_a_rail ? "Most hosts have this, so check the switches and the subnet "
-                                      "manager that these ports share."
-                                    : kCheckTheCable});
+      SymptomPlace place = at_host(*where->host, name);
+      const bool has_all =
+          on_host[where] > 1 && on_host[where] == where->host->ports.serving.size();
+      if (has_all) place.key = where->host->name + " ports";
+      if (is_a_rail) place.key = has_all ? "fabric" : "rail " + name;
+      symptoms.add(place, {F::NETWORK, F::ERROR, F::RETEST, what,
+                           is_a_rail ? "Most hosts have this, so check the switches and the subnet "
+                                       "manager that these ports share."
+                                     : kCheckTheCable});
     }
   }
 }
 
 }  // namespace
 
-void judge_port_states(const Survey& survey, const std::vector<FabricPorts>& ports,
-                       Symptoms& symptoms) {
+void health_rules::port_states(const HealthContext& context, Symptoms& symptoms) {
   std::map<std::string, LikeHosts> by_model;
-  for (std::size_t at = 0; at < survey.size(); ++at) {
-    if (ports[at].all.empty()) continue;
-    LikeHosts& like = by_model[survey[at].model()];
+  for (const HostView& host : context.hosts) {
+    if (host.ports.all.empty()) continue;
+    LikeHosts& like = by_model[host.model()];
     double total_rate = 0;
-    for (const Port* port : ports[at].all) total_rate += rate_of(*port);
+    for (const Port* port : host.ports.all) total_rate += rate_of(*port);
     like.best_total_rate = std::max(like.best_total_rate, total_rate);
-    like.hosts.push_back({&survey[at], &ports[at], total_rate});
-    for (const Port* port : ports[at].all) {
+    like.hosts.push_back({&host, total_rate});
+    for (const Port* port : host.ports.all) {
       like.ports[port->port()].emplace_back(port, total_rate);
       double& best = like.best_rates[port->port()];
       best = std::max(best, rate_of(*port));
     }
   }
-  for (const auto& [model, like] : by_model) judge_like_hosts(like, survey.size() == 1, symptoms);
+  for (const auto& [model, like] : by_model)
+    judge_like_hosts(like, context.hosts.size() == 1, symptoms);
 }
 
 }  // namespace shakedown

@@ -16,33 +16,32 @@ Symptom wrong_setting(const std::string& what, const std::string& action) {
   return {F::CONFIGURATION, F::ERROR, F::FIX_CONFIG, what, action};
 }
 
-void judge_ecc_mode(const SurveyedGpu& gpu, Symptoms& symptoms) {
+void judge_ecc_mode(const GpuView& gpu, Symptoms& symptoms) {
   const pb::GpuCounters& counters = gpu.health().before();
   const bool is_usual = counters.has_ecc_enabled_by_default() ? counters.ecc_enabled_by_default()
                                                               : gpu.is_on_a_board();
   if (!counters.has_ecc_enabled() || counters.ecc_enabled() || !is_usual || gpu.state->is_virtual)
     return;
-  SymptomPlace spot = spot_of(gpu);
-  spot.key = "ECC mode";
-  symptoms.add(spot, wrong_setting("ECC is off, so memory errors are neither corrected nor counted",
-                                   "Turn it on with nvidia-smi -e 1, and reset the GPU."));
+  SymptomPlace place = at_gpu(gpu);
+  place.key = "ECC mode";
+  symptoms.add(place,
+               wrong_setting("ECC is off, so memory errors are neither corrected nor counted",
+                             "Turn it on with nvidia-smi -e 1, and reset the GPU."));
 }
 
 }  // namespace
 
-void judge_host_settings(const Hardware& hardware, const Survey& survey,
-                         const std::vector<FabricPorts>& ports, const RunState& run,
-                         Symptoms& symptoms) {
+void health_rules::host_settings(const HealthContext& context, Symptoms& symptoms) {
   std::set<std::string> with_rdma;
-  for (std::size_t at = 0; at < survey.size(); ++at) {
-    for (const SurveyedGpu& gpu : survey[at].gpus) judge_ecc_mode(gpu, symptoms);
-    if (std::ranges::any_of(ports[at].serving, [](const pb::InfinibandPort* port) {
+  for (const HostView& host : context.hosts) {
+    for (const GpuView& gpu : host.gpus) judge_ecc_mode(gpu, symptoms);
+    if (std::ranges::any_of(host.ports.serving, [](const pb::InfinibandPort* port) {
           return is_up(*port) && !port->inaccessible();
         }))
-      with_rdma.insert(survey[at].name);
+      with_rdma.insert(host.name);
   }
-  for (const auto& [rank, reader] : hardware.readers()) {
-    if (!reader.nvml_failure.empty() && (reader.nvml_failure_is_final || run.is_over)) {
+  for (const auto& [rank, reader] : context.hardware.readers()) {
+    if (!reader.nvml_failure.empty() && (reader.nvml_failure_is_final || context.run.is_over)) {
       symptoms.add(
           {"NVML", reader.host},
           wrong_setting("the GPUs' health cannot be read: " + reader.nvml_failure,
@@ -55,7 +54,7 @@ void judge_host_settings(const Hardware& hardware, const Survey& survey,
           {"locked memory", reader.host},
           wrong_setting("only " + format_bytes(limit) +
                             " of memory may be locked, which is too little for RDMA",
-                        "Lift the hard limit: LimitMEMLOCK=infinity for slurmd, docker run "
+                        "Raise the hard limit: LimitMEMLOCK=infinity for slurmd, docker run "
                         "--ulimit memlock=-1, or the capability IPC_LOCK in a pod."));
     }
   }

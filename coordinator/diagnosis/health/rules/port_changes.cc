@@ -1,4 +1,4 @@
-// What befalls the fabric's ports in the run, their counters, and their adapters' PCIe links.
+// What happens to the fabric's ports in the run, their counters, and their adapters' PCIe links.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -50,9 +50,9 @@ void judge_counters(const Port& then, const Port& now, const RunState& run,
     const std::int64_t more =
         before == then.counters().end() ? 0 : rise(true, before->second, after->second);
     if (after->second == counter.full && is_up(then)) {
-      found.push_back(
-          bad_port(now, fmt::format("{} is full, at {}, so that further errors go unseen",
-                                    counter.name, with_commas(rise(true, 0, counter.full)))));
+      found.push_back(bad_port(
+          now, fmt::format("{} has reached its maximum of {}, so further errors are not counted",
+                           counter.name, with_commas(rise(true, 0, counter.full)))));
       found.back().action += " Then clear its counters (perfquery -R), and run again.";
     } else if (more >= counter.warning && (counter.error > 0 || !run.replicas_were_stopped)) {
       found.push_back(bad_port(now, fmt::format("{} rose by {}", counter.name, with_commas(more)),
@@ -91,18 +91,15 @@ void judge_slot(const Port& port, const FabricPorts& ports, std::vector<Symptom>
                    kCheckTheSlot});
 }
 
-}  // namespace
-
-void judge_port_changes(const SurveyedHost& host, const FabricPorts& ports, const RunState& run,
-                        Symptoms& symptoms) {
+void judge_ports_of(const HostView& host, const HealthContext& context, Symptoms& symptoms) {
   const auto& later = host.result->ports_after();
-  for (const Port* then : ports.serving) {
+  for (const Port* then : host.ports.serving) {
     const auto again = std::ranges::find(later, then->port(), &Port::port);
     const Port& now = again == later.end() ? *then : *again;
     if (!is_up(*then) && !is_up(now)) continue;
     std::vector<Symptom> found;
-    if (again == later.end() && ports.were_read_again) {
-      found.push_back(bad_port(now, "its adapter vanished in the run"));
+    if (again == later.end() && context.hardware.has_ports_after(host.name)) {
+      found.push_back(bad_port(now, "its adapter disappeared in the run"));
       found.back().action = "Read the host's dmesg, and have the adapter and its slot checked.";
     } else if (now.has_state() && !is_up(now)) {
       found.push_back(bad_port(now, "it became " + now.state()));
@@ -110,10 +107,16 @@ void judge_port_changes(const SurveyedHost& host, const FabricPorts& ports, cons
       found.push_back(bad_port(
           now, fmt::format("it fell from {:g} to {:g} Gb/s", then->gigabits(), now.gigabits())));
     }
-    judge_counters(*then, now, run, found);
-    judge_slot(now, ports, found);
-    for (const Symptom& symptom : found) symptoms.add(spot_of(host, now.port()), symptom);
+    judge_counters(*then, now, context.run, found);
+    judge_slot(now, host.ports, found);
+    for (const Symptom& symptom : found) symptoms.add(at_host(host, now.port()), symptom);
   }
+}
+
+}  // namespace
+
+void health_rules::port_changes(const HealthContext& context, Symptoms& symptoms) {
+  for (const HostView& host : context.hosts) judge_ports_of(host, context, symptoms);
 }
 
 }  // namespace shakedown

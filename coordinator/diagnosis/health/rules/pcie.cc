@@ -25,7 +25,7 @@ Symptom degraded(const std::string& what, F::Severity severity = F::ERROR) {
 }
 
 // Beside a Grace CPU the data goes by NVLink-C2C, and a vGPU's link is not its own.
-bool has_own_link(const SurveyedGpu& gpu) {
+bool has_own_link(const GpuView& gpu) {
   const std::string& name = gpu.info().model();
   if (gpu.state->is_virtual) return false;
   return gpu.model != nullptr ? gpu.model->cpu_link_gbps() == 0
@@ -33,7 +33,7 @@ bool has_own_link(const SurveyedGpu& gpu) {
 }
 
 // Null if a hypervisor hides it, or has made one up, which is 32 lanes wide.
-const pb::PciLink* slot_of(const SurveyedGpu& gpu) {
+const pb::PciLink* slot_of(const GpuView& gpu) {
   if (gpu.pci().bridges().empty()) return nullptr;
   const pb::PciLink& slot = *gpu.pci().bridges().rbegin();
   return slot.has_max_generation() && slot.has_max_width() && slot.max_width() <= kFullWidth
@@ -41,7 +41,7 @@ const pb::PciLink* slot_of(const SurveyedGpu& gpu) {
              : nullptr;
 }
 
-void judge_width(const SurveyedGpu& gpu, const Peers& peers, Symptoms& symptoms) {
+void judge_width(const GpuView& gpu, const Peers& peers, Symptoms& symptoms) {
   const std::uint32_t width = gpu.health().pcie_width();
   std::uint32_t most = gpu.health().before().pcie_max_width();
   if (const pb::PciLink* slot = slot_of(gpu)) most = std::min(most, slot->max_width());
@@ -51,13 +51,13 @@ void judge_width(const SurveyedGpu& gpu, const Peers& peers, Symptoms& symptoms)
   const std::uint32_t designed =
       gpu.model != nullptr ? gpu.model->narrowest_pcie_width() : kHalfWidth;
   if (designed == 0 || width < designed || peers.most_beat(width)) {
-    symptoms.add(spot_of(gpu), degraded(what));
+    symptoms.add(at_gpu(gpu), degraded(what));
   } else if (gpu.model == nullptr) {
-    symptoms.add(spot_of(gpu), degraded(what + ", which may be by design", F::WARNING));
+    symptoms.add(at_gpu(gpu), degraded(what + ", which may be by design", F::WARNING));
   }
 }
 
-void judge_generation(const SurveyedGpu& gpu, const Peers& peers, Symptoms& symptoms) {
+void judge_generation(const GpuView& gpu, const Peers& peers, Symptoms& symptoms) {
   const std::uint32_t generation = gpu.health().pcie_generation();
   const pb::PciLink* slot = slot_of(gpu);
   std::uint32_t most = gpu.health().before().pcie_max_generation();
@@ -70,34 +70,36 @@ void judge_generation(const SurveyedGpu& gpu, const Peers& peers, Symptoms& symp
   if (slot == nullptr && !gpu.is_on_a_board() && !peers.most_beat(generation)) {
     return symptoms.add_gap(
         gpu.info().host(),
-        fmt::format("PCIe at generation {} of {}: the slot's own is hidden", generation, most));
+        fmt::format("PCIe at generation {} of {}: the slot's generation cannot be read", generation,
+                    most));
   }
-  symptoms.add(spot_of(gpu),
+  symptoms.add(at_gpu(gpu),
                degraded(fmt::format("the PCIe link runs at generation {} of {} under load",
                                     generation, most)));
 }
 
-void judge_own_link(const SurveyedGpu& gpu, const LikeLinks& peers, const RunState& run,
+void judge_own_link(const GpuView& gpu, const LikeLinks& peers, const RunState& run,
                     Symptoms& symptoms) {
   const pb::GpuHealth& health = gpu.health();
   if (gpu.state->pcie_samples >= (run.is_over ? 1 : kSettledPcieSamples)) {
     judge_width(gpu, peers.widths, symptoms);
     judge_generation(gpu, peers.generations, symptoms);
   } else if (health.before().has_pcie_max_width()) {
-    symptoms.add_gap(gpu.info().host(), "PCIe width and generation: no sample fell under load");
+    symptoms.add_gap(gpu.info().host(),
+                     "PCIe width and generation: no sample was taken under load");
   }
   if (const auto& fallen = gpu.state->fallen_pcie) {
-    symptoms.add(spot_of(gpu), degraded(fmt::format(
-                                   "the PCIe link fell from generation {} x{} to {} x{} in the run",
-                                   health.pcie_generation(), health.pcie_width(),
-                                   fallen->pcie_generation(), fallen->pcie_width())));
+    symptoms.add(at_gpu(gpu), degraded(fmt::format(
+                                  "the PCIe link fell from generation {} x{} to {} x{} in the run",
+                                  health.pcie_generation(), health.pcie_width(),
+                                  fallen->pcie_generation(), fallen->pcie_width())));
   }
 }
 
 // Calls `visit` with both ends of each link that leads down to a PCIe switch, and a name that is
 // equal for like ones.
 template <class Visit>
-void for_each_uplink(const SurveyedGpu& gpu, const Visit& visit) {
+void for_each_uplink(const GpuView& gpu, const Visit& visit) {
   const auto& bridges = gpu.pci().bridges();
   for (int at = 0; at + 1 < bridges.size(); at += 2) {
     if (bridges[at].has_width() && bridges[at].has_generation())
@@ -107,7 +109,7 @@ void for_each_uplink(const SurveyedGpu& gpu, const Visit& visit) {
 }
 
 // A board may wire fewer lanes than both ends have, so only like links can tell.
-void judge_uplinks(const SurveyedGpu& gpu, const std::map<std::string, LikeLinks>& like,
+void judge_uplinks(const GpuView& gpu, const std::map<std::string, LikeLinks>& like,
                    Symptoms& symptoms) {
   for_each_uplink(
       gpu, [&](const pb::PciLink& upper, const pb::PciLink& lower, const std::string& name) {
@@ -117,47 +119,43 @@ void judge_uplinks(const SurveyedGpu& gpu, const std::map<std::string, LikeLinks
             (upper.generation() < std::min(upper.max_generation(), lower.max_generation()) &&
              peers.generations.most_beat(upper.generation()))) {
           symptoms.add(
-              spot_of_bridge(gpu, lower.address()),
+              at_bridge(gpu, lower.address()),
               degraded(fmt::format("the link to PCIe switch {} is at generation {} x{}, and most "
-                                   "like links are faster",
+                                   "similar links are faster",
                                    lower.address(), upper.generation(), upper.width())));
         }
       });
 }
 
-void judge_replays(const SurveyedGpu& gpu, Symptoms& symptoms) {
+void judge_replays(const GpuView& gpu, Symptoms& symptoms) {
   const pb::GpuCounters& before = gpu.health().before();
   const auto replays =
       rise(before.has_pcie_replays(), before.pcie_replays(), gpu.health().after().pcie_replays());
   if (replays >= kManyCorrected)
-    symptoms.add(spot_of(gpu),
+    symptoms.add(at_gpu(gpu),
                  degraded(counted(replays, "PCIe replay") + " in the run", F::WARNING));
 }
 
 }  // namespace
 
-void judge_pcie(const Survey& survey, const RunState& run, Symptoms& symptoms) {
+void health_rules::pcie(const HealthContext& context, Symptoms& symptoms) {
   std::map<std::string, LikeLinks> like;
-  for (const SurveyedHost& host : survey) {
-    for (const SurveyedGpu& gpu : host.gpus) {
-      // One that has no sample yet counts as no better.
-      LikeLinks& own = like[gpu.info().model()];
-      own.widths.add(gpu.health().pcie_width());
-      own.generations.add(gpu.health().pcie_generation());
-      for_each_uplink(gpu, [&](const pb::PciLink& upper, const pb::PciLink& /*lower*/,
-                               const std::string& name) {
-        like[name].widths.add(upper.width());
-        like[name].generations.add(upper.generation());
-      });
-    }
+  for (const GpuView& gpu : context.gpus()) {
+    // One that has no sample yet counts as no better.
+    LikeLinks& own = like[gpu.info().model()];
+    own.widths.add(gpu.health().pcie_width());
+    own.generations.add(gpu.health().pcie_generation());
+    for_each_uplink(
+        gpu, [&](const pb::PciLink& upper, const pb::PciLink& /*lower*/, const std::string& name) {
+          like[name].widths.add(upper.width());
+          like[name].generations.add(upper.generation());
+        });
   }
-  for (const SurveyedHost& host : survey) {
-    for (const SurveyedGpu& gpu : host.gpus) {
-      judge_replays(gpu, symptoms);
-      if (!has_own_link(gpu)) continue;
-      judge_own_link(gpu, like.at(gpu.info().model()), run, symptoms);
-      judge_uplinks(gpu, like, symptoms);
-    }
+  for (const GpuView& gpu : context.gpus()) {
+    judge_replays(gpu, symptoms);
+    if (!has_own_link(gpu)) continue;
+    judge_own_link(gpu, like.at(gpu.info().model()), context.run, symptoms);
+    judge_uplinks(gpu, like, symptoms);
   }
 }
 

@@ -1,6 +1,8 @@
-#include "coordinator/diagnosis/hardware/survey.h"
+#include "coordinator/diagnosis/hardware/host_view.h"
 
 #include <algorithm>
+
+#include "coordinator/diagnosis/hardware/fabric_ports.h"
 
 namespace shakedown {
 namespace {
@@ -10,7 +12,7 @@ std::string address_of(const pb::DeviceInfo& gpu) {
   return !address.empty() ? address : !gpu.pci().empty() ? gpu.pci() : gpu.device();
 }
 
-void find_like_gpus(SurveyedHost& host) {
+void find_like_gpus(HostView& host) {
   const std::string product = host.gpus.empty() ? "" : host.gpus.front().pci().product();
   for (const pb::PciDevice& gpu : host.result->topology().gpus()) {
     if (product.empty() || gpu.product() == product) host.like_gpus.push_back(&gpu);
@@ -19,13 +21,13 @@ void find_like_gpus(SurveyedHost& host) {
 
 }  // namespace
 
-const SurveyedGpu* SurveyedHost::gpu_at(const std::string& address) const {
-  const auto found = std::ranges::find(gpus, address, &SurveyedGpu::address);
+const GpuView* HostView::gpu_at(const std::string& address) const {
+  const auto found = std::ranges::find(gpus, address, &GpuView::address);
   return found == gpus.end() ? nullptr : &*found;
 }
 
-Survey survey_of(const Hardware& hardware, const Members& members) {
-  std::map<std::string, SurveyedHost> hosts;
+HostViews view_hosts(const Hardware& hardware, const Members& members) {
+  std::map<std::string, HostView> hosts;
   std::map<std::string, Members> on_device;
   for (const Member& member : members) {
     on_device[member.device].push_back(member);
@@ -37,24 +39,24 @@ Survey survey_of(const Hardware& hardware, const Members& members) {
     if (!is_gpu(id)) continue;
     const auto [model, fresh] = models.try_emplace(state.info.model());
     if (fresh) model->second = find_gpu_model(model->first);
-    std::vector<SurveyedGpu>& gpus = hosts[state.info.host()].gpus;
+    std::vector<GpuView>& gpus = hosts[state.info.host()].gpus;
     const std::string address = address_of(state.info);
-    auto gpu = id.starts_with("MIG-") ? std::ranges::find(gpus, address, &SurveyedGpu::address)
-                                      : gpus.end();
+    auto gpu =
+        id.starts_with("MIG-") ? std::ranges::find(gpus, address, &GpuView::address) : gpus.end();
     if (gpu == gpus.end()) gpu = gpus.insert(gpus.end(), {&state, model->second, address});
     gpu->slices.push_back(&state.info);
     const Members& own = on_device[id];
     gpu->members.insert(gpu->members.end(), own.begin(), own.end());
   }
-  Survey survey;
+  HostViews views;
   for (auto& [name, host] : hosts) {
     host.name = name;
-    std::ranges::stable_sort(host.gpus, {},
-                             [](const SurveyedGpu& gpu) { return gpu.info().index(); });
+    std::ranges::stable_sort(host.gpus, {}, [](const GpuView& gpu) { return gpu.info().index(); });
     find_like_gpus(host);
-    survey.push_back(std::move(host));
+    views.push_back(std::move(host));
   }
-  return survey;
+  find_fabric_ports(views);
+  return views;
 }
 
 int Peers::above(double value) const {

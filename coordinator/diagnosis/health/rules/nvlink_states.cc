@@ -14,10 +14,10 @@ namespace {
 using F = pb::Finding;
 using Peer = pb::GpuTopology::NvLinkPeer;
 
-struct Trouble {
-  const SurveyedGpu* gpu;
+struct NvlinkFault {
+  const GpuView* gpu;
   NvlinkSet down;  // Empty if it is not known which.
-  std::vector<std::string> complaints;
+  std::vector<std::string> problems;
 };
 
 Symptom broken(const std::string& what) {
@@ -25,14 +25,15 @@ Symptom broken(const std::string& what) {
 }
 
 // By NVML's numbers. A GPU without switches can wait for ever for its fabric.
-void add_complaints(const pb::GpuCounters::Fabric& fabric, bool has_links, Trouble& trouble) {
+void add_fabric_problems(const pb::GpuCounters::Fabric& fabric, bool has_links,
+                         NvlinkFault& fault) {
   constexpr std::uint32_t kNotStarted = 1;
   constexpr std::uint32_t kCompleted = 3;
   constexpr std::uint32_t kNotSupported = 3;
   constexpr std::array kFlags = {"has degraded bandwidth", "is recovering a route",
                                  "has an unhealthy route", "is recovering from a time-out"};
   const auto add = [&](const std::string& what) {
-    trouble.complaints.push_back("the NVLink fabric " + what);
+    fault.problems.push_back("the NVLink fabric " + what);
   };
   if (has_links && fabric.state() >= kNotStarted && fabric.state() < kCompleted)
     add("is not ready; check the fabric manager");
@@ -44,45 +45,46 @@ void add_complaints(const pb::GpuCounters::Fabric& fabric, bool has_links, Troub
   if ((fabric.health_mask() >> 8 & 0xf) > 1) add("is configured wrongly");
 }
 
-Trouble find_trouble(const SurveyedHost& host, const SurveyedGpu& gpu, const NvlinkWiring& wiring) {
+NvlinkFault find_nvlink_fault(const HostView& host, const GpuView& gpu,
+                              const NvlinkWiring& wiring) {
   const NvlinkSet up = links_in_state(gpu.health().before(), true);
-  Trouble trouble{&gpu, up & links_in_state(gpu.health().after(), false)};
-  if (trouble.down.any())
-    trouble.complaints.push_back(counted(static_cast<int>(trouble.down.count()), "NVLink") +
-                                 " went down in the run");
+  NvlinkFault fault{&gpu, up & links_in_state(gpu.health().after(), false)};
+  if (fault.down.any())
+    fault.problems.push_back(counted(static_cast<int>(fault.down.count()), "NVLink") +
+                             " went down in the run");
   const int expected = wiring.expected_links(host, gpu);
   if (const int lacking = expected - static_cast<int>(up.count()); lacking > 0) {
     NvlinkSet down = links_in_state(gpu.health().before(), false);
     if (std::cmp_greater(down.count(), lacking)) down &= wiring.usual_links(gpu);
-    if (std::cmp_less_equal(down.count(), lacking)) trouble.down |= down;
-    trouble.complaints.push_back(fmt::format("{} of {} NVLinks are up", up.count(), expected));
+    if (std::cmp_less_equal(down.count(), lacking)) fault.down |= down;
+    fault.problems.push_back(fmt::format("{} of {} NVLinks are up", up.count(), expected));
   }
-  if (!gpu.is_sliced()) add_complaints(gpu.latest().fabric(), up.any(), trouble);
-  return trouble;
+  if (!gpu.is_sliced()) add_fabric_problems(gpu.latest().fabric(), up.any(), fault);
+  return fault;
 }
 
-SymptomPlace spot_of_links(const Trouble& trouble) {
+SymptomPlace at_links(const NvlinkFault& fault) {
   constexpr std::size_t kMostNamed = 6;
-  SymptomPlace spot = spot_of(*trouble.gpu);
-  if (trouble.down.none() || trouble.down.count() > kMostNamed) return spot;
-  const std::string gpu = std::exchange(spot.parts, {}).front();
-  for (std::size_t link = 0; link < trouble.down.size(); ++link) {
-    if (trouble.down[link]) spot.parts.push_back(fmt::format("{} NVLink {}", gpu, link));
+  SymptomPlace place = at_gpu(*fault.gpu);
+  if (fault.down.none() || fault.down.count() > kMostNamed) return place;
+  const std::string gpu = std::exchange(place.parts, {}).front();
+  for (std::size_t link = 0; link < fault.down.size(); ++link) {
+    if (fault.down[link]) place.parts.push_back(fmt::format("{} NVLink {}", gpu, link));
   }
-  return spot;
+  return place;
 }
 
 // Those of the host, or of a like one that has more, to which no link leads any longer.
-std::set<std::string> silent_switches(const SurveyedHost& host, const SurveyedHost& fullest) {
+std::set<std::string> silent_switches(const HostView& host, const HostView& fullest) {
   std::set<std::string> silent;
-  for (const SurveyedHost* one : {&host, &fullest}) {
+  for (const HostView* one : {&host, &fullest}) {
     std::set<std::string> listed;
     for (const pb::PciDevice& nvswitch : one->result->topology().nvswitches())
       listed.insert(nvswitch.link().address());
     if (std::ranges::includes(listed, silent)) silent = listed;
   }
   const std::size_t all = silent.size();
-  for (const SurveyedGpu& gpu : host.gpus) {
+  for (const GpuView& gpu : host.gpus) {
     const NvlinkSet down = links_in_state(gpu.health().after(), false);
     for (const Peer& peer : gpu.info().topology().nvlinks()) {
       if (peer.link() < down.size() && !down[peer.link()]) silent.erase(peer.pci());
@@ -93,47 +95,47 @@ std::set<std::string> silent_switches(const SurveyedHost& host, const SurveyedHo
 }
 
 // Returns whether the switches explain the trouble, as they do if every GPU has it.
-bool blame_switches(const SurveyedHost& host, const SurveyedHost& fullest,
-                    const std::vector<Trouble>& troubles, Symptoms& symptoms) {
-  if (troubles.size() < host.gpus.size()) return false;
+bool blame_switches(const HostView& host, const HostView& fullest,
+                    const std::vector<NvlinkFault>& faults, Symptoms& symptoms) {
+  if (faults.size() < host.gpus.size()) return false;
   std::set<std::string> silent = silent_switches(host, fullest);
   if (silent.empty() && host.gpus.size() == 1) return false;
   if (silent.empty()) silent.insert("");
   // The trays of a rack share their switches.
   const std::string& clique = host.gpus.front().info().topology().clique();
   for (const std::string& address : silent) {
-    SymptomPlace spot = spot_of_nvswitch(host, address);
-    if (!clique.empty()) spot.key = "rack " + clique;
-    if (!address.empty()) symptoms.add(spot, broken("no NVLink to NVSwitch " + address + " is up"));
-    for (const Trouble& trouble : troubles) {
-      symptoms.join_nvlinks(*trouble.gpu, spot.key, true);
-      for (const std::string& complaint : trouble.complaints)
-        symptoms.add(spot, broken(fmt::format("on every GPU, {}", complaint)));
+    SymptomPlace place = at_nvswitch(host, address);
+    if (!clique.empty()) place.key = "rack " + clique;
+    if (!address.empty())
+      symptoms.add(place, broken("no NVLink to NVSwitch " + address + " is up"));
+    for (const NvlinkFault& fault : faults) {
+      symptoms.join_nvlinks(*fault.gpu, place.key, true);
+      for (const std::string& problem : fault.problems)
+        symptoms.add(place, broken(fmt::format("on every GPU, {}", problem)));
     }
   }
   return true;
 }
 
-void judge_host(const SurveyedHost& host, const SurveyedHost& fullest, const NvlinkWiring& wiring,
+void judge_host(const HostView& host, const HostView& fullest, const NvlinkWiring& wiring,
                 Symptoms& symptoms) {
-  std::vector<Trouble> switched;
-  std::vector<Trouble> direct;
-  for (const SurveyedGpu& gpu : host.gpus) {
+  std::vector<NvlinkFault> switched;
+  std::vector<NvlinkFault> direct;
+  for (const GpuView& gpu : host.gpus) {
     const bool is_direct = is_wired_directly(host, gpu) ||
                            (gpu.model != nullptr && gpu.model->wiring() == pb::GpuModel::MESH &&
                             host.result->topology().nvswitches().empty());
     // Both ends of a link see its fault.
     if (is_direct) symptoms.join_nvlinks(gpu, host.name + " NVLinks");
-    if (Trouble trouble = find_trouble(host, gpu, wiring); !trouble.complaints.empty())
-      (is_direct ? direct : switched).push_back(std::move(trouble));
+    if (NvlinkFault fault = find_nvlink_fault(host, gpu, wiring); !fault.problems.empty())
+      (is_direct ? direct : switched).push_back(std::move(fault));
   }
-  const auto blame_links = [&](const std::vector<Trouble>& troubles, Symptom::Follows follows) {
-    for (const Trouble& trouble : troubles) {
-      for (const std::string& complaint : trouble.complaints) {
-        Symptom symptom =
-            broken(fmt::format("on GPU {}, {}", trouble.gpu->info().index(), complaint));
+  const auto blame_links = [&](const std::vector<NvlinkFault>& faults, Symptom::Follows follows) {
+    for (const NvlinkFault& fault : faults) {
+      for (const std::string& problem : fault.problems) {
+        Symptom symptom = broken(fmt::format("on GPU {}, {}", fault.gpu->info().index(), problem));
         symptom.follows = follows;
-        symptoms.add(spot_of_links(trouble), symptom);
+        symptoms.add(at_links(fault), symptom);
       }
     }
   };
@@ -143,24 +145,24 @@ void judge_host(const SurveyedHost& host, const SurveyedHost& fullest, const Nvl
   for (const pb::PciDevice& nvswitch : host.result->topology().nvswitches()) {
     const std::string& address = nvswitch.link().address();
     if (nvswitch.unreachable())
-      symptoms.add(spot_of_nvswitch(host, address),
+      symptoms.add(at_nvswitch(host, address),
                    broken("NVSwitch " + address + " does not answer on the bus"));
   }
 }
 
 }  // namespace
 
-void judge_nvlink_states(const Survey& survey, Symptoms& symptoms) {
-  const NvlinkWiring wiring(survey);
-  const auto switches = [](const SurveyedHost& host) {
+void health_rules::nvlink_states(const HealthContext& context, Symptoms& symptoms) {
+  const NvlinkWiring wiring(context.hosts);
+  const auto switches = [](const HostView& host) {
     return host.result->topology().nvswitches_size();
   };
-  std::map<std::string, const SurveyedHost*> fullest;
-  for (const SurveyedHost& host : survey) {
-    const SurveyedHost*& best = fullest.try_emplace(host.model(), &host).first->second;
+  std::map<std::string, const HostView*> fullest;
+  for (const HostView& host : context.hosts) {
+    const HostView*& best = fullest.try_emplace(host.model(), &host).first->second;
     if (switches(host) > switches(*best)) best = &host;
   }
-  for (const SurveyedHost& host : survey)
+  for (const HostView& host : context.hosts)
     judge_host(host, *fullest[host.model()], wiring, symptoms);
 }
 

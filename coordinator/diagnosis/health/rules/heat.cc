@@ -9,7 +9,7 @@ namespace {
 
 using F = pb::Finding;
 
-constexpr const char* kCool = "Check its fans, its heat sink and the air that it gets.";
+constexpr const char* kCool = "Check its fans, its heat sink and its airflow.";
 constexpr const char* kPower = "Check its power supply and its cables, and its cooling.";
 
 std::uint32_t samples_with(const google::protobuf::Map<std::string, std::uint32_t>& counts,
@@ -28,9 +28,7 @@ bool is_lasting(const pb::GpuHealth& health, const char* reason, std::uint32_t s
          (run.is_over && count >= 2 && count * 2 >= health.loaded_samples());
 }
 
-}  // namespace
-
-void judge_heat(const SurveyedGpu& gpu, const RunState& run, Symptoms& symptoms) {
+void judge_heat(const GpuView& gpu, const RunState& run, Symptoms& symptoms) {
   constexpr std::uint32_t kHardwareSeconds = 3;
   constexpr std::uint32_t kSoftwareSeconds = 10;
   const pb::GpuHealth& health = gpu.health();
@@ -42,7 +40,7 @@ void judge_heat(const SurveyedGpu& gpu, const RunState& run, Symptoms& symptoms)
     const std::string heat =
         health.has_max_celsius() ? fmt::format(", at up to {} °C", health.max_celsius()) : "";
     symptoms.add(
-        spot_of(gpu),
+        at_gpu(gpu),
         {F::THERMAL, is_lasting(health, reason, seconds, run) ? F::ERROR : F::WARNING, F::RETEST,
          fmt::format("{} in {} of {} under load{}", what, count,
                      counted(health.loaded_samples(), "sample"), heat),
@@ -60,11 +58,17 @@ void judge_heat(const SurveyedGpu& gpu, const RunState& run, Symptoms& symptoms)
                                   : gpu.info().model().find("GeForce") != std::string::npos;
   if (!holds_a_target) judge(kSoftwareThermal, kSoftwareSeconds, "a thermal slowdown", kCool);
   if (health.slowdown_celsius() > 0 && health.max_celsius() >= health.slowdown_celsius()) {
-    symptoms.add(spot_of(gpu), {F::THERMAL, F::ERROR, F::RETEST,
-                                fmt::format("{} °C, where it slows down at {} °C",
-                                            health.max_celsius(), health.slowdown_celsius()),
-                                kCool});
+    symptoms.add(at_gpu(gpu), {F::THERMAL, F::ERROR, F::RETEST,
+                               fmt::format("{} °C, and the GPU slows down at {} °C",
+                                           health.max_celsius(), health.slowdown_celsius()),
+                               kCool});
   }
+}
+
+}  // namespace
+
+void health_rules::heat(const HealthContext& context, Symptoms& symptoms) {
+  for (const GpuView& gpu : context.gpus()) judge_heat(gpu, context.run, symptoms);
 }
 
 }  // namespace shakedown

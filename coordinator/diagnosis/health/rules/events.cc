@@ -23,7 +23,7 @@ constexpr const char* kUntilReboot =
 
 const char* when(const Event& event) { return event.before_the_run() ? " before the run" : ""; }
 
-Symptom sign_of(const XidRule& rule, const Event& event) {
+Symptom symptom_of(const XidRule& rule, const Event& event) {
   Symptom symptom{rule.kind, rule.severity, rule.disposition,
                   fmt::format("Xid {}{}: {}", rule.xid, when(event), rule.meaning), rule.action};
   if (rule.kind == F::NVLINK) symptom.follows = Follows::a_lost_gpu;
@@ -32,12 +32,12 @@ Symptom sign_of(const XidRule& rule, const Event& event) {
 }
 
 // An event that NVML alone has reported has only its code.
-void judge_xid(const SurveyedGpu& gpu, const Event& event, Symptoms& symptoms) {
+void judge_xid(const GpuView& gpu, const Event& event, Symptoms& symptoms) {
   if (is_harmless_xid(event.code())) return;
   const XidRule rule = look_up_xid(event.code());
   const pb::GpuCounters& counters = gpu.latest();
   const bool needs_nothing = counters.has_recovery_action() && counters.recovery_action() == 0;
-  Symptom symptom = sign_of(rule, event);
+  Symptom symptom = symptom_of(rule, event);
   if (rule.xid == kActionChanged) {
     if (counters.has_recovery_action() || event.line().ends_with("(None)")) return;
     if (!event.line().ends_with("(Drain P2P)")) symptom.severity = F::ERROR;
@@ -56,10 +56,10 @@ void judge_xid(const SurveyedGpu& gpu, const Event& event, Symptoms& symptoms) {
       symptom.action += kUntilReboot;
     }
   }
-  symptoms.add(spot_of(gpu), symptom);
+  symptoms.add(at_gpu(gpu), symptom);
 }
 
-void judge_driver(const SurveyedHost& host, const SurveyedGpu& gpu, const RunState& run,
+void judge_driver(const HostView& host, const GpuView& gpu, const RunState& run,
                   Symptoms& symptoms) {
   for (const pb::DeviceInfo* slice : gpu.slices) {
     for (const pb::Xid& xid : slice->health().xids()) {
@@ -77,39 +77,37 @@ void judge_driver(const SurveyedHost& host, const SurveyedGpu& gpu, const RunSta
     }
   }
   if (!gpu.health().lost().empty()) {
-    symptoms.add(spot_of(gpu),
-                 {F::GPU_LOST, F::ERROR, F::RESET, "NVML says: " + gpu.health().lost(),
-                  "Reset the GPU or reboot the host, and run again."});
+    symptoms.add(at_gpu(gpu), {F::GPU_LOST, F::ERROR, F::RESET, "NVML says: " + gpu.health().lost(),
+                               "Reset the GPU or reboot the host, and run again."});
   }
   constexpr std::array kActions = {"a recovery", "a reset of the GPU", "a reboot of the host",
-                                   "an end to the GPU's peer traffic", "a reset of the GPU"};
+                                   "a stop of the GPU's peer-to-peer traffic",
+                                   "a reset of the GPU"};
   for (const std::uint32_t action :
        {gpu.health().before().recovery_action(), gpu.health().after().recovery_action()}) {
     if (action == 0) continue;
     const char* wanted = kActions.at(action < kActions.size() ? action : 0);
-    symptoms.add(spot_of(gpu),
+    symptoms.add(at_gpu(gpu),
                  {F::GPU_LOST, action == kDrainPeers ? F::WARNING : F::ERROR, F::RESET,
                   fmt::format("the driver asks for {}", wanted),
                   "Drain the GPU, do what the driver asks, and run again.", Follows::any_error});
   }
 }
 
-void judge_sxid(const SurveyedHost& host, const Event& event, Symptoms& symptoms) {
+void judge_sxid(const HostView& host, const Event& event, Symptoms& symptoms) {
   constexpr std::uint32_t kCooledDown = 10005;
   const bool fatal = event.severity() == Event::FATAL;
   if (!fatal && (event.before_the_run() || event.code() == kCooledDown)) return;
-  symptoms.add(spot_of_nvswitch(host, event.pci()),
+  symptoms.add(at_nvswitch(host, event.pci()),
                {F::NVLINK, fatal ? F::ERROR : F::WARNING, fatal ? F::RESET : F::RETEST,
                 fmt::format("SXid {}{}: {} error of NVSwitch {}", event.code(), when(event),
                             fatal ? "a fatal" : "an", event.pci()),
                 std::string(kServiceNvlink) + (fatal ? kUntilReboot : ""), Follows::a_lost_gpu});
   if (!fatal) return;
-  for (const SurveyedGpu& gpu : host.gpus)
-    symptoms.join_nvlinks(gpu, spot_of_nvswitch(host, "").key);
+  for (const GpuView& gpu : host.gpus) symptoms.join_nvlinks(gpu, at_nvswitch(host, "").key);
 }
 
-void judge_aer(const SurveyedHost& host, const FabricPorts& ports, const Event& event,
-               Symptoms& symptoms) {
+void judge_aer(const HostView& host, const Event& event, Symptoms& symptoms) {
   if (event.severity() == Event::CORRECTED && event.count() < kManyCorrected) return;
   const bool fatal = event.severity() == Event::FATAL;
   const char* errors = fatal                                  ? "fatal PCIe error"
@@ -123,41 +121,44 @@ void judge_aer(const SurveyedHost& host, const FabricPorts& ports, const Event& 
     return device.link().address() == event.pci() ||
            (!device.bridges().empty() && device.bridges().rbegin()->address() == event.pci());
   };
-  for (const pb::InfinibandPort* port : ports.serving) {
-    if (is_own_link(port->pci())) symptoms.add(spot_of(host, port->port()), symptom);
+  for (const pb::InfinibandPort* port : host.ports.serving) {
+    if (is_own_link(port->pci())) symptoms.add(at_host(host, port->port()), symptom);
   }
   for (const pb::PciDevice& nvswitch : host.result->topology().nvswitches()) {
-    if (is_own_link(nvswitch))
-      symptoms.add(spot_of_nvswitch(host, nvswitch.link().address()), symptom);
+    if (is_own_link(nvswitch)) symptoms.add(at_nvswitch(host, nvswitch.link().address()), symptom);
   }
-  for (const SurveyedGpu& gpu : host.gpus) {
+  for (const GpuView& gpu : host.gpus) {
     if (gpu.address == event.pci() || is_own_link(gpu.pci())) {
-      symptoms.add(spot_of(gpu), symptom);
+      symptoms.add(at_gpu(gpu), symptom);
     } else if (std::ranges::count(gpu.pci().bridges(), event.pci(), &pb::PciLink::address) > 0) {
       Symptom shared = symptom;
       shared.follows = Follows::a_lost_gpu;
-      symptoms.add(spot_of_bridge(gpu, event.pci()), shared);
+      symptoms.add(at_bridge(gpu, event.pci()), shared);
+    }
+  }
+}
+
+void judge_kernel_log(const HostView& host, Symptoms& symptoms) {
+  for (const Event& event : host.result->kernel_events()) {
+    if (event.kind() == Event::SXID) judge_sxid(host, event, symptoms);
+    if (event.kind() == Event::AER) judge_aer(host, event, symptoms);
+    // Only NVML tells whether a program of this run has raised one.
+    if (event.kind() != Event::XID || look_up_xid(event.code()).is_an_applications()) continue;
+    if (const GpuView* gpu = host.gpu_at(event.pci())) {
+      judge_xid(*gpu, event, symptoms);
+    } else if (event.code() == kFallenOffTheBus) {
+      symptoms.add(at_absent_gpu(host, event.pci()), symptom_of(look_up_xid(event.code()), event));
     }
   }
 }
 
 }  // namespace
 
-void judge_events(const SurveyedHost& host, const FabricPorts& ports, const RunState& run,
-                  Symptoms& symptoms) {
-  for (const Event& event : host.result->kernel_events()) {
-    if (event.kind() == Event::SXID) judge_sxid(host, event, symptoms);
-    if (event.kind() == Event::AER) judge_aer(host, ports, event, symptoms);
-    // Only NVML tells whether a program of this run has raised one.
-    if (event.kind() != Event::XID || look_up_xid(event.code()).is_an_applications()) continue;
-    if (const SurveyedGpu* gpu = host.gpu_at(event.pci())) {
-      judge_xid(*gpu, event, symptoms);
-    } else if (event.code() == kFallenOffTheBus) {
-      symptoms.add(spot_of_absent_gpu(host, event.pci()),
-                   sign_of(look_up_xid(event.code()), event));
-    }
+void health_rules::events(const HealthContext& context, Symptoms& symptoms) {
+  for (const HostView& host : context.hosts) {
+    judge_kernel_log(host, symptoms);
+    for (const GpuView& gpu : host.gpus) judge_driver(host, gpu, context.run, symptoms);
   }
-  for (const SurveyedGpu& gpu : host.gpus) judge_driver(host, gpu, run, symptoms);
 }
 
 }  // namespace shakedown

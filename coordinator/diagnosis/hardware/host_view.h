@@ -8,11 +8,12 @@
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/hardware/gpu_models.h"
 #include "coordinator/diagnosis/hardware/hardware.h"
+#include "coordinator/diagnosis/hardware/ports.h"
 
 namespace shakedown {
 
 // It borrows from the Hardware.
-struct SurveyedGpu {
+struct GpuView {
   const Hardware::Gpu* state = nullptr;
   const pb::GpuModel* model = nullptr;        // Null if it is not known.
   std::string address;                        // On the bus; its id if that is not known.
@@ -32,22 +33,30 @@ struct SurveyedGpu {
   }
 };
 
-struct SurveyedHost {
+// The ports that carry a host's GPU traffic, as they were before the run, whether up or not.
+struct FabricPorts {
+  Ports all;
+  Ports serving;               // Those of them that are nearest to a GPU of the run.
+  std::vector<Ports> of_gpus;  // The nearest to each GPU of the host.
+};
+
+struct HostView {
   std::string name;
   const pb::HostResult* result = &pb::HostResult::default_instance();
-  std::vector<SurveyedGpu> gpus;  // Those of the run.
+  std::vector<GpuView> gpus;  // Those of the run.
   // All on the bus that are of their product, in the run or not.
   std::vector<const pb::PciDevice*> like_gpus;
+  FabricPorts ports;
   Members members;
 
   // Hosts are alike if this is.
   std::string model() const { return gpus.empty() ? "" : gpus.front().info().model(); }
-  const SurveyedGpu* gpu_at(const std::string& address) const;
+  const GpuView* gpu_at(const std::string& address) const;
 };
 
-using Survey = std::vector<SurveyedHost>;
+using HostViews = std::vector<HostView>;
 
-Survey survey_of(const Hardware& hardware, const Members& members);
+HostViews view_hosts(const Hardware& hardware, const Members& members);
 
 // Counts how many like parts have each value of something of which more is better.
 class Peers {

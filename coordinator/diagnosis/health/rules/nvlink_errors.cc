@@ -7,9 +7,11 @@
 #include "coordinator/diagnosis/health/health_rules.h"
 
 namespace shakedown {
+namespace {
 
-void judge_nvlink_errors(const SurveyedGpu& gpu, Symptoms& symptoms) {
-  using F = pb::Finding;
+using F = pb::Finding;
+
+void judge_nvlink_errors(const GpuView& gpu, Symptoms& symptoms) {
   using Link = pb::GpuCounters::NvLink;
   constexpr double kTooManyCorrectedASecond = 100;
   const auto& before = gpu.health().before().nvlinks();
@@ -17,15 +19,15 @@ void judge_nvlink_errors(const SurveyedGpu& gpu, Symptoms& symptoms) {
     const auto then = std::ranges::find(before, now.link(), &Link::link);
     if (then == before.end()) continue;
     const auto add = [&](F::Severity severity, const std::string& what) {
-      SymptomPlace spot = spot_of(gpu);
-      spot.parts.front() += fmt::format(" NVLink {}", now.link());
-      symptoms.add(spot, {F::NVLINK, severity, severity == F::ERROR ? F::RESET : F::RETEST,
-                          fmt::format("NVLink {} of GPU {} {} in the run", now.link(),
-                                      gpu.info().index(), what),
-                          kServiceNvlink, Symptom::Follows::a_lost_gpu});
+      SymptomPlace place = at_gpu(gpu);
+      place.parts.front() += fmt::format(" NVLink {}", now.link());
+      symptoms.add(place, {F::NVLINK, severity, severity == F::ERROR ? F::RESET : F::RETEST,
+                           fmt::format("NVLink {} of GPU {} {} in the run", now.link(),
+                                       gpu.info().index(), what),
+                           kServiceNvlink, Symptom::Follows::a_lost_gpu});
     };
     if (rise(then->has_recoveries(), then->recoveries(), now.recoveries()) > 0)
-      add(F::ERROR, "had to be trained again");
+      add(F::ERROR, "had to be retrained");
     if (const auto count = rise(then->has_replays(), then->replays(), now.replays()))
       add(F::ERROR, "had " + counted(count, "replay"));
     if (const auto count = rise(then->has_uncorrected_errors(), then->uncorrected_errors(),
@@ -39,6 +41,12 @@ void judge_nvlink_errors(const SurveyedGpu& gpu, Symptoms& symptoms) {
         rate != gpu.state->nvlink_error_rates.end() && rate->second >= kTooManyCorrectedASecond;
     add(is_noisy ? F::ERROR : F::WARNING, "corrected " + counted(corrected, "error"));
   }
+}
+
+}  // namespace
+
+void health_rules::nvlink_errors(const HealthContext& context, Symptoms& symptoms) {
+  for (const GpuView& gpu : context.gpus()) judge_nvlink_errors(gpu, symptoms);
 }
 
 }  // namespace shakedown

@@ -1,48 +1,46 @@
-#include "coordinator/diagnosis/hardware/nearest_ports.h"
+#include "coordinator/diagnosis/hardware/ports.h"
 
 #include <algorithm>
 #include <map>
 
-#include "proto/pci.h"
-
 namespace shakedown {
 namespace {
 
-template <class Key>
-void keep_the_least(Ports& ports, Key key) {
-  if (ports.empty()) return;
-  const auto least = key(*std::ranges::min_element(ports, {}, key));
-  std::erase_if(ports, [&](const auto* port) { return least < key(port); });
-}
-
 // A slower port is for storage or management, and beside InfiniBand so is one for Ethernet.
 void keep_the_fastest(Ports& ports) {
-  keep_the_least(ports, [](const pb::InfinibandPort* port) {
-    return std::pair{-port->gigabits(), port->network() == pb::InfinibandPort::ROCE};
-  });
+  if (ports.empty()) return;
+  const auto merit = [](const pb::InfinibandPort* port) {
+    return std::pair{port->gigabits(), port->network() != pb::InfinibandPort::ROCE};
+  };
+  const auto best = merit(std::ranges::max(ports, {}, merit));
+  std::erase_if(ports, [&](const auto* port) { return merit(port) < best; });
 }
 
 GpuPorts choose(const pb::PciDevice& gpu, const Ports& usable) {
-  const auto distance = [&](const pb::InfinibandPort* port) {
-    return distance_between(gpu, port->pci());
-  };
-  GpuPorts chosen{usable};
-  keep_the_least(chosen.nearest, distance);
-  chosen.behind_its_switch =
-      !usable.empty() && distance(chosen.nearest[0]) == PciDistance::same_switch;
-  if (!chosen.behind_its_switch) chosen.nearest = usable;
-  keep_the_fastest(chosen.nearest);
-  keep_the_least(chosen.nearest, distance);
-  return chosen;
+  const NearestPorts nearest = nearest_to(gpu, usable);
+  const bool behind_its_switch = nearest.distance == PciDistance::same_switch;
+  Ports candidates = behind_its_switch ? nearest.ports : usable;
+  keep_the_fastest(candidates);
+  return {.nearest = nearest_to(gpu, candidates).ports, .behind_its_switch = behind_its_switch};
 }
 
 }  // namespace
 
-std::vector<GpuPorts> find_nearest_ports(const std::vector<const pb::PciDevice*>& gpus,
-                                         const pb::HostResult& host) {
+NearestPorts nearest_to(const pb::PciDevice& gpu, const Ports& ports) {
+  NearestPorts nearest;
+  for (const pb::InfinibandPort* port : ports) {
+    const PciDistance distance = distance_between(gpu, port->pci());
+    if (distance < nearest.distance) nearest = {distance};
+    if (distance == nearest.distance) nearest.ports.push_back(port);
+  }
+  return nearest;
+}
+
+std::vector<GpuPorts> share_out_ports(const std::vector<const pb::PciDevice*>& gpus,
+                                      const pb::HostResult& host) {
   Ports usable;
   for (const pb::InfinibandPort& port : host.ports_before()) {
-    if (port.state() == "ACTIVE" && !port.excluded()) usable.push_back(&port);
+    if (is_up(port) && !port.excluded()) usable.push_back(&port);
   }
   std::ranges::stable_sort(usable, {},
                            [](const auto* port) { return port->pci().link().address(); });
