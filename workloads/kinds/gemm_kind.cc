@@ -92,7 +92,7 @@ WorkloadKind gemm_kind() {
           .step_flops = gemm_flops,
           .device_speeds = gemm_speeds,
           .has_speed_limits = true,
-          .gap_without_a_peer = "Small faults in a product that follow the data wherever it lies"};
+          .gap_without_a_peer = "Small faults in a matrix product that depend only on the data"};
 }
 
 }  // namespace shakedown

@@ -42,7 +42,7 @@ std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos,
   if (hosts.size() == 1) gaps.emplace_back("The network between hosts: there is only one host");
   if (hosts.size() > 3)
     gaps.emplace_back(
-        "Some paths between hosts: an all-reduce uses those of a ring or a tree, not all");
+        "Some paths between hosts: an all-reduce uses only the paths of a ring or a tree");
   return gaps;
 }
 
@@ -56,10 +56,11 @@ std::vector<std::string> gaps_of_suite(const std::vector<pb::Workload>& workload
       }))
     gaps.emplace_back("Blackwell's fp4, fp6 and block-scaled fp8: no workload uses them");
   if (std::ranges::none_of(workloads, &pb::Workload::has_gemm))
-    gaps.emplace_back("The GPUs' speed against the hardware's limit: it takes a `gemm`");
+    gaps.emplace_back("The GPUs' speed against the hardware's limit: this needs a `gemm` workload");
   if (members.size() > 1 && std::ranges::none_of(workloads, &pb::Workload::has_collective))
     gaps.emplace_back(
-        "NCCL's sums in floating point, and its speed: training sums whole numbers, so it takes a "
+        "NCCL's sums in floating point, and its speed: training sums whole numbers, so this needs "
+        "a "
         "`collective`");
   return gaps;
 }
@@ -142,16 +143,16 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
   };
   const WorkloadKind& kind = definition_of(workload);
   note(coverage.without_a_peer, kind.gap_without_a_peer,
-       "had no other like device to be compared with");
+       "had no similar device to be compared with");
   if (kind.own_time != nullptr)
-    note(coverage.untimed, "Stragglers", "had too few steps, a shared GPU or no like device");
+    note(coverage.untimed, "Stragglers", "had too few steps, a shared GPU or no similar device");
   note(coverage.unfinished, "Steps", "did not reach the end");
   if (kind.sums && coverage.replicas > 1) note(coverage.lone, "The all-reduce", "ran alone");
-  note(coverage.lone, kind.gap_when_alone, "had no other on the same host");
+  note(coverage.lone, kind.gap_when_alone, "had no other GPU on the same host");
   note(coverage.relayed, "Direct copies between GPUs",
-       "had no peer access to some, and went through the collective library");
+       "had no peer access to some GPUs, and went through the collective library");
   note(coverage.with_untimed_ports, "The speed of some network ports",
-       "swapped no data over the network");
+       "exchanged no data over the network");
   if (coverage.timed_pairs < coverage.pairs) {
     gaps.push_back(
         fmt::format("The speed of {} of {} links in {}: send_receive and a copy time one link of "
@@ -167,7 +168,7 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
         "Where {} differs from its model: a pass means only \"not reproduced\"", workload.name()));
   if (graph.data_parallel && coverage.replicas == 1)
     gaps.push_back(
-        fmt::format("DataParallel's packing in {}: it takes a second replica; give --replicas 2",
+        fmt::format("DataParallel's packing in {}: this needs a second replica; give --replicas 2",
                     workload.name()));
   for (const Node& node : graph.nodes) {
     const ReferenceScope scope = reference_scope(graph, node);

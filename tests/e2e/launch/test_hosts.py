@@ -22,7 +22,7 @@ def test_healthy_hosts_pass(shakedown, cluster):
     result = run(shakedown, "--expect-hosts", expected, "--expect-gpus", 8, under=cluster.mpirun(2))
     assert (result.code, result.findings("kind")) == (0, [])
     assert shakedown.hostfiles() == [list(HOSTS), [], []]
-    assert not any("no other like device" in gap for gap in result.report["not_covered"])
+    assert not any("no similar device" in gap for gap in result.report["not_covered"])
 
 
 @pytest.mark.parametrize(
