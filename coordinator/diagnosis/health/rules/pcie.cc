@@ -70,7 +70,7 @@ void judge_generation(const GpuView& gpu, const Peers& peers, Symptoms& symptoms
   if (slot == nullptr && !gpu.is_on_a_board() && !peers.most_beat(generation)) {
     return symptoms.add_gap(
         gpu.info().host(),
-        fmt::format("PCIe at generation {} of {}: the slot's generation cannot be read", generation,
+        fmt::format("PCIe at generation {} of {}: the slot's generation is hidden", generation,
                     most));
   }
   symptoms.add(at_gpu(gpu),
