@@ -4,12 +4,12 @@
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 
-#include <condition_variable>
 #include <thread>
 
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/utf8.h"
+#include "cli/console/signals.h"
 #include "proto/protocol.h"
 #include "proto/service.grpc.pb.h"
 
@@ -20,8 +20,8 @@ using namespace std::chrono_literals;
 using Stub = pb::Runs::Stub;
 
 constexpr auto kConnectTimeout = 2s;  // For a coordinator that is just starting.
-constexpr auto kQuickAnswer = 10s;
-constexpr auto kSlowAnswer = 60s;
+constexpr auto kShortCallTimeout = 10s;
+constexpr auto kLongCallTimeout = 60s;
 
 pb::RunQuery query_for(const std::string& run) {
   pb::RunQuery query;
@@ -31,10 +31,7 @@ pb::RunQuery query_for(const std::string& run) {
 
 void watch(const std::stop_token& done, const std::function<bool()>& condition,
            const std::stop_source& stop) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  while (!std::condition_variable_any().wait_for(lock, done, 50ms,
-                                                 [&] { return done.stop_requested(); })) {
+  while (sleep_unless_stopped(done, 50ms)) {
     if (condition()) stop.request_stop();
   }
 }
@@ -86,41 +83,41 @@ Answer Client::call(Method method, const Query& query, std::chrono::seconds time
 pb::RunSummary Client::submit(const pb::RunSpec& spec) {
   if (spec.ByteSizeLong() > kMaxSpecBytes)
     throw InputError("a spec, with its files, can have at most " + format_bytes(kMaxSpecBytes));
-  return call<pb::RunSummary>(&Stub::Submit, spec, kSlowAnswer);
+  return call<pb::RunSummary>(&Stub::Submit, spec, kLongCallTimeout);
 }
 
 pb::RunSummary Client::cancel(const std::string& run, const std::string& reason) {
   pb::RunQuery query = query_for(run);
   query.set_reason(reason);
-  return call<pb::RunSummary>(&Stub::Cancel, query, kQuickAnswer);
+  return call<pb::RunSummary>(&Stub::Cancel, query, kShortCallTimeout);
 }
 
 pb::RunList Client::list(std::uint32_t limit) {
   pb::ListQuery query;
   query.set_limit(limit);
-  return call<pb::RunList>(&Stub::List, query, kQuickAnswer);
+  return call<pb::RunList>(&Stub::List, query, kShortCallTimeout);
 }
 
 pb::RunStatus Client::status(const std::string& run, bool brief) {
   pb::RunQuery query = query_for(run);
   query.set_brief(brief);
-  return call<pb::RunStatus>(&Stub::GetStatus, query, kQuickAnswer);
+  return call<pb::RunStatus>(&Stub::GetStatus, query, kShortCallTimeout);
 }
 
 pb::Report Client::report(const std::string& run) {
-  return call<pb::Report>(&Stub::GetReport, query_for(run), kSlowAnswer);
+  return call<pb::Report>(&Stub::GetReport, query_for(run), kLongCallTimeout);
 }
 
 pb::Records Client::records(const std::string& run) {
   pb::RecordQuery query;
   query.set_run_id(to_utf8(run));
-  return call<pb::Records>(&Stub::GetRecords, query, kSlowAnswer);
+  return call<pb::Records>(&Stub::GetRecords, query, kLongCallTimeout);
 }
 
 pb::History Client::history(const std::string& device) {
   pb::HistoryQuery query;
   query.set_device(to_utf8(device));
-  return call<pb::History>(&Stub::GetHistory, query, kQuickAnswer);
+  return call<pb::History>(&Stub::GetHistory, query, kShortCallTimeout);
 }
 
 }  // namespace shakedown

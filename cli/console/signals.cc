@@ -1,8 +1,10 @@
 #include "cli/console/signals.h"
 
 #include <atomic>
+#include <condition_variable>
 #include <csignal>
 #include <cstring>
+#include <mutex>
 
 #include "base/exit_code.h"
 
@@ -46,6 +48,13 @@ std::jthread stop_at_a_signal(std::stop_source stop, std::chrono::milliseconds d
       }
     }
   });
+}
+
+bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds time) {
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  return !std::condition_variable_any().wait_for(lock, stop, time,
+                                                 [&] { return stop.stop_requested(); });
 }
 
 }  // namespace shakedown

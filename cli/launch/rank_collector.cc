@@ -7,6 +7,7 @@
 #include "base/errors.h"
 #include "base/scalars.h"
 #include "base/text.h"
+#include "cli/console/signals.h"
 #include "cli/launch/missing_ranks.h"
 #include "cli/launch/watchdog.h"
 #include "coordinator/diagnosis/findings/findings.h"

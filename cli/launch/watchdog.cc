@@ -2,9 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <condition_variable>
-#include <mutex>
-
 #include "base/exit_code.h"
 #include "base/scalars.h"
 #include "base/text.h"
@@ -45,12 +42,5 @@ void keep_watch(const std::stop_token& stop, const Bootstrap& bootstrap,
 
 Watchdog::Watchdog(const Bootstrap& bootstrap, Options options)
     : thread_(keep_watch, std::cref(bootstrap), std::move(options)) {}
-
-bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds time) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  return !std::condition_variable_any().wait_for(lock, stop, time,
-                                                 [&] { return stop.stop_requested(); });
-}
 
 }  // namespace shakedown

@@ -28,7 +28,4 @@ class Watchdog {
   std::jthread thread_;
 };
 
-// Returns false, and at once, when a stop is requested.
-bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds time);
-
 }  // namespace shakedown

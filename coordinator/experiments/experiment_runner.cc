@@ -16,8 +16,8 @@ constexpr Seconds kLongestExperiment = 60s;
 
 // Many experiments will hang, so once it is known how long things take, they get no more than a
 // multiple of that.
-constexpr int kPatienceFactor = 20;
-constexpr milliseconds kLeastPatience = 10s;
+constexpr int kTimeoutFactor = 20;
+constexpr milliseconds kLeastTimeout = 10s;
 
 }  // namespace
 
@@ -49,11 +49,10 @@ TrialSpec as_experiment(const TrialRunner::Ended& trial) {
   spec.first_round += trial.result.good_rounds;
   spec.diagnose = false;
   spec.duration = kLongestExperiment;
-  const auto shorten = [](milliseconds& patience, Seconds usual) {
+  const auto shorten = [](milliseconds& limit, Seconds usual) {
     if (usual.count() == 0) return;
-    patience = std::min(
-        patience,
-        std::max(kLeastPatience, std::chrono::ceil<milliseconds>(kPatienceFactor * usual)));
+    limit = std::min(
+        limit, std::max(kLeastTimeout, std::chrono::ceil<milliseconds>(kTimeoutFactor * usual)));
   };
   shorten(spec.timeout, trial.result.running / std::max(trial.result.judged_rounds, 1U));
   shorten(spec.connect_timeout, trial.result.connecting);

@@ -19,7 +19,7 @@ constexpr auto kLongestGap = 1s;
 constexpr auto kNewsOfAbandonment = 5s;
 constexpr Milliseconds kShortestArrival = 10s;
 constexpr Milliseconds kLongestArrival = 30s;
-constexpr auto kHelloPatience = 120s;
+constexpr auto kHelloTimeout = 120s;
 constexpr Milliseconds kKnockAnswer{kKnockPatienceMs + 500};
 constexpr std::size_t kMostWitnesses = 4;
 
@@ -61,7 +61,7 @@ bool Fleet::join(const std::vector<ExpectedWorker>& workers, Milliseconds timeou
     return hellos_[rank].version().empty() && !workers_[rank].loss;
   };
   std::uint32_t heard = 0;
-  await(kHelloPatience, [&] {
+  await(kHelloTimeout, [&] {
     observer_.on_progress({.phase = "looking at the devices"});
     while (heard < hellos_.size() && !is_mute(heard)) ++heard;
     return heard == hellos_.size() && !is_testing_reach();

@@ -24,8 +24,8 @@ using namespace std::chrono_literals;
 using Call = grpc::CallbackServerContext;
 
 constexpr int kMostCallsOfAConnection = 100;
-constexpr int kHandshakePatienceMs = 10'000;
-constexpr int kIdlePatienceMs = 60'000;
+constexpr int kHandshakeTimeoutMs = 10'000;
+constexpr int kIdleTimeoutMs = 60'000;
 
 class WorkerService : public pb::Coordinator::CallbackService {
  public:
@@ -96,8 +96,8 @@ class RpcServer::Services {
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, kMostCallsOfAConnection);
-    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakePatienceMs);
-    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdlePatienceMs);
+    builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, kHandshakeTimeoutMs);
+    builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, kIdleTimeoutMs);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.RegisterService(&workers).RegisterService(reflection_.get());
     builder.RegisterCallbackGenericService(clients_.get());

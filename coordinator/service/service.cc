@@ -14,21 +14,20 @@ namespace {
 
 using S = pb::RunSummary;
 
-constexpr std::chrono::milliseconds kPortPatience{2000};
+constexpr std::chrono::milliseconds kPortTimeout{2000};
 
 }  // namespace
 
 void listen_with_retries(const std::function<void()>& listen, const Log& log) {
-  const auto deadline = Clock::now() + kPortPatience;
+  const auto deadline = Clock::now() + kPortTimeout;
   for (bool first = true;; first = false) {
     try {
       listen();
       return;
     } catch (const std::runtime_error& error) {
       if (Clock::now() > deadline) throw;
-      if (first)
-        log(fmt::format("Trying for {}: {}", format_duration(kPortPatience), error.what()));
-      std::this_thread::sleep_for(kPortPatience / 20);
+      if (first) log(fmt::format("Trying for {}: {}", format_duration(kPortTimeout), error.what()));
+      std::this_thread::sleep_for(kPortTimeout / 20);
     }
   }
 }

@@ -178,7 +178,7 @@ void check_workload_count(std::size_t count) {
 }
 
 std::string read_file(const std::string& path, std::size_t limit) {
-  constexpr int kPatienceMs = 10'000;
+  constexpr int kTimeoutMs = 10'000;
   const auto failure = [&](const std::string& why) {
     return InputError(fmt::format("{}: cannot read it: {}", printable(path), why));
   };
@@ -189,7 +189,7 @@ std::string read_file(const std::string& path, std::size_t limit) {
   while (size <= limit) {
     text.resize(std::min(size + kMaxYamlBytes, limit + 1));
     pollfd waiting{file.get(), POLLIN, 0};
-    if (poll(&waiting, 1, kPatienceMs) == 0) throw failure("nothing came for 10 s");
+    if (poll(&waiting, 1, kTimeoutMs) == 0) throw failure("nothing came for 10 s");
     const ssize_t count = read(file.get(), &text[size], text.size() - size);
     if (count < 0) throw failure(error_text(errno));
     if (count == 0) break;

@@ -29,9 +29,9 @@ auto stamp_of(const std::filesystem::path& path) {
 
 }  // namespace
 
-LockFile::LockFile(std::filesystem::path path, std::chrono::milliseconds patience)
+LockFile::LockFile(std::filesystem::path path, std::chrono::milliseconds timeout)
     : path_(std::move(path)) {
-  const auto deadline = Clock::now() + 10 * patience;
+  const auto deadline = Clock::now() + 10 * timeout;
   decltype(stamp_of(path_)) stamp;
   for (auto changed = Clock::now(); Clock::now() < deadline; std::this_thread::sleep_for(5ms)) {
     const int file = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
@@ -41,7 +41,7 @@ LockFile::LockFile(std::filesystem::path path, std::chrono::milliseconds patienc
     }
     if (const auto latest = stamp_of(path_); std::exchange(stamp, latest) != latest) {
       changed = Clock::now();
-    } else if (Clock::now() - changed >= patience) {
+    } else if (Clock::now() - changed >= timeout) {
       std::filesystem::remove(path_);
     }
   }
@@ -56,7 +56,7 @@ LockFile::~LockFile() {
 
 void LockFile::renew() {
   if (!is_held()) throw std::system_error(ENOLCK, std::generic_category(), path_);
-  futimens(file_.get(), nullptr);  // Where times cannot be set, the patience is all that it has.
+  futimens(file_.get(), nullptr);  // Where times cannot be set, the timeout is all that it has.
 }
 
 bool LockFile::is_held() const {

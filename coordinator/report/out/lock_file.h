@@ -14,7 +14,7 @@ class LockFile {
   // Takes it from a holder that has not renewed it for that long, as one that was killed or is
   // frozen. It gives up after ten times as long.
   explicit LockFile(std::filesystem::path path,
-                    std::chrono::milliseconds patience = std::chrono::seconds(3));
+                    std::chrono::milliseconds timeout = std::chrono::seconds(3));
   LockFile(const LockFile&) = delete;
   LockFile& operator=(const LockFile&) = delete;
   ~LockFile();

@@ -1,12 +1,11 @@
 #include "worker/agent/replicas/inventory.h"
 
-#include <fstream>
-
 #include "proto/protocol.h"
 #include "proto/version.h"
 #include "worker/agent/launch/aliases.h"
 #include "worker/agent/launch/private_files.h"
 #include "worker/agent/replicas/child.h"
+#include "worker/agent/sensors/sysfs.h"
 #include "worker/ipc/handover.h"
 
 namespace shakedown {
@@ -15,12 +14,6 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr auto kListingTimeout = 90s;
-
-std::string first_word(const std::filesystem::path& file) {
-  std::string word;
-  std::ifstream(file) >> word;
-  return word;
-}
 
 pb::ReplicaEvent failure(const pb::ReplicaError& error) {
   pb::ReplicaEvent event;
@@ -78,8 +71,8 @@ bool has_nvidia_device(const std::filesystem::path& root) {
   // A card without a driver, or one that has fallen off the bus, has no device file.
   const std::filesystem::directory_iterator bus(root / "sys/bus/pci/devices", ignored);
   return std::any_of(begin(bus), end(bus), [](const auto& entry) {
-    return first_word(entry.path() / "vendor") == "0x10de" &&
-           first_word(entry.path() / "class").starts_with("0x03");
+    return first_line(entry.path() / "vendor") == "0x10de" &&
+           first_line(entry.path() / "class").starts_with("0x03");
   });
 }
 

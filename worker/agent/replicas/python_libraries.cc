@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "worker/agent/replicas/child.h"
+#include "worker/agent/sensors/sysfs.h"
 #include "worker/agent/sensors/unread.h"
 
 namespace shakedown {
@@ -52,13 +53,6 @@ std::vector<fs::path> ask_for_places(const std::string& python) {
   return places;
 }
 
-std::vector<fs::path> entries_of(const fs::path& directory) {
-  std::error_code absent;
-  std::vector<fs::path> entries(fs::directory_iterator(directory, absent), {});
-  std::ranges::sort(entries);
-  return entries;
-}
-
 bool has_a_library(const fs::path& directory) {
   return std::ranges::any_of(entries_of(directory), [](const fs::path& file) {
     return std::ranges::any_of(kLibraries, [&](const Library& one) {
@@ -76,7 +70,8 @@ PythonLibraries find_python_libraries(const std::string& python) {
   PythonLibraries found{python};
   for (const fs::path& place :
        ask_for_places(fs::is_directory(python, absent) ? python + "/bin/python" : python)) {
-    std::vector<fs::path> packages = entries_of(place / "nvidia");
+    const std::set<fs::path> wheels = entries_of(place / "nvidia");
+    std::vector<fs::path> packages(wheels.begin(), wheels.end());
     packages.insert(packages.end(), {place / "torch", place});
     for (const fs::path& package : packages) {
       const std::string directory = fs::absolute(package / "lib").lexically_normal();
