@@ -19,3 +19,4 @@ endfunction()
 
 list_definitions(workloads/kinds kind "WorkloadKind()")
 list_definitions(worker/replica/drills drill "std::unique_ptr<Drill>(const Drill::Setting&)")
+list_definitions(layers/definitions layer "LayerDefinitions()")

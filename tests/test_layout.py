@@ -29,6 +29,8 @@ FOLDERS = [
     "worker/agent",
     "worker/replica/host",
     "worker/replica/ops",
+    "layers/kernels",
+    "layers/definitions",
     "worker/replica/device",
     "worker/replica/step",
     "worker/replica/reference",
@@ -73,8 +75,8 @@ APART = {
     "worker/ipc": ("workloads/",),
     "worker/agent": ("workloads/",),
     "worker/replica": ("worker/agent/",),
-    "coordinator": ("worker/",),
-    "cli": ("worker/replica/",),
+    "coordinator": ("worker/", "layers/"),
+    "cli": ("worker/replica/", "layers/"),
 }
 
 

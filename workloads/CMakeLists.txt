@@ -1,5 +1,5 @@
 # From a spec to a graph and a step plan. The replicas need this half only.
-shakedown_library(workload_model FOLDERS graph plan kinds LINKS messages)
+shakedown_library(workload_model FOLDERS graph plan kinds ../layers/definitions LINKS messages)
 
 # library/*.yaml, compiled in.
 file(GLOB library CONFIGURE_DEPENDS library/*.yaml)

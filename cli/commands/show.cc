@@ -19,7 +19,7 @@ std::string as_script(const pb::Workload& workload) {
         fmt::format("--pytorch: {} is not a training workload", quote(workload.name())));
   const pb::Train& train = workload.train();
   const bool split = train.replication() == pb::Train::DATA_PARALLEL || train.has_global_batch();
-  return to_pytorch({.specimen = {train, split ? 2U : 1U},
+  return to_pytorch({.failing = {train, split ? 2U : 1U},
                      .steps = workload.has_steps() ? workload.steps() : kStepsForADuration,
                      .notes = {"The workload " + workload.name() + "."}});
 }

@@ -26,9 +26,6 @@ class PythonModel {
   std::vector<std::string> redeclare_as(const Graph& other) const;
 
  private:
-  std::string module_of(const Node& node) const;
-  std::string move(const Node& node, const std::string& x) const;
-  std::string laid_out(const Node& node, const std::string& tensor) const;
   std::string call(int index, const std::vector<std::string>& inputs) const;
 
   const Graph& graph_;

@@ -36,12 +36,11 @@ class Script {
  public:
   explicit Script(const ScriptRequest& request)
       : request_(request),
-        graph_(build_graph(request.specimen.train, {0, request.specimen.replicas})),
-        fixed_(build_graph(request.fixed.value_or(request.specimen.train),
-                           {0, request.specimen.replicas})),
+        graph_(build_graph(request.failing.train, {0, request.failing.replicas})),
+        fixed_(build_graph(request.fixed.value_or(request.failing.train),
+                           {0, request.failing.replicas})),
         model_(graph_, either(memory_format)),
-        replicas_(graph_.data_parallel || graph_.global_batch > 0 ? request.specimen.replicas : 1) {
-  }
+        replicas_(graph_.data_parallel || graph_.global_batch > 0 ? request.failing.replicas : 1) {}
 
   // The first two lines are our own, since Python takes a file's encoding from them.
   std::string text() const {
@@ -72,7 +71,7 @@ class Script {
           "PyTorch has no guard pages. To see a stray access, run this under compute-sanitizer "
           "with PYTORCH_NO_CUDA_MEMORY_CACHING=1.");
     }
-    if (replicas_ < request_.specimen.replicas)
+    if (replicas_ < request_.failing.replicas)
       notes.emplace_back("The workload has several replicas, of which this is one.");
     return notes;
   }

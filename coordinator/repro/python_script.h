@@ -9,7 +9,7 @@
 namespace shakedown {
 
 struct ScriptRequest {
-  FailingCase specimen;
+  FailingCase failing;
   std::optional<pb::Train> fixed;  // What the script's --fix runs.
   bool one_gpu = false;            // Then the replicas share it.
   std::uint32_t steps = 1;

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "coordinator/diagnosis/causes/remedies.h"
+#include "workloads/graph/node_builder.h"
 #include "workloads/graph/packing.h"
 
 namespace shakedown {
@@ -23,10 +24,13 @@ std::uint32_t half(std::uint32_t width) {
 
 // The one number that sets a layer's width, if it has one.
 void resize(pb::Layer& layer, std::uint32_t (*change)(std::uint32_t)) {
-  if (layer.has_conv2d()) layer.mutable_conv2d()->set_out(change(layer.conv2d().out()));
-  if (layer.has_linear()) layer.mutable_linear()->set_out(change(layer.linear().out()));
-  if (layer.has_embedding()) layer.mutable_embedding()->set_out(change(layer.embedding().out()));
-  if (layer.has_lstm()) layer.mutable_lstm()->set_hidden(change(layer.lstm().hidden()));
+  const int number = definition_of(layer).width_field;
+  if (number == 0) return;
+  google::protobuf::Message& options = *pb::Layer::GetReflection()->MutableMessage(
+      &layer, pb::Layer::descriptor()->FindFieldByNumber(layer.kind_case()));
+  const auto* width = options.GetDescriptor()->FindFieldByNumber(number);
+  const auto& fields = *options.GetReflection();
+  fields.SetUInt32(&options, width, change(fields.GetUInt32(options, width)));
 }
 
 void keep_only_tensors(pb::Layer& layer, const Node& node) {
@@ -48,15 +52,15 @@ void keep_only_tensors(pb::Layer& layer, const Node& node) {
 
 class Reducer {
  public:
-  Reducer(const FailingCase& specimen, const std::string& layer,
+  Reducer(const FailingCase& failing, const std::string& layer,
           const std::set<std::string>& skipped, const std::function<bool(Reduction)>& visit)
-      : from_(specimen),
-        graph_(build_graph(specimen.train, {0, specimen.replicas})),
+      : from_(failing),
+        graph_(build_graph(failing.train, {0, failing.replicas})),
         skipped_(skipped),
         visit_(visit) {
     for (int node = 1; node + 1 < std::ssize(graph_.nodes); ++node) {
       all_.push_back(node);
-      if (graph_.nodes[node].name == layer) anchor_ = node;
+      if (graph_.nodes[node].name == layer) failing_layer_ = node;
     }
   }
 
@@ -80,15 +84,15 @@ class Reducer {
   }
 
   void fewer_layers() {
-    if (anchor_ > 0) {
-      keep({anchor_});
-      if (const auto hazard = find_misalignment(graph_, graph_.nodes[anchor_].name))
+    if (failing_layer_ > 0) {
+      keep({failing_layer_});
+      if (const auto hazard = find_misalignment(graph_, graph_.nodes[failing_layer_].name))
         put_behind(hazard->shifted_by);
-      int trained = before(anchor_);
+      int trained = before(failing_layer_);
       while (trained > 0 && graph_.nodes[trained].parameters.empty()) trained = before(trained);
-      if (trained > 0) keep({trained, anchor_});
-      keep({all_.begin(), all_.begin() + anchor_});
-      keep({all_.begin() + anchor_ - 1, all_.end()});
+      if (trained > 0) keep({trained, failing_layer_});
+      keep({all_.begin(), all_.begin() + failing_layer_});
+      keep({all_.begin() + failing_layer_ - 1, all_.end()});
     }
     const int layers = static_cast<int>(all_.size());
     for (int part = (layers + 1) / 2; part * kMostParts >= layers && going_;
@@ -96,7 +100,7 @@ class Reducer {
       for (int first = 0; first < layers && going_; first += part) {
         Nodes kept(all_.begin(), all_.end());
         std::erase_if(kept, [&](int node) {
-          return node > first && node <= first + part && node != anchor_;
+          return node > first && node <= first + part && node != failing_layer_;
         });
         keep(kept);
       }
@@ -122,7 +126,8 @@ class Reducer {
       for (const int input : graph_.nodes[node].inputs) read.insert(source_of(input));
     }
     read.erase(0);
-    if (read.size() == all_.size() || (anchor_ > 0 && !read.contains(anchor_))) return;
+    if (read.size() == all_.size() || (failing_layer_ > 0 && !read.contains(failing_layer_)))
+      return;
     FailingCase smaller = with_only({read.begin(), read.end()});
     for (int index = 0; const int node : read) {
       pb::Layer& layer = *smaller.train.mutable_layers(index++);
@@ -137,12 +142,12 @@ class Reducer {
   void put_behind(const std::string& name) {
     const int node =
         static_cast<int>(std::ranges::find(graph_.nodes, name, &Node::name) - graph_.nodes.begin());
-    if (node == anchor_ || all_.size() <= 2) return;
-    FailingCase pair = with_only({anchor_, node});
+    if (node == failing_layer_ || all_.size() <= 2) return;
+    FailingCase pair = with_only({failing_layer_, node});
     pair.train.mutable_layers(0)->set_from(0, "input");
     pb::Layer& behind = *pair.train.mutable_layers(1);
     behind.clear_from();
-    behind.add_from(graph_.nodes[anchor_].name);
+    behind.add_from(graph_.nodes[failing_layer_].name);
     if (!try_graph(pair.train)) keep_only_tensors(behind, graph_.nodes[node]);
     offer(name_layers(pair), pair);
   }
@@ -168,9 +173,9 @@ class Reducer {
     return smaller;
   }
 
-  static std::string name_layers(const FailingCase& specimen) {
+  static std::string name_layers(const FailingCase& failing) {
     std::string names = "only";
-    for (const pb::Layer& layer : specimen.train.layers()) names += " " + layer.name();
+    for (const pb::Layer& layer : failing.train.layers()) names += " " + layer.name();
     return names;
   }
 
@@ -216,21 +221,21 @@ class Reducer {
 
   std::int64_t last_share() const { return graph_.batch_of({from_.replicas - 1, from_.replicas}); }
 
-  void offer(const std::string& name, const FailingCase& specimen) {
+  void offer(const std::string& name, const FailingCase& failing) {
     if (!going_ || skipped_.contains(name)) return;
-    const std::optional<Graph> graph = try_graph(specimen.train);
-    if (!graph || graph->replicas_used(specimen.replicas) != specimen.replicas) return;
+    const std::optional<Graph> graph = try_graph(failing.train);
+    if (!graph || graph->replicas_used(failing.replicas) != failing.replicas) return;
     const std::string text =
-        fmt::format("{} {}", specimen.replicas, specimen.train.SerializeAsString());
-    if (offered_.insert(text).second) going_ = visit_({name, specimen});
+        fmt::format("{} {}", failing.replicas, failing.train.SerializeAsString());
+    if (offered_.insert(text).second) going_ = visit_({name, failing});
   }
 
   const FailingCase& from_;
   Graph graph_;
   const std::set<std::string>& skipped_;
   const std::function<bool(Reduction)>& visit_;
-  std::vector<int> all_;  // The nodes of the spec's layers.
-  int anchor_ = 0;        // That of the failing layer, if it is one of them.
+  std::vector<int> all_;   // The nodes of the spec's layers.
+  int failing_layer_ = 0;  // That of the failing layer, if it is one of them.
   std::set<std::string> offered_ = {
       fmt::format("{} {}", from_.replicas, from_.train.SerializeAsString())};
   bool going_ = true;
@@ -238,10 +243,10 @@ class Reducer {
 
 }  // namespace
 
-void for_each_reduction(const FailingCase& specimen, const std::string& layer,
+void for_each_reduction(const FailingCase& failing, const std::string& layer,
                         const std::set<std::string>& skipped,
                         const std::function<bool(Reduction)>& visit) {
-  Reducer(specimen, layer, skipped, visit).run();
+  Reducer(failing, layer, skipped, visit).run();
 }
 
 }  // namespace shakedown

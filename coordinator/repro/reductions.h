@@ -24,7 +24,7 @@ struct Reduction {
 // Calls `visit` until it returns false, with the valid reductions that keep `layer` and whose names
 // are not among `skipped`: fewer replicas, then fewer layers, then smaller shapes, each from the
 // boldest down.
-void for_each_reduction(const FailingCase& specimen, const std::string& layer,
+void for_each_reduction(const FailingCase& failing, const std::string& layer,
                         const std::set<std::string>& skipped,
                         const std::function<bool(Reduction)>& visit);
 

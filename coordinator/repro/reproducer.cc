@@ -38,12 +38,12 @@ std::string unused_name(const pb::Report& report) {
 }  // namespace
 
 pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& finding,
-                                const pb::Nccl& nccl, const FailingCase& specimen,
+                                const pb::Nccl& nccl, const FailingCase& failing,
                                 const std::optional<Remedy>& fix) {
   pb::Reproducer reproducer;
   reproducer.set_name(unused_name(report));
-  reproducer.set_layers(specimen.train.layers_size());
-  reproducer.set_replicas(specimen.replicas);
+  reproducer.set_layers(failing.train.layers_size());
+  reproducer.set_replicas(failing.replicas);
   if (fix) reproducer.set_fix(fix->advice);
 
   std::vector<std::string> notes = {
@@ -52,7 +52,7 @@ pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& fin
   if (!finding.error().empty()) notes.push_back("Error: " + finding.error());
   notes.push_back(describe_device(report, finding));
   const std::optional<Misalignment> hazard =
-      find_misalignment(build_graph(specimen.train), finding.layer());
+      find_misalignment(build_graph(failing.train), finding.layer());
   if (hazard && finding.kind() == pb::Finding::MISALIGNED_ACCESS)
     notes.push_back(describe(*hazard));
   for (const std::string& fault : report.injected())
@@ -61,11 +61,11 @@ pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& fin
   pb::Workload workload;
   workload.set_name(reproducer.name());
   workload.set_steps(rounds_for(finding.step() + 1) * kStepsPerRound);
-  *workload.mutable_train() = tidy_up(specimen.train);
+  *workload.mutable_train() = tidy_up(failing.train);
   if (nccl.ByteSizeLong() > 0) *workload.mutable_nccl() = nccl;
   std::vector<std::string> for_yaml = notes;
   for_yaml.push_back(fmt::format("shakedown run {}.yaml --replicas {} --seed {}", reproducer.name(),
-                                 specimen.replicas, report.seed()));
+                                 failing.replicas, report.seed()));
   if (fix) for_yaml.push_back(fmt::format("To make it pass, {}.", fix->advice));
   reproducer.set_workload(kReproducerMark + ("\n" + as_comment(for_yaml)) + to_yaml(workload));
 
@@ -74,7 +74,7 @@ pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& fin
   for (const auto& [name, value] : nccl_variables(nccl))
     notes.push_back(fmt::format("It ran with {}={}", name, value));
   if (fix) notes.push_back(fmt::format("Give --fix to {}.", fix->advice));
-  reproducer.set_script(to_pytorch({specimen, fix ? std::optional(fix->train) : std::nullopt,
+  reproducer.set_script(to_pytorch({failing, fix ? std::optional(fix->train) : std::nullopt,
                                     report.devices_size() == 1, workload.steps(), notes}));
   return reproducer;
 }

@@ -8,9 +8,9 @@
 namespace shakedown {
 namespace {
 
-bool is_misaligned(const FailingCase& specimen, const std::string& layer) {
-  const std::optional<Misalignment> first = find_misalignment(build_graph(specimen.train));
-  return specimen.replicas > 1 && first && first->faults && first->layer == layer;
+bool is_misaligned(const FailingCase& failing, const std::string& layer) {
+  const std::optional<Misalignment> first = find_misalignment(build_graph(failing.train));
+  return failing.replicas > 1 && first && first->faults && first->layer == layer;
 }
 
 }  // namespace

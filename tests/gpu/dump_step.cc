@@ -35,9 +35,9 @@ void dump_step(const std::vector<std::string>& arguments) {
   runner.run({.seed = 1}, {}, [&](const Stage& stage) {
     if (stage.action != Action::forward && stage.action != Action::quantize) return;
     const LayerTensors& layer = runner.plan().layers[stage.node];
-    const LayerKind kind = runner.graph().nodes[stage.node].kind;
+    const Node& node = runner.graph().nodes[stage.node];
     if (stage.action == Action::forward &&
-        (kind == LayerKind::input || kind == LayerKind::loss || kind == LayerKind::dropout)) {
+        (node.is_input() || node.is_loss() || node.is("dropout"))) {
       save(layer.output);
       for (const TensorId target : layer.saved) save(target);
     }

@@ -3,6 +3,27 @@ shakedown_library(replica_step
   FOLDERS host step reference drills session
   LINKS ipc workload_model Threads::Threads)
 
+# The list of kernels. As a system header it would hide the warnings of the files that it includes.
+target_include_directories(replica_step PUBLIC "${CMAKE_CURRENT_BINARY_DIR}/include")
+file(GLOB kernels CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}"
+  "${PROJECT_SOURCE_DIR}/layers/kernels/*.h")
+list(JOIN kernels "\"\n#include \"" includes)
+list(TRANSFORM kernels REPLACE ".*/(.*)\\.h" "\\1_kernels<Exec, T>()")
+list(JOIN kernels ", " calls)
+file(CONFIGURE OUTPUT include/layers/kernels/all.h CONTENT [[
+#pragma once
+#include "@includes@"
+
+namespace shakedown {
+template <class Exec, class T>
+Kernels<Exec> all_kernels() {
+  Kernels<Exec> all;
+  for (const Kernels<Exec>& some : {@calls@}) all.insert(all.end(), some.begin(), some.end());
+  return all;
+}
+}
+]] @ONLY)
+
 set(arithmetic cpu/cpu_drill_engine.cc cpu/cpu_engine.cc cpu/eigen_gemm.cc)
 shakedown_library(replica_cpu
   FOLDERS cpu SOURCES ${arithmetic}

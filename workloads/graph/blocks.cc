@@ -2,20 +2,41 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <array>
+
 #include "base/errors.h"
 #include "base/text.h"
-#include "workloads/graph/layers.h"
-#include "workloads/graph/resnet.h"
+#include "workloads/graph/node_builder.h"
 
 namespace shakedown {
 namespace {
 
 constexpr std::uint32_t kMostEncoderLayers = kMaxLayers / 10;
 
+// The plain layers of a block, as they are added.
+struct Expansion {
+  std::string prefix;
+  std::vector<pb::Layer> layers;
+
+  std::string last() const { return layers.back().name(); }
+
+  pb::Layer& layer(const std::string& name) {
+    layers.emplace_back().set_name(prefix + name);
+    return layers.back();
+  }
+
+  void add(const std::string& name, const std::string& first, const std::string& second) {
+    layer(name).mutable_add();
+    layers.back().add_from(first);
+    layers.back().add_from(second);
+  }
+};
+
 // With the names of PyTorch's TransformerEncoder.
-class Expansion {
+class TransformerExpansion : public Expansion {
  public:
-  Expansion(const pb::Layer& block, const Node& source, std::uint32_t heads)
+  TransformerExpansion(const pb::Layer& block, const Node& source, std::uint32_t heads)
       : width_(static_cast<std::uint32_t>(source.shape.back())) {
     const std::string kind = kind_name(block);
     if (source.shape.size() != 2 || source.shape[1] > kMaxDimension / 4) {
@@ -26,10 +47,8 @@ class Expansion {
       throw SpecError(kind + ".heads", fmt::format("must divide the {} features", width_));
     block.has_attention() ? attention(block.name(), block.attention())
                           : encoder(block.name(), block.transformer(), source.name);
-    *layers_.front().mutable_from() = block.from();
+    *layers.front().mutable_from() = block.from();
   }
-
-  const std::vector<pb::Layer>& layers() const { return layers_; }
 
  private:
   // The output projection has the layer's own name.
@@ -50,37 +69,112 @@ class Expansion {
     heads.set_heads(spec.heads());
     heads.set_causal(spec.causal());
     for (std::uint32_t i = 0; i < spec.layers(); ++i) {
-      const std::string prefix = fmt::format("{}.layers.{}.", name, i);
-      layer(prefix + "norm1").mutable_layer_norm();
-      attention(prefix + "self_attn", heads);
-      add_to(stream, prefix + "add1");
-      layer(prefix + "norm2").mutable_layer_norm();
-      layer(prefix + "linear1")
+      const std::string path = fmt::format("{}.layers.{}.", name, i);
+      layer(path + "norm1").mutable_layer_norm();
+      attention(path + "self_attn", heads);
+      add_to(stream, path + "add1");
+      layer(path + "norm2").mutable_layer_norm();
+      layer(path + "linear1")
           .mutable_linear()
           ->set_out(spec.has_feedforward() ? spec.feedforward() : 4 * width_);
-      layer(prefix + "gelu").mutable_gelu();
-      layer(prefix + "linear2").mutable_linear()->set_out(width_);
-      add_to(stream, prefix + "add2");
+      layer(path + "gelu").mutable_gelu();
+      layer(path + "linear2").mutable_linear()->set_out(width_);
+      add_to(stream, path + "add2");
     }
   }
 
   void add_to(std::string& stream, const std::string& name) {
-    const std::string branch = layers_.back().name();
-    pb::Layer& sum = layer(name);
-    sum.mutable_add();
-    sum.add_from(stream);
-    sum.add_from(branch);
+    add(name, stream, last());
     stream = name;
   }
 
-  pb::Layer& layer(const std::string& name) {
-    layers_.emplace_back().set_name(name);
-    return layers_.back();
+  std::uint32_t width_;
+};
+
+struct Variant {
+  std::uint32_t depth;
+  bool bottleneck;
+  std::array<int, 4> blocks;
+};
+
+constexpr std::array kVariants = {
+    Variant{18, false, {2, 2, 2, 2}},  Variant{34, false, {3, 4, 6, 3}},
+    Variant{50, true, {3, 4, 6, 3}},   Variant{101, true, {3, 4, 23, 3}},
+    Variant{152, true, {3, 8, 36, 3}},
+};
+
+// With torchvision's names.
+class ResnetExpansion : public Expansion {
+ public:
+  ResnetExpansion(const pb::Layer& block, const Variant& variant) : Expansion{block.name() + "."} {
+    *conv("conv1", 64, 7, 2).mutable_from() = block.from();
+    layer("bn1").mutable_batch_norm();
+    layer("relu").mutable_relu();
+    pb::Layer::Pool& pool = *layer("maxpool").mutable_max_pool();
+    pool.add_kernel(3);
+    pool.add_stride(2);
+    pool.add_padding(1);
+    for (int stage = 0; stage < 4; ++stage) {
+      for (int i = 0; i < variant.blocks.at(stage); ++i) {
+        residual(fmt::format("layer{}.{}.", stage + 1, i), variant.bottleneck, 64U << stage,
+                 stage > 0 && i == 0 ? 2 : 1);
+      }
+    }
+    layer("avgpool").mutable_global_avg_pool();
+    layer("flatten").mutable_flatten();
+    layer("fc").mutable_linear()->set_out(block.resnet().has_classes() ? block.resnet().classes()
+                                                                       : 1000);
   }
 
-  std::uint32_t width_;
-  std::vector<pb::Layer> layers_;
+ private:
+  pb::Layer& conv(const std::string& name, std::uint32_t out, std::uint32_t kernel,
+                  std::uint32_t stride) {
+    pb::Layer::Conv2d& spec = *layer(name).mutable_conv2d();
+    spec.set_out(out);
+    spec.add_kernel(kernel);
+    spec.add_stride(stride);
+    spec.add_padding(kernel / 2);
+    spec.set_bias(false);
+    return layers.back();
+  }
+
+  // torchvision calls one ReLU module several times; its later calls get torch.fx's suffixes.
+  void residual(const std::string& name, bool bottleneck, std::uint32_t width,
+                std::uint32_t stride) {
+    const std::uint32_t out = bottleneck ? 4 * width : width;
+    std::string shortcut = last();
+    conv(name + "conv1", width, bottleneck ? 1 : 3, bottleneck ? 1 : stride);
+    layer(name + "bn1").mutable_batch_norm();
+    layer(name + "relu").mutable_relu();
+    conv(name + "conv2", width, 3, bottleneck ? stride : 1);
+    layer(name + "bn2").mutable_batch_norm();
+    if (bottleneck) {
+      layer(name + "relu_1").mutable_relu();
+      conv(name + "conv3", out, 1, 1);
+      layer(name + "bn3").mutable_batch_norm();
+    }
+    const std::string branch = last();
+    if (stride != 1 || channels_ != out) {
+      conv(name + "downsample.0", out, 1, stride).add_from(shortcut);
+      layer(name + "downsample.1").mutable_batch_norm();
+      shortcut = last();
+    }
+    add(name + "add", branch, shortcut);
+    layer(name + (bottleneck ? "relu_2" : "relu_1")).mutable_relu();
+    channels_ = out;
+  }
+
+  std::uint32_t channels_ = 64;
 };
+
+std::vector<pb::Layer> expand_resnet(const pb::Layer& block) {
+  const auto* variant = std::ranges::find(kVariants, block.resnet().depth(), &Variant::depth);
+  if (variant == kVariants.end()) throw SpecError("resnet.depth", "must be 18, 34, 50, 101 or 152");
+  if (block.resnet().has_classes() && block.resnet().classes() == 0) {
+    throw SpecError("resnet.classes", "must be at least 1");
+  }
+  return ResnetExpansion(block, *variant).layers;
+}
 
 }  // namespace
 
@@ -89,7 +183,7 @@ std::vector<pb::Layer> expand(const pb::Layer& layer, const Node& source) {
   if (layer.has_resnet()) return expand_resnet(layer);
   const std::uint32_t heads =
       layer.has_attention() ? layer.attention().heads() : layer.transformer().heads();
-  return Expansion(layer, source, heads).layers();
+  return TransformerExpansion(layer, source, heads).layers;
 }
 
 }  // namespace shakedown

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "proto/workload.pb.h"
 #include "workloads/graph/blocks.h"
-#include "workloads/graph/layers.h"
+#include "workloads/graph/node_builder.h"
 #include "workloads/graph/plain.h"
 
 namespace shakedown {
@@ -146,7 +146,8 @@ class Builder {
       }
       inputs.push_back(found->second);
     }
-    if (inputs.empty() && reads_layers(layer)) inputs.push_back(last_node());
+    if (inputs.empty() && (is_block(layer) || definition_of(layer).inputs != Inputs::none))
+      inputs.push_back(last_node());
     return inputs;
   }
 
@@ -174,14 +175,14 @@ class Builder {
   // An input holds token ids if an embedding reads it, and then nothing else can.
   void choose_tokens() {
     for (const Node& node : graph_.nodes) {
-      if (node.kind != LayerKind::embedding) continue;
+      if (!node.is("embedding")) continue;
       std::int64_t& tokens = graph_.nodes[node.inputs[0]].tokens;
       tokens = std::min(tokens > 0 ? tokens : kMaxDimension, node.parameters[0].dims[0]);
     }
     const auto has_tokens = [&](int node) { return graph_.nodes[node].tokens > 0; };
     for (int node = 1; node <= last_node(); ++node) {
       const Node& reader = graph_.nodes[node];
-      if (reader.kind != LayerKind::embedding && std::ranges::any_of(reader.inputs, has_tokens))
+      if (!reader.is("embedding") && std::ranges::any_of(reader.inputs, has_tokens))
         throw SpecError(fields_[node], "the input holds token ids, which only an embedding reads");
     }
   }
@@ -236,6 +237,14 @@ std::int64_t count_elements(const Dims& dims) {
 
 std::string format_dims(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
 
+bool Node::is(std::string_view kind) const { return definition == &find_layer(kind); }
+
+bool Node::passes_gradient_on() const { return !is_drill() && definition->passes_gradient_on; }
+
+std::int64_t Node::serial_steps() const {
+  return is_drill() || definition->serial_steps == nullptr ? 0 : definition->serial_steps(*this);
+}
+
 std::int64_t Node::parameter_elements() const {
   std::int64_t total = 0;
   for (const Parameter& parameter : parameters)
@@ -277,17 +286,14 @@ std::uint32_t Graph::replicas_used(std::uint32_t replicas) const {
 }
 
 bool Graph::too_large_for_cudnn(const Node& node) const {
-  const bool limited = node.kind == LayerKind::max_pool || node.kind == LayerKind::avg_pool ||
-                       node.kind == LayerKind::lstm ||
-                       (node.is_batch_norm() && cudnn_runs_batch_norm());
+  const bool limited = node.definition->cudnn_counts_in_32_bits &&
+                       (!node.is_batch_norm() || cudnn_runs_batch_norm());
   return limited && std::max(elements(node), elements(source(node))) > kMaxDimension;
 }
 
 ReferenceScope reference_scope(const Graph& graph, const Node& node) {
-  if (node.kind != LayerKind::lstm ||
-      node.forward_flops * static_cast<double>(graph.batch) <= 0x1p28)
-    return ReferenceScope::everything;
-  return node.forward_flops <= 0x1p30 ? ReferenceScope::one_sample : ReferenceScope::nothing;
+  if (node.is_drill() || node.definition->scope == nullptr) return ReferenceScope::everything;
+  return node.definition->scope(graph, node);
 }
 
 Graph build_graph(const pb::Train& train, Role role) {

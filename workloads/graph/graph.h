@@ -1,8 +1,10 @@
 // A validated model: its layers with their shapes and parameters, as plain data.
 #pragma once
 
+#include <any>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "proto/pb.h"
@@ -16,8 +18,7 @@ class Train;
 inline constexpr std::int64_t kMaxLayers = 4096;  // After blocks are expanded.
 inline constexpr std::int64_t kMaxTensorElements = std::int64_t{1} << 40;
 inline constexpr std::int64_t kMaxDimension = (std::int64_t{1} << 31) - 1;
-inline constexpr std::size_t kMaxFactors = 8;  // Of a mul.
-inline constexpr std::size_t kMaxAxes = 6;     // Of one sample.
+inline constexpr std::size_t kMaxAxes = 6;  // Of one sample.
 inline constexpr std::size_t kLongestName = 200;
 
 // Sizes in PyTorch's logical order, whatever the layout in memory.
@@ -29,74 +30,8 @@ std::int64_t count_elements(const Dims& dims);
 // "[64, 8, 8]".
 std::string format_dims(const Dims& dims);
 
-enum class LayerKind {
-  input,
-  conv2d,
-  batch_norm,
-  linear,
-  max_pool,
-  avg_pool,
-  global_avg_pool,
-  relu,
-  tanh,
-  add,
-  sigmoid,
-  gelu,
-  mish,
-  softmax,
-  log_softmax,
-  layer_norm,
-  dropout,
-  mul,
-  concat,
-  embedding,
-  lstm,
-  attention,  // Without projections: from [T, 3F] to [T, F].
-  move,       // Flatten, reshape, permute, slice and expand.
-  parameter,  // Its output is its parameter, for every sample.
-  curve,
-  opaque,
-  unused,  // Holds tensors, and passes its input on.
-  loss,
-  drill,  // A part of a workload that is no model.
-};
-
-struct Extent {
-  std::int64_t height = 0;
-  std::int64_t width = 0;
-};
-
-struct Window {
-  Extent kernel;
-  Extent stride;
-  Extent padding;
-  Extent dilation{1, 1};
-
-  // From its first tap to its last.
-  constexpr Extent span() const {
-    return {(kernel.height - 1) * dilation.height + 1, (kernel.width - 1) * dilation.width + 1};
-  }
-};
-
 // Only a tensor of three dimensions a sample can be an image.
 enum class Layout { plain, nchw, nhwc };
-
-// Where a move takes one axis of its input. An axis of size 1 is repeated `length` times.
-struct Axis {
-  std::int64_t size = 1;
-  std::int64_t start = 0;
-  std::int64_t length = 1;
-  std::int64_t stride = 1;  // In the output's logical order.
-};
-
-// The functions of one value that share a kernel.
-struct Curve {
-  enum class Kind { scale, relu6, leaky_relu, elu, silu, hardsigmoid, hardswish };
-
-  Kind kind = Kind::scale;
-  double slope = 1;  // Of scale, and of leaky_relu below 0.
-  double offset = 0;
-};
 
 // Values drawn evenly from centre - spread to centre + spread.
 struct Uniform {
@@ -121,50 +56,43 @@ struct Saved {
   DType type = DType::f32;
 };
 
-// An LSTM's parameters are, for each layer and direction in turn, these four.
-enum LstmParameter { kInputWeight, kStateWeight, kInputBias, kStateBias, kLstmParameters };
-
-struct Recurrence {
-  std::int64_t hidden = 0;
-  std::int64_t layers = 0;
-  std::int64_t directions = 0;
-};
+struct LayerDefinition;
 
 struct Node {
   std::string name;
-  LayerKind kind = LayerKind::drill;
-  std::string kind_name;    // As workload files spell it.
+  const LayerDefinition* definition = nullptr;  // Null in a workload that is no model.
+  std::string kind_name;                        // As workload files spell it.
   std::string owner;        // The spec's own layer: this one, or the block that it is part of.
   std::vector<int> inputs;  // Earlier nodes.
   Dims shape;               // Of one sample of the output.
   Layout layout = Layout::plain;
-  Window window;  // For convolutions and pools.
-  std::vector<Axis> axes;
-  Curve curve;
-  std::int64_t groups = 1;
-  Recurrence recurrence;
-  std::int64_t heads = 0;
-  bool causal = false;
-  double probability = 0;   // That dropout zeroes an element.
+  std::any layer_options;   // Of a type that the definition and the kernel agree on.
   std::int64_t tokens = 0;  // If not 0, the output holds ids below this, as 32-bit integers.
   std::vector<Parameter> parameters;
   std::vector<Parameter> buffers;  // State that no gradient trains.
   std::vector<Saved> saved;
+  bool adds_bias = false;  // Its second parameter is a bias, which the engine adds for the kernel.
   bool backward_reads_input = false;
   bool backward_reads_output = false;
   bool needs_gradient = false;  // It has a parameter, or a layer before it has one.
   double forward_flops = 0;     // Of one sample, in matrix products.
 
-  bool is_drill() const { return kind == LayerKind::drill; }
-  bool is_input() const { return kind == LayerKind::input; }
-  bool is_loss() const { return kind == LayerKind::loss; }
-  bool is_batch_norm() const { return kind == LayerKind::batch_norm; }
-  bool is_opaque() const { return kind == LayerKind::opaque; }
-  bool passes_gradient_on() const { return kind == LayerKind::add; }
-  // How many kernels of one pass must wait for each other, beside the one that every layer has.
-  std::int64_t serial_steps() const { return shape[0] * recurrence.layers * recurrence.directions; }
+  template <class Options>
+  const Options& options() const {
+    return std::any_cast<const Options&>(layer_options);
+  }
+  // For code that concerns one kind of layer. Throws if there is no such kind.
+  bool is(std::string_view kind) const;
+  bool is_drill() const { return definition == nullptr; }
+  bool is_input() const { return is("input"); }
+  bool is_loss() const { return name == "loss"; }  // No other layer may have that name.
+  bool is_batch_norm() const { return is("batch_norm"); }
+  bool is_opaque() const { return is("opaque"); }
+  // See LayerDefinition for these two.
+  bool passes_gradient_on() const;
+  std::int64_t serial_steps() const;
   std::int64_t parameter_elements() const;  // Without those that it borrows.
-  bool has_bias() const { return forward_flops > 0 && parameters.size() == 2; }
+  bool has_bias() const { return adds_bias; }
   // Whether it has a parameter or a buffer of its own.
   bool declares_tensors() const;
   bool is_image() const { return layout != Layout::plain; }
@@ -217,7 +145,7 @@ struct Graph {
   bool too_large_for_cudnn(const Node& node) const;
 };
 
-// How much of a layer the fp64 reference can afford to check. Only an LSTM can be too much.
+// How much of a layer the fp64 reference can afford to check.
 enum class ReferenceScope { nothing, one_sample, everything };
 ReferenceScope reference_scope(const Graph& graph, const Node& node);
 

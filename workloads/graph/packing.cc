@@ -45,8 +45,7 @@ std::int64_t remainder_of(const Packing& packing, const Parameter& tensor) {
 }
 
 bool is_nhwc_batch_norm(const Graph& graph, const Node& node) {
-  return node.kind == LayerKind::batch_norm && node.channels_last() &&
-         graph.cudnn_runs_batch_norm();
+  return node.is_batch_norm() && node.channels_last() && graph.cudnn_runs_batch_norm();
 }
 
 // In execution order.

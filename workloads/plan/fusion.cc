@@ -7,7 +7,7 @@ namespace {
 
 // Digests are of whole words, so a thread must hold neighbouring channels.
 bool can_fuse(const Graph& graph, const Node& node) {
-  return node.kind == LayerKind::batch_norm && !graph.cudnn_runs_batch_norm() &&
+  return node.is_batch_norm() && !graph.cudnn_runs_batch_norm() &&
          (node.channels_last() || node.shape.size() == 1) &&
          node.shape[0] * size_of(graph.activation_type) % 16 == 0;
 }
@@ -19,9 +19,9 @@ std::vector<Fusion> find_fusions(const Graph& graph, const StepPlan& plan) {
   for (const Node& node : graph.nodes) {
     for (const int input : node.inputs) ++readers[input];
   }
-  const auto only_feeds = [&](int node, LayerKind kind) {
+  const auto only_feeds = [&](int node, std::string_view kind) {
     const Node& next = graph.nodes[node + 1];
-    return readers[node] == 1 && next.kind == kind && next.inputs.size() <= 2 &&
+    return readers[node] == 1 && next.is(kind) && next.inputs.size() <= 2 &&
            std::ranges::count(next.inputs, node) == 1;
   };
 
@@ -32,8 +32,8 @@ std::vector<Fusion> find_fusions(const Graph& graph, const StepPlan& plan) {
     if ((!forward && stage.action != Action::backward) || !can_fuse(graph, graph.nodes[stage.node]))
       continue;
     Fusion fusion{index, index, stage.node, -1, stage.node + 1};
-    if (only_feeds(fusion.norm, LayerKind::add)) fusion.add = fusion.relu++;
-    if (!only_feeds(fusion.relu - 1, LayerKind::relu)) continue;
+    if (only_feeds(fusion.norm, "add")) fusion.add = fusion.relu++;
+    if (!only_feeds(fusion.relu - 1, "relu")) continue;
     const int others = fusion.relu - fusion.norm;
     if (forward) {
       fusion.last_stage += others;

@@ -42,10 +42,10 @@ int expect_one_percent_rejected(const pb::Train& train) {
     const std::string& name = plan.tensors[plan.probes[probe].tensor].name;
     if (stage.action == Action::generate || stage.action > Action::backward) continue;
     // These are drawn, passed on, not results of the passes, or zero but for rounding.
-    const LayerKind kind = runner.graph().nodes[stage.node].kind;
-    if (kind == LayerKind::input || name == "loss.target" ||
-        name.find("running") != std::string::npos || name.ends_with(".mask") ||
-        name == "conv1.bias.grad" || (stage.action == Action::backward && kind == LayerKind::add)) {
+    const Node& node = runner.graph().nodes[stage.node];
+    if (node.is_input() || name == "loss.target" || name.find("running") != std::string::npos ||
+        name.ends_with(".mask") || name == "conv1.bias.grad" ||
+        (stage.action == Action::backward && node.passes_gradient_on())) {
       continue;
     }
     const pb::Comparison found = compare_with(runner, probe, add_one_percent);

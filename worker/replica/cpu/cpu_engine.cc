@@ -1,5 +1,6 @@
 #include "worker/replica/cpu/cpu_engine.h"
 
+#include "layers/kernels/all.h"
 #include "worker/replica/cpu/cpu_executor.h"
 #include "worker/replica/ops/native_engine.h"
 

@@ -1,3 +1,4 @@
+#include "layers/kernels/all.h"
 #include "worker/replica/cuda/cuda_executor.cuh"
 #include "worker/replica/cuda/kernels.h"
 #include "worker/replica/ops/native_engine.h"

@@ -6,6 +6,7 @@
 #include <future>
 #include <map>
 
+#include "layers/kernels/attention.h"
 #include "worker/replica/cuda/cudnn_ops.h"
 
 namespace shakedown {
@@ -31,7 +32,8 @@ void require(fe::error_t outcome, const char* call) {
 // One pass at one shape.
 class Plan {
  public:
-  Plan(const OpSpec& spec, Pass pass) : node_(spec.node), batch_(spec.graph.batch) {
+  Plan(const OpSpec& spec, Pass pass)
+      : node_(spec.node), options_(node_.options<AttentionOptions>()), batch_(spec.graph.batch) {
     graph_
         .set_io_data_type(spec.graph.activation_type == DType::f16 ? fe::DataType_t::HALF
                                                                    : fe::DataType_t::BFLOAT16)
@@ -70,7 +72,7 @@ class Plan {
   void describe_forward() {
     const auto options = fe::graph::SDPA_attributes()
                              .set_generate_stats(true)
-                             .set_causal_mask(node_.causal)
+                             .set_causal_mask(options_.causal)
                              .set_attn_scale(scale());
     const auto [output, log_sum] =
         graph_.sdpa(given(kInput), given(kInput + 1), given(kInput + 2), options);
@@ -81,7 +83,7 @@ class Plan {
   void describe_backward() {
     const auto options = fe::graph::SDPA_backward_attributes()
                              .set_deterministic_algorithm(true)
-                             .set_causal_mask(node_.causal)
+                             .set_causal_mask(options_.causal)
                              .set_attn_scale(scale());
     const auto gradients =
         graph_.sdpa_backward(given(kInput), given(kInput + 1), given(kInput + 2), given(kOutput),
@@ -100,18 +102,19 @@ class Plan {
     const std::int64_t row = (id < kOutput ? 3 : 1) * node_.shape[1];
     tensor.set_uid(id);
     if (id != kLogSum) {
-      return tensor.set_dim({batch_, node_.heads, length, depth()})
+      return tensor.set_dim({batch_, options_.heads, length, depth()})
           .set_stride({length * row, depth(), row, 1});
     }
-    return tensor.set_dim({batch_, node_.heads, length, 1})
-        .set_stride({node_.heads * length, length, 1, 1})
+    return tensor.set_dim({batch_, options_.heads, length, 1})
+        .set_stride({options_.heads * length, length, 1, 1})
         .set_data_type(fe::DataType_t::FLOAT);
   }
 
-  std::int64_t depth() const { return node_.shape[1] / node_.heads; }
+  std::int64_t depth() const { return node_.shape[1] / options_.heads; }
   float scale() const { return 1 / std::sqrt(static_cast<float>(depth())); }
 
   Node node_;
+  AttentionOptions options_;
   std::int64_t batch_;
   fe::graph::Graph graph_;
   std::int64_t workspace_bytes_ = 0;
@@ -141,8 +144,9 @@ class CudnnAttention : public Op {
         part_bytes_(spec.node.shape[1] * size_of(spec.graph.activation_type)),
         plans_(gpu.shared<Plans>(
             fmt::format("attention {} {} {} {} {}", name_of(spec.graph.activation_type),
-                        spec.graph.batch, format_dims(spec.node.shape), spec.node.heads,
-                        spec.node.causal),
+                        spec.graph.batch, format_dims(spec.node.shape),
+                        spec.node.options<AttentionOptions>().heads,
+                        spec.node.options<AttentionOptions>().causal),
             spec)) {}
 
   void forward(const Operands& tensors) override {

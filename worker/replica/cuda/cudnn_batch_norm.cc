@@ -1,8 +1,7 @@
 // The calls and modes that PyTorch uses, with the parameters wherever they lie: realigning them
 // would hide the fault that DataParallel's packing causes.
+#include "layers/kernels/batch_norm.h"
 #include "worker/replica/cuda/cudnn_ops.h"
-#include "worker/replica/cuda/cudnn_tensor.h"
-#include "worker/replica/ops/batch_norm.h"
 
 namespace shakedown {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "worker/replica/cuda/cudnn_ops.h"
 #include "worker/replica/cuda/cudnn_plan.h"
-#include "worker/replica/cuda/cudnn_tensor.h"
+#include "worker/replica/ops/sliding.h"
 
 namespace shakedown {
 namespace {
@@ -64,7 +64,7 @@ Descriptor describe_tensor(const OpSpec& spec, std::int64_t id, const Dims& dims
 
 Descriptor describe_convolution(const OpSpec& spec) {
   const auto pair = [](const Extent& extent) { return Dims{extent.height, extent.width}; };
-  const Window& window = spec.node.window;
+  const Window& window = spec.node.options<Window>();
   const cudnnDataType_t arithmetic = cudnn_type(spec.graph.master_type);
   const cudnnConvolutionMode_t mode = CUDNN_CROSS_CORRELATION;
   Descriptor convolution(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
@@ -120,7 +120,7 @@ struct Plans {
 
 // Layers of one graph that are alike share their plans.
 std::string key_of(const OpSpec& spec) {
-  const Window& window = spec.node.window;
+  const Window& window = spec.node.options<Window>();
   return fmt::format(
       "conv2d {} {} {} {} {} {}", fmt::ptr(&spec.graph), format_dims(spec.input_shape()),
       format_dims(spec.node.parameters[0].dims),

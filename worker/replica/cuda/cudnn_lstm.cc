@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "layers/kernels/lstm.h"
 #include "worker/replica/cuda/cudnn_ops.h"
-#include "worker/replica/cuda/cudnn_tensor.h"
 
 namespace shakedown {
 namespace {
@@ -32,7 +32,7 @@ class CudnnLstm : public Op {
     reserve_ = allocate(reserve_bytes_);
     device_lengths_ = allocate(lengths_.size() * sizeof(int));
     copy(device_lengths_.get(), lengths_.data(), lengths_.size() * sizeof(int));
-    find_gates(spec.node.recurrence);
+    find_gates(spec.node.options<Recurrence>());
   }
 
   void forward(const Operands& tensors) override {
@@ -79,7 +79,7 @@ class CudnnLstm : public Op {
 
   void describe_network(const OpSpec& spec) {
     const Graph& graph = spec.graph;
-    const Recurrence& size = spec.node.recurrence;
+    const Recurrence& size = spec.node.options<Recurrence>();
     const auto hidden = static_cast<int>(size.hidden);
     // On fp32 data, tensor cores mean TF32.
     const cudnnMathType_t math = graph.activation_type != graph.master_type ? CUDNN_TENSOR_OP_MATH

@@ -1,9 +1,10 @@
-// The layers that the `cudnn` engine takes over from the native one.
+// The layers that the `cudnn` engine takes over from the native one, and what they share.
 #pragma once
 
 #include <memory>
 
 #include "worker/replica/cuda/gpu.h"
+#include "worker/replica/cuda/status.h"
 
 namespace shakedown {
 
@@ -16,6 +17,15 @@ std::unique_ptr<Op> make_cudnn_pool(Gpu& gpu, const OpSpec& spec);
 std::unique_ptr<Op> make_cudnn_lstm(Gpu& gpu, const OpSpec& spec);
 // Null where cuDNN has no deterministic kernel for the precision and the shape.
 std::unique_ptr<Op> make_cudnn_attention(Gpu& gpu, const OpSpec& spec);
+
+using TensorDescriptor = Owned<cudnnTensorDescriptor_t, cudnnDestroyTensorDescriptor>;
+
+cudnnDataType_t cudnn_type(DType type);
+
+TensorDescriptor make_tensor_descriptor();
+
+// A batch of activations whose samples are [C, H, W], or [C].
+TensorDescriptor describe_batch(const Graph& graph, const Node& node);
 
 // Some of cuDNN's calls write it whether or not anything needs it.
 inline void* place_for_input_gradient(Gpu& gpu, const Operands& tensors) {

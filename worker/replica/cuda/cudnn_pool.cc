@@ -1,5 +1,5 @@
 #include "worker/replica/cuda/cudnn_ops.h"
-#include "worker/replica/cuda/cudnn_tensor.h"
+#include "worker/replica/ops/sliding.h"
 
 namespace shakedown {
 namespace {
@@ -14,13 +14,13 @@ class CudnnPool : public Op {
         pooling_(CREATED(PoolingDescriptor, cudnnCreatePoolingDescriptor)),
         in_(describe_batch(spec.graph, spec.graph.source(spec.node))),
         out_(describe_batch(spec.graph, spec.node)) {
-    const cudnnPoolingMode_t mode = spec.node.kind == LayerKind::max_pool
+    const cudnnPoolingMode_t mode = spec.node.is("max_pool")
                                         ? CUDNN_POOLING_MAX_DETERMINISTIC
                                         : CUDNN_POOLING_AVERAGE_COUNT_INCLUDE_PADDING;
     const auto pair = [](const Extent& extent) {
       return std::array{static_cast<int>(extent.height), static_cast<int>(extent.width)};
     };
-    const Window& window = spec.node.window;
+    const Window& window = spec.node.options<Window>();
     CHECKED(cudnnSetPoolingNdDescriptor(pooling_.get(), mode, CUDNN_PROPAGATE_NAN, 2,
                                         pair(window.kernel).data(), pair(window.padding).data(),
                                         pair(window.stride).data()));

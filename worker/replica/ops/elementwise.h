@@ -1,8 +1,7 @@
-// Element-by-element work, and the layers that are nothing else.
+// Element-by-element work, and the functions that several layers use.
 #pragma once
 
 #include <cmath>
-#include <numbers>
 #include <vector>
 
 #include "worker/replica/ops/digest.h"
@@ -113,69 +112,6 @@ struct Sigmoid {
   }
 };
 
-// The exact one, which is PyTorch's default.
-struct Gelu {
-  template <class A>
-  static SHAKEDOWN_KERNEL A probability(A x) {
-    return std::erfc(-x * static_cast<A>(std::numbers::sqrt2 / 2)) / 2;
-  }
-  template <class A>
-  SHAKEDOWN_KERNEL A operator()(A x) const {
-    return x * probability(x);
-  }
-  template <class A>
-  SHAKEDOWN_KERNEL A operator()(A x, A gradient) const {
-    const auto peak = static_cast<A>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-    return gradient * (probability(x) + x * peak * std::exp(-x * x / 2));
-  }
-};
-
-// The same to within 1e-7, by formula 26.2.17 of Abramowitz and Stegun, in a third of the
-// instructions.
-struct NarrowGelu {
-  struct Normal {
-    float density;
-    float probability;
-  };
-
-  static SHAKEDOWN_KERNEL Normal normal(float x) {
-#ifdef __CUDA_ARCH__
-    const float bell = __expf(-0.5F * x * x);
-    const float t = __fdividef(1, 1 + 0.2316419F * std::abs(x));
-#else
-    const float bell = std::exp(-0.5F * x * x);
-    const float t = 1 / (1 + 0.2316419F * std::abs(x));
-#endif
-    const float density = bell * static_cast<float>(std::numbers::inv_sqrtpi / std::numbers::sqrt2);
-    const float tail =
-        density * t *
-        (0.31938153F +
-         t * (-0.356563782F + t * (1.781477937F + t * (-1.821255978F + t * 1.330274429F))));
-    return {density, x < 0 ? tail : 1 - tail};
-  }
-  SHAKEDOWN_KERNEL float operator()(float x) const { return x * normal(x).probability; }
-  SHAKEDOWN_KERNEL float operator()(float x, float gradient) const {
-    const Normal at = normal(x);
-    return gradient * (at.probability + x * at.density);
-  }
-};
-
-struct Mish {
-  template <class A>
-  static SHAKEDOWN_KERNEL A gate(A x) {
-    return std::tanh(std::log1p(std::exp(x)));
-  }
-  template <class A>
-  SHAKEDOWN_KERNEL A operator()(A x) const {
-    return x * gate(x);
-  }
-  template <class A>
-  SHAKEDOWN_KERNEL A operator()(A x, A gradient) const {
-    const A open = gate(x);
-    return gradient * (open + x * (1 - open * open) * Sigmoid{}(x));
-  }
-};
-
 template <class Exec, class T, class Function>
 class Activation : public Op {
  public:
@@ -193,21 +129,6 @@ class Activation : public Op {
  private:
   Exec& exec_;
   bool reads_input_;
-};
-
-template <class Exec, class T>
-class Add : public Op {
- public:
-  Add(Exec& exec, const OpSpec& /*spec*/) : exec_(exec) {}
-
-  void forward(const Operands& tensors) override {
-    sum_tensors<T>(exec_, tensors.inputs, tensors.output);
-  }
-  // The step plan hands the output's gradient to the inputs as it is.
-  void backward(const Operands& /*tensors*/) override {}
-
- private:
-  Exec& exec_;
 };
 
 }  // namespace shakedown

@@ -89,6 +89,21 @@ struct OpSpec {
   bool needs_input_gradient() const { return graph.source(node).needs_gradient; }
 };
 
+// Each file NAME.h of layers/kernels lists its kernels in NAME_kernels<Exec, T>().
+template <class Exec>
+struct Kernel {
+  std::string_view layer;
+  std::unique_ptr<Op> (*make)(Exec&, const OpSpec&);
+};
+
+template <class Exec>
+using Kernels = std::vector<Kernel<Exec>>;
+
+template <class Layer, class Exec>
+std::unique_ptr<Op> make_kernel(Exec& exec, const OpSpec& spec) {
+  return std::make_unique<Layer>(exec, spec);
+}
+
 struct FixedPoint {
   double scale = 1;
   std::int32_t limit = 0;  // Larger magnitudes clamp to this.

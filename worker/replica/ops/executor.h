@@ -1,4 +1,4 @@
-// The layers in this folder are written once, as templates over an executor `Exec` that has:
+// Kernels are written once, as templates over an executor `Exec` that has:
 //
 //   Exec::kOnGpu                      whether it is a GPU's
 //   Exec::Half, Exec::BFloat16        its 16-bit types, which convert to and from float
@@ -28,6 +28,7 @@
 #include <cstring>
 #include <functional>
 #include <memory>
+#include <stdexcept>
 #include <string>
 #include <type_traits>
 
@@ -156,12 +157,17 @@ void with_lanes(Index count, Work work) {
   work.template operator()<1>();
 }
 
+inline std::logic_error unsupported(DType type) {
+  return std::logic_error(std::string("this kernel cannot compute in ") + name_of(type));
+}
+
 // Calls work.operator()<T>() with the executor's type for a floating-point `type`.
 template <class Exec, class Work>
 auto with_type(DType type, Work work) {
   if (type == DType::f64) return work.template operator()<double>();
   if (type == DType::f16) return work.template operator()<typename Exec::Half>();
   if (type == DType::bf16) return work.template operator()<typename Exec::BFloat16>();
+  if (type != DType::f32) throw unsupported(type);
   return work.template operator()<float>();
 }
 
@@ -206,6 +212,17 @@ template <class T, int W>
 struct TwoSums {
   Lanes<T, W> first;
   Lanes<T, W> second;
+};
+
+// Finishes a sweep by storing its first sum, times a factor.
+template <class T>
+struct StoreSum {
+  T* out;
+  double factor;
+
+  SHAKEDOWN_KERNEL void operator()(Index channel, double sum, double /*unused*/) const {
+    out[channel] = static_cast<T>(static_cast<Wide<T>>(sum * factor));
+  }
 };
 
 // Row-major C[m, n] = A[m, k] B[k, n], where A and B may be stored transposed.

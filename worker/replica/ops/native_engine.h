@@ -1,27 +1,14 @@
-// The `native` engine: every layer of this folder, on one executor.
+// The `native` engine: every layer of layers/kernels, on one executor.
 #pragma once
 
 #include <memory>
 #include <stdexcept>
 #include <utility>
 
-#include "worker/replica/ops/attention.h"
-#include "worker/replica/ops/batch_norm.h"
 #include "worker/replica/ops/bias.h"
-#include "worker/replica/ops/conv2d.h"
-#include "worker/replica/ops/curves.h"
 #include "worker/replica/ops/data.h"
 #include "worker/replica/ops/elementwise.h"
-#include "worker/replica/ops/embedding.h"
-#include "worker/replica/ops/joins.h"
-#include "worker/replica/ops/layer_norm.h"
-#include "worker/replica/ops/linear.h"
-#include "worker/replica/ops/lstm.h"
-#include "worker/replica/ops/move.h"
-#include "worker/replica/ops/opaque.h"
 #include "worker/replica/ops/optimizer.h"
-#include "worker/replica/ops/pool.h"
-#include "worker/replica/ops/softmax.h"
 
 namespace shakedown {
 
@@ -55,20 +42,24 @@ struct AlterByte {
   }
 };
 
-// Copies elements of any type, as so many 16-bit parts.
+// Copies elements of any type, byte by byte.
 struct GatherChannel {
-  const std::uint16_t* in = nullptr;
-  std::uint16_t* out = nullptr;
+  const std::uint8_t* in = nullptr;
+  std::uint8_t* out = nullptr;
   Channels channels;
   Index channel = 0;
   Index first = 0;
-  Index parts = 0;
+  Index size = 0;
 
   SHAKEDOWN_KERNEL void operator()(Index i) const {
     const Index element = channels.element_of(channel, first + i);
-    for (Index k = 0; k < parts; ++k) out[i * parts + k] = in[element * parts + k];
+    for (Index k = 0; k < size; ++k) out[i * size + k] = in[element * size + k];
   }
 };
+
+// Defined in layers/kernels/all.h, which the build writes from the names of that folder's files.
+template <class Exec, class T>
+Kernels<Exec> all_kernels();
 
 template <class Exec>
 class NativeEngine : public Engine {
@@ -76,8 +67,11 @@ class NativeEngine : public Engine {
   explicit NativeEngine(Exec exec) : exec_(std::move(exec)) {}
 
   std::unique_ptr<Op> make_op(const OpSpec& spec) override {
-    return with_type<Exec>(spec.graph.activation_type,
-                           [&]<class T>() { return make_typed<T>(spec); });
+    const auto of_type = [&]<class T>() { return all_kernels<Exec, T>(); };
+    for (const Kernel<Exec>& kernel : with_type<Exec>(spec.graph.activation_type, of_type)) {
+      if (kernel.layer == spec.node.kind_name) return kernel.make(exec_, spec);
+    }
+    throw std::logic_error("layers/kernels has no kernel for " + spec.node.kind_name);
   }
 
   std::unique_ptr<Op> with_bias(const OpSpec& spec, std::unique_ptr<Op> op) override {
@@ -165,56 +159,11 @@ class NativeEngine : public Engine {
   void gather(TensorView tensor, const Channels& channels, std::int64_t channel, std::int64_t first,
               TensorView values) override {
     exec_.for_each(values.elements,
-                   GatherChannel{tensor.as<std::uint16_t>(), values.as<std::uint16_t>(), channels,
-                                 channel, first, size_of(tensor.type) / 2});
+                   GatherChannel{tensor.as<std::uint8_t>(), values.as<std::uint8_t>(), channels,
+                                 channel, first, size_of(tensor.type)});
   }
 
  private:
-  template <class T>
-  std::unique_ptr<Op> make_typed(const OpSpec& spec) {
-    switch (spec.node.kind) {
-      case LayerKind::input: return make<Input<Exec, T>>(spec);
-      case LayerKind::conv2d: return make<Conv2d<Exec, T>>(spec);
-      case LayerKind::batch_norm: return make<BatchNorm<Exec, T>>(spec);
-      case LayerKind::linear: return make<Linear<Exec, T>>(spec);
-      case LayerKind::max_pool:
-      case LayerKind::avg_pool:
-      case LayerKind::global_avg_pool: return make<Pool<Exec, T>>(spec);
-      case LayerKind::relu: return make<Activation<Exec, T, Relu>>(spec);
-      case LayerKind::tanh: return make<Activation<Exec, T, Tanh>>(spec);
-      case LayerKind::add: return make<Add<Exec, T>>(spec);
-      case LayerKind::move:
-      case LayerKind::parameter:
-      case LayerKind::unused: return make<Move<Exec, T>>(spec);
-      case LayerKind::curve: return make<Curved<Exec, T>>(spec);
-      case LayerKind::opaque: return make<Opaque<Exec, T>>(spec);
-      case LayerKind::sigmoid: return make<Activation<Exec, T, Sigmoid>>(spec);
-      case LayerKind::gelu:
-        return make<Activation<Exec, T, std::conditional_t<sizeof(T) == 2, NarrowGelu, Gelu>>>(
-            spec);
-      case LayerKind::mish: return make<Activation<Exec, T, Mish>>(spec);
-      case LayerKind::softmax:
-      case LayerKind::log_softmax: return make<Softmax<Exec, T>>(spec);
-      case LayerKind::layer_norm: return make<LayerNorm<Exec, T>>(spec);
-      case LayerKind::dropout: return make<Dropout<Exec, T>>(spec);
-      case LayerKind::mul: return make<Mul<Exec, T>>(spec);
-      case LayerKind::concat: return make<Concat<Exec, T>>(spec);
-      case LayerKind::embedding: return make<Embedding<Exec, T>>(spec);
-      case LayerKind::lstm: return make<Lstm<Exec, T>>(spec);
-      case LayerKind::attention: return make<Attention<Exec, T>>(spec);
-      case LayerKind::drill: break;
-      case LayerKind::loss:
-        return spec.graph.cross_entropy ? make<CrossEntropy<Exec, T>>(spec)
-                                        : make<MeanSquaredError<Exec, T>>(spec);
-    }
-    throw std::logic_error("unknown kind of layer");
-  }
-
-  template <class Layer>
-  std::unique_ptr<Op> make(const OpSpec& spec) {
-    return std::make_unique<Layer>(exec_, spec);
-  }
-
   Exec exec_;
 };
 

@@ -6,6 +6,24 @@
 
 namespace shakedown {
 
+struct Extent {
+  std::int64_t height = 0;
+  std::int64_t width = 0;
+};
+
+// The options of a convolution or a pool.
+struct Window {
+  Extent kernel;
+  Extent stride;
+  Extent padding;
+  Extent dilation{1, 1};
+
+  // From its first tap to its last.
+  constexpr Extent span() const {
+    return {(kernel.height - 1) * dilation.height + 1, (kernel.width - 1) * dilation.width + 1};
+  }
+};
+
 // A window that slides over an image: the geometry that convolutions and pools share.
 struct Sliding {
   // From y0 and x0 up to, but not including, y1 and x1.
@@ -19,7 +37,7 @@ struct Sliding {
   explicit Sliding(const OpSpec& spec)
       : in(spec.graph, spec.graph.source(spec.node)),
         out(spec.graph, spec.node),
-        window(spec.node.window),
+        window(spec.node.options<Window>()),
         span(window.span()) {}
 
   SHAKEDOWN_KERNEL Index taps() const { return window.kernel.height * window.kernel.width; }

@@ -57,6 +57,49 @@ Index find_outlier(SampledTensors& tensors, TensorId id, Index first, Index coun
   return outlier;
 }
 
+Estimate summed(const LayerView& l, const std::vector<TensorId>& terms, Index i) {
+  return sum_of(std::ssize(terms), [&](Index k) { return l.tensors.at(terms[k], i); });
+}
+Estimate summed_gradient(const LayerView& l, Index i) { return summed(l, l.ids.gradient_terms, i); }
+Estimate summed_uses(const LayerView& l, Index i) {
+  return summed(l, l.ids.parameters[l.which].gradient_terms, i);
+}
+
+// For the results of a stage that has just run. They read its operands through `tensors`.
+std::map<TensorId, BoundFormula> formulas_for(const Graph& graph, const StepPlan& plan,
+                                              const Stage& stage, SampledTensors& tensors) {
+  std::map<TensorId, BoundFormula> formulas;
+  if (stage.node < 0) return formulas;
+  const Node& node = graph.nodes[stage.node];
+  const LayerTensors& ids = plan.layers[stage.node];
+  const ReferenceScope scope = reference_scope(graph, node);
+  const Formulas own = scope == ReferenceScope::nothing ? Formulas{} : node.definition->reference;
+  const auto offer = [&](TensorId result, Formula formula, std::size_t which = 0) {
+    if (result == kNoTensor || formula == nullptr) return;
+    formulas[result] = [layer = LayerView{graph, plan, node, ids, tensors, which},
+                        formula](Index element) { return formula(layer, element); };
+  };
+  if (stage.action == Action::forward) {
+    offer(ids.output, own.output);
+    for (std::size_t i = 0; i < own.saved.size(); ++i) offer(ids.saved[i], own.saved[i]);
+  } else if (stage.action == Action::sum_gradients) {
+    offer(ids.output_gradient, summed_gradient);
+  } else if (stage.action == Action::sum_uses) {
+    for (std::size_t i = 0; i < ids.parameters.size(); ++i) {
+      if (!ids.parameters[i].gradient_terms.empty())
+        offer(ids.parameters[i].gradient, summed_uses, i);
+    }
+  } else if (stage.action == Action::backward) {
+    for (std::size_t i = 0; i < ids.input_gradients.size(); ++i)
+      offer(ids.input_gradients[i], own.input_gradient, i);
+    const std::size_t given =
+        scope == ReferenceScope::everything ? own.parameter_gradients.size() : 0;
+    for (std::size_t i = 0; i < ids.uses.size() && given > 0; ++i)
+      offer(ids.uses[i].gradient, own.parameter_gradients[std::min(i, given - 1)], i);
+  }
+  return formulas;
+}
+
 }  // namespace
 
 void Reference::compare(const Stage& stage) {
@@ -80,7 +123,7 @@ void Reference::compare_element(int probe, Index element) {
 }
 
 // The sample comes from one page of the result, which needs few pages of the operands.
-void Reference::compare_tensor(int probe, const Formula& formula, SampledTensors& tensors,
+void Reference::compare_tensor(int probe, const BoundFormula& formula, SampledTensors& tensors,
                                std::optional<Index> only) {
   constexpr Index kPage = SampledTensors::kPageElements;
   const TensorId id = runner_.plan().probes[probe].tensor;

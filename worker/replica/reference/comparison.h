@@ -1,13 +1,17 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "proto/pb.h"
 #include "proto/replica.pb.h"
-#include "worker/replica/reference/formulas.h"
+#include "worker/replica/reference/sampled_tensors.h"
 
 namespace shakedown {
+
+// The formula of one result of one stage.
+using BoundFormula = std::function<Estimate(Index element)>;
 
 // Compares a sample of a step's results with the fp64 formulas. Its calls belong in the hook that
 // follows a stage's work, and wait for the device.
@@ -26,7 +30,7 @@ class Reference {
   const pb::Comparison& result() const { return result_; }
 
  private:
-  void compare_tensor(int probe, const Formula& formula, SampledTensors& tensors,
+  void compare_tensor(int probe, const BoundFormula& formula, SampledTensors& tensors,
                       std::optional<Index> only);
 
   const StepRunner& runner_;

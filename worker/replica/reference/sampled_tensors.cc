@@ -18,7 +18,7 @@ void SampledTensors::fetch_page(TensorId tensor, Index page) {
   pages_[tensor][page] =
       read_values(runner_.device(), {whole.as<std::byte>() + first * size_of(whole.type),
                                      whole.type, std::min(kPageElements, whole.elements - first)});
-  cost_ += kPageCost;
+  charge(kPageCost);
 }
 
 const std::vector<double>& SampledTensors::slice(TensorId tensor, const Channels& channels,
@@ -29,7 +29,7 @@ const std::vector<double>& SampledTensors::slice(TensorId tensor, const Channels
     const Index done = std::ssize(values);
     if (whole.elements <= kPageElements) {
       values.push_back(at(tensor, channels.element_of(which, first + done)));
-      ++cost_;
+      charge(1);
       continue;
     }
     const TensorView part{scratch_.get(kMostGathered * 8), whole.type,
@@ -37,7 +37,7 @@ const std::vector<double>& SampledTensors::slice(TensorId tensor, const Channels
     runner_.device().engine().gather(whole, channels, which, first + done, part);
     const std::vector<double> more = read_values(runner_.device(), part);
     values.insert(values.end(), more.begin(), more.end());
-    cost_ += kGatherCost;
+    charge(kGatherCost);
   }
   return values;
 }

@@ -1,0 +1,34 @@
+// All that a file of definitions needs.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "layers/definitions/formulas.h"
+#include "workloads/graph/node_builder.h"
+
+namespace shakedown {
+
+// The shape rules of layers that keep the shape, by what their backward pass needs.
+inline void keep_shape_and_input(NodeBuilder& b) {
+  b.node.shape = b.in();
+  b.node.backward_reads_input = true;
+}
+inline void keep_shape_and_output(NodeBuilder& b) {
+  b.node.shape = b.in();
+  b.node.backward_reads_output = true;
+}
+
+inline std::string call_module(const PytorchCall& c) {
+  return fmt::format("{}({})", c.module, c.x);
+}
+// For a layer that has its name from torch.nn.functional.
+inline std::string call_functional(const PytorchCall& c) {
+  return fmt::format("F.{}({})", c.node.kind_name, c.x);
+}
+
+}  // namespace shakedown

@@ -1,0 +1,82 @@
+#pragma once
+
+#include "worker/replica/ops/engine.h"
+#include "worker/replica/ops/executor.h"
+
+namespace shakedown {
+
+struct Tokens {
+  const std::uint32_t* ids;
+  Index length;
+  std::uint32_t count;
+  Index width;
+
+  // A corrupt id must show in the digests, and not as an illegal access.
+  SHAKEDOWN_KERNEL Index at(Index position) const {
+    const std::uint32_t id = ids[position];
+    return id < count ? id : id % count;
+  }
+};
+
+template <class T>
+struct LookUp {
+  Tokens tokens;
+  const Wide<T>* table;
+  T* out;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    out[i] = static_cast<T>(table[tokens.at(i / tokens.width) * tokens.width + i % tokens.width]);
+  }
+};
+
+// Each row of the table gathers its own tokens, so the order of the sum is fixed.
+template <class T>
+struct GatherTokens {
+  Tokens tokens;
+  const T* out_gradient;
+  Wide<T>* table_gradient;
+
+  template <class Team>
+  SHAKEDOWN_KERNEL void operator()(Index id, const Team& team) const {
+    Wide<T>* sums = table_gradient + id * tokens.width;
+    team.each(tokens.width, [&](Index c) { sums[c] = 0; });
+    for (Index position = 0; position < tokens.length; ++position) {
+      if (tokens.at(position) != id) continue;
+      const T* gradient = out_gradient + position * tokens.width;
+      team.each(tokens.width, [&](Index c) { sums[c] += static_cast<Wide<T>>(gradient[c]); });
+    }
+  }
+};
+
+// As under autocast, the table keeps its full precision.
+template <class Exec, class T>
+class Embedding : public Op {
+ public:
+  Embedding(Exec& exec, const OpSpec& spec) : exec_(exec), table_(spec.node.parameters[0].dims) {}
+
+  void forward(const Operands& tensors) override {
+    exec_.for_each(
+        tensors.output.elements,
+        LookUp<T>{tokens(tensors), tensors.parameters[0].as<Wide<T>>(), tensors.output.as<T>()});
+  }
+  void backward(const Operands& tensors) override {
+    exec_.for_each_row(table_[0], GatherTokens<T>{tokens(tensors), tensors.output_gradient.as<T>(),
+                                                  tensors.parameter_gradients[0].as<Wide<T>>()});
+  }
+
+ private:
+  Tokens tokens(const Operands& tensors) const {
+    return {tensors.inputs[0].as<std::uint32_t>(), tensors.inputs[0].elements,
+            static_cast<std::uint32_t>(table_[0]), table_[1]};
+  }
+
+  Exec& exec_;
+  Dims table_;
+};
+
+template <class Exec, class T>
+Kernels<Exec> embedding_kernels() {
+  return {{"embedding", make_kernel<Embedding<Exec, T>>}};
+}
+
+}  // namespace shakedown
