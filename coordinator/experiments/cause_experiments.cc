@@ -174,7 +174,7 @@ class CauseExperiments {
     template_.cancel_at = end_ - (end_ - with_.fleet.now()) / 4;
     if (may_go_on()) with_.observer.on_note("Shrinking the workload");
     for (int tried = 0; tried < kMostReductions && may_go_on(); ++tried) {
-      const std::vector<Reduction> proposals =
+      const std::vector<SmallerCase> proposals =
           shrinker.propose(trial_.members.size() / shrinker.smallest().replicas);
       if (proposals.empty()) break;
       std::vector<Experiment> wanted;

@@ -53,7 +53,7 @@ void keep_only_tensors(pb::Layer& layer, const Node& node) {
 class Reducer {
  public:
   Reducer(const FailingCase& failing, const std::string& layer,
-          const std::set<std::string>& skipped, const std::function<bool(Reduction)>& visit)
+          const std::set<std::string>& skipped, const std::function<bool(SmallerCase)>& visit)
       : from_(failing),
         graph_(build_graph(failing.train, {0, failing.replicas})),
         skipped_(skipped),
@@ -233,7 +233,7 @@ class Reducer {
   const FailingCase& from_;
   Graph graph_;
   const std::set<std::string>& skipped_;
-  const std::function<bool(Reduction)>& visit_;
+  const std::function<bool(SmallerCase)>& visit_;
   std::vector<int> all_;   // The nodes of the spec's layers.
   int failing_layer_ = 0;  // That of the failing layer, if it is one of them.
   std::set<std::string> offered_ = {
@@ -245,7 +245,7 @@ class Reducer {
 
 void for_each_reduction(const FailingCase& failing, const std::string& layer,
                         const std::set<std::string>& skipped,
-                        const std::function<bool(Reduction)>& visit) {
+                        const std::function<bool(SmallerCase)>& visit) {
   Reducer(failing, layer, skipped, visit).run();
 }
 

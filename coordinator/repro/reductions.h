@@ -16,7 +16,7 @@ struct FailingCase {
   std::uint32_t replicas = 1;
 };
 
-struct Reduction {
+struct SmallerCase {
   std::string name;
   FailingCase result;
 };
@@ -26,6 +26,6 @@ struct Reduction {
 // boldest down.
 void for_each_reduction(const FailingCase& failing, const std::string& layer,
                         const std::set<std::string>& skipped,
-                        const std::function<bool(Reduction)>& visit);
+                        const std::function<bool(SmallerCase)>& visit);
 
 }  // namespace shakedown

@@ -20,19 +20,19 @@ Shrinker::Shrinker(const pb::Train& train, std::uint32_t replicas, std::string l
       layer_(std::move(layer)),
       predicting_(packing && is_misaligned(smallest_, layer_)) {}
 
-std::vector<Reduction> Shrinker::propose(std::size_t most) {
+std::vector<SmallerCase> Shrinker::propose(std::size_t most) {
   taken_ = false;
   if (done_) return {};
   if (predicting_) return {{"what the packing needs", predict()}};
-  std::vector<Reduction> proposals;
-  for_each_reduction(smallest_, layer_, lost_, [&](Reduction reduction) {
+  std::vector<SmallerCase> proposals;
+  for_each_reduction(smallest_, layer_, lost_, [&](SmallerCase reduction) {
     proposals.push_back(std::move(reduction));
     return proposals.size() < most;
   });
   return proposals;
 }
 
-void Shrinker::record(const Reduction& proposal, bool fails_alike) {
+void Shrinker::record(const SmallerCase& proposal, bool fails_alike) {
   done_ = std::exchange(predicting_, false) && fails_alike;
   if (!fails_alike) {
     lost_.insert(proposal.name);
@@ -45,7 +45,7 @@ void Shrinker::record(const Reduction& proposal, bool fails_alike) {
 FailingCase Shrinker::predict() const {
   FailingCase best = smallest_;
   for (bool found = true; std::exchange(found, false);) {
-    for_each_reduction(FailingCase(best), layer_, {}, [&](Reduction reduction) {
+    for_each_reduction(FailingCase(best), layer_, {}, [&](SmallerCase reduction) {
       found = is_misaligned(reduction.result, layer_);
       if (found) best = std::move(reduction.result);
       return !found;

@@ -18,10 +18,10 @@ class Shrinker {
   Shrinker(const pb::Train& train, std::uint32_t replicas, std::string layer, bool packing);
 
   // Up to that many, the most promising first. None once nothing smaller is left to try.
-  std::vector<Reduction> propose(std::size_t most);
+  std::vector<SmallerCase> propose(std::size_t most);
 
   // Of proposals that were made together, only the first that fails is taken.
-  void record(const Reduction& proposal, bool fails_alike);
+  void record(const SmallerCase& proposal, bool fails_alike);
 
   const FailingCase& smallest() const { return smallest_; }
 

@@ -17,7 +17,7 @@ using testing::ElementsAre;
 FailingCase shrink(Shrinker shrinker, const std::function<bool(const FailingCase&)>& fails,
                    int& trials) {
   for (trials = 0; trials < 200; ++trials) {
-    const std::vector<Reduction> proposals = shrinker.propose(1);
+    const std::vector<SmallerCase> proposals = shrinker.propose(1);
     if (proposals.empty()) break;
     shrinker.record(proposals[0], fails(proposals[0].result));
   }
