@@ -133,14 +133,13 @@ void SimulatedReplica::add_step(const pb::Round& round, int phase, pb::StepFacts
 
 int SimulatedReplica::stage_of(const pb::Fault& fault) const {
   const auto is_it = [&](const Stage& stage) {
-    return stage.node >= 0 && model_->graph.nodes[stage.node].name == fault.layer() &&
+    const Action action = fault.pass() == pb::Finding::FORWARD ? Action::forward : Action::backward;
+    return stage.action == action && model_->graph.nodes[stage.node].name == fault.layer() &&
            stage.call == static_cast<int>(fault.call());
   };
   const std::vector<Stage>& stages = model_->plan.stages;
-  if (model_->is_drill())
-    return static_cast<int>(std::ranges::find_if(stages, is_it) - stages.begin());
-  return find_stage(model_->graph, model_->plan, fault.layer(), static_cast<Pass>(fault.pass()))
-      .value_or(0);
+  const auto found = std::ranges::find_if(stages, is_it);
+  return found == stages.end() ? 0 : static_cast<int>(found - stages.begin());
 }
 
 // Only copies of one shard are ever compared, so equal digests for all will do.

@@ -49,9 +49,10 @@ std::map<std::string, double> profile(StepRunner& runner, const Reduction& reduc
     });
   };
   // So that the host is ahead of the device throughout.
-  for (std::uint32_t step = 0; step < 3; ++step) runner.run({1, step, 0, Pace::fused}, reduction);
+  for (std::uint32_t step = 0; step < 3; ++step)
+    runner.run({1, step, 0, StepMode::fused}, reduction);
   runner.run(
-      {1, 0, 0, Pace::fused}, reduction,
+      {1, 0, 0, StepMode::fused}, reduction,
       [&](const Stage& stage) {
         if (!is_inside_fusion(stage)) read(kind_of(runner, stage));
       },
@@ -81,25 +82,26 @@ void step_cost(const std::vector<std::string>& arguments) {
   const Reduction reduction{collective.get(), 1,
                             std::vector<double>(runner.plan().parameter_count, 0x1p24)};
 
-  const auto time = [&](Pace pace) {
+  const auto time = [&](StepMode mode) {
     const auto began = std::chrono::steady_clock::now();
-    for (std::uint32_t step = 0; step < steps; ++step) runner.run({1, step, 0, pace}, reduction);
+    for (std::uint32_t step = 0; step < steps; ++step) runner.run({1, step, 0, mode}, reduction);
     runner.wait();
     return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - began)
                .count() /
            steps;
   };
-  time(Pace::fused);
-  std::map<Pace, std::vector<double>> times;
+  time(StepMode::fused);
+  std::map<StepMode, std::vector<double>> times;
   for (int turn = 0; turn < kTurns; ++turn) {
-    for (const Pace pace : {Pace::fused, Pace::unchecked}) times[pace].push_back(time(pace));
+    for (const StepMode mode : {StepMode::fused, StepMode::unchecked})
+      times[mode].push_back(time(mode));
   }
-  for (auto& [pace, all] : times) std::ranges::sort(all);
+  for (auto& [mode, all] : times) std::ranges::sort(all);
   std::vector<std::string> parts;
   for (const auto& [kind, total] : profile(runner, reduction))
     parts.push_back(fmt::format("\"{}\": {:.2f}", kind, total));
   fmt::print("{{\"checked_ms\": {:.3f}, \"unchecked_ms\": {:.3f}, \"stages\": {{{}}}}}\n",
-             times[Pace::fused][kTurns / 2], times[Pace::unchecked][kTurns / 2],
+             times[StepMode::fused][kTurns / 2], times[StepMode::unchecked][kTurns / 2],
              fmt::join(parts, ", "));
 }
 

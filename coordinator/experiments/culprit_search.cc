@@ -163,7 +163,6 @@ std::optional<std::vector<bool>> CulpritSearch::try_groups(pb::Finding& finding,
 
 pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended& failed,
                                   bool others_passed, Milliseconds& budget) {
-  using F = pb::Finding;
   TrialSpec spec = as_experiment(failed);
   spec.on_trial.assign(finding.replicas().begin(), finding.replicas().end());
   std::erase_if(spec.members, [&](const Member& member) {
@@ -179,7 +178,7 @@ pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended&
   const TrialResult result = experiments_.run({spec})[0];
   budget -= fleet_.now() - began;
 
-  const bool same = std::ranges::any_of(result.findings, [&](const F& one) {
+  const bool same = std::ranges::any_of(result.findings, [&](const pb::Finding& one) {
     return one.kind() == finding.kind() && std::ranges::equal(one.replicas(), finding.replicas());
   });
   const bool passed = result.completed && spec.first_round + result.judged_rounds >= spec.end_round;
@@ -192,10 +191,10 @@ pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended&
   if (passed) {
     blame_chance(finding);
     finding.set_explanation("It did not come back in five times the steps.");
-  } else if (same &&
-             (finding.kind() == F::OUT_OF_MEMORY || finding.kind() == F::UNSUPPORTED_SHAPE)) {
-    finding.set_cause(F::WORKLOAD);
-    finding.set_disposition(F::FIX_MODEL);
+  } else if (same && (finding.kind() == pb::Finding::OUT_OF_MEMORY ||
+                      finding.kind() == pb::Finding::UNSUPPORTED_SHAPE)) {
+    finding.set_cause(pb::Finding::WORKLOAD);
+    finding.set_disposition(pb::Finding::FIX_MODEL);
     finding.set_explanation("It comes back in fresh processes.");
     finding.set_action("Give smaller sizes with --set; `shakedown check` prints them.");
   } else if (same && (others_passed || std::ranges::any_of(spec.members, is_spared))) {

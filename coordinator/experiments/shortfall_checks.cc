@@ -120,7 +120,7 @@ bool ShortfallChecks::time_again(std::vector<Candidate> wave) {
   groups.reserve(wave.size());
   for (const Candidate& one : wave) groups.push_back(one.of);
   const std::string metric = wave[0].measured.metric();
-  const std::vector<std::optional<Figures>> figures = retimer_.time_groups(metric, groups);
+  const std::vector<std::optional<Figures>> figures = retest_.time_groups(metric, groups);
   bool any = false;
   for (std::size_t i = 0; i < wave.size(); ++i) {
     const pb::Measurement* again = find_in(figures[i], metric);
@@ -159,7 +159,7 @@ Members ShortfallChecks::find_slow_hosts(const Candidate& slow) {
     Members group = host;
     group.insert(group.end(), partner->begin(), partner->end());
     std::ranges::sort(group, {}, &Member::id);
-    const std::optional<Figures> figures = retimer_.time_groups(kBusGbps, {group})[0];
+    const std::optional<Figures> figures = retest_.time_groups(kBusGbps, {group})[0];
     const pb::Measurement* again = find_in(figures, kBusGbps);
     if (again != nullptr && slow.peers->outrun(*again)) culprits.push_back(host);
   }

@@ -2,7 +2,7 @@
 
 #include "coordinator/diagnosis/speed/floors.h"
 #include "coordinator/diagnosis/speed/like_groups.h"
-#include "coordinator/experiments/retimer.h"
+#include "coordinator/experiments/speed_retest.h"
 
 namespace shakedown {
 
@@ -11,11 +11,11 @@ namespace shakedown {
 class ShortfallChecks {
  public:
   // All outlive it.
-  ShortfallChecks(const Fleet& fleet, Retimer& retimer, ReportBuilder& builder,
+  ShortfallChecks(const Fleet& fleet, SpeedRetest& retest, ReportBuilder& builder,
                   RunObserver& observer, const std::vector<TrialRunner::Ended>& completed,
                   const SlowReasons& reasons)
       : fleet_(fleet),
-        retimer_(retimer),
+        retest_(retest),
         builder_(builder),
         observer_(observer),
         completed_(completed),
@@ -49,7 +49,7 @@ class ShortfallChecks {
   Members find_slow_hosts(const Candidate& slow);
 
   const Fleet& fleet_;
-  Retimer& retimer_;
+  SpeedRetest& retest_;
   ReportBuilder& builder_;
   RunObserver& observer_;
   const std::vector<TrialRunner::Ended>& completed_;

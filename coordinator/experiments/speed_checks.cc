@@ -29,11 +29,11 @@ SpeedChecks::Outcome SpeedChecks::run(const std::vector<Floor>& floors) && {
   if (completed_.empty()) return outcome_;
   for (const TrialRunner::Ended& trial : completed_)
     connections_.insert(trial.result.connections.begin(), trial.result.connections.end());
-  retimer_.emplace(fleet_, experiments_, builder_, observer_, completed_[0]);
+  retest_.emplace(fleet_, experiments_, builder_, observer_, completed_[0]);
   check_devices();
   check_links();
   const auto [shortfalls, stragglers, doubtful] =
-      ShortfallChecks(fleet_, *retimer_, builder_, observer_, completed_, reasons_).run(floors);
+      ShortfallChecks(fleet_, *retest_, builder_, observer_, completed_, reasons_).run(floors);
   report(stragglers);
   report(shortfalls);
   outcome_.doubtful.insert(outcome_.doubtful.end(), doubtful.begin(), doubtful.end());
@@ -143,7 +143,7 @@ void SpeedChecks::check_ports(LinkComparisons& links) {
   const SlowPorts slow = find_slow_ports(
       links, fleet_.topology(), connections_, [&](const std::vector<TestLink>& probes) {
         std::vector<std::optional<double>> times;
-        for (const std::optional<Link>& link : retimer_->time_links(probes))
+        for (const std::optional<Link>& link : retest_->time_links(probes))
           times.push_back(link ? std::optional(link->milliseconds) : std::nullopt);
         return times;
       });
@@ -174,7 +174,7 @@ void SpeedChecks::doubt(const Link& link) {
 }
 
 std::optional<Link> SpeedChecks::time_alone(const Link& link) {
-  return retimer_->time_links({{link.one, link.other}})[0];
+  return retest_->time_links({{link.one, link.other}})[0];
 }
 
 // Each gets its parts, and its reason if there is one.

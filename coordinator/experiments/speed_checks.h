@@ -1,7 +1,7 @@
 #pragma once
 
 #include "coordinator/diagnosis/speed/floors.h"
-#include "coordinator/experiments/retimer.h"
+#include "coordinator/experiments/speed_retest.h"
 
 namespace shakedown {
 
@@ -46,7 +46,7 @@ class SpeedChecks {
   const std::vector<TrialRunner::Ended>& completed_;
   Connections connections_;
   SlowReasons reasons_;
-  std::optional<Retimer> retimer_;
+  std::optional<SpeedRetest> retest_;
   std::map<std::pair<std::uint32_t, std::uint32_t>, std::optional<Link>> typical_;  // Timed alone.
   Outcome outcome_;
 };

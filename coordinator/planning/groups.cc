@@ -15,7 +15,7 @@ using Units = std::vector<Members>;  // Hosts, or single replicas.
 constexpr std::size_t kMostPartners = 3;
 constexpr std::size_t kMostToPairOff = 32;
 
-struct GivenUp : std::exception {};
+struct SearchStopped : std::exception {};
 
 Members join(std::span<const Members> units) {
   Members all;
@@ -135,7 +135,7 @@ class Search {
 
   const Members* first_to_fail(const Units& groups) const {
     const std::optional<std::vector<bool>> failed = try_groups_(groups);
-    if (!failed) throw GivenUp();
+    if (!failed) throw SearchStopped();
     for (std::size_t i = 0; i < groups.size(); ++i) {
       if (failed->at(i)) return &groups[i];
     }
@@ -200,7 +200,7 @@ std::optional<Location> regroup(const Members& failing, const Members& others,
                                 const TryGroups& try_groups) {
   try {
     return Search(failing, others, try_groups).among_hosts();
-  } catch (const GivenUp&) {
+  } catch (const SearchStopped&) {
     return std::nullopt;
   }
 }

@@ -180,7 +180,8 @@ class Run {
     builder_.refresh();
 
     const Regressions regressions = compare_with_baseline(result);
-    const bool falls_short = misses_a_floor(result, regressions.findings);
+    const bool falls_short =
+        misses_a_floor(request_.workloads[index], result, regressions.findings);
     const bool failed =
         slow || falls_short || builder_.fit(started).size() < started.size() ||
         std::ranges::count(result.trials(), pb::FAIL, &pb::TrialSummary::verdict) > 0;
@@ -222,13 +223,14 @@ class Run {
   }
 
   // Returns whether one is an error.
-  bool misses_a_floor(const pb::WorkloadResult& result, const Findings& regressions) {
+  bool misses_a_floor(const pb::Workload& workload, const pb::WorkloadResult& result,
+                      const Findings& regressions) {
     Findings findings = judge_floors(request_.floors, result, fleet_.members());
     findings.insert(findings.end(), regressions.begin(), regressions.end());
     for (pb::Finding& finding : findings) {
       if (finding.replicas().empty()) continue;
       const Member& member = fleet_.members()[finding.replicas(0)];
-      const Area area = result.kind() == "copy" ? Area::host_link : Area::device;
+      const Area area = definition_of(workload).times_host_link ? Area::host_link : Area::device;
       for (const std::string& part : name_parts(member, area, fleet_.topology()))
         add_part(finding, part);
       if (const auto reason =

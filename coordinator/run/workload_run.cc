@@ -319,8 +319,7 @@ class WorkloadRun {
     for (const Ended& trial : completed_) {
       for (const Timing& timing : trial.result.timings) medians.push_back(timing.median());
     }
-    std::ranges::sort(medians);
-    if (!medians.empty()) result_.set_forward_ms(medians[medians.size() / 2]);
+    if (!medians.empty()) result_.set_forward_ms(median(medians, Middle::upper));
   }
 
   void sum_up(const std::vector<pb::Fault>& faults) {

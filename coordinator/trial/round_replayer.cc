@@ -20,29 +20,30 @@ void RoundReplayer::start(TrialChannel::Then then) {
   then_ = std::move(then);
   std::vector<std::uint32_t> tickets = {ticket_};
   for (const std::uint32_t turn : {0, 1, 0, 0, 0})
-    tickets.push_back(state_.submit({record().round, turn, state_.faults(false)}));
+    tickets.push_back(channel_.submit({record().round, turn, channel_.faults(false)}));
   const auto judge = [this, tickets] {
-    findings_ = judge_replays(*spec_.model, state_.schedule, state_.records(tickets), findings_);
-    follow_next_lead();
+    findings_ =
+        judge_replays(*spec_.model, channel_.schedule, channel_.records(tickets), findings_);
+    inspect_next_finding();
   };
-  state_.await(
+  channel_.await(
       spec_.timeout,
       [this, tickets] {
         return std::ranges::all_of(
-            tickets, [&](std::uint32_t ticket) { return state_.is_complete(ticket); });
+            tickets, [&](std::uint32_t ticket) { return channel_.is_complete(ticket); });
       },
       [this, tickets, judge] {
-        state_.recall({tickets.begin() + 1, tickets.end()},
-                      [this, tickets, judge] { state_.recall(tickets, judge); });
+        channel_.recall({tickets.begin() + 1, tickets.end()},
+                        [this, tickets, judge] { channel_.recall(tickets, judge); });
       });
 }
 
-void RoundReplayer::follow_next_lead() {
+void RoundReplayer::inspect_next_finding() {
   while (next_ < std::min(findings_.size(), kMostLeads)) {
     ++next_;
-    if (const std::optional<Lead> lead =
-            find_lead(*spec_.model, state_.schedule, record(), finding())) {
-      lead_ = *lead;
+    if (const std::optional<DigestPair> pair =
+            find_digest_pair(*spec_.model, channel_.schedule, record(), finding())) {
+      pair_ = *pair;
       return hold_both(std::nullopt, [this] { compare_digests(); });
     }
   }
@@ -51,26 +52,26 @@ void RoundReplayer::follow_next_lead() {
 
 // A replica holds one tensor. If both sides are its own, that is the right one.
 void RoundReplayer::hold_both(std::optional<std::uint64_t> element, TrialChannel::Then then) {
-  TrialChannel::RoundRequest request{record().round, record().first_turn, state_.faults(false)};
-  for (const Lead::Side& side : {lead_.wrong, lead_.right}) {
+  TrialChannel::RoundRequest request{record().round, record().first_turn, channel_.faults(false)};
+  for (const DigestPair::Side& side : {pair_.wrong, pair_.right}) {
     pb::Hold& hold = request.holds[side.replica];
     hold.set_phase(side.phase);
-    hold.set_probe(lead_.probe);
+    hold.set_probe(pair_.probe);
     if (element) hold.set_element(*element);
   }
-  state_.submit(request);
+  channel_.submit(request);
   pb::Inspect search;
-  search.set_other_digest(lead_.wrong.digest);
+  search.set_other_digest(pair_.wrong.digest);
   inspect(search, std::move(then));
 }
 
 void RoundReplayer::inspect(const pb::Inspect& request, TrialChannel::Then then) {
   pb::ReplicaCommand command;
   *command.mutable_inspect() = request;
-  state_.send(lead_.right.replica, command);
-  if (lead_.wrong.replica != lead_.right.replica) state_.send(lead_.wrong.replica, command);
-  state_.await(
-      std::max(spec_.timeout, kInspectionPatience), [this] { return state_.all_answered(); },
+  channel_.send(pair_.right.replica, command);
+  if (pair_.wrong.replica != pair_.right.replica) channel_.send(pair_.wrong.replica, command);
+  channel_.await(
+      std::max(spec_.timeout, kInspectionPatience), [this] { return channel_.all_answered(); },
       std::move(then));
 }
 
@@ -78,7 +79,7 @@ void RoundReplayer::inspect(const pb::Inspect& request, TrialChannel::Then then)
 // that has come again can be compared.
 void RoundReplayer::compare_digests() {
   const DType type = tensor().type;
-  if (right().digest() != lead_.right.digest) return take_evidence(std::nullopt);
+  if (right().digest() != pair_.right.digest) return take_evidence(std::nullopt);
   if (right().has_change()) {
     const pb::Inspection::Change& change = right().change();
     return take_evidence(
@@ -99,10 +100,10 @@ void RoundReplayer::take_evidence(const std::optional<pb::Evidence>& evidence) {
     finding().set_tensor(tensor().name);
   }
   if (!evidence || finding().suspects_size() != 2)
-    return state_.go_on([this] { follow_next_lead(); });
+    return channel_.go_on([this] { inspect_next_finding(); });
   hold_both(evidence->element(), [this] {
-    settle_by_reference(finding(), record().round, lead_, wrong().reference(), right().reference());
-    follow_next_lead();
+    settle_by_reference(finding(), record().round, pair_, wrong().reference(), right().reference());
+    inspect_next_finding();
   });
 }
 

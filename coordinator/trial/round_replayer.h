@@ -11,32 +11,32 @@ class RoundReplayer {
   // It improves `findings`, which are those of that run, in place.
   RoundReplayer(TrialChannel& state, const TrialSpec& spec, std::uint32_t ticket,
                 Findings& findings)
-      : state_(state), spec_(spec), ticket_(ticket), findings_(findings) {}
+      : channel_(state), spec_(spec), ticket_(ticket), findings_(findings) {}
 
   void start(TrialChannel::Then then);
 
  private:
-  void follow_next_lead();
+  void inspect_next_finding();
   void hold_both(std::optional<std::uint64_t> element, TrialChannel::Then then);
   void inspect(const pb::Inspect& request, TrialChannel::Then then);
   void compare_digests();
   void take_evidence(const std::optional<pb::Evidence>& evidence);
 
-  const RoundRecord& record() const { return state_.runs.at(ticket_).record; }
+  const RoundRecord& record() const { return channel_.runs.at(ticket_).record; }
   pb::Finding& finding() const { return findings_[next_ - 1]; }
   const Tensor& tensor() const {
-    return spec_.model->plan.tensors[spec_.model->plan.probes[lead_.probe].tensor];
+    return spec_.model->plan.tensors[spec_.model->plan.probes[pair_.probe].tensor];
   }
-  const pb::Inspection& wrong() const { return state_.inspections[lead_.wrong.replica]; }
-  const pb::Inspection& right() const { return state_.inspections[lead_.right.replica]; }
+  const pb::Inspection& wrong() const { return channel_.inspections[pair_.wrong.replica]; }
+  const pb::Inspection& right() const { return channel_.inspections[pair_.right.replica]; }
 
-  TrialChannel& state_;
+  TrialChannel& channel_;
   const TrialSpec& spec_;
   std::uint32_t ticket_;
   Findings& findings_;
   TrialChannel::Then then_;
   std::size_t next_ = 0;
-  Lead lead_;
+  DigestPair pair_;
 };
 
 }  // namespace shakedown

@@ -54,24 +54,24 @@ Trial::Trial(Fleet& fleet, TrialSpec spec)
     : fleet_(fleet),
       spec_(std::move(spec)),
       model_(*spec_.model),
-      state_(fleet, spec_, [this] { wind_up(); }),
+      channel_(fleet, spec_, [this] { wind_up(); }),
       next_round_(spec_.first_round),
       power_(fleet, spec_.members),
       meter_(model_, spec_.members) {
-  result_.replicas.resize(state_.size());
+  result_.replicas.resize(channel_.size());
   for (const Member& member : spec_.members) ranks_.emplace(member.id, ranks_.size());
   progress_ = {spec_.workload->name(),
                spec_.counts() ? "warming up" : "trying " + spec_.experiment};
   if (spec_.workload->has_steps() && spec_.counts())
     progress_.total_steps = spec_.end_round * kStepsPerRound;
   for (const Member& member : spec_.members) fleet_.prepare_for(member.id, nccl_for(spec_, member));
-  state_.pause(
+  channel_.pause(
       Fleet::kExitPatience, [this] { return fleet_.is_vacant(spec_.members); },
       [this] { prepare(); });
 }
 
 void Trial::take(std::uint32_t replica, const pb::WorkerEvent& message) {
-  if (started_) state_.take(ranks_.at(replica), message);
+  if (started_) channel_.take(ranks_.at(replica), message);
 }
 
 void Trial::prepare() {
@@ -87,7 +87,7 @@ void Trial::prepare() {
 
 // A replica that is to take all memory goes last, or on a shared GPU it would take the others' too.
 void Trial::send_prepare(bool hogs) {
-  for (std::uint32_t rank = 0; rank < state_.size(); ++rank) {
+  for (std::uint32_t rank = 0; rank < channel_.size(); ++rank) {
     pb::ReplicaCommand command;
     pb::Prepare& request = *command.mutable_prepare();
     for (const pb::Fault& fault : spec_.faults) {
@@ -104,10 +104,10 @@ void Trial::send_prepare(bool hogs) {
     }
     request.set_seed(spec_.seed);
     request.set_replica(rank);
-    request.set_replicas(state_.size());
+    request.set_replicas(channel_.size());
     request.set_reference(spec_.reference);
     request.set_synchronise(spec_.synchronise);
-    state_.send(rank, command);
+    channel_.send(rank, command);
   }
 }
 
@@ -115,10 +115,10 @@ void Trial::connect() {
   phase_ = Phase::connect;
   began_ = Clock::now();
   if (spec_.counts()) progress_.phase = "connecting";
-  std::vector<Schedule::Member> seats(state_.size());
+  std::vector<Schedule::Member> seats(channel_.size());
   std::vector<int> sharers;
   for (std::size_t rank = 0; rank < seats.size(); ++rank) {
-    const pb::Prepared& warm_up = state_.warm_ups[rank];
+    const pb::Prepared& warm_up = channel_.warm_ups[rank];
     seats[rank] = {warm_up.signature(), spec_.members[rank].host};
     sharers.push_back(fleet_.on_cpu() ? 1
                                       : fleet_.replica(spec_.members[rank].id).beside_on_device);
@@ -126,16 +126,16 @@ void Trial::connect() {
     totals.set_reference_elements(totals.reference_elements() + warm_up.reference().elements());
     totals.set_reference_error(std::max(totals.reference_error(), warm_up.reference().error()));
   }
-  state_.schedule = Schedule(seats);
-  result_.without_a_peer = without_a_peer(state_.schedule, spec_.members);
+  channel_.schedule = Schedule(seats);
+  result_.without_a_peer = without_a_peer(channel_.schedule, spec_.members);
   pb::ReplicaCommand command;
   pb::Connect& request = *command.mutable_connect();
-  for (const double scale : agree_on_scales(state_.warm_ups)) request.add_gradient_scales(scale);
+  for (const double scale : agree_on_scales(channel_.warm_ups)) request.add_gradient_scales(scale);
   if (model_.spec.has_memory())
-    memory_ = share_memory(model_.spec.memory(), spec_.members, state_.warm_ups, sharers);
-  for (std::uint32_t rank = 0; rank < state_.size(); ++rank) {
+    memory_ = share_memory(model_.spec.memory(), spec_.members, channel_.warm_ups, sharers);
+  for (std::uint32_t rank = 0; rank < channel_.size(); ++rank) {
     if (!memory_.empty()) request.set_memory_bytes(memory_[rank].bytes);
-    state_.send(rank, command);
+    channel_.send(rank, command);
   }
   await_answers(spec_.connect_timeout, [this] {
     phase_ = Phase::steps;
@@ -150,8 +150,8 @@ bool Trial::would_crawl() {
       model_.spec.collective().largest() <= kSmallestDefaultMessage)
     return false;
   Connections so_far;
-  for (std::size_t rank = 0; rank < state_.size(); ++rank) {
-    if (state_.networks[rank].network() == kSockets)
+  for (std::size_t rank = 0; rank < channel_.size(); ++rank) {
+    if (channel_.networks[rank].network() == kSockets)
       so_far[spec_.members[rank].id].add_transports(kSockets);
   }
   const Shortfalls found = judge_transports(*spec_.workload, spec_.members, fleet_.topology(),
@@ -164,22 +164,22 @@ bool Trial::would_crawl() {
 void Trial::test_the_checks() {
   progress_.phase = "testing the checks";
   const pb::Fault planted = plant_flip(spec_);
-  std::vector<pb::Fault> faults = state_.faults(false);
+  std::vector<pb::Fault> faults = channel_.faults(false);
   faults.emplace_back(planted).set_replica(spec_.members[planted.replica()].id);
   const auto submitted = Clock::now();
-  const std::uint32_t ticket = state_.submit({0, 0, faults});
+  const std::uint32_t ticket = channel_.submit({0, 0, faults});
   await_answers(spec_.connect_timeout, [this, ticket, planted, submitted] {
     round_time_ = Clock::now() - submitted;
-    own_step_time_ = slowest_step(state_.runs.at(ticket).record);
+    own_step_time_ = slowest_step(channel_.runs.at(ticket).record);
     result_.connecting = Clock::now() - began_;
-    state_.recall({ticket}, [this, ticket, planted] { check_self_test(ticket, planted); });
+    channel_.recall({ticket}, [this, ticket, planted] { check_self_test(ticket, planted); });
   });
 }
 
 void Trial::check_self_test(std::uint32_t ticket, const pb::Fault& planted) {
   const SelfTest test =
-      judge_self_test(model_, state_.schedule, state_.runs.at(ticket).record, planted);
-  state_.forget(ticket);
+      judge_self_test(model_, channel_.schedule, channel_.runs.at(ticket).record, planted);
+  channel_.forget(ticket);
   if (!test.noticed) {
     result_.inconclusive.push_back(
         fmt::format("the checks missed a flip that was planted in {}", planted.layer()));
@@ -217,9 +217,9 @@ void Trial::hand_out_rounds() {
   while (tickets_.size() < ahead && (batches_open_ || wants_round(next_round_, tickets_.size()))) {
     const bool same = std::exchange(batch_, batch) == batch;
     batches_open_ = batch_ > 1 && same && wants_round(next_round_ + 1, tickets_.size() + 1);
-    tickets_.push_back(state_.submit({.round = next_round_++,
-                                      .faults = state_.faults(spec_.counts()),
-                                      .batch = batches_open_ ? batch_ : 1}));
+    tickets_.push_back(channel_.submit({.round = next_round_++,
+                                        .faults = channel_.faults(spec_.counts()),
+                                        .batch = batches_open_ ? batch_ : 1}));
   }
 }
 
@@ -228,10 +228,10 @@ void Trial::run_rounds() {
   const bool untried = round_time_.count() == 0;
   hand_out_rounds();
   if (tickets_.empty()) return finish();
-  state_.await(
+  channel_.await(
       untried ? spec_.connect_timeout : spec_.timeout,
-      [this] { return state_.is_complete(tickets_.front()); },
-      [this] { state_.recall({tickets_.front()}, [this] { check_round(); }); });
+      [this] { return channel_.is_complete(tickets_.front()); },
+      [this] { channel_.recall({tickets_.front()}, [this] { check_round(); }); });
 }
 
 // After a bad round, those that are under way are judged too: they may hold a second fault.
@@ -242,16 +242,16 @@ void Trial::check_round() {
   if (spec_.counts()) progress_.phase = "looking into a finding";
   // To call on every worker of a large fleet takes long, so the finding is posted first.
   const auto may_call = [this] { return !news_ || fleet_.hold() == Milliseconds(); };
-  state_.pause(fleet_.hold(), may_call, [this] {
-    state_.flush(false);
+  channel_.pause(fleet_.hold(), may_call, [this] {
+    channel_.flush(false);
     await_answers(spec_.timeout,
                   [this] { judge_rounds([this] { inquire(bad_rounds_.begin()); }); });
   });
 }
 
 void Trial::judge_rounds(const TrialChannel::Then& then) {
-  if (tickets_.empty() || !state_.is_complete(tickets_.front())) return then();
-  state_.recall({tickets_.front()}, [this, then] {
+  if (tickets_.empty() || !channel_.is_complete(tickets_.front())) return then();
+  channel_.recall({tickets_.front()}, [this, then] {
     judge_oldest_round();
     judge_rounds(then);
   });
@@ -260,12 +260,13 @@ void Trial::judge_rounds(const TrialChannel::Then& then) {
 void Trial::judge_oldest_round() {
   const std::uint32_t ticket = tickets_.front();
   tickets_.pop_front();
-  const RoundRecord& record = state_.runs.at(ticket).record;
-  Findings found = judge_round(model_, state_.schedule, {&record, 1});
+  const RoundRecord& record = channel_.runs.at(ticket).record;
+  Findings found = judge_round(model_, channel_.schedule, {&record, 1});
   const bool of_warm_up = bad_rounds_.empty() && found.empty() && result_.judged_rounds == 0;
   if (bad_rounds_.empty()) {
     // The votes come first: they can tell one bad device from what all devices share.
-    if (of_warm_up) found = judge_warm_ups(model_, state_.schedule, spec_.members, state_.warm_ups);
+    if (of_warm_up)
+      found = judge_warm_ups(model_, channel_.schedule, spec_.members, channel_.warm_ups);
     count(ticket);
     const std::optional<std::string> vacuous =
         found.empty() && !model_.is_drill() ? find_vacuous_step(record) : std::nullopt;
@@ -274,7 +275,7 @@ void Trial::judge_oldest_round() {
   }
   for (const BadRound& earlier : bad_rounds_) drop_repeats(found, earlier.findings);
   if (found.empty()) {
-    state_.forget(ticket);
+    channel_.forget(ticket);
   } else {
     bad_rounds_.push_back({ticket, std::move(found), of_warm_up});
     news_ = true;
@@ -282,9 +283,9 @@ void Trial::judge_oldest_round() {
 }
 
 void Trial::count(std::uint32_t ticket) {
-  const RoundRecord& record = state_.runs.at(ticket).record;
+  const RoundRecord& record = channel_.runs.at(ticket).record;
   pb::WorkloadResult& total = result_.totals;
-  for (std::size_t rank = 0; rank < state_.size(); ++rank) {
+  for (std::size_t rank = 0; rank < channel_.size(); ++rank) {
     pb::ReplicaResult& own = result_.replicas[rank];
     for (const pb::StepFacts& step : record.facts[rank].steps()) {
       own.set_checked_bytes(own.checked_bytes() + step.checked_bytes());
@@ -299,11 +300,11 @@ void Trial::count(std::uint32_t ticket) {
   ++result_.judged_rounds;
   // After a failure, the rounds that were complete are judged late. In batches, a round is complete
   // only when later ones have run.
-  const std::uint32_t later = std::min(state_.newest_answer() - ticket, batch_ - 1);
-  if (!state_.has_failure())
+  const std::uint32_t later = std::min(channel_.newest_answer() - ticket, batch_ - 1);
+  if (!channel_.has_failure())
     round_time_ = Seconds(Clock::now() - began_) / (result_.judged_rounds + later);
   result_.running = round_time_ * result_.judged_rounds;
-  if (state_.has_failure() || !spec_.counts()) return;
+  if (channel_.has_failure() || !spec_.counts()) return;
   if (rounds_before_lap_ == 0 ||
       result_.running - lap_began_ >= std::max<Seconds>(kShortestLap, fleet_.hold() / 2))
     end_lap(record);
@@ -314,7 +315,7 @@ void Trial::end_lap(const RoundRecord& record) {
   const std::uint32_t rounds =
       result_.judged_rounds - std::exchange(rounds_before_lap_, result_.judged_rounds);
   lap_ = StepTimes{progress_.steps, 1e3 * time.count() / (rounds * kStepsPerRound)};
-  for (std::size_t rank = 0; rank < state_.size(); ++rank) {
+  for (std::size_t rank = 0; rank < channel_.size(); ++rank) {
     double nanoseconds = 0;
     for (const pb::StepFacts& step : record.facts[rank].steps())
       nanoseconds += static_cast<double>(step.forward_ns());
@@ -331,24 +332,24 @@ void Trial::inquire(std::list<BadRound>::iterator round) {
            first.kind() != pb::Finding::WRONG_RESULT && first.kind() != pb::Finding::PEER_TO_PEER;
   });
   if (round == bad_rounds_.end() || !spec_.diagnose) return end();
-  replayer_.emplace(state_, spec_, round->ticket, round->findings);
+  replayer_.emplace(channel_, spec_, round->ticket, round->findings);
   replayer_->start([this, round] {
     news_ = true;
-    state_.go_on([this, round] { inquire(std::next(round)); });
+    channel_.go_on([this, round] { inquire(std::next(round)); });
   });
 }
 
 void Trial::finish() {
   phase_ = Phase::finish;
-  std::vector<std::optional<Load>> loads(state_.size());
+  std::vector<std::optional<Load>> loads(channel_.size());
   for (std::size_t rank = 0; rank < loads.size(); ++rank) loads[rank] = power_.load(rank);
   measure_speeds(loads);
   pb::ReplicaCommand command;
   command.mutable_finish();
-  state_.send_to_all(command);
+  channel_.send_to_all(command);
   await_answers(std::max(spec_.timeout, spec_.connect_timeout), [this, loads] {
     if (!unplanted_.empty()) bad_rounds_.push_back({0, unplanted_});
-    for (std::size_t rank = 0; const pb::Finished& last : state_.farewells) {
+    for (std::size_t rank = 0; const pb::Finished& last : channel_.farewells) {
       result_.connections[spec_.members[rank++].id] = last;
       result_.gaps.insert(result_.gaps.end(), last.gaps().begin(), last.gaps().end());
     }
@@ -362,21 +363,22 @@ void Trial::finish() {
 }
 
 void Trial::await_answers(Milliseconds patience, TrialChannel::Then then) {
-  state_.await(
-      patience, [this] { return state_.all_answered() && !state_.has_failure(); }, std::move(then));
+  channel_.await(
+      patience, [this] { return channel_.all_answered() && !channel_.has_failure(); },
+      std::move(then));
 }
 
 void Trial::measure_speeds(const std::vector<std::optional<Load>>& loads) {
   result_.figures = meter_.figures();
   std::vector<pb::Measurement>& measurements = result_.figures.measurements;
-  for (std::size_t rank = 0; rank < state_.size(); ++rank) {
+  for (std::size_t rank = 0; rank < channel_.size(); ++rank) {
     const Members self = {spec_.members[rank]};
     if (loads[rank]) measurements.push_back(measure(kWatts, loads[rank]->watts, self));
     if (!memory_.empty())
       measurements.push_back(measure(kMemoryCovered, memory_[rank].covered_percent, self));
   }
   if (model_.is_drill()) return;
-  const double flops = model_.step_flops(state_.size()) * kStepsPerRound;
+  const double flops = model_.step_flops(channel_.size()) * kStepsPerRound;
   measurements.push_back(measure(kTflops, 1e-12 * flops / round_time_.count(), spec_.members));
 }
 

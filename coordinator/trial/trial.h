@@ -21,7 +21,7 @@ class Trial {
   Trial& operator=(const Trial&) = delete;
 
   void take(std::uint32_t replica, const pb::WorkerEvent& message);
-  void tick() { state_.tick(); }
+  void tick() { channel_.tick(); }
   // Ends it at once, with what has been found.
   void cancel();
 
@@ -73,7 +73,7 @@ class Trial {
   TrialSpec spec_;
   const PlannedWorkload& model_;
   std::map<std::uint32_t, std::uint32_t> ranks_;  // By id.
-  TrialChannel state_;
+  TrialChannel channel_;
   TrialResult result_;
   Progress progress_;
   Phase phase_ = Phase::warm_up;
@@ -92,7 +92,7 @@ class Trial {
   std::uint32_t rounds_before_lap_ = 0;
   std::optional<StepTimes> lap_;
   PowerLog power_;
-  Meter meter_;
+  SpeedMeter meter_;
   std::vector<MemoryShare> memory_;
 
   std::list<BadRound> bad_rounds_;

@@ -127,8 +127,9 @@ void TrialChannel::flush(bool urgent) {
 }
 
 void TrialChannel::recall(const std::vector<std::uint32_t>& tickets, Then then) {
-  ReplicaIds ranks = tickets.size() == 1 ? disputants(schedule, {&runs.at(tickets[0]).record, 1})
-                                         : disputants(schedule, records(tickets));
+  ReplicaIds ranks = tickets.size() == 1
+                         ? disputants(*spec_.model, schedule, {&runs.at(tickets[0]).record, 1})
+                         : disputants(*spec_.model, schedule, records(tickets));
   for (const std::uint32_t ticket : tickets) {
     pb::ReplicaCommand command;
     command.mutable_recall()->set_ticket(ticket);

@@ -23,20 +23,21 @@ constexpr StallLimits kDoubtful{450ms, 1ms};
 }  // namespace
 
 void Trial::wind_up() {
-  state_.flush(true);
-  if (!state_.has_failure()) {
+  channel_.flush(true);
+  if (!channel_.has_failure()) {
     note_hangs();
     if (hangs_.empty())
-      hangs_ = {collective_timeout(spec_.members, state_.outcomes(), phase_, state_.patience())};
+      hangs_ = {
+          collective_timeout(spec_.members, channel_.outcomes(), phase_, channel_.patience())};
     return await_the_stuck();
   }
   const auto all_heard = [this] {
-    return std::ranges::all_of(state_.outcomes(), [&](const ReplicaOutcome& outcome) {
+    return std::ranges::all_of(channel_.outcomes(), [&](const ReplicaOutcome& outcome) {
       return outcome.failure || (phase_ == Phase::warm_up && outcome.unanswered == 0);
     });
   };
   const auto has_kind = [this](auto is_such) {
-    return std::ranges::any_of(state_.outcomes(), [&](const ReplicaOutcome& outcome) {
+    return std::ranges::any_of(channel_.outcomes(), [&](const ReplicaOutcome& outcome) {
       return outcome.failure && is_such(classify(outcome.failure->errors(0)));
     });
   };
@@ -48,8 +49,8 @@ void Trial::wind_up() {
   };
   // A death is no error that slower replicas will yet come to.
   const bool death = has_kind(is_death);
-  state_.pause(kEchoHearing, has_cause, [this, all_heard, death] {
-    state_.pause(
+  channel_.pause(kEchoHearing, has_cause, [this, all_heard, death] {
+    channel_.pause(
         phase_ == Phase::warm_up && !death ? kWarmUpHearing : kHearing,
         [this, all_heard] { return phase_ == Phase::warm_up && all_heard(); },
         [this] { await_the_stuck(); });
@@ -60,19 +61,19 @@ void Trial::wind_up() {
 void Trial::await_the_stuck() {
   news_ = true;
   const auto decided = [this] {
-    const StallLimits full{state_.patience(), spec_.timeout};
-    return find_stuck(state_.outcomes(), phase_, kDoubtful) ==
-           find_stuck(state_.outcomes(), phase_, full);
+    const StallLimits full{channel_.patience(), spec_.timeout};
+    return find_stuck(channel_.outcomes(), phase_, kDoubtful) ==
+           find_stuck(channel_.outcomes(), phase_, full);
   };
-  state_.pause(state_.patience(), decided, [this] {
+  channel_.pause(channel_.patience(), decided, [this] {
     note_hangs();
     judge_rounds([this] { end(); });
   });
 }
 
 void Trial::note_hangs() {
-  const Findings hangs = judge_hangs(model_, spec_.members, state_.outcomes(), phase_,
-                                     {state_.patience(), spec_.timeout / 2});
+  const Findings hangs = judge_hangs(model_, spec_.members, channel_.outcomes(), phase_,
+                                     {channel_.patience(), spec_.timeout / 2});
   if (!hangs.empty()) hangs_ = hangs;
 }
 
@@ -80,10 +81,10 @@ Findings Trial::findings() {
   Findings all;
   for (const BadRound& round : bad_rounds_) {
     for (const pb::Finding& finding : round.findings)
-      all.push_back(place_in_run(doubt_the_receiver(finding, state_.size()), spec_.members));
+      all.push_back(place_in_run(doubt_the_receiver(finding, channel_.size()), spec_.members));
   }
   for (const pb::Finding& finding :
-       judge_failures(model_, spec_.members, state_.outcomes()).findings)
+       judge_failures(model_, spec_.members, channel_.outcomes()).findings)
     all.push_back(finding);
   all.insert(all.end(), hangs_.begin(), hangs_.end());
   for (pb::Finding& finding : all) {
@@ -99,29 +100,29 @@ Findings Trial::findings() {
 // A worker's loss is its failure too, although that event may not have come yet.
 bool Trial::is_in_trouble() const {
   const auto is_lost = [&](const Member& member) { return fleet_.is_lost(member.id); };
-  return state_.has_failure() || !bad_rounds_.empty() || !hangs_.empty() ||
+  return channel_.has_failure() || !bad_rounds_.empty() || !hangs_.empty() ||
          std::ranges::any_of(spec_.members, is_lost);
 }
 
 void Trial::cancel() {
-  while (!tickets_.empty() && state_.is_complete(tickets_.front())) judge_oldest_round();
-  excuse_cancellation(state_.outcomes());
+  while (!tickets_.empty() && channel_.is_complete(tickets_.front())) judge_oldest_round();
+  excuse_cancellation(channel_.outcomes());
   end();
 }
 
 void Trial::end() {
   over_ = true;
-  state_.stop_waiting();
+  channel_.stop_waiting();
   result_.findings = findings();
   for (const std::string& why :
-       judge_failures(model_, spec_.members, state_.outcomes()).inconclusive)
+       judge_failures(model_, spec_.members, channel_.outcomes()).inconclusive)
     result_.inconclusive.push_back(why);
   if (doubt_ && result_.findings.empty()) result_.inconclusive.push_back(*doubt_);
   result_.completed = result_.completed && result_.findings.empty();
-  for (std::size_t rank = 0; const ReplicaOutcome& outcome : state_.outcomes()) {
+  for (std::size_t rank = 0; const ReplicaOutcome& outcome : channel_.outcomes()) {
     const Member& member = spec_.members[rank];
     result_.timings.push_back(
-        {member, state_.warm_ups[rank].signature(), meter_.own_milliseconds(rank)});
+        {member, channel_.warm_ups[rank].signature(), meter_.own_milliseconds(rank)});
     if (outcome.failure) *result_.replicas[rank].mutable_errors() = outcome.failure->errors();
     if (!result_.completed && started_) fleet_.stop(member.id, 0ms);
     ++rank;

@@ -13,9 +13,9 @@ void expect_fusing_changes_no_digest(TestDevice& subject,
   for (const LayerCase& layer : cases) {
     StepRunner runner(*subject.device, build_graph(train_of(layer.fields, assignments)), 1,
                       subject.attempt);
-    runner.run({3, 0, 0, Pace::stage_by_stage});
+    runner.run({3, 0, 0, StepMode::stage_by_stage});
     const std::vector<std::uint64_t> expected = subject.results(runner);
-    runner.run({3, 1, 0, Pace::fused});
+    runner.run({3, 1, 0, StepMode::fused});
     const std::vector<std::uint64_t> fused = subject.results(runner);
     const auto probe = std::ranges::mismatch(fused, expected).in1 - fused.begin();
     const StepPlan& plan = runner.plan();

@@ -38,7 +38,6 @@ void DrillPlanner::add_stage(DType type, std::int64_t elements) {
   const auto index = static_cast<int>(plan.stages.size());
   const TensorId result = add_tensor(graph.nodes.back().name + ".output", type, elements);
   plan.probes.push_back({result, index});
-  plan.end_local_probe = plan.first_shared_probe = index + 1;
   plan.probed_bytes += plan.tensors[result].bytes();
   plan.stages.push_back({Action::forward, Pass::forward, static_cast<int>(graph.nodes.size()) - 1,
                          -1, index, index + 1, calls_++});

@@ -10,6 +10,7 @@ struct PlannedWorkload {
   explicit PlannedWorkload(const pb::Workload& workload)
       : kind(&definition_of(workload)), spec(settle(workload, false)) {
     std::tie(graph, plan) = kind->plan(spec);
+    segments = find_segments(plan);
   }
   explicit PlannedWorkload(const pb::Train& train);
 
@@ -24,6 +25,7 @@ struct PlannedWorkload {
   pb::Workload spec;
   Graph graph;
   StepPlan plan;
+  std::vector<Segment> segments;
 };
 
 }  // namespace shakedown

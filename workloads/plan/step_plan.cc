@@ -7,6 +7,7 @@
 #include <map>
 #include <utility>
 
+#include "base/mix.h"
 #include "workloads/graph/packing.h"
 #include "workloads/plan/fusion.h"
 
@@ -46,9 +47,9 @@ class Planner {
     for (int node = nodes - 1; node >= 0; --node) backward(node);
     send_bucket();
     for (int node = 0; node < nodes; ++node) inspect_state(node);
-    plan_.end_local_probe = probe_count();
+    group_ = std::nullopt;
     for (int bucket = 0; bucket < std::ssize(plan_.buckets); ++bucket) receive(bucket);
-    plan_.first_shared_probe = probe_count();
+    group_ = ComparisonGroup::all_replicas;
     for (int node = 0; node < nodes; ++node) update(node);
 
     plan_.fusions = find_fusions(graph_, plan_);
@@ -284,7 +285,7 @@ class Planner {
 
   int probe(TensorId id, Probe::Kind kind) {
     use(id);
-    plan_.probes.push_back({id, current_stage(), kind});
+    plan_.probes.push_back({id, current_stage(), kind, group_});
     plan_.probed_bytes += plan_.tensors[id].bytes();
     return plan_.stages.back().end_probe++;
   }
@@ -341,6 +342,7 @@ class Planner {
   Packing packing_;
   std::vector<int> flat_blocks_;  // For each of the packing's buffers.
   bool bucket_open_ = false;
+  std::optional<ComparisonGroup> group_ = ComparisonGroup::same_shard;  // Of the next probes.
 };
 
 }  // namespace
@@ -349,14 +351,31 @@ StepPlan plan_step(const Graph& graph, std::uint32_t replica) {
   return Planner(graph, replica).plan();
 }
 
-std::optional<int> find_stage(const Graph& graph, const StepPlan& plan, std::string_view layer,
-                              Pass pass) {
-  const Action action = pass == Pass::forward ? Action::forward : Action::backward;
-  for (int index = 0; index < std::ssize(plan.stages); ++index) {
-    const Stage& stage = plan.stages[index];
-    if (stage.action == action && graph.nodes[stage.node].name == layer) return index;
+std::uint64_t combine_digests(const StepPlan& plan, ComparisonGroup group,
+                              std::span<const std::uint64_t> digests) {
+  std::uint64_t combined = 0;
+  for (std::size_t probe = 0; probe < plan.probes.size(); ++probe) {
+    if (plan.probes[probe].group == group) combined = derive(combined, digests[probe]);
   }
-  return std::nullopt;
+  return combined;
+}
+
+std::vector<Segment> find_segments(const StepPlan& plan) {
+  std::vector<Segment> segments;
+  std::map<std::optional<ComparisonGroup>, std::size_t> latest;
+  const auto segment_for = [&](std::optional<ComparisonGroup> group) -> Segment& {
+    if (segments.empty() || segments.back().group != group) segments.push_back({group});
+    latest[group] = segments.size() - 1;
+    return segments.back();
+  };
+  for (const Stage& stage : plan.stages) {
+    if (stage.action == Action::receive) segment_for(std::nullopt).buckets.push_back(stage.bucket);
+    for (int probe = stage.first_probe; probe < stage.end_probe; ++probe) {
+      if (plan.probes[probe].group) segment_for(plan.probes[probe].group).probes.push_back(probe);
+    }
+  }
+  for (const auto& [group, index] : latest) segments[index].ends_its_group = group.has_value();
+  return segments;
 }
 
 }  // namespace shakedown

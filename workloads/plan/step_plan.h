@@ -5,8 +5,8 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "workloads/graph/dtype.h"
@@ -57,7 +57,18 @@ struct LayerTensors {
   std::vector<TensorId> buffers;
 };
 
+// One collective of a step: a `send` stage starts it, and a `receive` stage waits for it.
 struct Bucket {
+  enum class Operation { all_reduce };
+  enum class Group { all_replicas };  // Who takes part together.
+  // What shows that the outputs are right.
+  enum class Law {
+    sum_of_inputs,  // Each has the sum of the inputs' checksums, and all in a round are equal.
+  };
+
+  Operation operation = Operation::all_reduce;
+  Group group = Group::all_replicas;
+  Law law = Law::sum_of_inputs;
   TensorId input = kNoTensor;
   TensorId output = kNoTensor;
   int input_checksum = 0;  // Indices into StepPlan::probes.
@@ -77,7 +88,7 @@ enum class Action {
   backward,       // The first tensor written is the input's gradient, or else the weight's.
   quantize,       // Moves a layer's gradients into their bucket.
   inspect,        // Only probes.
-  send,           // Starts a bucket's all-reduce.
+  send,           // Starts a bucket's collective.
   receive,        // Waits for it.
   update,         // The optimiser, on one layer.
 };
@@ -93,12 +104,19 @@ struct Stage {
   TensorId sent = kNoTensor;  // In a drill: what the stage sends to other replicas.
 };
 
+// The steps of a round in which a probe must give the same digest, on devices of one class.
+enum class ComparisonGroup {
+  same_shard,    // Those that had the same shard of the data.
+  all_replicas,  // All, since every step of a round sums the same shards.
+};
+
 struct Probe {
   enum class Kind { digest, checksum };
 
   TensorId tensor = kNoTensor;
   int stage = 0;
   Kind kind = Kind::digest;
+  std::optional<ComparisonGroup> group = ComparisonGroup::same_shard;  // None if a law checks it.
 };
 
 // Neighbouring stages that one batch norm's kernels can do together: its ReLU, an add before that,
@@ -119,9 +137,7 @@ struct StepPlan {
   std::vector<Stage> stages;
   std::vector<Probe> probes;
   std::vector<Fusion> fusions;
-  int end_local_probe = 0;     // Probes before this depend on the replica's own shard only.
-  int first_shared_probe = 0;  // Probes from this on are equal on all replicas.
-  int swap_stage = -1;         // In a drill: the stage that times the link to the round's partner.
+  int swap_stage = -1;  // In a drill: the stage that times the link to the round's partner.
   int parameter_count = 0;
   std::int64_t arena_bytes = 0;
   std::int64_t probed_bytes = 0;
@@ -138,8 +154,19 @@ inline bool is_packed(const Graph& graph, std::uint32_t replica) {
   return graph.data_parallel && replica > 0;
 }
 
-// The stage that runs the forward or the backward pass of a layer, if it has that pass.
-std::optional<int> find_stage(const Graph& graph, const StepPlan& plan, std::string_view layer,
-                              Pass pass);
+// One digest of all the probes of a group. `digests` has one for each probe of the plan.
+std::uint64_t combine_digests(const StepPlan& plan, ComparisonGroup group,
+                              std::span<const std::uint64_t> digests);
+
+// A part of a step that is judged at once: probes of one group, or collectives that end together.
+struct Segment {
+  std::optional<ComparisonGroup> group;  // None for collectives.
+  std::vector<int> probes;
+  std::vector<int> buckets;
+  bool ends_its_group = false;  // No later segment has that group.
+};
+
+// In the order of the stages.
+std::vector<Segment> find_segments(const StepPlan& plan);
 
 }  // namespace shakedown

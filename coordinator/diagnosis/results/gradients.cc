@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/median.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
@@ -23,9 +24,8 @@ std::vector<double> agree_on_scales(std::span<const pb::Prepared> warm_ups) {
     std::vector<double> largest;
     for (const pb::Prepared& replica : warm_ups)
       largest.push_back(replica.largest_gradients(parameter));
-    std::ranges::sort(largest);
-    const double median = largest[largest.size() / 2];
-    const int exponent = std::ilogb(limit / kHeadroom / (median > 0 ? median : 1));
+    const double usual = median(largest, Middle::upper);
+    const int exponent = std::ilogb(limit / kHeadroom / (usual > 0 ? usual : 1));
     scales.push_back(std::ldexp(1, std::clamp(exponent, -kLargestExponent, kLargestExponent)));
   }
   return scales;

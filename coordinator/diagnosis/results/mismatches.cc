@@ -13,7 +13,7 @@ namespace {
 
 using F = pb::Finding;
 
-struct Seen {
+struct ReportedMismatch {
   std::uint32_t step = 0;
   Role role;
   const pb::Mismatch* mismatch = nullptr;
@@ -22,15 +22,16 @@ struct Seen {
   std::uint32_t partner() const { return partner_of(role, step / kStepsPerRound); }
 };
 
-F describe(F::Kind kind, const char* what, const PlannedWorkload& model, const Seen& seen) {
-  const pb::Mismatch& mismatch = *seen.mismatch;
+F describe(F::Kind kind, const char* what, const PlannedWorkload& model,
+           const ReportedMismatch& reported) {
+  const pb::Mismatch& mismatch = *reported.mismatch;
   const Stage& stage = model.plan.stages[mismatch.stage()];
   const Tensor& tensor =
       model.plan.tensors[mismatch.in_input() ? stage.sent : model.plan.result_of(stage)];
   F finding;
   finding.set_kind(kind);
   finding.set_disposition(F::RETEST);
-  locate_tensor(finding, model, seen.step, stage.first_probe);
+  locate_tensor(finding, model, reported.step, stage.first_probe);
   finding.set_tensor(tensor.name);
   finding.set_summary(what + place_of(finding));
   if (mismatch.address() == 0) return finding;
@@ -48,19 +49,20 @@ F describe(F::Kind kind, const char* what, const PlannedWorkload& model, const S
   return finding;
 }
 
-F in_own_device(const PlannedWorkload& model, const Seen& seen) {
-  F finding = describe(F::SILENT_CORRUPTION, "Silent corruption", model, seen);
-  finding.add_replicas(seen.role.rank);
+F in_own_device(const PlannedWorkload& model, const ReportedMismatch& reported) {
+  F finding = describe(F::SILENT_CORRUPTION, "Silent corruption", model, reported);
+  finding.add_replicas(reported.role.rank);
   finding.set_action(
       "Keep this replica's device out of service and run again with the same --seed: a "
       "fault that returns on that device is the device's.");
   return finding;
 }
 
-F on_the_way(const PlannedWorkload& model, const Seen& seen, const ReplicaIds& suspects) {
-  F finding = describe(F::COLLECTIVE_CORRUPTION, "Wrong data", model, seen);
+F on_the_way(const PlannedWorkload& model, const ReportedMismatch& reported,
+             const ReplicaIds& suspects) {
+  F finding = describe(F::COLLECTIVE_CORRUPTION, "Wrong data", model, reported);
   finding.mutable_suspects()->Add(suspects.begin(), suspects.end());
-  if (suspects.empty()) finding.add_replicas(seen.role.rank);
+  if (suspects.empty()) finding.add_replicas(reported.role.rank);
   finding.set_action(
       suspects.size() <= 1
           ? "No other replica has it wrong, so it changed on its way to this receiver. Check its "
@@ -71,13 +73,13 @@ F on_the_way(const PlannedWorkload& model, const Seen& seen, const ReplicaIds& s
 }
 
 // The mismatches of one call.
-Findings judge_exchange(const PlannedWorkload& model, const std::vector<Seen>& all) {
+Findings judge_exchange(const PlannedWorkload& model, const std::vector<ReportedMismatch>& all) {
   using C = pb::Collective;
-  const Seen& first = all.front();
+  const ReportedMismatch& first = all.front();
   const std::uint32_t replicas = first.role.replicas;
   Findings findings;
-  for (const Seen& seen : all) {
-    if (seen.mismatch->in_input()) findings.push_back(in_own_device(model, seen));
+  for (const ReportedMismatch& reported : all) {
+    if (reported.mismatch->in_input()) findings.push_back(in_own_device(model, reported));
   }
   if (!findings.empty()) return findings;
 
@@ -89,28 +91,28 @@ Findings judge_exchange(const PlannedWorkload& model, const std::vector<Seen>& a
   // The link to the last of a chain spoils that one's data alone, so even it is only a suspect.
   if (alike && all.size() == 1) return {on_the_way(model, first, {first.role.rank})};
   std::set<std::uint32_t> suspects;
-  for (const Seen& seen : all) {
-    suspects.insert(seen.role.rank);
+  for (const ReportedMismatch& reported : all) {
+    suspects.insert(reported.role.rank);
     if (transfer.operation == C::SEND_RECEIVE) {
-      suspects.insert(seen.partner());
-    } else if (transfer.operation == C::ALL_TO_ALL && seen.mismatch->count() == 1) {
-      suspects.insert(std::min<std::uint64_t>(seen.mismatch->element() * replicas / transfer.output,
-                                              replicas - 1));
-    } else if (&seen == &first || transfer.operation == C::ALL_TO_ALL) {
+      suspects.insert(reported.partner());
+    } else if (transfer.operation == C::ALL_TO_ALL && reported.mismatch->count() == 1) {
+      suspects.insert(std::min<std::uint64_t>(
+          reported.mismatch->element() * replicas / transfer.output, replicas - 1));
+    } else if (&reported == &first || transfer.operation == C::ALL_TO_ALL) {
       for (std::uint32_t rank = 0; rank < replicas; ++rank) suspects.insert(rank);
     }
   }
   return {on_the_way(model, first, {suspects.begin(), suspects.end()})};
 }
 
-F judge_one(const PlannedWorkload& model, const Seen& seen) {
-  const bool to_peer = static_cast<int>(seen.mismatch->stage()) == model.plan.swap_stage;
-  if (!to_peer || seen.partner() == seen.role.rank) return in_own_device(model, seen);
-  const ReplicaIds ends = {std::min(seen.role.rank, seen.partner()),
-                           std::max(seen.role.rank, seen.partner())};
-  if (seen.relayed) return on_the_way(model, seen, ends);
-  F finding =
-      describe(F::PEER_TO_PEER, "Wrong data after a direct copy between two devices", model, seen);
+F judge_one(const PlannedWorkload& model, const ReportedMismatch& reported) {
+  const bool to_peer = static_cast<int>(reported.mismatch->stage()) == model.plan.swap_stage;
+  if (!to_peer || reported.partner() == reported.role.rank) return in_own_device(model, reported);
+  const ReplicaIds ends = {std::min(reported.role.rank, reported.partner()),
+                           std::max(reported.role.rank, reported.partner())};
+  if (reported.relayed) return on_the_way(model, reported, ends);
+  F finding = describe(F::PEER_TO_PEER, "Wrong data after a direct copy between two devices", model,
+                       reported);
   finding.mutable_suspects()->Add(ends.begin(), ends.end());
   finding.set_cause(F::LINK);
   finding.set_explanation("Their copies from and to the host, just before, were right.");
@@ -121,20 +123,23 @@ F judge_one(const PlannedWorkload& model, const Seen& seen) {
 }
 
 // `all` is in the order of time.
-Findings judge(const PlannedWorkload& model, std::vector<Seen> all) {
+Findings judge(const PlannedWorkload& model, std::vector<ReportedMismatch> all) {
   if (all.empty()) return {};
-  const Seen first = all.front();
+  const ReportedMismatch first = all.front();
   if (model.spec.has_collective()) {
-    std::erase_if(all, [&](const Seen& seen) {
-      return seen.step != first.step || seen.mismatch->stage() != first.mismatch->stage();
+    std::erase_if(all, [&](const ReportedMismatch& reported) {
+      return reported.step != first.step || reported.mismatch->stage() != first.mismatch->stage();
     });
     return judge_exchange(model, all);
   }
   std::set<std::uint32_t> named;
-  std::erase_if(all, [&](const Seen& seen) { return !named.insert(seen.role.rank).second; });
+  std::erase_if(all, [&](const ReportedMismatch& reported) {
+    return !named.insert(reported.role.rank).second;
+  });
   // An error that every device makes in every placement need not be the hardware's.
   if (named.size() == first.role.replicas &&
-      std::ranges::all_of(all, [](const Seen& seen) { return seen.mismatch->estimated(); })) {
+      std::ranges::all_of(
+          all, [](const ReportedMismatch& reported) { return reported.mismatch->estimated(); })) {
     F finding =
         describe(F::WRONG_RESULT, "A result that differs from the fp64 reference", model, first);
     finding.mutable_replicas()->Add(named.begin(), named.end());
@@ -144,21 +149,22 @@ Findings judge(const PlannedWorkload& model, std::vector<Seen> all) {
     return {finding};
   }
   Findings findings;
-  for (const Seen& seen : all) findings.push_back(judge_one(model, seen));
+  for (const ReportedMismatch& reported : all) findings.push_back(judge_one(model, reported));
   return findings;
 }
 
-void sort_by_time(std::vector<Seen>& all) {
-  std::ranges::stable_sort(
-      all, {}, [](const Seen& seen) { return std::pair(seen.step, seen.mismatch->stage()); });
+void sort_by_time(std::vector<ReportedMismatch>& all) {
+  std::ranges::stable_sort(all, {}, [](const ReportedMismatch& reported) {
+    return std::pair(reported.step, reported.mismatch->stage());
+  });
 }
 
 }  // namespace
 
 Findings judge_mismatches(const PlannedWorkload& model, std::span<const RoundRecord> runs) {
-  std::vector<Seen> all;
+  std::vector<ReportedMismatch> all;
   for (const RoundRecord& record : runs) {
-    std::vector<Seen> own;
+    std::vector<ReportedMismatch> own;
     const auto replicas = static_cast<std::uint32_t>(record.facts.size());
     for (std::uint32_t rank = 0; rank < replicas; ++rank) {
       for (std::uint32_t step = record.round * kStepsPerRound;

@@ -146,7 +146,7 @@ std::optional<pb::Evidence> find_element(DType type, std::uint32_t block,
   return std::nullopt;
 }
 
-void settle_by_reference(pb::Finding& tie, std::uint32_t round, const Lead& lead,
+void settle_by_reference(pb::Finding& tie, std::uint32_t round, const DigestPair& pair,
                          const pb::Comparison& wrong, const pb::Comparison& right) {
   if (wrong.elements() == 0 || right.elements() == 0) return;
   const bool decided = (wrong.error() > 1) != (right.error() > 1);
@@ -162,7 +162,7 @@ void settle_by_reference(pb::Finding& tie, std::uint32_t round, const Lead& lead
     evidence.set_expected(expected);
     evidence.mutable_expected_bits()->swap(*evidence.mutable_actual_bits());
   }
-  const Lead::Side& culprit = right.error() > 1 ? lead.right : lead.wrong;
+  const DigestPair::Side& culprit = right.error() > 1 ? pair.right : pair.wrong;
   tie.clear_suspects();
   tie.add_replicas(culprit.replica);
   tie.set_step(round * kStepsPerRound + culprit.phase);

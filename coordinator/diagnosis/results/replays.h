@@ -26,8 +26,8 @@ std::optional<std::uint32_t> find_block(const pb::Inspection& wrong, const pb::I
 std::optional<pb::Evidence> find_element(DType type, std::uint32_t block,
                                          const pb::Inspection& wrong, const pb::Inspection& right);
 
-// Decides a tie of two, whose evidence is that of `lead`, if the reference rejects just one side.
-void settle_by_reference(pb::Finding& tie, std::uint32_t round, const Lead& lead,
+// Decides a tie of two, whose evidence is that of `pair`, if the reference rejects just one side.
+void settle_by_reference(pb::Finding& tie, std::uint32_t round, const DigestPair& pair,
                          const pb::Comparison& wrong, const pb::Comparison& right);
 
 // From the warm-ups of replicas whose votes agree, and so of errors that a whole class shares or

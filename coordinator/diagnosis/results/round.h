@@ -1,5 +1,5 @@
-// Judges a round: what is local first, then the all-reduce, then what is shared. One bad GPU spoils
-// the sum everywhere, so the later checks mean something only if the earlier ones agree.
+// Judges a round, one segment of the plan after another, until one is wrong. A bad GPU spoils the
+// sum everywhere, so the later checks mean something only if the earlier ones agree.
 #pragma once
 
 #include <cstdint>
@@ -23,14 +23,15 @@ struct RoundRecord {
 };
 
 // The replicas whose digests of single tensors would show where the runs of a round disagree.
-ReplicaIds disputants(const Schedule& schedule, std::span<const RoundRecord> runs);
+ReplicaIds disputants(const PlannedWorkload& model, const Schedule& schedule,
+                      std::span<const RoundRecord> runs);
 
 // Empty if all agrees. Without a disputant's digests, a finding has no layer.
 Findings judge_round(const PlannedWorkload& model, const Schedule& schedule,
                      std::span<const RoundRecord> runs);
 
 // Two computations of a tensor in one run of a round, and the digests that they gave.
-struct Lead {
+struct DigestPair {
   struct Side {
     std::uint32_t replica = 0;
     std::uint32_t phase = 0;
@@ -43,7 +44,7 @@ struct Lead {
 };
 
 // Where to look for the wrong element of one of that run's findings.
-std::optional<Lead> find_lead(const PlannedWorkload& model, const Schedule& schedule,
-                              const RoundRecord& record, const pb::Finding& finding);
+std::optional<DigestPair> find_digest_pair(const PlannedWorkload& model, const Schedule& schedule,
+                                           const RoundRecord& record, const pb::Finding& finding);
 
 }  // namespace shakedown

@@ -1,8 +1,8 @@
 #include "coordinator/diagnosis/results/sums.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <optional>
 
 #include "proto/protocol.h"
@@ -12,35 +12,21 @@ namespace {
 
 constexpr int kPhases = kStepsPerRound;
 
-// Every replica's output of one bucket in every step of a round.
+// One group's outputs of one bucket in every step of a round.
 class Outputs {
  public:
-  Outputs(const RoundRecord& record, int bucket)
-      : record_(record), bucket_(bucket), expected_(kPhases) {
-    for (int phase = 0; phase < kPhases; ++phase) {
-      for (std::uint32_t replica = 0; replica < replicas(); ++replica) {
-        expected_[phase] += at(replica, phase).input_checksum();
-      }
+  Outputs(const RoundRecord& record, int bucket, Bucket::Law law, ReplicaIds group)
+      : record_(record), bucket_(bucket), group_(std::move(group)) {
+    switch (law) {
+      case Bucket::Law::sum_of_inputs: check_sums(); break;
     }
-    // A linear checksum can miss two errors that cancel. The digests of the other outputs do not.
-    std::map<std::uint64_t, int> counts;
-    for (int phase = 0; phase < kPhases; ++phase) {
-      for (std::uint32_t replica = 0; replica < replicas(); ++replica) {
-        if (adds_up(replica, phase)) ++counts[at(replica, phase).output_digest()];
-      }
-    }
-    const auto commonest =
-        std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
-    if (commonest != counts.end()) right_digest_ = commonest->first;
   }
 
-  ReplicaIds wrong(int phase) const {
-    ReplicaIds found;
-    for (std::uint32_t replica = 0; replica < replicas(); ++replica) {
-      if (!adds_up(replica, phase) || at(replica, phase).output_digest() != right_digest_)
-        found.push_back(replica);
-    }
-    return found;
+  int bucket() const { return bucket_; }
+  const ReplicaIds& group() const { return group_; }
+  const ReplicaIds& wrong(int phase) const { return wrong_.at(phase); }
+  const pb::StepFacts::Bucket& at(std::uint32_t replica, int phase) const {
+    return record_.facts[replica].steps(phase).buckets(bucket_);
   }
 
   // A wrong value that several hold was passed on by one of them, or by someone before them.
@@ -49,7 +35,7 @@ class Outputs {
     ReplicaIds found = wrong(phase);
     for (const std::uint32_t replica : found) ++holders[at(replica, phase).output_digest()];
     // With no two outputs alike and none right, nothing shows what the receivers were sent.
-    if (holders.size() == replicas() && replicas() > 1) return {};
+    if (holders.size() == group_.size() && group_.size() > 1) return {};
     std::erase_if(found, [&](std::uint32_t replica) {
       return holders[at(replica, phase).output_digest()] > 1;
     });
@@ -57,37 +43,56 @@ class Outputs {
   }
 
  private:
-  std::uint32_t replicas() const { return record_.facts.size(); }
-  const pb::StepFacts::Bucket& at(std::uint32_t replica, int phase) const {
-    return record_.facts[replica].steps(phase).buckets(bucket_);
-  }
-  bool adds_up(std::uint32_t replica, int phase) const {
-    return at(replica, phase).output_checksum() == expected_[phase];
+  void check_sums() {
+    std::array<std::uint32_t, kPhases> sums{};
+    const auto adds_up = [&](std::uint32_t replica, int phase) {
+      return at(replica, phase).output_checksum() == sums.at(phase);
+    };
+    // A linear checksum can miss two errors that cancel. The digests of the other outputs do not.
+    std::map<std::uint64_t, int> counts;
+    for (int phase = 0; phase < kPhases; ++phase) {
+      for (const std::uint32_t replica : group_)
+        sums.at(phase) += at(replica, phase).input_checksum();
+      for (const std::uint32_t replica : group_) {
+        if (adds_up(replica, phase)) ++counts[at(replica, phase).output_digest()];
+      }
+    }
+    const auto commonest =
+        std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
+    for (int phase = 0; phase < kPhases; ++phase) {
+      for (const std::uint32_t replica : group_) {
+        if (!adds_up(replica, phase) || at(replica, phase).output_digest() != commonest->first)
+          wrong_.at(phase).push_back(replica);
+      }
+    }
   }
 
   const RoundRecord& record_;
   int bucket_;
-  std::vector<std::uint32_t> expected_;
-  std::optional<std::uint64_t> right_digest_;
+  ReplicaIds group_;
+  std::array<ReplicaIds, kPhases> wrong_;
 };
 
-pb::Finding about_bucket(pb::Finding::Kind kind, std::uint32_t step, int bucket) {
-  pb::Finding finding;
-  finding.set_kind(kind);
-  finding.set_disposition(pb::Finding::RETEST);
-  finding.set_step(step);
-  finding.set_pass(pb::Finding::ALL_REDUCE);
-  finding.set_tensor(fmt::format("bucket {}", bucket));
-  return finding;
+// Adds those of each group that runs the bucket's collective.
+void add_outputs(const StepPlan& plan, const RoundRecord& record, int bucket,
+                 std::vector<Outputs>& all) {
+  ReplicaIds everyone(record.facts.size());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  switch (plan.buckets[bucket].group) {
+    case Bucket::Group::all_replicas:
+      all.emplace_back(record, bucket, plan.buckets[bucket].law, everyone);
+      break;
+  }
 }
 
-Findings wrong_sums(const RoundRecord& record, int phase, int bucket, const ReplicaIds& culprits) {
-  pb::Finding finding = about_bucket(pb::Finding::COLLECTIVE_CORRUPTION,
-                                     record.round * kStepsPerRound + phase, bucket);
+// Both of these complete a finding that has its place.
+Findings wrong_sums(pb::Finding finding, const Outputs& outputs, int phase) {
+  if (outputs.wrong(phase).empty()) return {};
+  const ReplicaIds culprits = outputs.culprits(phase);
+  finding.set_kind(pb::Finding::COLLECTIVE_CORRUPTION);
   finding.set_summary("A wrong sum" + place_of(finding));
   if (culprits.empty()) {
-    for (std::uint32_t replica = 0; replica < record.facts.size(); ++replica)
-      finding.add_suspects(replica);
+    finding.mutable_suspects()->Add(outputs.group().begin(), outputs.group().end());
     finding.set_action(
         "Every input was right, so a link or a sender changed data on the way. Run again with "
         "smaller groups (--set groups=pairs) to find which.");
@@ -101,12 +106,12 @@ Findings wrong_sums(const RoundRecord& record, int phase, int bucket, const Repl
   return findings;
 }
 
-Findings changed_inputs(const RoundRecord& record, int phase, int bucket) {
+Findings changed_inputs(const pb::Finding& place, const Outputs& outputs, int phase) {
   Findings findings;
-  for (std::uint32_t replica = 0; replica < record.facts.size(); ++replica) {
-    if (!record.facts[replica].steps(phase).buckets(bucket).input_changed()) continue;
-    pb::Finding& finding = findings.emplace_back(about_bucket(
-        pb::Finding::SILENT_CORRUPTION, record.round * kStepsPerRound + phase, bucket));
+  for (const std::uint32_t replica : outputs.group()) {
+    if (!outputs.at(replica, phase).input_changed()) continue;
+    pb::Finding& finding = findings.emplace_back(place);
+    finding.set_kind(pb::Finding::SILENT_CORRUPTION);
     finding.add_replicas(replica);
     finding.set_summary("Silent corruption" + place_of(finding));
     finding.set_action(
@@ -116,50 +121,77 @@ Findings changed_inputs(const RoundRecord& record, int phase, int bucket) {
   return findings;
 }
 
-// The usual case, in one pass over the facts: every output of a bucket is alike, and adds up.
-bool all_sums_agree(const RoundRecord& record) {
+// The usual case, in one pass over the facts: all are sums over everyone, alike, and add up.
+bool all_sums_agree(const StepPlan& plan, const std::vector<int>& buckets,
+                    const RoundRecord& record) {
   const pb::RoundFacts& first = record.facts[0];
-  const int count = first.steps(0).buckets_size();
-  std::vector<std::uint32_t> sums(static_cast<std::size_t>(kPhases) * count);
-  for (const pb::RoundFacts& facts : record.facts) {
-    for (int i = 0; i < kPhases * count; ++i) {
-      const pb::StepFacts::Bucket& own = facts.steps(i / count).buckets(i % count);
-      if (own.input_changed() ||
-          own.output_checksum() != first.steps(i / count).buckets(i % count).output_checksum() ||
-          own.output_digest() != first.steps(0).buckets(i % count).output_digest())
+  std::vector<std::uint32_t> missing;  // From each output's checksum, by phase and then bucket.
+  for (int phase = 0; phase < kPhases; ++phase) {
+    for (const int bucket : buckets) {
+      if (plan.buckets[bucket].group != Bucket::Group::all_replicas ||
+          plan.buckets[bucket].law != Bucket::Law::sum_of_inputs)
         return false;
-      sums[i] += own.input_checksum();
+      missing.push_back(first.steps(phase).buckets(bucket).output_checksum());
     }
   }
-  for (int i = 0; i < kPhases * count; ++i) {
-    if (sums[i] != first.steps(i / count).buckets(i % count).output_checksum()) return false;
+  for (const pb::RoundFacts& facts : record.facts) {
+    for (int phase = 0, i = 0; phase < kPhases; ++phase) {
+      for (const int bucket : buckets) {
+        const pb::StepFacts::Bucket& own = facts.steps(phase).buckets(bucket);
+        if (own.input_changed() ||
+            own.output_checksum() != first.steps(phase).buckets(bucket).output_checksum() ||
+            own.output_digest() != first.steps(0).buckets(bucket).output_digest())
+          return false;
+        missing[i++] -= own.input_checksum();
+      }
+    }
   }
-  return true;
+  return std::ranges::count(missing, 0U) == std::ssize(missing);
 }
 
 }  // namespace
 
-Findings judge_sums(const RoundRecord& record) {
-  if (all_sums_agree(record)) return {};
-  std::vector<Outputs> buckets;
-  const int count = record.facts[0].steps(0).buckets_size();
-  buckets.reserve(count);
-  for (int bucket = 0; bucket < count; ++bucket) buckets.emplace_back(record, bucket);
-  for (int phase = 0; phase < kPhases; ++phase) {
-    for (int bucket = 0; bucket < count; ++bucket) {
-      if (Findings changed = changed_inputs(record, phase, bucket); !changed.empty())
-        return changed;
-      if (!buckets[bucket].wrong(phase).empty())
-        return wrong_sums(record, phase, bucket, buckets[bucket].culprits(phase));
+Findings judge_collectives(const PlannedWorkload& model, const Segment& segment,
+                           std::span<const RoundRecord> runs) {
+  for (const RoundRecord& record : runs) {
+    if (all_sums_agree(model.plan, segment.buckets, record)) continue;
+    std::vector<Outputs> all;
+    for (const int bucket : segment.buckets) add_outputs(model.plan, record, bucket, all);
+    for (int phase = 0; phase < kPhases; ++phase) {
+      for (const Outputs& outputs : all) {
+        pb::Finding place;
+        place.set_disposition(pb::Finding::RETEST);
+        locate_tensor(place, model, record.round * kStepsPerRound + phase,
+                      model.plan.buckets[outputs.bucket()].input_checksum_after);
+        Findings findings = changed_inputs(place, outputs, phase);
+        if (findings.empty()) findings = wrong_sums(place, outputs, phase);
+        if (!findings.empty()) return findings;
+      }
     }
   }
   return {};
 }
 
-std::optional<std::uint32_t> find_right_sum(const RoundRecord& record, int phase, int bucket) {
-  const ReplicaIds wrong = Outputs(record, bucket).wrong(phase);
-  for (std::uint32_t replica = 0; replica < record.facts.size(); ++replica) {
-    if (!std::ranges::binary_search(wrong, replica)) return replica;
+std::optional<DigestPair> pair_in_sums(const StepPlan& plan, const RoundRecord& record,
+                                       const pb::Finding& finding) {
+  if (finding.replicas().empty()) return std::nullopt;
+  const auto phase = static_cast<int>(finding.step() % kStepsPerRound);
+  std::vector<Outputs> all;
+  for (int bucket = 0; bucket < std::ssize(plan.buckets); ++bucket) {
+    if (plan.tensors[plan.buckets[bucket].input].name == finding.tensor())
+      add_outputs(plan, record, bucket, all);
+  }
+  for (const Outputs& outputs : all) {
+    if (!contains(outputs.group(), finding.replicas(0))) continue;
+    const auto side = [&](std::uint32_t replica) {
+      return DigestPair::Side{replica, static_cast<std::uint32_t>(phase),
+                              outputs.at(replica, phase).output_digest()};
+    };
+    for (const std::uint32_t right : outputs.group()) {
+      if (!std::ranges::binary_search(outputs.wrong(phase), right))
+        return DigestPair{plan.buckets[outputs.bucket()].output_digest, side(finding.replicas(0)),
+                          side(right)};
+    }
   }
   return std::nullopt;
 }

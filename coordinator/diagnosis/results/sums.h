@@ -4,12 +4,14 @@
 
 namespace shakedown {
 
-// Checks the all-reduces of a round whose inputs are known to be right: each output's checksum must
-// be the sum of the inputs' checksums, and all outputs of a bucket must be equal. Reports the first
-// that is not. A wrong output that no other replica has names its receiver; else all are suspects.
-Findings judge_sums(const RoundRecord& record);
+// Holds each collective of a segment to its law. The inputs must be known to be right. Reports the
+// first that is wrong. A wrong output that no other replica has names its receiver; otherwise its
+// whole group are suspects.
+Findings judge_collectives(const PlannedWorkload& model, const Segment& segment,
+                           std::span<const RoundRecord> runs);
 
-// A replica whose output of that bucket is right.
-std::optional<std::uint32_t> find_right_sum(const RoundRecord& record, int phase, int bucket);
+// The wrong output of such a finding, and a right one.
+std::optional<DigestPair> pair_in_sums(const StepPlan& plan, const RoundRecord& record,
+                                       const pb::Finding& finding);
 
 }  // namespace shakedown

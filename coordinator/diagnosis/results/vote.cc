@@ -17,29 +17,28 @@ std::optional<std::uint64_t> strict_majority(const std::vector<std::uint64_t>& v
 
 }  // namespace
 
-Vote vote(std::span<const Ballot> ballots) {
+Vote vote(std::span<const ReplicaValue> values) {
   std::map<std::uint32_t, std::set<std::uint64_t>> by_replica;
   std::vector<std::uint64_t> all_values;
-  for (const Ballot& ballot : ballots) {
-    by_replica[ballot.replica].insert(ballot.value);
-    all_values.push_back(ballot.value);
+  for (const ReplicaValue& one : values) {
+    by_replica[one.replica].insert(one.value);
+    all_values.push_back(one.value);
   }
   std::vector<std::uint32_t> steady;
   std::vector<std::uint64_t> steady_values;
-  for (const auto& [replica, values] : by_replica) {
-    if (values.size() > 1) continue;
+  for (const auto& [replica, own] : by_replica) {
+    if (own.size() > 1) continue;
     steady.push_back(replica);
-    steady_values.push_back(*values.begin());
+    steady_values.push_back(*own.begin());
   }
 
-  // With no steady replica all are at fault anyway, and the ballots only tell which step was wrong.
+  // With no steady replica all are at fault anyway, and the values only tell which step was wrong.
   const std::optional<std::uint64_t> right =
       strict_majority(steady.empty() ? all_values : steady_values);
   Vote result;
   if (!right) result.suspects = steady;
-  for (std::size_t i = 0; i < ballots.size(); ++i) {
-    const bool wrong =
-        right ? ballots[i].value != *right : by_replica[ballots[i].replica].size() > 1;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const bool wrong = right ? values[i].value != *right : by_replica[values[i].replica].size() > 1;
     if (wrong) result.outvoted.push_back(i);
   }
   return result;

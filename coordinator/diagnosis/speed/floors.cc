@@ -23,9 +23,9 @@ constexpr Thresholds kWhenShared = {0.5, 0.25};
 
 // One finding for each replica by itself, for each host's links and groups, and for those between
 // hosts.
-class Misses {
+class MissedFloors {
  public:
-  Misses(const pb::WorkloadResult& result, const Members& members)
+  MissedFloors(const pb::WorkloadResult& result, const Members& members)
       : result_(result), members_(members) {}
 
   void add(const pb::Measurement& measured, double wanted, F::Severity severity,
@@ -97,7 +97,7 @@ void set_floors(const std::vector<Floor>& floors, pb::WorkloadResult& result) {
 
 Findings judge_floors(const std::vector<Floor>& floors, const pb::WorkloadResult& result,
                       const Members& members) {
-  Misses misses(result, members);
+  MissedFloors misses(result, members);
   for (const pb::Measurement& measured : result.measurements()) {
     const Floor* floor = find_floor(floors, result.name(), measured.metric());
     if (floor != nullptr && measured.value() < floor->value)
@@ -142,7 +142,7 @@ Regressions judge_baseline(const pb::Report& baseline, const pb::WorkloadResult&
                            const Members& members) {
   const Standard before = standard_of(baseline, result.fingerprint());
   Regressions regressions;
-  Misses misses(result, members);
+  MissedFloors misses(result, members);
   std::set<std::uint32_t> unknown;
   std::map<std::string, int> sharers;
   for (const Member& member : members) ++sharers[member.device];

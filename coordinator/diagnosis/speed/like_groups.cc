@@ -49,12 +49,11 @@ std::optional<LikeGroups> GroupComparison::peers_of(const pb::Measurement& measu
 
 pb::Finding describe_slow_group(const pb::Measurement& measured, const LikeGroups& peers,
                                 const Members& group, const Members& culprits) {
-  using F = pb::Finding;
   const bool one_host = by_host(group).size() == 1;
-  F finding;
-  finding.set_kind(F::STRAGGLER);
-  finding.set_cause(F::LINK);
-  finding.set_disposition(F::RETEST);
+  pb::Finding finding;
+  finding.set_kind(pb::Finding::STRAGGLER);
+  finding.set_cause(pb::Finding::LINK);
+  finding.set_disposition(pb::Finding::RETEST);
   finding.set_summary(
       fmt::format("{}: its bus bandwidth is {:.3g} GB/s, and that of like groups {:.3g}",
                   one_host ? "A slow host" : "A slow group", measured.value(), peers.gbps));

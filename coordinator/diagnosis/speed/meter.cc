@@ -9,10 +9,10 @@ namespace {
 
 using C = pb::Collective;
 
-std::optional<double> median(const ForwardTimes& times) {
-  const std::vector<double> sorted = times.milliseconds();
-  if (sorted.empty() || sorted[(sorted.size() - 1) / 2] <= 0) return std::nullopt;
-  return sorted[(sorted.size() - 1) / 2];
+// Zero if there is none, or the clock was too coarse.
+double median_time(const TimeSample& times) {
+  const std::vector<double> all = times.milliseconds();
+  return all.empty() ? 0 : median(all, Middle::lower);
 }
 
 // In billions a second.
@@ -55,7 +55,7 @@ void set_headlines(pb::WorkloadResult& result) {
     result.set_watts(std::reduce(watts.begin(), watts.end()) / static_cast<double>(watts.size()));
 }
 
-Meter::Meter(const PlannedWorkload& model, const Members& members)
+SpeedMeter::SpeedMeter(const PlannedWorkload& model, const Members& members)
     : model_(model), members_(members), own_(members.size()), speeds_(members.size()) {
   const auto replicas = static_cast<std::uint32_t>(members.size());
   for (std::uint32_t rank = 0; rank < replicas && model.kind->device_speeds != nullptr; ++rank) {
@@ -68,7 +68,7 @@ Meter::Meter(const PlannedWorkload& model, const Members& members)
   calls_.resize(transfers_.size());
 }
 
-void Meter::add(const RoundRecord& record) {
+void SpeedMeter::add(const RoundRecord& record) {
   for (int phase = 0; phase < static_cast<int>(kStepsPerRound); ++phase) {
     for (std::size_t rank = 0; rank < members_.size(); ++rank) {
       const pb::StepFacts& step = record.facts[rank].steps(phase);
@@ -81,7 +81,7 @@ void Meter::add(const RoundRecord& record) {
   }
 }
 
-void Meter::add_transfers(const RoundRecord& record, int phase) {
+void SpeedMeter::add_transfers(const RoundRecord& record, int phase) {
   const auto replicas = static_cast<std::uint32_t>(members_.size());
   const auto time = [&](std::uint32_t rank, int stage) {
     return record.facts[rank].steps(phase).transfer_ns(stage);
@@ -111,21 +111,20 @@ void Meter::add_transfers(const RoundRecord& record, int phase) {
   }
 }
 
-double Meter::bytes_of(int stage) const {
+double SpeedMeter::bytes_of(int stage) const {
   return static_cast<double>(transfers_.empty() ? model_.plan.tensors[stage].bytes()
                                                 : transfers_[stage].bytes());
 }
 
-Figures Meter::figures() const {
+Figures SpeedMeter::figures() const {
   Figures figures;
-  const auto add = [&](const char* metric, double amount, std::optional<double> milliseconds,
-                       const Members& of) {
+  const auto add = [&](const char* metric, double amount, double milliseconds, const Members& of) {
     if (amount > 0 && milliseconds > 0)
-      figures.measurements.push_back(measure(metric, rate(amount, *milliseconds), of));
+      figures.measurements.push_back(measure(metric, rate(amount, milliseconds), of));
   };
   for (std::size_t rank = 0; rank < members_.size(); ++rank) {
     for (const auto& [speed, times] : speeds_[rank])
-      add(speed.metric, speed.amount, median(speed.stage < 0 ? own_[rank] : times),
+      add(speed.metric, speed.amount, median_time(speed.stage < 0 ? own_[rank] : times),
           {members_[rank]});
   }
   for (const auto& [ranks, link] : links_) {
@@ -138,17 +137,17 @@ Figures Meter::figures() const {
 }
 
 // The headline is at the largest size.
-void Meter::add_bandwidths(Figures& figures) const {
+void SpeedMeter::add_bandwidths(Figures& figures) const {
   std::optional<double> headline;
   for (int stage = 0; stage < std::ssize(transfers_); ++stage) {
     const Transfer& transfer = transfers_[stage];
-    const std::optional<double> milliseconds = median(calls_[stage]);
-    if (!milliseconds) continue;
+    const double milliseconds = median_time(calls_[stage]);
+    if (milliseconds <= 0) continue;
     pb::Bandwidth& row = figures.bandwidths.emplace_back();
     row.set_operation(model_.graph.nodes[model_.plan.stages[stage].node].name);
     row.set_bytes(transfer.bytes());
-    row.set_microseconds(1e3 * *milliseconds);
-    row.set_algbw_gbps(rate(bytes_of(stage), *milliseconds));
+    row.set_microseconds(1e3 * milliseconds);
+    row.set_algbw_gbps(rate(bytes_of(stage), milliseconds));
     row.set_busbw_gbps(row.algbw_gbps() * transfer.bus_factor);
     for (const Member& member : members_) row.add_replicas(member.id);
     if (transfer.operation == headline_operation(model_.spec.collective()))

@@ -44,10 +44,10 @@ struct Figures {
 };
 
 // Turns the times in a trial's rounds into speeds, in bounded memory for each replica and link.
-class Meter {
+class SpeedMeter {
  public:
   // Both outlive it.
-  Meter(const PlannedWorkload& model, const Members& members);
+  SpeedMeter(const PlannedWorkload& model, const Members& members);
 
   void add(const RoundRecord& record);
 
@@ -62,10 +62,10 @@ class Meter {
 
   const PlannedWorkload& model_;
   const Members& members_;
-  std::vector<Transfer> transfers_;                                        // Of a `collective`.
-  std::vector<ForwardTimes> own_;                                          // By rank.
-  std::vector<std::vector<std::pair<DeviceSpeed, ForwardTimes>>> speeds_;  // By rank.
-  std::vector<ForwardTimes> calls_;                                        // One for each transfer.
+  std::vector<Transfer> transfers_;                                      // Of a `collective`.
+  std::vector<TimeSample> own_;                                          // By rank.
+  std::vector<std::vector<std::pair<DeviceSpeed, TimeSample>>> speeds_;  // By rank.
+  std::vector<TimeSample> calls_;                                        // One for each transfer.
   std::map<std::pair<std::uint32_t, std::uint32_t>, Link> links_;
 };
 

@@ -4,6 +4,8 @@
 
 #include <map>
 
+#include "base/median.h"
+
 namespace shakedown {
 namespace {
 
@@ -52,17 +54,15 @@ Shortfalls judge_power_limits(const Members& members, const Topology& topology,
   std::map<std::pair<std::string, double>, std::vector<double>> limits;
   for (const Member& member : members)
     limits[kind_of(member)].push_back(topology.gpu(member).info.health().limit_watts());
-  for (auto& [kind, all] : limits) std::ranges::sort(all);
   Shortfalls lowered;
   for (const Member& member : members) {
     const Topology::Gpu& gpu = topology.gpu(member);
     const std::optional<SlowReason> reason = reasons.test(Id::power_limit, {member});
     if (!reason) continue;
-    const std::vector<double>& like = limits.at(kind_of(member));
     const double watts = gpu.info.health().limit_watts();
     const bool far_below =
         watts < kLowestShareOfDefault * gpu.info.health().default_limit_watts() ||
-        watts < kLowestShareOfPeers * like[like.size() / 2];
+        watts < kLowestShareOfPeers * median(limits.at(kind_of(member)), Middle::upper);
     // Beside a Grace, the driver moves the limit, since the two share one budget.
     if (!far_below && gpu.model != nullptr && gpu.model->cpu_link_gbps() > 0) continue;
     lowered.push_back({.members = {member},

@@ -39,8 +39,7 @@ void judge_class(const std::vector<const Timing*>& like, const StragglerThreshol
   std::vector<double> distances(like.size());
   for (std::size_t i = 0; i < like.size(); ++i)
     distances[i] = std::abs(like[i]->median() - typical.median());
-  std::ranges::sort(distances);
-  const double spread = like.size() < 5 ? 0 : kDeviationsInMad * quantile(distances, 0.5);
+  const double spread = like.size() < 5 ? 0 : kDeviationsInMad * median(distances, Middle::lower);
 
   for (const Timing* timing : like) {
     const double excess = timing->median() - typical.median();
@@ -70,7 +69,7 @@ void judge_class(const std::vector<const Timing*>& like, const StragglerThreshol
 
 }  // namespace
 
-void ForwardTimes::add(std::uint64_t nanoseconds) {
+void TimeSample::add(std::uint64_t nanoseconds) {
   if (seen_++ % stride_ == 0) kept_.push_back(nanoseconds);
   if (kept_.size() < kMostKept) return;
   for (std::size_t i = 0; i < kMostKept / 2; ++i) kept_[i] = kept_[2 * i];
@@ -78,7 +77,7 @@ void ForwardTimes::add(std::uint64_t nanoseconds) {
   stride_ *= 2;
 }
 
-std::vector<double> ForwardTimes::milliseconds() const {
+std::vector<double> TimeSample::milliseconds() const {
   std::vector<double> times;
   const std::size_t first = kept_.size() < 2 * kFewestSteps ? 0 : kept_.size() / 2;
   for (std::size_t i = first; i < kept_.size(); ++i)

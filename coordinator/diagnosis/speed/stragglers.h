@@ -6,12 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "base/median.h"
 #include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 
-// An even sample, of bounded size, of a trial's forward times.
-class ForwardTimes {
+// An even sample, of bounded size, of the times in a trial.
+class TimeSample {
  public:
   void add(std::uint64_t nanoseconds);
 
@@ -29,7 +30,7 @@ struct Timing {
   std::string signature;
   std::vector<double> milliseconds;  // Sorted.
 
-  double median() const { return milliseconds[(milliseconds.size() - 1) / 2]; }
+  double median() const { return milliseconds[middle_of(milliseconds.size(), Middle::lower)]; }
 };
 
 struct Speeds {

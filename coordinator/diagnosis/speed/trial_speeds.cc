@@ -10,9 +10,9 @@
 namespace shakedown {
 namespace {
 
-class Annotator {
+class SpeedPredictor {
  public:
-  Annotator(const TrialConditions& trial, const Topology& topology)
+  SpeedPredictor(const TrialConditions& trial, const Topology& topology)
       : trial_(trial), topology_(topology), area_(area_between(trial.members, topology)) {
     for (const Member& member : trial.members) ranks_.emplace(member.id, ranks_.size());
     for (const auto& [id, own] : trial.connections)
@@ -96,10 +96,10 @@ const char* why_not_judged(const pb::Workload& workload, const pb::Measurement& 
 }  // namespace
 
 void add_expected_speeds(Figures& figures, const TrialConditions& trial, const Topology& topology) {
-  const Annotator annotator(trial, topology);
+  const SpeedPredictor predictor(trial, topology);
   std::map<std::pair<std::uint32_t, std::uint32_t>, const Link*> links;
   for (Link& link : figures.links) {
-    link.path = annotator.path_of(link);
+    link.path = predictor.path_of(link);
     links[std::minmax(link.one.id, link.other.id)] = &link;
   }
   const char* link_metric = trial.model.kind->link_metric;
@@ -108,9 +108,9 @@ void add_expected_speeds(Figures& figures, const TrialConditions& trial, const T
     if (link_metric != nullptr && measured.metric() == link_metric) {
       const Link& link = *links.at({measured.replicas(0), measured.replicas(1)});
       measured.set_path(link.path.name());
-      expected = annotator.of_link(link);
+      expected = predictor.of_link(link);
     } else {
-      expected = annotator.of_device_or_group(measured);
+      expected = predictor.of_device_or_group(measured);
     }
     if (expected) expected->enter_in(measured);
   }

@@ -10,6 +10,7 @@
 #include "coordinator/service/rpc_server.h"
 #include "proto/control.grpc.pb.h"
 #include "proto/protocol.h"
+#include "tests/support/stages.h"
 #include "workloads/spec/load.h"
 
 namespace shakedown {

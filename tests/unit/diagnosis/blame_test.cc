@@ -84,7 +84,7 @@ std::vector<std::string> stragglers(const std::vector<double>& milliseconds, dou
   std::mt19937 random(1);
   std::vector<Timing> timings;
   for (const Member& member : members_on(std::string(milliseconds.size(), 'a'))) {
-    ForwardTimes times;
+    TimeSample times;
     for (int step = 0; step < steps; ++step) {
       const double factor =
           step % 10 == 9 ? 50 : 1 + noise * std::uniform_real_distribution()(random);

@@ -7,6 +7,7 @@
 #include "coordinator/report/summary.h"
 #include "tests/support/messages.h"
 #include "tests/support/models.h"
+#include "tests/support/stages.h"
 
 namespace shakedown {
 namespace {

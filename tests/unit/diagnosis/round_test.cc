@@ -12,6 +12,7 @@
 namespace shakedown {
 namespace {
 
+using testing::AllOf;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
@@ -34,6 +35,17 @@ class FakeRound {
     return *this;
   }
 
+  // Gives the probes of one layer's stage to another group, as a sharded plan would.
+  FakeRound& regroup(const std::string& layer, Action action, ComparisonGroup group) {
+    for (Probe& probe : model_.plan.probes) {
+      const Stage& stage = model_.plan.stages[probe.stage];
+      if (stage.action == action && model_.graph.nodes[stage.node].name == layer)
+        probe.group = group;
+    }
+    model_.segments = find_segments(model_.plan);
+    return *this;
+  }
+
   RoundRecord record(std::uint32_t first_turn = 0) const {
     RoundRecord made{1, first_turn, std::vector<pb::RoundFacts>(replicas_)};
     for (std::uint32_t replica = 0; replica < replicas_; ++replica) {
@@ -44,7 +56,7 @@ class FakeRound {
 
   // Sees the digests of the disputants only, as the coordinator does.
   std::vector<std::string> judge(std::vector<RoundRecord> runs) const {
-    const ReplicaIds asked = disputants(schedule_, runs);
+    const ReplicaIds asked = disputants(model_, schedule_, runs);
     for (RoundRecord& run : runs) {
       std::erase_if(run.digests, [&](const auto& entry) {
         return !std::ranges::binary_search(asked, entry.first);
@@ -79,12 +91,12 @@ class FakeRound {
                          (fault.phase == static_cast<int>(phase) && made.first_turn == 0);
         if (now && fault.replica == replica && fault.probe == probe) error = derive(error, replica);
       }
-      const bool local = probe < model_.plan.end_local_probe;
-      const std::uint64_t digest = derive(error, probe, local ? shard : 0);
-      digests.add_probes(digest);
-      if (local) step.set_local(derive(step.local(), digest));
-      if (probe >= model_.plan.first_shared_probe) step.set_shared(derive(step.shared(), digest));
+      const bool local = model_.plan.probes[probe].group == ComparisonGroup::same_shard;
+      digests.add_probes(derive(error, probe, local ? shard : 0));
     }
+    const std::vector<std::uint64_t> all(digests.probes().begin(), digests.probes().end());
+    step.set_local(combine_digests(model_.plan, ComparisonGroup::same_shard, all));
+    step.set_shared(combine_digests(model_.plan, ComparisonGroup::all_replicas, all));
     pb::StepFacts::Bucket& bucket = *step.add_buckets();
     bucket.set_input_checksum(0x90000000 + shard);
     bucket.set_output_checksum(0x90000000 * replicas_ + replicas_ * (replicas_ - 1) / 2);
@@ -164,6 +176,37 @@ TEST(Round, StillNamesTheReplicaWhenItsDigestsAreLost) {
   RoundRecord record = round.record();
   record.digests.erase(2);
   EXPECT_THAT(round.judge({record}), ElementsAre("SILENT_CORRUPTION [2] in step 3"));
+}
+
+TEST(Round, OfAModelHasItsShardThenItsSumsThenItsUpdate) {
+  const PlannedWorkload model(library_train("resnet34"));
+  ASSERT_EQ(model.segments.size(), 3);
+  EXPECT_EQ(model.segments[0].group, ComparisonGroup::same_shard);
+  EXPECT_EQ(model.segments[1].buckets.size(), model.plan.buckets.size());
+  EXPECT_EQ(model.segments[2].group, ComparisonGroup::all_replicas);
+  // Each probe is compared, or is one of the three that a bucket's law reads after its collective.
+  EXPECT_EQ(model.segments[0].probes.size() + 3 * model.plan.buckets.size() +
+                model.segments[2].probes.size(),
+            model.plan.probes.size());
+}
+
+TEST(Round, IsJudgedInTheOrderOfItsStagesWhenTheGroupsTakeTurns) {
+  const auto fake = [] {
+    return FakeRound(4)
+        .regroup("fc1", Action::generate, ComparisonGroup::all_replicas)
+        .regroup("fc1", Action::update, ComparisonGroup::same_shard);
+  };
+  EXPECT_THAT(fake().judge(), IsEmpty());
+  // It spoils both groups, and shows first in the one that comes second in a plain model.
+  EXPECT_THAT(fake().spoil(2, 1, "fc1", Action::generate).judge(),
+              ElementsAre(AllOf(HasSubstr("SILENT_CORRUPTION [2]"), HasSubstr("fc1"))));
+  EXPECT_THAT(fake().spoil(2, 1, "fc2", Action::forward).judge(),
+              ElementsAre(AllOf(HasSubstr("SILENT_CORRUPTION [2]"), HasSubstr("fc2"))));
+  // A wrong sum spoils what follows it, but is the link's fault.
+  FakeRound after = fake().spoil(1, 0, "fc1", Action::update);
+  RoundRecord record = after.record();
+  bucket_of(record, 1, 0).set_output_digest(43);
+  EXPECT_THAT(after.judge({record}), ElementsAre(HasSubstr("COLLECTIVE_CORRUPTION [1]")));
 }
 
 TEST(Sums, NameAReceiverWhoseOutputDiffers) {

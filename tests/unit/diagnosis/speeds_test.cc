@@ -20,7 +20,7 @@ pb::Workload settled_for_a_gpu(const std::string& name,
   return settle(load(name, assignments).workloads[0].spec, false);
 }
 
-TEST(Meter, GivesBandwidthsAsNcclTestsDefinesThem) {
+TEST(SpeedMeter, GivesBandwidthsAsNcclTestsDefinesThem) {
   const PlannedWorkload model(
       settled_for_a_gpu("collective", {"collective.largest=1GB", "collective.smallest=1GB"}));
   const Members members = members_on("abcd");
@@ -29,7 +29,7 @@ TEST(Meter, GivesBandwidthsAsNcclTestsDefinesThem) {
     for (int step = 0; step < 3; ++step)
       facts.add_steps()->mutable_transfer_ns()->Resize(6, 10'000'000);
   }
-  Meter meter(model, members);
+  SpeedMeter meter(model, members);
   meter.add(record);
   std::map<std::string, double> bus;
   for (const pb::Bandwidth& row : meter.figures().bandwidths) {

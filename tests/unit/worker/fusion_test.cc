@@ -39,7 +39,7 @@ TEST(Fusion, LeavesNoTensorInMemoryUnchecked) {
     TestDevice cpu;
     StepRunner runner(*cpu.device, build_graph(fusable(fields)), 0, cpu.attempt);
     const StepPlan& plan = runner.plan();
-    runner.run({.pace = Pace::fused});
+    runner.run({.mode = StepMode::fused});
     const std::vector<std::uint64_t> healthy = cpu.results(runner);
 
     std::set<TensorId> unstored;
@@ -59,14 +59,15 @@ TEST(Fusion, LeavesNoTensorInMemoryUnchecked) {
                          is_hidden_by_fusing(runner.graph(), plan, probe.stage) &&
                          !runner.graph().nodes[struck.node].is_batch_norm();
       if (unstored.contains(probe.tensor) || inner) continue;
-      runner.run({.pace = Pace::fused}, {}, [&](const Stage& stage) {
+      runner.run({.mode = StepMode::fused}, {}, [&](const Stage& stage) {
         const TensorView tensor = runner.view(probe.tensor);
         if (&stage == &struck) cpu.device->engine().alter(tensor, tensor.elements - 1, 0, 1);
       });
       // A weight, and a gradient in fixed point, are read back by a later probe.
       const bool later = struck.action == Action::generate || struck.action == Action::quantize;
       const std::vector<std::uint64_t> results = cpu.results(runner);
-      EXPECT_TRUE(later ? !std::equal(&results[0], &results[plan.end_local_probe], &healthy[0])
+      EXPECT_TRUE(later ? combine_digests(plan, ComparisonGroup::same_shard, results) !=
+                              combine_digests(plan, ComparisonGroup::same_shard, healthy)
                         : results[index] != healthy[index])
           << plan.tensors[probe.tensor].name;
     }

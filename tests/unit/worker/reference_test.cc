@@ -9,6 +9,7 @@
 
 #include "base/mix.h"
 #include "tests/support/models.h"
+#include "tests/support/stages.h"
 #include "worker/replica/reference/comparison.h"
 #include "worker/replica/step/held_tensor.h"
 
@@ -37,7 +38,7 @@ int expect_one_percent_rejected(const pb::Train& train) {
   StepRunner runner(*cpu.device, build_graph(train), 0, cpu.attempt);
   const StepPlan& plan = runner.plan();
   int tried = 0;
-  for (int probe = 0; probe < plan.end_local_probe; ++probe) {
+  for (int probe = 0; plan.probes[probe].group == ComparisonGroup::same_shard; ++probe) {
     const Stage& stage = plan.stages[plan.probes[probe].stage];
     const std::string& name = plan.tensors[plan.probes[probe].tensor].name;
     if (stage.action == Action::generate || stage.action > Action::backward) continue;

@@ -74,7 +74,7 @@ TEST(Quantize, RoundsClampsZeroesNanAndCountsEach) {
 // As if two replicas had the same gradients.
 class Doubling : public Collective {
  public:
-  void send(int /*bucket*/, TensorView input, TensorView output) override {
+  void all_reduce(int /*bucket*/, TensorView input, TensorView output) override {
     for (Index i = 0; i < input.elements; ++i)
       output.as<std::int32_t>()[i] = 2 * input.as<std::int32_t>()[i];
   }

@@ -83,7 +83,7 @@ class GlooCollective : public Collective {
     });
   }
 
-  void send(int /*bucket*/, TensorView input, TensorView output) override {
+  void all_reduce(int /*bucket*/, TensorView input, TensorView output) override {
     store_marker(markers_.collectives_begun, ++count_);
     translating_errors("allreduce", [&] { all_reduce<std::uint32_t>(input, output.data); });
     store_marker(markers_.collectives_finished, count_);

@@ -58,7 +58,7 @@ class NcclCollective : public Collective {
     connected_ = true;
   }
 
-  void send(int bucket, TensorView input, TensorView output) override {
+  void all_reduce(int bucket, TensorView input, TensorView output) override {
     while (std::ssize(summed_) <= bucket) summed_.push_back(make_event());
     CHECKED(cudaEventRecord(filled_.get(), gpu_.stream()));
     CHECKED(cudaStreamWaitEvent(stream_.get(), filled_.get()));
@@ -163,7 +163,7 @@ class LoneCollective : public Collective {
  public:
   explicit LoneCollective(Gpu& gpu) : gpu_(gpu) {}
 
-  void send(int /*bucket*/, TensorView input, TensorView output) override {
+  void all_reduce(int /*bucket*/, TensorView input, TensorView output) override {
     copy_within(gpu_, input, output);
   }
   void exchange(const Exchange& call) override { copy_within(gpu_, call.input, call.output); }

@@ -97,7 +97,7 @@ class Collective {
   virtual ~Collective() = default;
   // Sums a bucket of 32-bit integers over all replicas, modulo 2^32. It starts once the work so far
   // is done, and runs beside later work.
-  virtual void send(int bucket, TensorView input, TensorView output) = 0;
+  virtual void all_reduce(int bucket, TensorView input, TensorView output) = 0;
   // Holds later work back until the bucket's sum is there.
   virtual void receive(int bucket) = 0;
   // In order with all other work.

@@ -10,7 +10,7 @@
 namespace shakedown {
 
 // The first two give the same bits and the same digests.
-enum class Pace {
+enum class StepMode {
   stage_by_stage,  // Every tensor is in memory after its stage, and is digested then.
   fused,           // See Fusion and ProbeSchedule.
   unchecked,       // Fused, without digests: only for measuring what they cost.
@@ -20,7 +20,7 @@ struct StepInput {
   std::uint64_t seed = 0;
   std::uint32_t step = 0;  // Gives the round, and with it the weights.
   std::uint32_t shard = 0;
-  Pace pace = Pace::stage_by_stage;
+  StepMode mode = StepMode::stage_by_stage;
 };
 
 // The readings of the device's clock in a step's results.

@@ -80,12 +80,12 @@ void StepRunner::run(const StepInput& input, const Reduction& reduction, const S
                      const StageHook& before) {
   begin_step(input.step);
   device().read_clock(time(kStepBegan), {});
-  pace_ = input.pace;
+  mode_ = input.mode;
   tasks_.clear();
   queued_bytes_ = 0;
   for (std::size_t probe = 0; probe < pending_digests_.size(); ++probe)
     pending_digests_[probe] = {result(probe)};
-  auto fusion = pace_ == Pace::stage_by_stage ? plan().fusions.end() : plan().fusions.begin();
+  auto fusion = mode_ == StepMode::stage_by_stage ? plan().fusions.end() : plan().fusions.begin();
   for (int first = 0, last = 0; first < std::ssize(plan().stages); first = ++last) {
     const bool fused = fusion != plan().fusions.end() && fusion->first_stage == first;
     if (fused) last = fusion->last_stage;
@@ -100,7 +100,7 @@ void StepRunner::run(const StepInput& input, const Reduction& reduction, const S
       device().read_clock(time(kForwardEnded), {});
   }
   // The empty call loads the kernel during the warm-up.
-  const Index repeated = pace_ == Pace::fused ? std::ssize(schedule_.sources) : 0;
+  const Index repeated = mode_ == StepMode::fused ? std::ssize(schedule_.sources) : 0;
   device().engine().repeat_words(result(0), {sources_.get(), DType::i32, repeated});
   attempt(std::nullopt);
 }
@@ -154,21 +154,27 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
       }
       return;
     case Action::inspect: return;
-    case Action::send: {
-      const Bucket& bucket = plan().buckets[stage.bucket];
-      if (reduction.collective == nullptr) {
-        return device().clear(view(bucket.output).data, plan().tensors[bucket.output].bytes());
-      }
-      return reduction.collective->send(stage.bucket, view(bucket.input), view(bucket.output));
-    }
+    case Action::send: return start_collective(stage.bucket, reduction);
     case Action::receive:
-      if (reduction.collective != nullptr) reduction.collective->receive(stage.bucket);
+      if (Collective* peers = reduction.among(plan().buckets[stage.bucket].group))
+        peers->receive(stage.bucket);
       return;
     case Action::update:
       for (const ParameterTensors& parameter : plan().layers[stage.node].parameters) {
         update(parameter, 1 / (scale(parameter) * reduction.replicas * graph().loss_scale()));
       }
       return;
+  }
+}
+
+void StepRunner::start_collective(int index, const Reduction& reduction) {
+  const Bucket& bucket = plan().buckets[index];
+  Collective* peers = reduction.among(bucket.group);
+  if (peers == nullptr)
+    return device().clear(view(bucket.output).data, plan().tensors[bucket.output].bytes());
+  switch (bucket.operation) {
+    case Bucket::Operation::all_reduce:
+      return peers->all_reduce(index, view(bucket.input), view(bucket.output));
   }
 }
 
@@ -199,11 +205,11 @@ void StepRunner::update(const ParameterTensors& parameter, double unscale) {
   Update work{offer(parameter.value), offer(parameter.momentum), offer(parameter.variance),
               view(parameter.summed), unscale};
   const int bucket = schedule_.summed_in[parameter.index];
-  if (pace_ == Pace::fused && bucket != ProbeSchedule::kNone) {
+  if (mode_ == StepMode::fused && bucket != ProbeSchedule::kNone) {
     work.of_bucket = {result(plan().buckets[bucket].output_digest),
                       result(plan().buckets[bucket].output_checksum)};
     work.in_bucket = plan().tensors[parameter.summed].offset / size_of(DType::i32);
-  } else if (pace_ == Pace::fused && !work.has_lanes()) {
+  } else if (mode_ == StepMode::fused && !work.has_lanes()) {
     for (const TensorId id : {parameter.value, parameter.momentum, parameter.variance}) {
       if (id != kNoTensor) queue(schedule_.waiting[id]);
     }
@@ -237,7 +243,7 @@ Operands& StepRunner::operands(int node, const StepInput& input) {
 TensorView StepRunner::offer(TensorId id) {
   TensorView tensor = view(id);
   const int probe = id == kNoTensor ? ProbeSchedule::kNone : schedule_.waiting[id];
-  if (pace_ == Pace::fused && probe != ProbeSchedule::kNone &&
+  if (mode_ == StepMode::fused && probe != ProbeSchedule::kNone &&
       plan().probes[probe].stage < written_)
     tensor.digest = &pending_digests_[probe];
   return tensor;
@@ -245,15 +251,16 @@ TensorView StepRunner::offer(TensorId id) {
 
 TensorView StepRunner::offer_as_written(const Stage& stage, TensorId id) {
   TensorView tensor = view(id);
-  for (int probe = stage.first_probe; probe < stage.end_probe && pace_ == Pace::fused; ++probe) {
+  for (int probe = stage.first_probe; probe < stage.end_probe && mode_ == StepMode::fused;
+       ++probe) {
     if (plan().probes[probe].tensor == id) tensor.digest = &pending_digests_[probe];
   }
   return tensor;
 }
 
 void StepRunner::probe_after(int first, int last) {
-  if (pace_ == Pace::unchecked) return;
-  if (pace_ == Pace::stage_by_stage) {
+  if (mode_ == StepMode::unchecked) return;
+  if (mode_ == StepMode::stage_by_stage) {
     const Stage& stage = plan().stages[first];
     for (int probe = stage.first_probe; probe < stage.end_probe; ++probe) queue(probe);
     return take_probes(last + 1);

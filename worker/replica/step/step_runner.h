@@ -15,6 +15,13 @@ struct Reduction {
   Collective* collective = nullptr;  // None in the warm-up, where the sums are zero.
   std::uint32_t replicas = 1;
   std::vector<double> scales;  // For each parameter; all 1 if empty.
+
+  Collective* among(Bucket::Group group) const {
+    switch (group) {
+      case Bucket::Group::all_replicas: return collective;
+    }
+    return nullptr;
+  }
 };
 
 // A tensor's values. It waits for the device.
@@ -42,6 +49,7 @@ class StepRunner : public Runner {
   void make_op(int node);
   void perform(const Stage& stage, const StepInput& input, const Reduction& reduction);
   void perform(const Fusion& fusion, const StepInput& input);
+  void start_collective(int index, const Reduction& reduction);
   void generate(const Stage& stage, std::uint64_t state_key);
   void update(const ParameterTensors& parameter, double unscale);
   Operands& operands(int node, const StepInput& input);
@@ -58,7 +66,7 @@ class StepRunner : public Runner {
   std::vector<std::unique_ptr<Op>> ops_;  // One for each node.
 
   // Of the step that is being enqueued.
-  Pace pace_ = Pace::stage_by_stage;
+  StepMode mode_ = StepMode::stage_by_stage;
   int written_ = 0;  // Kernels may take the probes of the stages before this.
   std::vector<PendingDigest> pending_digests_;  // One for each probe.
   std::vector<ProbeTask> tasks_;

@@ -4,19 +4,9 @@
 
 #include <stdexcept>
 
-#include "base/mix.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
-namespace {
-
-std::uint64_t combine(std::span<const std::uint64_t> digests) {
-  std::uint64_t combined = 0;
-  for (const std::uint64_t digest : digests) combined = derive(combined, digest);
-  return combined;
-}
-
-}  // namespace
 
 TrialPart::TrialPart(Device& device, const pb::Prepare& request)
     : device_(device),
@@ -74,7 +64,7 @@ void TrialPart::submit(const pb::Round& round) {
 void TrialPart::run_step(StepInput input, const Faults& faults, const Runner::StageHook& look) {
   const bool exposed =
       look || synchronise_ || FaultInjector::needs_every_stage(runner(), input.step, faults);
-  input.pace = exposed ? Pace::stage_by_stage : Pace::fused;
+  input.mode = exposed ? StepMode::stage_by_stage : StepMode::fused;
   run(
       input,
       [&](const Stage& stage) {
@@ -125,8 +115,8 @@ std::optional<TrialPart::Outcome> TrialPart::poll() {
     const auto probes = results.first(plan.probes.size());
     const auto times = results.last(kStepTimes);
     pb::StepFacts& facts = *outcome.facts.add_steps();
-    facts.set_local(combine(probes.first(plan.end_local_probe)));
-    facts.set_shared(combine(probes.subspan(plan.first_shared_probe)));
+    facts.set_local(combine_digests(plan, ComparisonGroup::same_shard, probes));
+    facts.set_shared(combine_digests(plan, ComparisonGroup::all_replicas, probes));
     facts.set_checked_bytes(plan.probed_bytes);
     facts.set_forward_ns(times[kForwardEnded] - times[kStepBegan]);
     summarise(step++, results, facts);

@@ -1,4 +1,4 @@
-#include "coordinator/experiments/retimer.h"
+#include "coordinator/experiments/speed_retest.h"
 
 #include <fmt/format.h>
 
@@ -39,7 +39,7 @@ void hold_to_own_ports(TrialSpec& spec, const Topology& topology) {
   }
 }
 
-TrialSpec Retimer::spec_for(const Members& members) const {
+TrialSpec SpeedRetest::spec_for(const Members& members) const {
   TrialSpec spec = as_experiment(pattern_);
   spec.members = members;
   spec.experiment = "the speed of " + name_replicas(ids_of(members));
@@ -50,8 +50,8 @@ TrialSpec Retimer::spec_for(const Members& members) const {
   return spec;
 }
 
-std::vector<std::optional<Figures>> Retimer::run(const std::string& metric,
-                                                 std::vector<TrialSpec> specs) {
+std::vector<std::optional<Figures>> SpeedRetest::run(const std::string& metric,
+                                                     std::vector<TrialSpec> specs) {
   std::vector<std::optional<Figures>> figures(specs.size());
   const pb::Workload workload = narrowed_to(metric, *pattern_.spec.workload);
   const PlannedWorkload model(workload);
@@ -74,15 +74,15 @@ std::vector<std::optional<Figures>> Retimer::run(const std::string& metric,
   return figures;
 }
 
-std::vector<std::optional<Figures>> Retimer::time_groups(const std::string& metric,
-                                                         const std::vector<Members>& groups) {
+std::vector<std::optional<Figures>> SpeedRetest::time_groups(const std::string& metric,
+                                                             const std::vector<Members>& groups) {
   std::vector<TrialSpec> specs;
   specs.reserve(groups.size());
   for (const Members& group : groups) specs.push_back(spec_for(group));
   return run(metric, std::move(specs));
 }
 
-std::vector<std::optional<Link>> Retimer::time_links(const std::vector<TestLink>& probes) {
+std::vector<std::optional<Link>> SpeedRetest::time_links(const std::vector<TestLink>& probes) {
   std::vector<TrialSpec> specs;
   for (const TestLink& probe : probes) {
     TrialSpec& spec = specs.emplace_back(spec_for({probe.suspect, probe.reference}));

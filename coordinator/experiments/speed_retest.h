@@ -6,11 +6,11 @@
 namespace shakedown {
 
 // Measures a part of a workload's work again, on fewer replicas.
-class Retimer {
+class SpeedRetest {
  public:
   // All outlive it. `pattern` is a completed trial of the workload.
-  Retimer(const Fleet& fleet, ExperimentRunner& experiments, ReportBuilder& builder,
-          RunObserver& observer, const TrialRunner::Ended& pattern)
+  SpeedRetest(const Fleet& fleet, ExperimentRunner& experiments, ReportBuilder& builder,
+              RunObserver& observer, const TrialRunner::Ended& pattern)
       : fleet_(fleet),
         experiments_(experiments),
         builder_(builder),
