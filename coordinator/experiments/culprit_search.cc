@@ -190,7 +190,7 @@ pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended&
   };
   if (passed) {
     blame_chance(finding);
-    finding.set_explanation("It did not come back in five times the steps.");
+    finding.set_explanation("It did not happen again in a run with five times as many steps.");
   } else if (same && (finding.kind() == pb::Finding::OUT_OF_MEMORY ||
                       finding.kind() == pb::Finding::UNSUPPORTED_SHAPE)) {
     finding.set_cause(pb::Finding::WORKLOAD);
@@ -203,8 +203,9 @@ pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended&
       if (contains(spec.on_trial, member.id)) add_host(finding, member.host);
     }
   } else {
-    finding.set_explanation(same ? "It comes back, and no other device was there to pass."
-                                 : "The replay did not decide.");
+    finding.set_explanation(
+        same ? "It happens again, but no other device passed the same test for comparison."
+             : "The replay did not decide.");
   }
   return finding;
 }

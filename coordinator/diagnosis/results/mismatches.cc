@@ -144,7 +144,8 @@ Findings judge(const PlannedWorkload& model, std::vector<ReportedMismatch> all) 
         describe(F::WRONG_RESULT, "A result that differs from the fp64 reference", model, first);
     finding.mutable_replicas()->Add(named.begin(), named.end());
     finding.set_action(
-        "It is the same wherever the operands lie. Run again beside a like device that is "
+        "The error does not depend on where the operands are. Run again beside a like device that "
+        "is "
         "known to be good, to tell the devices from the library.");
     return {finding};
   }

@@ -169,10 +169,10 @@ Regressions judge_baseline(const pb::Report& baseline, const pb::WorkloadResult&
       "The same devices were faster in that run. Compare the two reports' "
       "clocks, power limits, temperatures and library versions.");
   if (!unknown.empty()) {
-    regressions.gaps.push_back(
-        fmt::format("Some speeds of {} against the baseline: it has no pass of the same work on "
-                    "the devices of {}",
-                    result.name(), name_replicas({unknown.begin(), unknown.end()})));
+    regressions.gaps.push_back(fmt::format(
+        "Some speeds of {} against the baseline: it has no passing run of the same work on "
+        "the devices of {}",
+        result.name(), name_replicas({unknown.begin(), unknown.end()})));
   }
   return regressions;
 }

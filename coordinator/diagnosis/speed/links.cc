@@ -144,7 +144,7 @@ F blame(const Culprit& culprit, const LinkComparisons& slow) {
   for (const auto& [id, member] : culprit.members) members.push_back(member);
   accuse(finding, members);
   finding.set_explanation(
-      "None of its links that were timed is fast, and the other ends have fast ones.");
+      "All its links that were timed are slow, while their other ends have fast links too.");
   return finding;
 }
 
