@@ -12,6 +12,7 @@ option(SHAKEDOWN_WERROR "Treat compiler warnings as errors" ON)
 list(APPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
 include(Toolchain)
 include(Targets)
+include(Lists)
 include(Dependencies)
 include(Cuda)
 

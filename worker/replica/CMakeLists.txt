@@ -1,4 +1,3 @@
-include(Lists)
 shakedown_library(replica_step
   FOLDERS host step reference drills session
   LINKS ipc workload_model Threads::Threads)
