@@ -1,0 +1,38 @@
+// Vectors made from ranges. GCC 12's library has no std::ranges::to.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <iterator>
+#include <ranges>
+#include <type_traits>
+#include <vector>
+
+namespace shakedown {
+
+// What `function`, which may be a pointer to a member, gives for each item, in order.
+template <std::ranges::input_range Range, class Function>
+auto mapped(Range&& range, Function function) {
+  using Result = std::invoke_result_t<Function&, std::ranges::range_reference_t<Range>>;
+  std::vector<std::remove_cvref_t<Result>> results;
+  if constexpr (std::ranges::sized_range<Range>) results.reserve(std::ranges::size(range));
+  for (auto&& item : range) results.push_back(std::invoke(function, item));
+  return results;
+}
+
+// Copies of the items that `keep` accepts, in order.
+template <std::ranges::input_range Range, class Predicate>
+auto filtered(Range&& range, Predicate keep) {
+  std::vector<std::ranges::range_value_t<Range>> kept;
+  std::ranges::copy_if(range, std::back_inserter(kept), keep);
+  return kept;
+}
+
+// Whether `value` is an item of `range`, or is what `projection` gives for one.
+template <std::ranges::input_range Range, class Value, class Projection = std::identity>
+bool contains(Range&& range, const Value& value, Projection projection = {}) {
+  return std::ranges::any_of(
+      range, [&](const auto& item) { return std::invoke(projection, item) == value; });
+}
+
+}  // namespace shakedown
