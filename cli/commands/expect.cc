@@ -53,7 +53,6 @@ auto parse_enum(const google::protobuf::EnumDescriptor* values, int first = 0) {
 }
 
 ClusterDescription read_cluster(const Arguments& arguments) {
-  using Port = pb::InfinibandPort;
   ClusterDescription cluster{arguments.one("gpu", parse_gpu).value_or(nullptr)};
   if (cluster.model == nullptr) throw InputError("--gpu: needs a model, as in --gpu \"H100 SXM\"");
   cluster.gpus_per_node = arguments.one("gpus-per-node", whole(1, kMostGpusOfANode))

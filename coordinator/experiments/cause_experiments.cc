@@ -16,8 +16,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 constexpr int kMostReductions = 40;
 constexpr Milliseconds kCpuExitPatience{3000};
 

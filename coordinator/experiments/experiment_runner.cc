@@ -9,7 +9,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
 using std::chrono::milliseconds;
 
 constexpr Seconds kLongestExperiment = 60s;

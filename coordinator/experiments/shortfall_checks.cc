@@ -7,8 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 constexpr Seconds kLongEnough{3};
 constexpr int kMostWavesOfLinks = 3;
 constexpr int kMostWavesOfDevices = 16;

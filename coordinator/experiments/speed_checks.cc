@@ -10,8 +10,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr std::uint32_t kFewestTimedRounds = 6;
 constexpr Seconds kShortestTiming = 2s;
 constexpr int kMostLinksTimedAgain = 32;

@@ -12,8 +12,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr auto kTick = 50ms;
 constexpr auto kLongestGap = 1s;
 constexpr auto kNewsOfAbandonment = 5s;

@@ -206,7 +206,6 @@ std::optional<Location> regroup(const Members& failing, const Members& others,
 }
 
 pb::Finding doubt_the_receiver(pb::Finding finding, std::size_t group) {
-  using F = pb::Finding;
   if (finding.kind() != F::COLLECTIVE_CORRUPTION || finding.cause() != F::DEVICE || group == 1)
     return finding;
   finding.mutable_suspects()->Swap(finding.mutable_replicas());
@@ -220,7 +219,6 @@ pb::Finding doubt_the_receiver(pb::Finding finding, std::size_t group) {
 }
 
 void narrow_down(pb::Finding& finding, const Location& location) {
-  using F = pb::Finding;
   const ReplicaIds before(finding.suspects().begin(), finding.suspects().end());
   const ReplicaIds found = ids_of(location.members);
   finding.clear_suspects();

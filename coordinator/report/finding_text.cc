@@ -16,8 +16,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 constexpr std::size_t kMostListed = 12;
 
 // "replicas 1, 2, 3 (node1, GPUs 1-3)".

@@ -12,8 +12,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr auto kLiveInterval = 100ms;
 constexpr auto kLogInterval = 10s;
 constexpr const char* kEraseLine = "\r\x1b[K";

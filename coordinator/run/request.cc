@@ -19,7 +19,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
 using google::protobuf::util::TimeUtil;
 using std::chrono::milliseconds;
 

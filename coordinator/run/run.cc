@@ -23,8 +23,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr Milliseconds kCheckupTimeout = 10s;
 constexpr Milliseconds kGpuExitTimeout = 10s;  // The driver takes its time to free much memory.
 constexpr Milliseconds kKillTimeout = 800ms;

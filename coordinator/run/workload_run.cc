@@ -19,7 +19,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
 using Ended = TrialRunner::Ended;
 
 // Loading the libraries shows no progress, nor does NCCL's connecting, and on a cold machine both

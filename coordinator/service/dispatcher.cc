@@ -11,7 +11,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
 using google::protobuf::util::TimeUtil;
 using S = pb::RunSummary;
 

@@ -11,8 +11,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr auto kRetryInterval = 1s;
 constexpr auto kWatchInterval = 500ms;
 constexpr auto kRetentionInterval = 1s;

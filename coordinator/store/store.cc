@@ -13,6 +13,7 @@ namespace {
 using SQLite::Database;
 using SQLite::Statement;
 using Message = google::protobuf::Message;
+using F = pb::Finding;
 
 void bind_one(Statement& statement, int place, const Message& message) {
   const std::string bytes = message.SerializeAsString();
@@ -57,7 +58,6 @@ std::int64_t to_seconds(std::chrono::system_clock::time_point time) {
 }
 
 void write_findings(Database& database, std::int64_t run, const pb::Report& report) {
-  using F = pb::Finding;
   execute(database, "DELETE FROM findings WHERE run = ?", run);
   Statement insert(database, "INSERT INTO findings VALUES (?, ?, ?, ?, ?, ?, ?)");
   for (int position = 0; const F& finding : report.findings()) {

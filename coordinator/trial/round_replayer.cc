@@ -7,8 +7,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 // Copying and searching a large tensor shows no progress.
 constexpr std::chrono::milliseconds kInspectionPatience = 30s;
 constexpr std::size_t kMostLeads = 4;

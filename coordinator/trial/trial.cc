@@ -20,8 +20,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 // Over less than this, the time of a step is mostly that of its messages.
 constexpr Seconds kShortestLap = 200ms;
 

@@ -9,8 +9,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr auto kLookInterval = 40ms;
 constexpr auto kRecallPatience = 5s;
 // The roll is called half-way through a silence, and a worker has this long after its end.

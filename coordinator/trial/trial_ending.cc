@@ -9,8 +9,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 // After a failure the others get this long to report the same fault or its echoes. In the warm-up
 // they run by themselves, so each will answer, and some are slower to start.
 constexpr Milliseconds kHearing = 700ms;

@@ -11,6 +11,8 @@
 
 namespace shakedown {
 
+using F = pb::Finding;
+
 // How near an error is to its cause. Of the rules that match a text, the earliest tier decides.
 enum class Tier {
   harmless,  // It only looks like an error.

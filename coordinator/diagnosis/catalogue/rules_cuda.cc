@@ -7,7 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using enum Tier;
 
 // A runtime or driver error. Its `words` count only where the line has spoken of CUDA. Most

@@ -8,7 +8,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using enum Tier;
 
 constexpr std::string_view kFailure =

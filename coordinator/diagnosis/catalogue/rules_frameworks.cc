@@ -7,7 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using enum Tier;
 
 // A figure in a line of progress: "loss=0.3", "'loss': nan" or "| lm loss: 1.9E+00 |".

@@ -8,7 +8,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using enum Tier;
 
 // As the kernel, DCGM and the device plugin print it.

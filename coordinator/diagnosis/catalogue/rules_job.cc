@@ -8,7 +8,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using enum Tier;
 
 constexpr const char* kGpuLibrary = R"(lib(?:cu|nccl|nv|torch_cuda|c10_cuda)[\w.-]*)";

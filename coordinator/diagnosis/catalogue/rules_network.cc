@@ -7,7 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using enum Tier;
 
 // A work completion of libibverbs, as NCCL's versions print it.

@@ -7,7 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using enum Tier;
 
 // A failed test in dcgmi's table, whose kind holds if no row under it gives a reason.

@@ -11,7 +11,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Kind = Remedy::Kind;
 
 // Seldom exceeded by a replica's context, kernels and workspaces together.

@@ -12,7 +12,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Ranks = std::vector<std::uint32_t>;
 
 class FailureClassifier {

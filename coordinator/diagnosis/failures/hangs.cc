@@ -10,8 +10,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 double in_seconds(std::chrono::milliseconds time) {
   return std::chrono::duration<double>(time).count();
 }

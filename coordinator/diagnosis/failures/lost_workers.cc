@@ -10,8 +10,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 // A silent worker is given up within 30 s.
 constexpr std::chrono::seconds kAtOnce{40};
 

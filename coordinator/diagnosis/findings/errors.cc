@@ -6,8 +6,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 // A library that cannot get memory for its handle or its kernels seldom says so.
 bool lacked_memory(const pb::ReplicaError& error) {
   constexpr std::uint64_t kLeastRoom = 256 << 20;

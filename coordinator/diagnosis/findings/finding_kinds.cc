@@ -7,7 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using enum FindingKind::Trait;
 
 constexpr const char* kNarrowDown =

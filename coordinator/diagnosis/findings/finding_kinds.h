@@ -7,6 +7,8 @@
 
 namespace shakedown {
 
+using F = pb::Finding;
+
 struct FindingKind {
   enum Trait : unsigned {
     kVoted = 1U << 0,           // Replicas were compared with each other, and the culprit lost.

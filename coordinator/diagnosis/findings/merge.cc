@@ -6,7 +6,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Ids = google::protobuf::RepeatedField<std::uint32_t>;
 
 // Both are sorted.

@@ -9,7 +9,8 @@
 
 namespace shakedown {
 
-using Ports = std::vector<const pb::InfinibandPort*>;
+using Port = pb::InfinibandPort;
+using Ports = std::vector<const Port*>;
 
 inline bool is_up(const pb::InfinibandPort& port) { return port.state() == "ACTIVE"; }
 

@@ -11,8 +11,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 struct ReportedMismatch {
   std::uint32_t step = 0;
   Role role;

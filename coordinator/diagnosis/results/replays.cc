@@ -11,8 +11,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 bool is_tie(const F& finding) { return finding.replicas().empty(); }
 
 std::set<std::uint32_t> culprits_of(const Findings& findings) {

@@ -7,8 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 // A fault of a model or a library says nothing against the speeds of other workloads.
 std::set<std::uint32_t> doubtful_replicas(const pb::Report& report) {
   std::set<std::uint32_t> doubtful;

@@ -11,8 +11,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 // Shares of the baseline's speed, which docs/speeds.md states.
 struct Thresholds {
   double warning;

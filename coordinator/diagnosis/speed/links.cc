@@ -7,8 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 struct Threshold {
   double times;
   double least_ms;  // Below this excess it is latency that is measured.

@@ -9,9 +9,7 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Id = SlowReason::Id;
-using Port = pb::InfinibandPort;
 
 // docs/speeds.md states these.
 constexpr double kLowestShareOfDefault = 0.7;

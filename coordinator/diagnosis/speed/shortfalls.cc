@@ -8,7 +8,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Group = std::vector<const Shortfall*>;
 
 const char* action_in(Area area) {

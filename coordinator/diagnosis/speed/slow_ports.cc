@@ -7,8 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 constexpr int kMostPasses = 4;
 constexpr int kMostWaves = 16;
 constexpr int kReferencesOfASuspect = 2;

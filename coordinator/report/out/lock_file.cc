@@ -11,8 +11,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 // Zeros if there is none. Opening it makes NFS ask its server.
 struct stat status_of(const std::filesystem::path& path) {
   const FileDescriptor file(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOFOLLOW | O_CLOEXEC));

@@ -7,8 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 constexpr const char* kCool = "Check its fans, its heat sink and its airflow.";
 constexpr const char* kPower = "Check its power supply and its cables, and its cooling.";
 

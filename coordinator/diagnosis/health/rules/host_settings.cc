@@ -7,8 +7,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 // Above the defaults of systemd, Docker and a login shell.
 constexpr std::uint64_t kLeastLockedBytes = 128 << 20;
 

@@ -4,8 +4,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 // DCGM's limits.
 constexpr std::uint32_t kTooManyRetiredPages = 63;
 constexpr std::uint32_t kTooManyUncorrectableRows = 512;

@@ -9,8 +9,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 Symptom missing(const std::string& what) {
   return {F::GPU_LOST, F::ERROR, F::RESET, what,
           "Reboot the host. If the fault remains, have the GPU, its slot and its power checked."};

@@ -9,8 +9,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 void judge_nvlink_errors(const GpuView& gpu, Symptoms& symptoms) {
   using Link = pb::GpuCounters::NvLink;
   constexpr double kTooManyCorrectedASecond = 100;

@@ -11,7 +11,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Peer = pb::GpuTopology::NvLinkPeer;
 
 struct NvlinkFault {

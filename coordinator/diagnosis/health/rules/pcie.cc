@@ -10,8 +10,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 constexpr std::uint32_t kFullWidth = 16;
 constexpr std::uint32_t kHalfWidth = 8;
 

@@ -9,9 +9,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-using Port = pb::InfinibandPort;
-
 struct LikeHost {
   const HostView* host;
   double total_rate;
