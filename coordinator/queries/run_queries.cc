@@ -17,10 +17,6 @@ constexpr int kMostRecordsByName = 64;
 constexpr std::size_t kMostEndedInMemory = 2;
 constexpr std::size_t kLongestReason = 200;
 
-LiveRun::Snapshot edition_of(Store::Run run) {
-  return {std::move(run.summary), std::make_shared<const pb::Report>(std::move(run.report))};
-}
-
 }  // namespace
 
 void RunQueries::add(std::shared_ptr<LiveRun> run) {
@@ -80,7 +76,8 @@ LiveRun::Snapshot RunQueries::find(const std::string& id) {
   lock.unlock();
   std::optional<Store::Run> stored = store_ == nullptr ? std::nullopt : store_->find(id);
   if (!stored) throw NotFound("there is no run " + quote(id));
-  LiveRun::Snapshot snapshot = edition_of(std::move(*stored));
+  LiveRun::Snapshot snapshot{std::move(stored->summary),
+                             std::make_shared<const pb::Report>(std::move(stored->report))};
   lock.lock();
   if (is_over(snapshot.summary.state())) ended_.push_front(snapshot);
   if (ended_.size() > kMostEndedInMemory) ended_.pop_back();

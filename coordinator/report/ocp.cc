@@ -184,7 +184,7 @@ class OcpWriter {
   // The hardware that is at fault, which for a cause in software is none.
   std::set<std::string> parts_of(const F& finding) const {
     std::set<std::string> parts;
-    if (finding.hosts().empty() || finding.cause() == F::ENVIRONMENT) return parts;
+    if (!blames_hardware(finding)) return parts;
     for (const std::uint32_t id : finding.replicas()) {
       const pb::ReplicaResult& replica = report_.replicas(static_cast<int>(id));
       const bool own =

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/speed/meter.h"
 #include "coordinator/report/finding_text.h"
 #include "coordinator/report/speed_table.h"
@@ -19,10 +20,6 @@ using R = pb::ReplicaStatus;
 
 constexpr std::uint32_t kMostCellsAcross = 48;
 constexpr int kMostLinkMaps = 8;
-
-bool is_held_against_hardware(const F& finding) {
-  return !finding.hosts().empty() && finding.cause() != F::ENVIRONMENT;
-}
 
 // Calls `visit(replica, is_culprit)`. A finding that names only hosts concerns all their replicas.
 template <class Visit>
@@ -48,9 +45,9 @@ std::vector<R::State> replica_states(const pb::Report& report, bool over) {
     states.push_back(!over ? R::RUNNING : replica.verdict() == pb::PASS ? R::PASSED : R::UNTESTED);
   for (const F& finding : report.findings()) {
     for_each_named(report, finding, [&](std::uint32_t id, bool culprit) {
-      const R::State state = finding.severity() == F::WARNING               ? R::WARNING
-                             : culprit && is_held_against_hardware(finding) ? R::FAILED
-                                                                            : R::SUSPECT;
+      const R::State state = finding.severity() == F::WARNING      ? R::WARNING
+                             : culprit && blames_hardware(finding) ? R::FAILED
+                                                                   : R::SUSPECT;
       states[id] = std::max(states[id], state);
     });
   }
@@ -228,7 +225,7 @@ std::map<std::string, pb::DeviceHistory> history_of(const pb::RunSummary& summar
       if (entry == all.end()) continue;
       pb::DeviceHistory& history = entry->second;
       *history.mutable_runs(0)->add_findings() = brief;
-      if (!culprit || !is_held_against_hardware(finding)) continue;
+      if (!culprit || !blames_hardware(finding)) continue;
       history.set_finding_count(history.finding_count() + 1);
       if (finding.cause() == F::TRANSIENT)
         history.set_transient_count(history.transient_count() + 1);

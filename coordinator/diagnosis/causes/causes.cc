@@ -38,14 +38,13 @@ class CauseRules {
  public:
   explicit CauseRules(CauseSearch& search)
       : search_(search),
-        trial_(search.trial),
         graph_(search.graph),
         finding_(search.result.finding),
         base_(search.base),
         failing_(search.failing) {}
 
   void find_cause() {
-    if (!search_.shares_a_gpu() && others_have_the_memory(trial_.memory)) return;
+    if (!search_.shares_a_gpu() && others_have_the_memory(search_.trial.memory)) return;
     if (!recurs()) return;
     // The cheapest comes first, unless a device is under suspicion, which the swap will settle.
     if (finding_.hosts().empty() && replicas() > 1 && !failing_.empty()) ask(alone());
@@ -139,9 +138,10 @@ class CauseRules {
     follows_device_ = failed == failing_ && !seen_elsewhere_;
     seen_elsewhere_ = seen_elsewhere_ || failed.contains(base_.members[*good].id);
     if (outcome.same()) {
-      reword(follows_role_     ? "fails on the same replicas"
-             : follows_device_ ? "fails on the same device"
-                               : "fails on other replicas");
+      finding_.mutable_experiments()->rbegin()->set_outcome(
+          follows_role_     ? "fails on the same replicas"
+          : follows_device_ ? "fails on the same device"
+                            : "fails on other replicas");
     }
     // A library can have a bug on one model of GPU only.
     if (follows_device_ && like_a_passing_one_)
@@ -153,7 +153,7 @@ class CauseRules {
   bool passes_elsewhere(const Member& bad) {
     follows_role_ = true;
     Experiment moved = search_.vary(Try::other_devices, "other devices");
-    moved.members = trial_.spare;
+    moved.members = search_.trial.spare;
     std::erase_if(moved.members, [&](const Member& other) { return !alike(bad, other); });
     if (moved.members.size() < replicas()) return false;
     moved.members.resize(replicas());
@@ -269,10 +269,6 @@ class CauseRules {
     return *outcome;
   }
 
-  void reword(const std::string& outcome) {
-    finding_.mutable_experiments()->rbegin()->set_outcome(outcome);
-  }
-
   std::uint32_t replicas() const { return search_.replicas(); }
 
   // Best is one of the same model on another device.
@@ -290,11 +286,10 @@ class CauseRules {
   }
 
   bool alike(const Member& a, const Member& b) const {
-    return trial_.models.at(a.device) == trial_.models.at(b.device);
+    return search_.trial.models.at(a.device) == search_.trial.models.at(b.device);
   }
 
   CauseSearch& search_;
-  const FailedTrial& trial_;
   const Graph& graph_;
   F& finding_;
   Experiment& base_;

@@ -35,6 +35,11 @@ ReplicaIds ids_of(const Members& members);
 // One list for each host, in the order in which the hosts first appear.
 std::vector<Members> by_host(const Members& members);
 
+// Whether it is held against the hardware of its hosts, and not against their set-up or software.
+inline bool blames_hardware(const pb::Finding& finding) {
+  return !finding.hosts().empty() && finding.cause() != pb::Finding::ENVIRONMENT;
+}
+
 // Names them as culprits, and their hosts as at fault.
 void accuse(pb::Finding& finding, const Members& culprits);
 void add_host(pb::Finding& finding, const std::string& host);

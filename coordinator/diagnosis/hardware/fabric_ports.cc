@@ -1,7 +1,8 @@
-#include "coordinator/diagnosis/hardware/fabric_ports.h"
-
+// Tells the ports that carry the GPUs' traffic from those for storage and management.
 #include <algorithm>
 #include <set>
+
+#include "coordinator/diagnosis/hardware/host_view.h"
 
 namespace shakedown {
 namespace {

@@ -74,16 +74,11 @@ void Hardware::add_worker(const pb::Hello& hello) {
     devices_.try_emplace(slot.device(), Gpu{slot, hello.rank()});
   // One without devices has a finding of its own.
   if (!hello.slots().empty()) readers_[hello.rank()].host = hello.host();
-  add(hello.rank(), hello.host(), hello.readings(), true);
+  add_readings(hello.rank(), hello.host(), hello.readings(), true);
 }
 
 void Hardware::add_readings(std::uint32_t rank, const std::string& host,
-                            const pb::Readings& readings) {
-  add(rank, host, readings, false);
-}
-
-void Hardware::add(std::uint32_t rank, const std::string& host, const pb::Readings& readings,
-                   bool first) {
+                            const pb::Readings& readings, bool before_the_run) {
   for (const pb::Unread& unread : readings.unread()) add_unread(host, unread.what(), unread.why());
   if (const auto reader = readers_.find(rank); reader != readers_.end())
     add_to_reader(reader->second, readings);
@@ -98,7 +93,7 @@ void Hardware::add(std::uint32_t rank, const std::string& host, const pb::Readin
     pb::GpuHealth& health = *gpu.info.mutable_health();
     for (const pb::Unread& unread : reading.unread()) add_unread(host, unread.what(), unread.why());
     if (reading.has_identity()) add_identity(gpu, reading.identity());
-    if (reading.has_sample() && add_sample(gpu, reading.sample(), first)) ++news_;
+    if (reading.has_sample() && add_sample(gpu, reading.sample(), before_the_run)) ++news_;
     if (reading.has_counters() && readings.checkup() == 0 && !health.has_before()) {
       *health.mutable_before() = reading.counters();
     } else if (reading.has_counters()) {

@@ -41,7 +41,8 @@ class Hardware {
   };
 
   void add_worker(const pb::Hello& hello);
-  void add_readings(std::uint32_t rank, const std::string& host, const pb::Readings& readings);
+  void add_readings(std::uint32_t rank, const std::string& host, const pb::Readings& readings,
+                    bool before_the_run = false);
   void add_unread(const std::string& host, const std::string& what, const std::string& why);
 
   const std::map<std::string, Gpu>& devices() const { return devices_; }  // By id; CPUs too.
@@ -55,7 +56,6 @@ class Hardware {
   std::uint64_t news() const { return news_; }
 
  private:
-  void add(std::uint32_t rank, const std::string& host, const pb::Readings& readings, bool first);
   void add_to_reader(Reader& reader, const pb::Readings& readings);
   void add_to_host(const std::string& host, const pb::Readings& readings);
 

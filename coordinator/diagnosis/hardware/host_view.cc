@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "coordinator/diagnosis/hardware/fabric_ports.h"
-
 namespace shakedown {
 namespace {
 

@@ -58,6 +58,9 @@ using HostViews = std::vector<HostView>;
 
 HostViews view_hosts(const Hardware& hardware, const Members& members);
 
+// The part of view_hosts that sets each host's `ports`.
+void find_fabric_ports(HostViews& hosts);
+
 // Counts how many like parts have each value of something of which more is better.
 class Peers {
  public:

@@ -1,8 +1,8 @@
-#include "coordinator/diagnosis/health/conditions.h"
-
 #include <fmt/format.h>
 
 #include <set>
+
+#include "coordinator/diagnosis/health/health.h"
 
 namespace shakedown {
 namespace {

@@ -21,4 +21,8 @@ Findings judge_health(const Hardware& hardware, const Members& members, const Ru
 // What could not be read or could not be judged, and on which hosts.
 std::vector<std::string> hardware_gaps(const Hardware& hardware);
 
+// Gives an error one line on the heat, the throttling and the display of each of its GPUs, whether
+// or not they are findings themselves. `everyone` is by id.
+void add_conditions(pb::Finding& finding, const Hardware& hardware, const Members& everyone);
+
 }  // namespace shakedown

@@ -10,7 +10,6 @@
 #include "base/hosts/known_hosts.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/errors.h"
-#include "coordinator/diagnosis/health/versions.h"
 
 namespace shakedown {
 namespace {

@@ -30,4 +30,8 @@ std::size_t count_gpus(std::span<const pb::Hello> hellos, const Expectations& ex
 Findings judge_preflight(std::span<const pb::Hello> hellos, const Hardware& hardware,
                          const Members& members, const Expectations& expected);
 
+// The part of that which compares the driver and the libraries with each other, the GPU's
+// architecture, and the other hosts. Hosts with the same mismatch share a finding.
+Findings judge_versions(const Hardware& hardware);
+
 }  // namespace shakedown

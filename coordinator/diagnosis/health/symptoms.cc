@@ -30,7 +30,11 @@ bool is_lesser(const Symptom& symptom) {
 }
 
 // A GPU that is gone takes all else with it, and any error brings lesser events.
-void follow_errors(std::vector<Entry>& entries, const std::map<std::string, std::string>& losses) {
+void follow_errors(std::vector<Entry>& entries) {
+  std::map<std::string, std::string> losses;  // The key of the first GPU that each host has lost.
+  for (const Entry& entry : entries) {
+    if (is_loss(*entry.symptom)) losses.try_emplace(entry.place->host, entry.place->key);
+  }
   std::map<std::string, F::Kind> worst;
   std::map<std::string, Group> broken_fabrics;  // By host.
   for (const auto& [place, symptom, group, is_elsewhere] : entries) {
@@ -120,14 +124,6 @@ SymptomPlace at_host(const HostView& host, const std::string& part) {
   return {name, host.name, &host.members, {name}};
 }
 
-std::map<std::string, std::string> Symptoms::losses() const {
-  std::map<std::string, std::string> losses;
-  for (const auto& [place, symptom] : seen_) {
-    if (is_loss(symptom)) losses.try_emplace(place.host, place.key);
-  }
-  return losses;
-}
-
 Findings Symptoms::findings() const {
   std::vector<Entry> entries;
   entries.reserve(seen_.size());
@@ -138,7 +134,7 @@ Findings Symptoms::findings() const {
         joined == nvlink_keys_.end() ? std::pair(place.key, false) : joined->second;
     entries.push_back({&place, &symptom, {key, symptom.kind}, is_elsewhere});
   }
-  follow_errors(entries, losses());
+  follow_errors(entries);
   std::map<Group, std::vector<const Entry*>> groups;
   for (const Entry& entry : entries) groups[entry.group].push_back(&entry);
   Findings findings;

@@ -60,7 +60,9 @@ struct Symptom {
 
 class Symptoms {
  public:
-  void add(const SymptomPlace& place, const Symptom& symptom) { seen_.push_back({place, symptom}); }
+  void add(const SymptomPlace& place, const Symptom& symptom) {
+    seen_.emplace_back(place, symptom);
+  }
 
   // The NVLink symptoms of a GPU belong to the finding with that key. If that has its cause
   // already, they do not make the GPU one of its parts.
@@ -75,15 +77,7 @@ class Symptoms {
   const std::map<std::string, std::set<std::string>>& gaps() const { return gaps_; }
 
  private:
-  struct Seen {
-    SymptomPlace place;
-    Symptom symptom;
-  };
-
-  // The key of the first GPU that a host has lost, if any.
-  std::map<std::string, std::string> losses() const;
-
-  std::vector<Seen> seen_;
+  std::vector<std::pair<SymptomPlace, Symptom>> seen_;
   std::map<std::string, std::pair<std::string, bool>> nvlink_keys_;
   std::map<std::string, std::set<std::string>> gaps_;  // The hosts of each.
 };

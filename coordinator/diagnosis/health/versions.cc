@@ -1,5 +1,3 @@
-#include "coordinator/diagnosis/health/versions.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,6 +8,7 @@
 #include <sstream>
 
 #include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/health/preflight.h"
 
 namespace shakedown {
 namespace {

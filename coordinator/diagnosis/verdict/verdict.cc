@@ -5,6 +5,7 @@
 
 #include "base/exit_code.h"
 #include "base/utf8.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 namespace {
@@ -19,7 +20,7 @@ struct ErrorScope {
   std::set<std::uint32_t> doubtful_replicas;
 
   void add(const pb::Finding& finding) {
-    const bool hardware = !finding.hosts().empty() && finding.cause() != pb::Finding::ENVIRONMENT;
+    const bool hardware = blames_hardware(finding);
     any = true;
     everyone = everyone || (finding.hosts().empty() && finding.replicas().empty() &&
                             finding.suspects().empty());

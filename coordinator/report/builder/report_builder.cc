@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "coordinator/diagnosis/findings/merge.h"
-#include "coordinator/diagnosis/health/conditions.h"
 #include "coordinator/diagnosis/health/health.h"
 #include "coordinator/diagnosis/health/preflight.h"
 #include "coordinator/diagnosis/verdict/verdict.h"

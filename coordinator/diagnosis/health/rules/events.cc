@@ -138,25 +138,22 @@ void judge_aer(const HostView& host, const Event& event, Symptoms& symptoms) {
   }
 }
 
-void judge_kernel_log(const HostView& host, Symptoms& symptoms) {
-  for (const Event& event : host.result->kernel_events()) {
-    if (event.kind() == Event::SXID) judge_sxid(host, event, symptoms);
-    if (event.kind() == Event::AER) judge_aer(host, event, symptoms);
-    // Only NVML tells whether a program of this run has raised one.
-    if (event.kind() != Event::XID || look_up_xid(event.code()).is_an_applications()) continue;
-    if (const GpuView* gpu = host.gpu_at(event.pci())) {
-      judge_xid(*gpu, event, symptoms);
-    } else if (event.code() == kFallenOffTheBus) {
-      symptoms.add(at_absent_gpu(host, event.pci()), symptom_of(look_up_xid(event.code()), event));
-    }
-  }
-}
-
 }  // namespace
 
 void health_rules::events(const HealthContext& context, Symptoms& symptoms) {
   for (const HostView& host : context.hosts) {
-    judge_kernel_log(host, symptoms);
+    for (const Event& event : host.result->kernel_events()) {
+      if (event.kind() == Event::SXID) judge_sxid(host, event, symptoms);
+      if (event.kind() == Event::AER) judge_aer(host, event, symptoms);
+      // Only NVML tells whether a program of this run has raised one.
+      if (event.kind() != Event::XID || look_up_xid(event.code()).is_an_applications()) continue;
+      if (const GpuView* gpu = host.gpu_at(event.pci())) {
+        judge_xid(*gpu, event, symptoms);
+      } else if (event.code() == kFallenOffTheBus) {
+        symptoms.add(at_absent_gpu(host, event.pci()),
+                     symptom_of(look_up_xid(event.code()), event));
+      }
+    }
     for (const GpuView& gpu : host.gpus) judge_driver(host, gpu, context.run, symptoms);
   }
 }

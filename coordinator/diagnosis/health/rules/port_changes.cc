@@ -91,32 +91,30 @@ void judge_slot(const Port& port, const FabricPorts& ports, std::vector<Symptom>
                    kCheckTheSlot});
 }
 
-void judge_ports_of(const HostView& host, const HealthContext& context, Symptoms& symptoms) {
-  const auto& later = host.result->ports_after();
-  for (const Port* then : host.ports.serving) {
-    const auto again = std::ranges::find(later, then->port(), &Port::port);
-    const Port& now = again == later.end() ? *then : *again;
-    if (!is_up(*then) && !is_up(now)) continue;
-    std::vector<Symptom> found;
-    if (again == later.end() && context.hardware.has_ports_after(host.name)) {
-      found.push_back(bad_port(now, "its adapter disappeared in the run"));
-      found.back().action = "Read the host's dmesg, and have the adapter and its slot checked.";
-    } else if (now.has_state() && !is_up(now)) {
-      found.push_back(bad_port(now, "it became " + now.state()));
-    } else if (is_up(*then) && now.has_gigabits() && now.gigabits() < then->gigabits()) {
-      found.push_back(bad_port(
-          now, fmt::format("it fell from {:g} to {:g} Gb/s", then->gigabits(), now.gigabits())));
-    }
-    judge_counters(*then, now, context.run, found);
-    judge_slot(now, host.ports, found);
-    for (const Symptom& symptom : found) symptoms.add(at_host(host, now.port()), symptom);
-  }
-}
-
 }  // namespace
 
 void health_rules::port_changes(const HealthContext& context, Symptoms& symptoms) {
-  for (const HostView& host : context.hosts) judge_ports_of(host, context, symptoms);
+  for (const HostView& host : context.hosts) {
+    const auto& later = host.result->ports_after();
+    for (const Port* then : host.ports.serving) {
+      const auto again = std::ranges::find(later, then->port(), &Port::port);
+      const Port& now = again == later.end() ? *then : *again;
+      if (!is_up(*then) && !is_up(now)) continue;
+      std::vector<Symptom> found;
+      if (again == later.end() && context.hardware.has_ports_after(host.name)) {
+        found.push_back(bad_port(now, "its adapter disappeared in the run"));
+        found.back().action = "Read the host's dmesg, and have the adapter and its slot checked.";
+      } else if (now.has_state() && !is_up(now)) {
+        found.push_back(bad_port(now, "it became " + now.state()));
+      } else if (is_up(*then) && now.has_gigabits() && now.gigabits() < then->gigabits()) {
+        found.push_back(bad_port(
+            now, fmt::format("it fell from {:g} to {:g} Gb/s", then->gigabits(), now.gigabits())));
+      }
+      judge_counters(*then, now, context.run, found);
+      judge_slot(now, host.ports, found);
+      for (const Symptom& symptom : found) symptoms.add(at_host(host, now.port()), symptom);
+    }
+  }
 }
 
 }  // namespace shakedown
