@@ -28,6 +28,12 @@ auto filtered(Range&& range, Predicate keep) {
   return kept;
 }
 
+// Copies of the items at these indices.
+template <class Item, std::ranges::input_range Indices>
+std::vector<Item> picked(const std::vector<Item>& items, const Indices& indices) {
+  return mapped(indices, [&](auto index) { return items[index]; });
+}
+
 // Whether `value` is an item of `range`, or is what `projection` gives for one.
 template <std::ranges::input_range Range, class Value, class Projection = std::identity>
 bool contains(Range&& range, const Value& value, Projection projection = {}) {

@@ -6,6 +6,7 @@
 #include <list>
 #include <set>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/causes/causes.h"
 #include "coordinator/repro/reproducer.h"
@@ -257,9 +258,8 @@ class CauseExperiments {
     Members members = experiment.members;
     if (!first) {
       const std::string& model = trial_.models.at(members[0].device);
-      members = idle;
-      std::erase_if(members,
-                    [&](const Member& member) { return trial_.models.at(member.device) != model; });
+      members =
+          filtered(idle, [&](const Member& one) { return trial_.models.at(one.device) == model; });
       if (!experiment.any_devices || members.size() < experiment.members.size())
         return std::nullopt;
       members.resize(experiment.members.size());
@@ -275,7 +275,7 @@ class CauseExperiments {
     std::erase_if(members, [&](const Member& member) {
       return with_.fleet.is_lost(member.id) ||
              (!std::ranges::binary_search(template_.on_trial, member.id) &&
-              with_.builder.fit({member}).empty());
+              !with_.builder.are_fit({member}));
     });
     return members;
   }
@@ -284,12 +284,9 @@ class CauseExperiments {
 
   // The hardware can explain a finding at any time, and then takes it in.
   bool may_go_on() const {
-    const auto is_it = [&](const F& one) {
-      return one.SerializeAsString() == known_.SerializeAsString();
-    };
     return !with_.observer.interruption() && has_time() &&
            usable(trial_.members).size() == trial_.members.size() &&
-           std::ranges::any_of(with_.builder.findings(), is_it);
+           contains(with_.builder.findings(), known_.SerializeAsString(), &F::SerializeAsString);
   }
 
   void publish(const F& finding) {

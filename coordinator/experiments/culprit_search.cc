@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/causes/experiment.h"
 #include "coordinator/diagnosis/findings/merge.h"
 #include "coordinator/diagnosis/results/replays.h"
@@ -65,14 +65,14 @@ void CulpritSearch::locate(pb::Finding& finding, TrialSpec spec, const Members& 
   connecting_ = {};
   const std::optional<std::vector<bool>> again = try_groups(finding, spec, {spec.members});
   if (!again) return;
-  if (!again->front() && finding.kind() == pb::Finding::COLLECTIVE_CORRUPTION &&
+  if (!again->front() && finding.kind() == F::COLLECTIVE_CORRUPTION &&
       finding.suspects_size() == 1) {
     accuse(finding, {*std::ranges::find(spec.members, finding.suspects(0), &Member::id)});
     finding.clear_suspects();
     return blame_chance(finding);
   }
   if (!again->front()) {
-    finding.set_cause(pb::Finding::TRANSIENT);
+    finding.set_cause(F::TRANSIENT);
     finding.set_action(
         "It did not come back, so it could not be traced. These replicas stay suspects: give them "
         "a long run.");
@@ -85,10 +85,11 @@ void CulpritSearch::locate(pb::Finding& finding, TrialSpec spec, const Members& 
   const std::optional<Location> location = regroup(spec.members, others, run_groups);
   if (!location) return;
   // What one receiver saw says nothing of a fault that lies elsewhere.
-  if (finding.suspects_size() == 1 && !contains(ids_of(location->members), finding.suspects(0)))
+  if (finding.suspects_size() == 1 &&
+      !contains(location->members, finding.suspects(0), &Member::id))
     finding.clear_evidence();
   narrow_down(finding, *location);
-  if (finding.cause() != pb::Finding::DEVICE) try_transports(finding, spec);
+  if (finding.cause() != F::DEVICE) try_transports(finding, spec);
 }
 
 // NCCL reads its settings once in a process. Replicas that share a GPU use sockets in any case.
@@ -97,7 +98,7 @@ void CulpritSearch::try_transports(pb::Finding& finding, TrialSpec spec) {
   const std::size_t hosts = by_host(spec.members).size();
   for (const pb::Start::Transport transport : {pb::Start::P2P, pb::Start::SHM, pb::Start::IB}) {
     if (transport == pb::Start::IB ? hosts == 1 : hosts == spec.members.size()) continue;
-    if (observer_.interruption() || builder_.fit(spec.members).size() < spec.members.size()) return;
+    if (observer_.interruption() || !builder_.are_fit(spec.members)) return;
     spec.transport_off = transport;
     spec.experiment = fmt::format("NCCL_{}_DISABLE=1", pb::Start::Transport_Name(transport));
     experiments_.refresh(spec.members);
@@ -131,9 +132,7 @@ TrialSpec CulpritSearch::for_group(TrialSpec spec, const Members& group) const {
 std::optional<std::vector<bool>> CulpritSearch::try_groups(pb::Finding& finding,
                                                            const TrialSpec& spec,
                                                            const std::vector<Members>& groups) {
-  std::vector<TrialSpec> specs;
-  specs.reserve(groups.size());
-  for (const Members& group : groups) specs.push_back(for_group(spec, group));
+  const auto specs = mapped(groups, [&](const Members& group) { return for_group(spec, group); });
   std::vector<bool> failed;
   bool sound = true;
   for (const TrialResult& result : experiments_.run(specs)) {
@@ -141,12 +140,12 @@ std::optional<std::vector<bool>> CulpritSearch::try_groups(pb::Finding& finding,
     // A replica that is alone sends nothing, so there the same wrong data is its own.
     const auto is_the_fault = [&](const pb::Finding& one) {
       return is_collective(one) ||
-             (group.size() == 1 && finding.kind() == pb::Finding::COLLECTIVE_CORRUPTION &&
-              one.kind() == pb::Finding::SILENT_CORRUPTION);
+             (group.size() == 1 && finding.kind() == F::COLLECTIVE_CORRUPTION &&
+              one.kind() == F::SILENT_CORRUPTION);
     };
     const bool showed =
         !result.findings.empty() && std::ranges::all_of(result.findings, is_the_fault);
-    const bool whole = builder_.fit(group).size() == group.size();
+    const bool whole = builder_.are_fit(group);
     failed.push_back(showed);
     last_rounds_ = result.good_rounds;
     if (result.completed && group.size() > 1)
@@ -167,7 +166,7 @@ pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended&
   spec.on_trial.assign(finding.replicas().begin(), finding.replicas().end());
   std::erase_if(spec.members, [&](const Member& member) {
     return fleet_.is_lost(member.id) ||
-           (!contains(spec.on_trial, member.id) && builder_.fit({member}).empty());
+           (!contains(spec.on_trial, member.id) && !builder_.are_fit({member}));
   });
   if (budget.count() <= 0 || !std::ranges::includes(ids_of(spec.members), spec.on_trial))
     return finding;
@@ -191,10 +190,10 @@ pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended&
   if (passed) {
     blame_chance(finding);
     finding.set_explanation("It did not happen again in a run with five times as many steps.");
-  } else if (same && (finding.kind() == pb::Finding::OUT_OF_MEMORY ||
-                      finding.kind() == pb::Finding::UNSUPPORTED_SHAPE)) {
-    finding.set_cause(pb::Finding::WORKLOAD);
-    finding.set_disposition(pb::Finding::FIX_MODEL);
+  } else if (same &&
+             (finding.kind() == F::OUT_OF_MEMORY || finding.kind() == F::UNSUPPORTED_SHAPE)) {
+    finding.set_cause(F::WORKLOAD);
+    finding.set_disposition(F::FIX_MODEL);
     finding.set_explanation("It comes back in fresh processes.");
     finding.set_action("Give smaller sizes with --set; `shakedown check` prints them.");
   } else if (same && (others_passed || std::ranges::any_of(spec.members, is_spared))) {

@@ -9,14 +9,12 @@
 namespace shakedown {
 namespace {
 
-using std::chrono::milliseconds;
-
 constexpr Seconds kLongestExperiment = 60s;
 
 // Many experiments will hang, so once it is known how long things take, they get no more than a
 // multiple of that.
 constexpr int kTimeoutFactor = 20;
-constexpr milliseconds kLeastTimeout = 10s;
+constexpr Milliseconds kLeastTimeout = 10s;
 
 }  // namespace
 
@@ -48,10 +46,10 @@ TrialSpec as_experiment(const TrialRunner::Ended& trial) {
   spec.first_round += trial.result.good_rounds;
   spec.diagnose = false;
   spec.duration = kLongestExperiment;
-  const auto shorten = [](milliseconds& limit, Seconds usual) {
+  const auto shorten = [](Milliseconds& limit, Seconds usual) {
     if (usual.count() == 0) return;
     limit = std::min(
-        limit, std::max(kLeastTimeout, std::chrono::ceil<milliseconds>(kTimeoutFactor * usual)));
+        limit, std::max(kLeastTimeout, std::chrono::ceil<Milliseconds>(kTimeoutFactor * usual)));
   };
   shorten(spec.timeout, trial.result.running / std::max(trial.result.judged_rounds, 1U));
   shorten(spec.connect_timeout, trial.result.connecting);

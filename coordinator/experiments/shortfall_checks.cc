@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "base/text.h"
+#include "base/ranges.h"
 
 namespace shakedown {
 namespace {
@@ -54,7 +54,7 @@ std::vector<ShortfallChecks::Candidate> ShortfallChecks::find_candidates(
     for (const pb::Measurement& measured : trial.result.figures.measurements) {
       if (!is_below_floor(measured) && measured.metric() != kBusGbps) continue;
       Candidate one{measured};
-      for (const std::uint32_t id : measured.replicas()) one.of.push_back(fleet_.members()[id]);
+      one.of = picked(fleet_.members(), measured.replicas());
       one.area = area_of(measured, one.of, fleet_.topology());
       one.has_own_floor =
           find_floor(floors, trial.spec.workload->name(), measured.metric()) == nullptr;
@@ -72,11 +72,10 @@ bool ShortfallChecks::is_accounted_for(const Candidate& one) const {
   const auto is_among = [&](std::uint32_t id) {
     return std::ranges::binary_search(one.measured.replicas(), id);
   };
-  return builder_.fit(one.of).size() < one.of.size() ||
-         std::ranges::any_of(builder_.findings(), [&](const F& known) {
-           return known.kind() == F::STRAGGLER && known.severity() == F::ERROR &&
-                  std::ranges::count_if(known.suspects(), is_among) >= 2;
-         });
+  return !builder_.are_fit(one.of) || std::ranges::any_of(builder_.findings(), [&](const F& known) {
+    return known.kind() == F::STRAGGLER && known.severity() == F::ERROR &&
+           std::ranges::count_if(known.suspects(), is_among) >= 2;
+  });
 }
 
 // Worst first, in waves in which nothing shares a host or the fabric. What the waves show is taken
@@ -114,9 +113,7 @@ void ShortfallChecks::check(std::vector<Candidate> candidates) {
 
 bool ShortfallChecks::time_again(std::vector<Candidate> wave) {
   if (wave.empty()) return false;
-  std::vector<Members> groups;
-  groups.reserve(wave.size());
-  for (const Candidate& one : wave) groups.push_back(one.of);
+  const std::vector<Members> groups = mapped(wave, &Candidate::of);
   const std::string metric = wave[0].measured.metric();
   const std::vector<std::optional<Figures>> figures = retest_.time_groups(metric, groups);
   bool any = false;

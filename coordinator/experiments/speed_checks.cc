@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/experiments/shortfall_checks.h"
 
@@ -16,9 +17,7 @@ constexpr int kMostLinksTimedAgain = 32;
 constexpr int kMostLinksTimedInVain = 8;
 
 AreaFindings in_area(Area area, const Findings& findings) {
-  AreaFindings placed;
-  for (const pb::Finding& finding : findings) placed.emplace_back(area, finding);
-  return placed;
+  return mapped(findings, [&](const F& finding) { return std::pair(area, finding); });
 }
 
 }  // namespace
@@ -108,8 +107,7 @@ void SpeedChecks::check_links() {
     for (const Link& link : trial.result.figures.links) {
       const Members ends = {link.one, link.other};
       const Area area = area_between(ends, fleet_.topology());
-      if (builder_.fit(ends).size() == 2 && !builder_.falls_short(area, ends, true))
-        links.push_back(link);
+      if (builder_.are_fit(ends) && !builder_.falls_short(area, ends, true)) links.push_back(link);
     }
   }
   LinkComparisons comparisons = compare_links(links, fleet_.topology());
@@ -140,10 +138,9 @@ void SpeedChecks::check_links() {
 void SpeedChecks::check_ports(LinkComparisons& links) {
   const SlowPorts slow = find_slow_ports(
       links, fleet_.topology(), connections_, [&](const std::vector<TestLink>& probes) {
-        std::vector<std::optional<double>> times;
-        for (const std::optional<Link>& link : retest_->time_links(probes))
-          times.push_back(link ? std::optional(link->milliseconds) : std::nullopt);
-        return times;
+        return mapped(retest_->time_links(probes), [](const std::optional<Link>& link) {
+          return link ? std::optional(link->milliseconds) : std::nullopt;
+        });
       });
   std::erase_if(links, [&](const LinkComparison& one) {
     return one.link.path.is_rdma() &&
@@ -180,10 +177,8 @@ void SpeedChecks::report(const AreaFindings& findings) {
   Findings stragglers;
   Shortfalls of_power_limits;
   for (auto [area, finding] : findings) {
-    Members named;
-    for (const std::uint32_t id :
-         finding.replicas().empty() ? finding.suspects() : finding.replicas())
-      named.push_back(fleet_.members()[id]);
+    const Members named = picked(
+        fleet_.members(), finding.replicas().empty() ? finding.suspects() : finding.replicas());
     const std::optional<SlowReason> reason = reasons_.find(area, named);
     if (reason && reason->id == SlowReason::Id::power_limit) {
       of_power_limits.push_back({area, named, finding.summary(), 0, finding.severity(), reason});
@@ -195,7 +190,7 @@ void SpeedChecks::report(const AreaFindings& findings) {
         add_part(finding, part);
     }
     finding.set_workload(completed_[0].spec.workload->name());
-    outcome_.failed = outcome_.failed || finding.severity() == pb::Finding::ERROR;
+    outcome_.failed = outcome_.failed || finding.severity() == F::ERROR;
     stragglers.push_back(std::move(finding));
   }
   builder_.add(stragglers);
@@ -206,7 +201,7 @@ void SpeedChecks::report(Shortfalls shortfalls) {
   for (Shortfall& one : shortfalls) {
     one.workload = completed_[0].spec.workload->name();
     one.setting = completed_[0].spec.setting;
-    outcome_.failed = outcome_.failed || one.severity == pb::Finding::ERROR;
+    outcome_.failed = outcome_.failed || one.severity == F::ERROR;
   }
   builder_.add_shortfalls(shortfalls);
 }

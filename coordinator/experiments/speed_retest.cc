@@ -1,7 +1,6 @@
 #include "coordinator/experiments/speed_retest.h"
 
-#include <fmt/format.h>
-
+#include "base/ranges.h"
 #include "coordinator/diagnosis/findings/merge.h"
 #include "coordinator/diagnosis/speed/settings.h"
 #include "workloads/spec/load.h"
@@ -34,8 +33,7 @@ void hold_to_own_ports(TrialSpec& spec, const Topology& topology) {
   for (const Member& member : spec.members) {
     const Topology::Gpu& gpu = topology.gpu(member);
     if (!can_choose_ports(gpu) || gpu.ports.own == gpu.ports.nearest) continue;
-    for (const pb::InfinibandPort* port : gpu.ports.own)
-      spec.ports[member.id].push_back(port->port());
+    for (const Port* port : gpu.ports.own) spec.ports[member.id].push_back(port->port());
   }
 }
 
@@ -56,8 +54,7 @@ std::vector<std::optional<Figures>> SpeedRetest::run(const std::string& metric,
   const pb::Workload workload = narrowed_to(metric, *pattern_.spec.workload);
   const PlannedWorkload model(workload);
   for (TrialSpec& spec : specs) {
-    if (observer_.interruption() || builder_.fit(spec.members).size() < spec.members.size())
-      return figures;
+    if (observer_.interruption() || !builder_.are_fit(spec.members)) return figures;
     spec.workload = &workload;
     spec.model = &model;
   }
@@ -76,10 +73,7 @@ std::vector<std::optional<Figures>> SpeedRetest::run(const std::string& metric,
 
 std::vector<std::optional<Figures>> SpeedRetest::time_groups(const std::string& metric,
                                                              const std::vector<Members>& groups) {
-  std::vector<TrialSpec> specs;
-  specs.reserve(groups.size());
-  for (const Members& group : groups) specs.push_back(spec_for(group));
-  return run(metric, std::move(specs));
+  return run(metric, mapped(groups, [&](const Members& group) { return spec_for(group); }));
 }
 
 std::vector<std::optional<Link>> SpeedRetest::time_links(const std::vector<TestLink>& probes) {
@@ -89,10 +83,9 @@ std::vector<std::optional<Link>> SpeedRetest::time_links(const std::vector<TestL
     spec.experiment = "the link of " + name_replicas(ids_of(spec.members));
     if (!probe.port.empty()) spec.ports[probe.suspect.id] = {probe.port};
   }
-  std::vector<std::optional<Link>> links;
-  for (const std::optional<Figures>& figures : run(kLinkGbps, std::move(specs)))
-    links.push_back(figures ? std::optional(figures->links.at(0)) : std::nullopt);
-  return links;
+  return mapped(run(kLinkGbps, std::move(specs)), [](const std::optional<Figures>& figures) {
+    return figures ? std::optional(figures->links.at(0)) : std::nullopt;
+  });
 }
 
 }  // namespace shakedown

@@ -4,6 +4,7 @@
 #include <exception>
 #include <span>
 
+#include "base/ranges.h"
 #include "workloads/kinds/drills.h"
 
 namespace shakedown {
@@ -27,9 +28,7 @@ Members join(std::span<const Members> units) {
 Members join(const Members& a, const Members& b) { return join(Units{a, b}); }
 
 Units singly(const Members& members) {
-  Units units;
-  for (const Member& member : members) units.push_back({member});
-  return units;
+  return mapped(members, [](const Member& member) { return Members{member}; });
 }
 
 class Search {
@@ -46,9 +45,8 @@ class Search {
     const Units ends = find_ends(hosts);
     if (ends.empty()) return {Kind::unknown, failing_};
     if (const Members* alone = first_to_fail(ends)) return among_devices(*alone);
-    Units partners = by_host(everyone_);
-    std::erase_if(partners, [&](const Members& host) {
-      return host[0].host == ends[0][0].host || host[0].host == ends[1][0].host;
+    const Units partners = filtered(by_host(everyone_), [&](const Members& host) {
+      return host[0].host != ends[0][0].host && host[0].host != ends[1][0].host;
     });
     return tell_apart(ends, partners, Kind::host_link);
   }
@@ -59,9 +57,8 @@ class Search {
     const Units ends = find_ends(singly(group));
     if (ends.empty()) return {Kind::unknown, group};
     if (const Members* alone = first_to_fail(ends)) return {Kind::device, *alone};
-    Members partners = everyone_;
-    std::erase_if(partners, [&](const Member& other) {
-      return other.host != group[0].host || other.id == ends[0][0].id || other.id == ends[1][0].id;
+    const Members partners = filtered(everyone_, [&](const Member& other) {
+      return other.host == group[0].host && other.id != ends[0][0].id && other.id != ends[1][0].id;
     });
     return tell_apart(ends, singly(partners), Kind::device);
   }

@@ -10,6 +10,7 @@
 #include <set>
 #include <utility>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
 
@@ -68,7 +69,7 @@ std::string who(const pb::Report& report, const pb::Finding& finding) {
 std::string headline(const pb::Report& report, const pb::Finding& finding) {
   const bool say_workload = report.workloads_size() > 1 && !finding.workload().empty();
   const std::string setting = finding.setting().empty() ? "" : " with " + finding.setting();
-  return (finding.severity() == pb::Finding::WARNING ? "Warning: " : "") +
+  return (finding.severity() == F::WARNING ? "Warning: " : "") +
          (say_workload ? finding.workload() + setting + ": " : "") + finding.summary();
 }
 
@@ -217,8 +218,7 @@ std::vector<std::string> shortened(std::vector<std::string> items) {
 
 bool on_cpu(const pb::Report& report) {
   return !report.replicas().empty() &&
-         std::ranges::find(report.replicas(), "cuda", &pb::ReplicaResult::backend) ==
-             report.replicas().end();
+         !contains(report.replicas(), "cuda", &pb::ReplicaResult::backend);
 }
 
 }  // namespace shakedown

@@ -73,12 +73,11 @@ std::string describe_finding_in(const pb::RunStatus& status, const pb::Finding& 
   if (!finding.hosts().empty())
     text += fmt::format(
         " ({})", fmt::join(shortened({finding.hosts().begin(), finding.hosts().end()}), ", "));
-  if (finding.cause() != pb::Finding::UNKNOWN)
-    text += "; cause " + pb::Finding::Cause_Name(finding.cause());
+  if (finding.cause() != F::UNKNOWN) text += "; cause " + pb::Finding::Cause_Name(finding.cause());
   if (status.workloads_size() > 1 && !finding.workload().empty())
     text = finding.workload() + ": " + text;
   text = paragraph(fmt::format("{}, after {}.", text, format_time(finding.seconds())),
-                   finding.severity() == pb::Finding::ERROR ? "X " : "! ");
+                   finding.severity() == F::ERROR ? "X " : "! ");
   // While the run lasts, an experiment may still change the advice.
   if (is_over(status.summary().state()) && !finding.action().empty())
     text += paragraph(finding.action(), "  Do this: ");

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/report/finding_text.h"
@@ -91,13 +92,10 @@ std::vector<std::string> fold_gaps(const pb::Report& report) {
     if (!names.contains(frame)) frames.push_back(frame);
     names[frame].emplace_back(gap.substr(begin, end - begin));
   }
-  std::vector<std::string> lines;
-  lines.reserve(frames.size());
-  for (const Frame& frame : frames) {
-    lines.push_back(
-        fmt::format("{}{}{}", frame.first, fmt::join(shortened(names[frame]), ", "), frame.second));
-  }
-  return lines;
+  return mapped(frames, [&](const Frame& frame) {
+    return fmt::format("{}{}{}", frame.first, fmt::join(shortened(names[frame]), ", "),
+                       frame.second);
+  });
 }
 
 std::string as_shell_word(const std::string& text) {

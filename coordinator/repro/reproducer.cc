@@ -53,8 +53,7 @@ pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& fin
   notes.push_back(describe_device(report, finding));
   const std::optional<Misalignment> hazard =
       find_misalignment(build_graph(failing.train), finding.layer());
-  if (hazard && finding.kind() == pb::Finding::MISALIGNED_ACCESS)
-    notes.push_back(describe(*hazard));
+  if (hazard && finding.kind() == F::MISALIGNED_ACCESS) notes.push_back(describe(*hazard));
   for (const std::string& fault : report.injected())
     notes.push_back("That run had a fault injected on purpose: " + fault);
 

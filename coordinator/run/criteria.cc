@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/speed/baseline.h"
 
@@ -60,9 +61,8 @@ Criteria::Criteria(const RunRequest& request) : request_(request) {
 
 void Criteria::add_workers(std::span<const pb::Hello> hellos) {
   if (of_workers_.empty()) return;
-  std::vector<pb::Hello> present;
-  std::ranges::copy_if(hellos, std::back_inserter(present),
-                       [](const pb::Hello& hello) { return !hello.version().empty(); });
+  const std::vector<pb::Hello> present =
+      filtered(hellos, [](const pb::Hello& hello) { return !hello.version().empty(); });
   const auto lists = host_lists(request_.spec);
   for (pb::Criterion& criterion : of_workers_) {
     const auto list = lists.find(criterion.name());
@@ -146,8 +146,7 @@ pb::Criterion Criteria::of_baseline(const pb::Report& baseline) const {
       fmt::format("the speeds of run {}{}", baseline.run_id(), file.empty() ? "" : " in " + file),
       fmt::format("{} of {} compared", with_commas(compared_),
                   counted(compared_ + not_compared_, "speed")),
-      verdict_of_speeds(compared_ > 0,
-                        std::ranges::count(of_baseline_, pb::FAIL, &pb::Criterion::verdict) > 0));
+      verdict_of_speeds(compared_ > 0, contains(of_baseline_, pb::FAIL, &pb::Criterion::verdict)));
 }
 
 pb::Verdict Criteria::verdict_of_speeds(bool measured, bool missed) const {

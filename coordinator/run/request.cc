@@ -20,9 +20,8 @@ namespace shakedown {
 namespace {
 
 using google::protobuf::util::TimeUtil;
-using std::chrono::milliseconds;
 
-constexpr milliseconds kCpuDiagnosisBudget = 5min;
+constexpr Milliseconds kCpuDiagnosisBudget = 5min;
 constexpr std::int64_t kLongestSeconds = 366 * 24 * 3600;
 constexpr int kMostOperands = 1000;  // And of each flag that repeats.
 constexpr std::size_t kLongestTitle = 1000;
@@ -43,7 +42,7 @@ void check_ranges(const pb::RunSpec& spec) {
     if (!holds) throw InputError(fmt::format("{}: needs {}", field, what));
   };
   const auto time = [&](const char* field, bool given, const google::protobuf::Duration& value,
-                        milliseconds least = 1ms) {
+                        Milliseconds least = 1ms) {
     const bool sane = value.seconds() >= 0 && value.seconds() <= kLongestSeconds &&
                       value.nanos() >= 0 && value.nanos() < 1'000'000'000;
     require(!given || (sane && to_time(value) >= least), field,
@@ -180,8 +179,8 @@ void check_baseline(const pb::RunSpec& spec) {
     return;
   throw InputError(
       fmt::format("{} has no speed from a workload that passed on healthy devices (its verdict is "
-                  "{}). Give the "
-                  "report of a good run. Earlier reports are in the folder runs/ under --out",
+                  "{}). Give the report of a good run. Earlier reports are in the folder runs/ "
+                  "under --out",
                   spec.baseline_file().empty() ? "it" : printable(spec.baseline_file()),
                   pb::Verdict_Name(baseline.verdict())));
 }
@@ -198,11 +197,11 @@ Expectations read_expectations(const pb::RunSpec& spec, const Platform& platform
 
 }  // namespace
 
-milliseconds to_time(const google::protobuf::Duration& duration) {
-  return milliseconds(TimeUtil::DurationToMilliseconds(duration));
+Milliseconds to_time(const google::protobuf::Duration& duration) {
+  return Milliseconds(TimeUtil::DurationToMilliseconds(duration));
 }
 
-google::protobuf::Duration to_duration(milliseconds time) {
+google::protobuf::Duration to_duration(Milliseconds time) {
   return TimeUtil::MillisecondsToDuration(time.count());
 }
 

@@ -7,6 +7,7 @@
 #include <random>
 #include <ranges>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/findings/errors.h"
 #include "coordinator/diagnosis/speed/baseline.h"
 #include "coordinator/diagnosis/speed/meter.h"
@@ -89,7 +90,7 @@ class Run {
       const bool complete = completed_[replica.replica()] == report_.workloads_size();
       replica.set_verdict(complete ? pb::PASS : pb::INCONCLUSIVE);
       all_complete =
-          all_complete && (complete || builder_.fit({fleet_.members()[replica.replica()]}).empty());
+          all_complete && (complete || !builder_.are_fit({fleet_.members()[replica.replica()]}));
     }
     if (const std::optional<std::string> why = observer_.interruption(); why && !all_complete)
       report_.add_inconclusive(*why);
@@ -129,15 +130,11 @@ class Run {
         place_faults(request_.faults, request_.workloads, fleet_.members().size(),
                      request_.spec.seed(), request_.timeout);
     for (const PlacedFault& placed : faults) report_.add_injected(format_fault(placed.fault));
-    for (const std::string& gap : gaps_of_workers(fleet_.hellos(), fleet_.members()))
-      builder_.note_gap(gap);
-    for (const std::string& gap :
-         gaps_of_suite(request_.workloads, fleet_.members(), fleet_.topology()))
-      builder_.note_gap(gap);
-    builder_.add_shortfalls(judge_power_limits(
-        builder_.fit(fleet_.members()), fleet_.topology(),
-        {fleet_.hardware(), fleet_.topology(), {}},
-        contains(request_.floors | std::views::transform(&Floor::metric), kTflops)));
+    builder_.note_gaps(gaps_of_workers(fleet_.hellos(), fleet_.members()));
+    builder_.note_gaps(gaps_of_suite(request_.workloads, fleet_.members(), fleet_.topology()));
+    builder_.add_shortfalls(judge_power_limits(builder_.fit(fleet_.members()), fleet_.topology(),
+                                               {fleet_.hardware(), fleet_.topology(), {}},
+                                               contains(request_.floors, kTflops, &Floor::metric)));
     observer_.on_joined(builder_.snapshot());
     return faults;
   }
@@ -180,9 +177,8 @@ class Run {
     const Regressions regressions = compare_with_baseline(result);
     const bool falls_short =
         misses_a_floor(request_.workloads[index], result, regressions.findings);
-    const bool failed =
-        slow || falls_short || builder_.fit(started).size() < started.size() ||
-        std::ranges::count(result.trials(), pb::FAIL, &pb::TrialSummary::verdict) > 0;
+    const bool failed = slow || falls_short || !builder_.are_fit(started) ||
+                        contains(result.trials(), pb::FAIL, &pb::TrialSummary::verdict);
     const bool clear =
         finished.size() == started.size() && find_doubts(request_.workloads[index]).empty();
     result.set_verdict(failed ? pb::FAIL : clear ? pb::PASS : pb::INCONCLUSIVE);
@@ -207,7 +203,7 @@ class Run {
     if (!request_.spec.has_baseline()) return {};
     hand_on_standard(request_.spec.baseline(), result);  // Now after the run's own measurements.
     Regressions regressions = judge_baseline(request_.spec.baseline(), result, fleet_.members());
-    for (const std::string& gap : regressions.gaps) builder_.note_gap(gap);
+    builder_.note_gaps(regressions.gaps);
     return regressions;
   }
 
@@ -236,7 +232,7 @@ class Run {
         finding.set_explanation(reason->text);
     }
     builder_.add_missed_floors(findings);
-    return std::ranges::count(findings, pb::Finding::ERROR, &pb::Finding::severity) > 0;
+    return contains(findings, F::ERROR, &F::severity);
   }
 
   // A process that has died while idle, or that dies or hangs as it leaves, is a finding too.
@@ -255,9 +251,8 @@ class Run {
     for (const Member& member : observer_.interruption() ? Members() : builder_.fit(leaving)) {
       const std::optional<pb::Exited>& ending = fleet_.replica(member.id).ending;
       if (ending && ending->status().code() == 0) continue;
-      pb::Finding& finding =
-          findings.emplace_back(ending ? start_finding(pb::Finding::CRASH, ending->status())
-                                       : start_finding(pb::Finding::HANG));
+      pb::Finding& finding = findings.emplace_back(
+          ending ? start_finding(F::CRASH, ending->status()) : start_finding(F::HANG));
       finding.set_summary(finding.summary() + " in teardown");
       accuse(finding, {member});
     }
@@ -274,7 +269,7 @@ class Run {
         kKillTimeout, [&] { return have_ended(fleet_.members()); }, kHurriedKillTimeout);
     builder_.refresh();
     for (const Member& member : fleet_.members()) {
-      if (!fleet_.replica(member.id).alive || !builder_.fit({member}).empty() ||
+      if (!fleet_.replica(member.id).alive || builder_.are_fit({member}) ||
           observer_.interruption())
         continue;
       pb::ReplicaError& error =

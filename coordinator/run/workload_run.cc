@@ -1,10 +1,10 @@
 #include "coordinator/run/workload_run.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/causes/causes.h"
 #include "coordinator/diagnosis/speed/settings.h"
 #include "coordinator/diagnosis/speed/trial_speeds.h"
@@ -13,6 +13,7 @@
 #include "coordinator/experiments/culprit_search.h"
 #include "coordinator/experiments/speed_checks.h"
 #include "coordinator/planning/groups.h"
+#include "coordinator/run/request.h"
 #include "proto/protocol.h"
 #include "workloads/spec/load.h"
 
@@ -23,9 +24,9 @@ using Ended = TrialRunner::Ended;
 
 // Loading the libraries shows no progress, nor does NCCL's connecting, and on a cold machine both
 // take long.
-constexpr std::chrono::milliseconds kGpuStartUp = 120s;
-constexpr std::chrono::milliseconds kCpuStartUp = 10s;
-constexpr std::chrono::milliseconds kConnectingEachPeer = 250ms;  // An all-to-all joins all pairs.
+constexpr Milliseconds kGpuStartUp = 120s;
+constexpr Milliseconds kCpuStartUp = 10s;
+constexpr Milliseconds kConnectingEachPeer = 250ms;  // An all-to-all joins all pairs.
 constexpr double kEnoughMemoryPercent = 89.9;
 
 class WorkloadRun {
@@ -63,8 +64,8 @@ class WorkloadRun {
     for (const std::uint32_t replica : speeds.doubtful) finished_.erase(replica);
     sum_up(assignment.faults);
     finished_.insert(excused_.begin(), excused_.end());
-    return {finished_, speeds.failed || std::ranges::count(wrong_transports_, pb::Finding::ERROR,
-                                                           &Shortfall::severity) > 0};
+    return {finished_,
+            speeds.failed || contains(wrong_transports_, F::ERROR, &Shortfall::severity)};
   }
 
  private:
@@ -107,7 +108,7 @@ class WorkloadRun {
     trials_.launch(spec);
     std::erase_if(first_.faults, [&](const pb::Fault& fault) {
       return fault.kind() == pb::Fault::INIT_ONCE &&
-             contains(ids_of(spec.members), fault.replica());
+             contains(spec.members, fault.replica(), &Member::id);
     });
   }
 
@@ -117,9 +118,7 @@ class WorkloadRun {
                    .setting = result_.setting(),
                    .seed = request_.spec.seed()};
     spec.end_round = rounds_for(workload_.has_steps() ? workload_.steps() : kMaxSteps);
-    if (workload_.has_duration())
-      spec.duration = std::chrono::milliseconds(
-          google::protobuf::util::TimeUtil::DurationToMilliseconds(workload_.duration()));
+    if (workload_.has_duration()) spec.duration = to_time(workload_.duration());
     spec.timeout = request_.timeout;
     spec.start_up_timeout = std::max(spec.timeout, fleet_.on_cpu() ? kCpuStartUp : kGpuStartUp);
     spec.connect_timeout = spec.timeout;
@@ -151,7 +150,7 @@ class WorkloadRun {
   // From the round that was bad or lost. Returns whether there are any culprits.
   bool go_on_without_the_culprits(const Ended& trial) {
     TrialSpec spec = trial.spec;
-    if (builder_.fit(spec.members).size() == spec.members.size()) return false;
+    if (builder_.are_fit(spec.members)) return false;
     spec.group = builder_.fit(spec.group);
     if (spec.group.empty() || request_.spec.fail_fast() || observer_.interruption()) return true;
     spec.turn = 0;  // Fewer replicas have other turns.
@@ -176,8 +175,7 @@ class WorkloadRun {
         if (observer_.interruption()) break;
         if (finding.suspects().empty()) {
           find_cause(finding, trial);
-        } else if (!went_on && !was_explained(finding) &&
-                   builder_.fit(trial.spec.members).size() == trial.spec.members.size()) {
+        } else if (!went_on && !was_explained(finding) && builder_.are_fit(trial.spec.members)) {
           builder_.replace(finding, culprit_search_.explain(finding, trial, spare_beside(trial)));
         }
       }
@@ -199,8 +197,7 @@ class WorkloadRun {
     });
     if (known == builder_.findings().end()) return;
     if (model_.is_drill()) {
-      if (known->cause() != pb::Finding::UNKNOWN || known->kind() == pb::Finding::WRONG_RESULT)
-        return;
+      if (known->cause() != F::UNKNOWN || known->kind() == F::WRONG_RESULT) return;
       const pb::Finding vague = pb::Finding(*known);  // The report builder changes meanwhile.
       return builder_.revise(
           vague, culprit_search_.repeat(vague, trial, !spare_beside(trial).empty(), budget_));
@@ -213,20 +210,18 @@ class WorkloadRun {
 
   // Those that have passed, outside that trial.
   Members spare_beside(const Ended& trial) const {
-    Members others = builder_.fit(fleet_.members());
     ReplicaIds inside = ids_of(trial.spec.members);
     std::ranges::sort(inside);
-    std::erase_if(others, [&](const Member& other) {
-      return !finished_.contains(other.id) || std::ranges::binary_search(inside, other.id);
+    return filtered(builder_.fit(fleet_.members()), [&](const Member& other) {
+      return finished_.contains(other.id) && !std::ranges::binary_search(inside, other.id);
     });
-    return others;
   }
 
   // In an earlier workload, and in vain.
   bool was_explained(const pb::Finding& finding) const {
     return std::ranges::any_of(builder_.findings(), [&](const pb::Finding& known) {
       return known.kind() == finding.kind() && known.workload() != finding.workload() &&
-             !known.experiments().empty() && known.cause() != pb::Finding::TRANSIENT &&
+             !known.experiments().empty() && known.cause() != F::TRANSIENT &&
              std::ranges::equal(known.suspects(), finding.suspects());
     });
   }
@@ -331,9 +326,7 @@ class WorkloadRun {
     if (!model_.is_drill()) set_forward_time();
     set_headlines(result_);
     set_floors(request_.floors, result_);
-    for (const std::string& gap :
-         gaps_of_speeds(workload_, result_, fleet_.members(), fleet_.topology()))
-      builder_.note_gap(gap);
+    builder_.note_gaps(gaps_of_speeds(workload_, result_, fleet_.members(), fleet_.topology()));
     if (result_.has_memory_covered_percent() &&
         result_.memory_covered_percent() < kEnoughMemoryPercent) {
       builder_.note_gap(fmt::format("Much of the memory: {} tested {:.2g}% of what was free",
@@ -349,8 +342,7 @@ class WorkloadRun {
     }
     for (const std::string& why : find_differences(workload_, model_.graph, coverage_.replicas))
       result_.add_not_reproduced(why);
-    for (const std::string& gap : gaps_of_workload(workload_, model_.graph, coverage_))
-      builder_.note_gap(gap);
+    builder_.note_gaps(gaps_of_workload(workload_, model_.graph, coverage_));
     for (const pb::Fault& fault : faults) {
       if (fault.step() < builder_.reached(fault.replica()) || !finished_.contains(fault.replica()))
         continue;

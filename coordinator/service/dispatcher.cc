@@ -40,7 +40,7 @@ void keep_the_deadline(const Dispatcher::Ticket& ticket) {
                                                  format_duration(to_time(ticket.spec.deadline()))));
 }
 
-std::chrono::milliseconds join_timeout_of(const pb::RunSpec& spec) {
+Milliseconds join_timeout_of(const pb::RunSpec& spec) {
   if (spec.has_join_timeout()) return to_time(spec.join_timeout());
   return spec.own_workers().empty() ? kJoinTimeout : kOwnJoinTimeout;
 }

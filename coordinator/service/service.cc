@@ -14,7 +14,7 @@ namespace {
 
 using S = pb::RunSummary;
 
-constexpr std::chrono::milliseconds kPortTimeout{2000};
+constexpr Milliseconds kPortTimeout = 2s;
 
 }  // namespace
 
@@ -98,8 +98,7 @@ bool Service::serve(const std::function<bool()>& stopping) {
   {
     // On a thread of its own, so that a slow disk holds up no run.
     const std::jthread writer([this](const std::stop_token& stop) {
-      for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(20)))
-        writer_.write();
+      for (; !stop.stop_requested(); std::this_thread::sleep_for(20ms)) writer_.write();
     });
     Dispatcher dispatcher(*server_, queries_, log_);
     while (!stopping()) {

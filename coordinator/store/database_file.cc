@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <thread>
 
+#include "base/clock.h"
 #include "base/errors.h"
 #include "base/text.h"
 
@@ -17,7 +18,6 @@ namespace shakedown {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
 using SQLite::Database;
 using Status = std::optional<struct stat>;
 
@@ -28,9 +28,9 @@ FileDescriptor lock(const std::string& path) {
   FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!file) throw InputError(fmt::format("{}: {}", printable(path), error_text(errno)));
   if (!fs::is_regular_file(path)) throw InputError(printable(path) + " is not a regular file");
-  const auto deadline = std::chrono::steady_clock::now() + kLockPatience;
+  const auto deadline = Clock::now() + kLockPatience;
   while (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    if (std::chrono::steady_clock::now() > deadline)
+    if (Clock::now() > deadline)
       throw InputError(printable(path) + " is in use by another coordinator");
     std::this_thread::sleep_for(20ms);
   }

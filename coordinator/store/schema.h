@@ -3,7 +3,6 @@
 
 #include <span>
 #include <stdexcept>
-#include <string>
 
 namespace SQLite {
 class Database;

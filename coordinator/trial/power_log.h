@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/speed/expected.h"
 #include "coordinator/fleet/fleet.h"
 
@@ -56,9 +57,7 @@ class PowerLog {
   }
 
   std::vector<Reading> readings() const {
-    std::vector<Reading> all;
-    for (const Member& member : members_) all.push_back(reading(member));
-    return all;
+    return mapped(members_, [&](const Member& member) { return reading(member); });
   }
 
   const Fleet& fleet_;

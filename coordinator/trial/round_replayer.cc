@@ -8,7 +8,7 @@ namespace shakedown {
 namespace {
 
 // Copying and searching a large tensor shows no progress.
-constexpr std::chrono::milliseconds kInspectionPatience = 30s;
+constexpr Milliseconds kInspectionPatience = 30s;
 constexpr std::size_t kMostLeads = 4;
 
 }  // namespace

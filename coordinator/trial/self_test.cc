@@ -9,7 +9,7 @@ namespace shakedown {
 namespace {
 
 bool names_exactly(const pb::Finding& finding, const pb::Fault& fault) {
-  return finding.kind() == pb::Finding::SILENT_CORRUPTION && finding.replicas_size() == 1 &&
+  return finding.kind() == F::SILENT_CORRUPTION && finding.replicas_size() == 1 &&
          finding.replicas(0) == fault.replica() && finding.step() == fault.step() &&
          finding.layer() == fault.layer() && finding.pass() == fault.pass();
 }

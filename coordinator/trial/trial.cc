@@ -154,7 +154,7 @@ bool Trial::would_crawl() {
   }
   const Shortfalls found = judge_transports(*spec_.workload, spec_.members, fleet_.topology(),
                                             {fleet_.hardware(), fleet_.topology(), so_far});
-  if (found.empty() || found[0].severity != pb::Finding::ERROR) return false;
+  if (found.empty() || found[0].severity != F::ERROR) return false;
   result_.connections = so_far;
   return true;
 }
@@ -326,8 +326,8 @@ void Trial::end_lap(const RoundRecord& record) {
 void Trial::inquire(std::list<BadRound>::iterator round) {
   round = std::find_if(round, bad_rounds_.end(), [](const BadRound& one) {
     const pb::Finding& first = one.findings[0];
-    return !needs_regrouping(first) && !one.of_warm_up &&
-           first.kind() != pb::Finding::WRONG_RESULT && first.kind() != pb::Finding::PEER_TO_PEER;
+    return !needs_regrouping(first) && !one.of_warm_up && first.kind() != F::WRONG_RESULT &&
+           first.kind() != F::PEER_TO_PEER;
   });
   if (round == bad_rounds_.end() || !spec_.diagnose) return end();
   replayer_.emplace(channel_, spec_, round->ticket, round->findings);

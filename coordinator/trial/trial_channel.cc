@@ -246,7 +246,7 @@ void TrialChannel::fail(std::uint32_t rank, const pb::Failure& failure) {
   std::optional<pb::Failure>& known = outcomes_[rank].failure;
   const bool outweighs =
       known &&
-      (classify(known->errors(0)) == pb::Finding::NETWORK ||
+      (classify(known->errors(0)) == F::NETWORK ||
        (known->errors(0).library() == "process" && failure.errors(0).library() == kWorkerLibrary));
   if (!known || outweighs) known = failure;
   failed_ = true;

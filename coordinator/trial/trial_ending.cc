@@ -40,10 +40,10 @@ void Trial::wind_up() {
     });
   };
   const auto is_death = [](pb::Finding::Kind kind) {
-    return kind == pb::Finding::CRASH || kind == pb::Finding::WORKER_LOST;
+    return kind == F::CRASH || kind == F::WORKER_LOST;
   };
   const auto has_cause = [has_kind] {
-    return has_kind([](pb::Finding::Kind kind) { return kind != pb::Finding::NETWORK; });
+    return has_kind([](pb::Finding::Kind kind) { return kind != F::NETWORK; });
   };
   // A death is no error that slower replicas will yet come to.
   const bool death = has_kind(is_death);

@@ -85,8 +85,7 @@ void TrialRunner::cancel_the_unfit() {
     std::erase_if(members, [&](const Member& one) {
       return std::ranges::binary_search(trial.spec().on_trial, one.id);
     });
-    if (trial.is_over() || trial.is_in_trouble() || builder_.fit(members).size() == members.size())
-      continue;
+    if (trial.is_over() || trial.is_in_trouble() || builder_.are_fit(members)) continue;
     trial.cancel();
     any_over_ = true;
   }

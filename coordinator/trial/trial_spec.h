@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/speed/meter.h"
 #include "coordinator/diagnosis/speed/reasons.h"
@@ -31,14 +32,12 @@ struct TrialSpec {
   std::uint32_t end_round = 0;
   Seconds duration = Seconds::max();
 
-  std::chrono::milliseconds timeout{};
-  std::chrono::milliseconds start_up_timeout{};
-  std::chrono::milliseconds
-      connect_timeout{};  // Also of the first round, which makes the connections.
+  Milliseconds timeout{};
+  Milliseconds start_up_timeout{};
+  Milliseconds connect_timeout{};  // Also of the first round, which makes the connections.
 
-  std::optional<std::chrono::milliseconds> cancel_at;  // Both by the fleet's clock.
-  std::optional<std::chrono::milliseconds>
-      finish_by;           // It shortens the duration of one that counts.
+  std::optional<Milliseconds> cancel_at;  // Both by the fleet's clock.
+  std::optional<Milliseconds> finish_by;  // It shortens the duration of one that counts.
   std::string experiment;  // What it changes, if it is one. It then has no self-test, and only
                            // lasting faults.
   ReplicaIds on_trial;     // Members that take part although they are unfit.

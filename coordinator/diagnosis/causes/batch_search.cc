@@ -1,7 +1,5 @@
 #include "coordinator/diagnosis/causes/batch_search.h"
 
-#include <algorithm>
-
 #include "coordinator/diagnosis/causes/remedies.h"
 
 namespace shakedown {

@@ -5,7 +5,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "coordinator/diagnosis/causes/remedies.h"
 #include "coordinator/diagnosis/findings/findings.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/ranges.h"
 #include "workloads/graph/packing.h"
 #include "workloads/graph/plain.h"
 
@@ -55,12 +56,12 @@ std::optional<Remedy> reorder(const pb::Train& train, const Graph& graph,
   for (const int index : graph.declaration_order) {
     if (needs_alignment(graph, graph.nodes[index])) first.push_back(graph.nodes[index].name);
   }
-  if (std::ranges::count(first, layer) == 0) first.push_back(layer);
+  if (!contains(first, layer)) first.push_back(layer);
   const std::string which = first.size() <= 4
                                 ? fmt::format("{}", fmt::join(first, ", "))
                                 : "the batch norms that have a multiple of 4 channels";
   for (const std::string& name : declarations(train)) {
-    if (std::ranges::count(first, name) == 0) first.push_back(name);
+    if (!contains(first, name)) first.push_back(name);
   }
   return declare_as(first, fmt::format("declare {} first", which), train, layer);
 }

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "proto/workload.pb.h"
 #include "workloads/graph/graph.h"

@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/findings/errors.h"
 #include "workloads/graph/packing.h"
 
@@ -42,12 +43,12 @@ class FailureClassifier {
   void judge_kind(F::Kind kind, const Ranks& group) {
     if (kind == F::UNCLASSIFIED) {
       found_.inconclusive.push_back(fmt::format("an internal error on {}: {}",
-                                                name_replicas(ids_of(members_of(group))),
+                                                name_replicas(ids_of(picked(members_, group))),
                                                 error_of(group[0]).message()));
     } else if (kind == F::NETWORK) {
       add_finding(kind, group);
     } else if (kind == F::WORKER_LOST) {
-      accuse(add_finding(kind, group), members_of(group));
+      accuse(add_finding(kind, group), picked(members_, group));
     } else if (is_common(kind, group)) {
       F& finding = add_finding(kind, group);
       for (const std::uint32_t rank : group) finding.add_replicas(members_[rank].id);
@@ -55,7 +56,7 @@ class FailureClassifier {
     } else {
       for (const Ranks& part : split(kind, group)) {
         F& finding = add_finding(kind, part);
-        accuse(finding, members_of(part));
+        accuse(finding, picked(members_, part));
         // The same model fits on the others, so something else has this one's memory.
         if (kind == F::OUT_OF_MEMORY) finding.set_cause(F::ENVIRONMENT);
       }
@@ -138,11 +139,6 @@ class FailureClassifier {
     finding.set_action(fmt::format("{} {}", describe(*hazard), advise(*hazard)));
   }
 
-  Members members_of(const Ranks& ranks) const {
-    Members found;
-    for (const std::uint32_t rank : ranks) found.push_back(members_[rank]);
-    return found;
-  }
   const pb::Failure& failure_of(std::uint32_t rank) const { return *outcomes_[rank].failure; }
   const pb::ReplicaError& error_of(std::uint32_t rank) const { return failure_of(rank).errors(0); }
 

@@ -40,8 +40,7 @@ F hang(const PlannedWorkload& model, const ReplicaOutcome& outcome, Phase phase,
     finding.set_summary(fmt::format("No progress for {:g} s{}", in_seconds(patience.quiet), place));
     finding.set_action(
         "Its process ran, but its device made no progress. Read the host's kernel log (dmesg) for "
-        "Xid "
-        "events, and run again; raise --timeout if one layer can take that long.");
+        "Xid events, and run again; raise --timeout if one layer can take that long.");
   }
   return finding;
 }

@@ -4,18 +4,15 @@
 
 #include <map>
 
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace shakedown {
 
-static_assert(static_cast<int>(Pass::forward) == pb::Finding::FORWARD &&
-              static_cast<int>(Pass::optimizer) == pb::Finding::OPTIMIZER);
+static_assert(static_cast<int>(Pass::forward) == F::FORWARD &&
+              static_cast<int>(Pass::optimizer) == F::OPTIMIZER);
 
-ReplicaIds ids_of(const Members& members) {
-  ReplicaIds ids(members.size());
-  std::ranges::transform(members, ids.begin(), &Member::id);
-  return ids;
-}
+ReplicaIds ids_of(const Members& members) { return mapped(members, &Member::id); }
 
 std::vector<Members> by_host(const Members& members) {
   std::map<std::string, std::size_t> places;
@@ -50,14 +47,13 @@ void add_part(pb::Finding& finding, const std::string& part) {
 }
 
 pb::Finding place_in_run(pb::Finding finding, const Members& members) {
-  const bool hardware =
-      finding.kind() != pb::Finding::WRONG_RESULT && finding.cause() != pb::Finding::LIBRARY;
+  const bool hardware = finding.kind() != F::WRONG_RESULT && finding.cause() != F::LIBRARY;
   for (std::uint32_t& rank : *finding.mutable_replicas()) {
     if (hardware) add_host(finding, members[rank].host);
     rank = members[rank].id;
   }
   for (std::uint32_t& rank : *finding.mutable_suspects()) {
-    if (finding.kind() == pb::Finding::PEER_TO_PEER) add_host(finding, members[rank].host);
+    if (finding.kind() == F::PEER_TO_PEER) add_host(finding, members[rank].host);
     rank = members[rank].id;
   }
   return finding;
@@ -96,7 +92,7 @@ std::string place_of(const pb::Finding& finding) {
   std::vector<std::string> parts;
   if (!finding.layer().empty()) parts.push_back(finding.layer());
   if (finding.has_pass()) {
-    const bool sum = finding.pass() == pb::Finding::ALL_REDUCE;
+    const bool sum = finding.pass() == F::ALL_REDUCE;
     parts.push_back(sum ? "the all-reduce" : lower_case(pb::Finding::Pass_Name(finding.pass())));
   }
   if (finding.has_step()) parts.push_back(fmt::format("step {}", finding.step()));

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
+
 namespace shakedown {
 namespace {
 
@@ -15,15 +17,14 @@ int links_up(const GpuView& gpu) {
 bool leads_to_a_gpu(const HostView& host, const GpuView& gpu) {
   return std::ranges::any_of(gpu.info().topology().nvlinks(), [&](const Peer& peer) {
     if (peer.kind() != Peer::UNKNOWN) return peer.kind() != Peer::SWITCH;
-    return std::ranges::any_of(host.like_gpus, [&](const pb::PciDevice* other) {
-      return other->link().address() == peer.pci();
-    });
+    return contains(host.like_gpus, peer.pci(),
+                    [](const pb::PciDevice* other) { return other->link().address(); });
   });
 }
 
 bool has_switches(const HostView& host) {
   return std::ranges::any_of(host.gpus, [](const GpuView& gpu) {
-    return std::ranges::count(gpu.info().topology().nvlinks(), Peer::SWITCH, &Peer::kind) > 0;
+    return contains(gpu.info().topology().nvlinks(), Peer::SWITCH, &Peer::kind);
   });
 }
 

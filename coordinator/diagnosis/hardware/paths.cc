@@ -3,6 +3,7 @@
 #include <array>
 #include <set>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/hardware/hardware.h"
 
 namespace shakedown {
@@ -45,13 +46,6 @@ Gpu describe(const pb::DeviceInfo& info) {
   return gpu;
 }
 
-std::vector<pb::DeviceInfo> devices_of(const Hardware& hardware) {
-  std::vector<pb::DeviceInfo> devices;
-  devices.reserve(hardware.devices().size());
-  for (const auto& [id, device] : hardware.devices()) devices.push_back(device.info);
-  return devices;
-}
-
 bool has_no_path_of_its_own(const Gpu& gpu) {
   return !is_gpu(gpu.info.device()) || gpu.is_shared || gpu.info.limits().is_slice();
 }
@@ -70,10 +64,10 @@ Path over_pcie(const Gpu& one, const Gpu& other) {
           distance};
 }
 
-Kind kind_of(const pb::InfinibandPort& port) {
-  return port.network() == pb::InfinibandPort::EFA    ? Kind::efa
-         : port.network() == pb::InfinibandPort::ROCE ? Kind::roce
-                                                      : Kind::infiniband;
+Kind kind_of(const Port& port) {
+  return port.network() == Port::EFA    ? Kind::efa
+         : port.network() == Port::ROCE ? Kind::roce
+                                        : Kind::infiniband;
 }
 
 }  // namespace
@@ -101,7 +95,8 @@ bool can_choose_ports(const Gpu& gpu) {
 }
 
 Topology::Topology(const Hardware& hardware, const Members& members)
-    : Topology(devices_of(hardware), hardware.hosts()) {
+    : Topology(mapped(std::views::values(hardware.devices()), &Hardware::Gpu::info),
+               hardware.hosts()) {
   std::set<std::string> taken;
   for (const Member& member : members) {
     if (!gpus_.contains(member.device)) continue;
@@ -131,13 +126,13 @@ void Topology::deal_ports(const pb::HostResult& host, const std::vector<Gpu*>& i
     if (!addresses.contains(other.link().address())) places.push_back(&other);
   }
   const std::vector<GpuPorts> dealt = share_out_ports(places, host);
-  std::map<const pb::InfinibandPort*, int> users;
+  std::map<const Port*, int> users;
   for (std::size_t i = 0; i < in_the_run.size(); ++i) {
     in_the_run[i]->ports = dealt[i];
-    for (const pb::InfinibandPort* port : dealt[i].own) ++users[port];
+    for (const Port* port : dealt[i].own) ++users[port];
   }
   for (Gpu* gpu : in_the_run) {
-    for (const pb::InfinibandPort* port : gpu->ports.own)
+    for (const Port* port : gpu->ports.own)
       gpu->port_sharers = std::max(gpu->port_sharers, users[port]);
   }
 }
@@ -221,7 +216,7 @@ Path Topology::out_of_host(const Members& on_host) const {
   const bool any_direct =
       std::ranges::any_of(on_host, [&](const Member& one) { return gpu(one).has_gpudirect(); });
   Path path{Kind::ethernet};
-  std::set<const pb::InfinibandPort*> ports;
+  std::set<const Port*> ports;
   double into_gpus = 0;
   for (const Member& member : on_host) {
     const Gpu& own = gpu(member);
@@ -231,7 +226,7 @@ Path Topology::out_of_host(const Members& on_host) const {
     ports.insert(own.ports.own.begin(), own.ports.own.end());
     into_gpus += own.host_gbps();
   }
-  for (const pb::InfinibandPort* port : ports) path.gbps += port->gigabits() / 8;
+  for (const Port* port : ports) path.gbps += port->gigabits() / 8;
   if (into_gpus > 0) path.gbps = std::min(path.gbps, into_gpus);
   return path;
 }

@@ -9,8 +9,8 @@ namespace {
 // A slower port is for storage or management, and beside InfiniBand so is one for Ethernet.
 void keep_the_fastest(Ports& ports) {
   if (ports.empty()) return;
-  const auto merit = [](const pb::InfinibandPort* port) {
-    return std::pair{port->gigabits(), port->network() != pb::InfinibandPort::ROCE};
+  const auto merit = [](const Port* port) {
+    return std::pair{port->gigabits(), port->network() != Port::ROCE};
   };
   const auto best = merit(std::ranges::max(ports, {}, merit));
   std::erase_if(ports, [&](const auto* port) { return merit(port) < best; });
@@ -28,7 +28,7 @@ GpuPorts choose(const pb::PciDevice& gpu, const Ports& usable) {
 
 NearestPorts nearest_to(const pb::PciDevice& gpu, const Ports& ports) {
   NearestPorts nearest;
-  for (const pb::InfinibandPort* port : ports) {
+  for (const Port* port : ports) {
     const PciDistance distance = distance_between(gpu, port->pci());
     if (distance < nearest.distance) nearest = {distance};
     if (distance == nearest.distance) nearest.ports.push_back(port);
@@ -39,7 +39,7 @@ NearestPorts nearest_to(const pb::PciDevice& gpu, const Ports& ports) {
 std::vector<GpuPorts> share_out_ports(const std::vector<const pb::PciDevice*>& gpus,
                                       const pb::HostResult& host) {
   Ports usable;
-  for (const pb::InfinibandPort& port : host.ports_before()) {
+  for (const Port& port : host.ports_before()) {
     if (is_up(port) && !port.excluded()) usable.push_back(&port);
   }
   std::ranges::stable_sort(usable, {},

@@ -155,8 +155,8 @@ void settle(Dispute copies, const StepPlan& plan, const Segment& segment, Deviat
 
 pb::Finding corruption(const PlannedWorkload& model, const Deviation& deviation) {
   pb::Finding finding;
-  finding.set_kind(pb::Finding::SILENT_CORRUPTION);
-  finding.set_disposition(pb::Finding::RETEST);
+  finding.set_kind(F::SILENT_CORRUPTION);
+  finding.set_disposition(F::RETEST);
   finding.set_step(deviation.step);
   if (deviation.probe < std::ssize(model.plan.probes))
     locate_tensor(finding, model, deviation.step, deviation.probe);
@@ -261,8 +261,7 @@ std::optional<ComparisonGroup> group_of(const PlannedWorkload& model, const pb::
 std::optional<DigestPair> find_digest_pair(const PlannedWorkload& model, const Schedule& schedule,
                                            const RoundRecord& record, const pb::Finding& finding) {
   if (finding.has_evidence()) return std::nullopt;
-  if (finding.kind() == pb::Finding::COLLECTIVE_CORRUPTION)
-    return pair_in_sums(model.plan, record, finding);
+  if (finding.kind() == F::COLLECTIVE_CORRUPTION) return pair_in_sums(model.plan, record, finding);
   const std::optional<ComparisonGroup> group = group_of(model, finding);
   if (!group) return std::nullopt;
   for (const Dispute& dispute : find_disputes(schedule, {&record, 1}, *group)) {

@@ -89,7 +89,7 @@ void add_outputs(const StepPlan& plan, const RoundRecord& record, int bucket,
 Findings wrong_sums(pb::Finding finding, const Outputs& outputs, int phase) {
   if (outputs.wrong(phase).empty()) return {};
   const ReplicaIds culprits = outputs.culprits(phase);
-  finding.set_kind(pb::Finding::COLLECTIVE_CORRUPTION);
+  finding.set_kind(F::COLLECTIVE_CORRUPTION);
   finding.set_summary("A wrong sum" + place_of(finding));
   if (culprits.empty()) {
     finding.mutable_suspects()->Add(outputs.group().begin(), outputs.group().end());
@@ -111,7 +111,7 @@ Findings changed_inputs(const pb::Finding& place, const Outputs& outputs, int ph
   for (const std::uint32_t replica : outputs.group()) {
     if (!outputs.at(replica, phase).input_changed()) continue;
     pb::Finding& finding = findings.emplace_back(place);
-    finding.set_kind(pb::Finding::SILENT_CORRUPTION);
+    finding.set_kind(F::SILENT_CORRUPTION);
     finding.add_replicas(replica);
     finding.set_summary("Silent corruption" + place_of(finding));
     finding.set_action(
@@ -160,7 +160,7 @@ Findings judge_collectives(const PlannedWorkload& model, const Segment& segment,
     for (int phase = 0; phase < kPhases; ++phase) {
       for (const Outputs& outputs : all) {
         pb::Finding place;
-        place.set_disposition(pb::Finding::RETEST);
+        place.set_disposition(F::RETEST);
         locate_tensor(place, model, record.round * kStepsPerRound + phase,
                       model.plan.buckets[outputs.bucket()].input_checksum_after);
         Findings findings = changed_inputs(place, outputs, phase);

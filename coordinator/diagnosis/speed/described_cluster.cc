@@ -71,7 +71,7 @@ pb::DeviceInfo make_gpu(const ClusterDescription& cluster, std::uint32_t node,
 pb::HostResult make_host(const ClusterDescription& cluster) {
   pb::HostResult host;
   for (std::uint32_t number = 0; number < cluster.ports_per_node; ++number) {
-    pb::InfinibandPort& port = *host.add_ports_before();
+    Port& port = *host.add_ports_before();
     port.set_port(fmt::format("port{}", number));
     port.set_state("ACTIVE");
     port.set_network(cluster.network);

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <map>
 #include <set>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/speed/baseline.h"
 #include "coordinator/diagnosis/speed/meter.h"
 
@@ -28,8 +28,7 @@ class MissedFloors {
 
   void add(const pb::Measurement& measured, double wanted, F::Severity severity,
            const std::string& source) {
-    Members of;
-    for (const std::uint32_t id : measured.replicas()) of.push_back(members_[id]);
+    const Members of = picked(members_, measured.replicas());
     const std::string host = by_host(of).size() == 1 ? of[0].host : "";
     auto& [share, finding] = worst_[{measured.metric(), host, of.size() == 1 ? of[0].id + 1 : 0}];
     if (of.size() == 1 && finding.replicas().empty()) accuse(finding, of);
@@ -108,8 +107,7 @@ Findings judge_floors(const std::vector<Floor>& floors, const pb::WorkloadResult
 
 bool is_measured(const Floor& floor, const pb::WorkloadResult& result) {
   return floor.covers(result.name()) &&
-         std::ranges::find(result.measurements(), floor.metric, &pb::Measurement::metric) !=
-             result.measurements().end();
+         contains(result.measurements(), floor.metric, &pb::Measurement::metric);
 }
 
 void LowestSpeed::add(const pb::WorkloadResult& result, const pb::Measurement& measured,

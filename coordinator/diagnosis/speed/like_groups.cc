@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "base/ranges.h"
+#include "coordinator/diagnosis/findings/errors.h"
+
 namespace shakedown {
 namespace {
 
@@ -24,14 +27,8 @@ GroupComparison::GroupComparison(const std::vector<pb::Measurement>& bus_bandwid
     std::ranges::stable_sort(like, std::greater(), &pb::Measurement::value);
 }
 
-Members GroupComparison::members_of(const pb::Measurement& measured) const {
-  Members members;
-  for (const std::uint32_t id : measured.replicas()) members.push_back(everyone_[id]);
-  return members;
-}
-
 GroupComparison::Shape GroupComparison::shape_of(const pb::Measurement& measured) const {
-  const Members members = members_of(measured);
+  const Members members = picked(everyone_, measured.replicas());
   Shape shape{topology_.of_ring(members), {}};
   for (const Member& member : members) ++shape.second[topology_.gpu(member).info.model()];
   return shape;
@@ -44,16 +41,15 @@ std::optional<LikeGroups> GroupComparison::peers_of(const pb::Measurement& measu
   // As among devices: a third of the way down, so that it is a healthy one even if half are slow.
   const pb::Measurement& typical = like[(like.size() - 1) / 3];
   const bool steady = measured.has_expected() && std::ranges::all_of(paths, is_direct);
-  return LikeGroups{typical.value(), members_of(typical), steady ? kOnADirectPath : kThroughTheCpu};
+  return LikeGroups{typical.value(), picked(everyone_, typical.replicas()),
+                    steady ? kOnADirectPath : kThroughTheCpu};
 }
 
 pb::Finding describe_slow_group(const pb::Measurement& measured, const LikeGroups& peers,
                                 const Members& group, const Members& culprits) {
   const bool one_host = by_host(group).size() == 1;
-  pb::Finding finding;
-  finding.set_kind(pb::Finding::STRAGGLER);
-  finding.set_cause(pb::Finding::LINK);
-  finding.set_disposition(pb::Finding::RETEST);
+  F finding = start_finding(F::STRAGGLER);
+  finding.set_cause(F::LINK);
   finding.set_summary(
       fmt::format("{}: its bus bandwidth is {:.3g} GB/s, and that of like groups {:.3g}",
                   one_host ? "A slow host" : "A slow group", measured.value(), peers.gbps));

@@ -3,7 +3,6 @@
 
 #include <map>
 #include <optional>
-#include <tuple>
 
 #include "coordinator/diagnosis/hardware/paths.h"
 
@@ -31,7 +30,6 @@ class GroupComparison {
   // Its paths, and the models of its GPUs.
   using Shape = std::pair<std::vector<Path>, std::map<std::string, int>>;
 
-  Members members_of(const pb::Measurement& measured) const;
   Shape shape_of(const pb::Measurement& measured) const;
 
   const Members& everyone_;

@@ -4,6 +4,9 @@
 
 #include <set>
 
+#include "base/ranges.h"
+#include "coordinator/diagnosis/findings/errors.h"
+
 namespace shakedown {
 namespace {
 
@@ -115,10 +118,8 @@ bool meet(const Link& first, const Link& second) {
 }
 
 F describe(const LinkComparisons& slow) {
-  F finding;
-  finding.set_kind(F::STRAGGLER);
+  F finding = start_finding(F::STRAGGLER);
   finding.set_cause(F::LINK);
-  finding.set_disposition(F::RETEST);
   const LinkComparison& worst = *std::ranges::max_element(slow, {}, slowdown);
   const ReplicaIds ends = ends_of(worst.link);
   finding.set_summary(fmt::format(
@@ -203,14 +204,12 @@ std::vector<std::size_t> find_open_links(const LinkComparisons& links) {
 }
 
 AreaFindings blame_links(const LinkComparisons& links) {
-  LinkComparisons confirmed;
-  std::ranges::copy_if(links, std::back_inserter(confirmed), is_confirmed);
+  LinkComparisons confirmed = filtered(links, is_confirmed);
   const Culprits culprits = find_culprits(links);
   AreaFindings findings;
   for (const Culprit& culprit : culprits) {
-    LinkComparisons own;
-    std::ranges::copy_if(confirmed, std::back_inserter(own),
-                         [&](const LinkComparison& one) { return culprit.explains(one.link); });
+    const LinkComparisons own =
+        filtered(confirmed, [&](const LinkComparison& one) { return culprit.explains(one.link); });
     findings.emplace_back(area_of(own[0].link), blame(culprit, own));
   }
   std::erase_if(confirmed,

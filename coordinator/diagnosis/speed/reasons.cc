@@ -181,8 +181,8 @@ void explain_by(pb::Finding& finding, const SlowReason& reason) {
   finding.set_explanation(reason.text);
   finding.set_action(reason.action());
   if (!reason.is_a_setting()) return;
-  finding.set_cause(pb::Finding::ENVIRONMENT);
-  finding.set_disposition(pb::Finding::FIX_CONFIG);
+  finding.set_cause(F::ENVIRONMENT);
+  finding.set_disposition(F::FIX_CONFIG);
 }
 
 }  // namespace shakedown

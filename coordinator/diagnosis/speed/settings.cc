@@ -1,10 +1,9 @@
 #include "coordinator/diagnosis/speed/settings.h"
 
-#include <fmt/format.h>
-
 #include <map>
 
 #include "base/median.h"
+#include "base/ranges.h"
 
 namespace shakedown {
 namespace {
@@ -28,15 +27,12 @@ Rdma rdma_of(const Members& on_host, const Topology& topology) {
       found =
           std::max(found, port->network() != Port::ROCE || gpu.has_gpudirect() ? Rdma::fabric
                                                                                : Rdma::incidental);
-    beside_a_dead_port +=
-        std::ranges::any_of(topology.host(member.host).ports_before(),
-                            [&](const Port& port) {
-                              return port.network() == Port::INFINIBAND && !port.excluded() &&
-                                     distance_between(gpu.info.topology().pci(), port.pci()) ==
-                                         PciDistance::same_switch;
-                            })
-            ? 1
-            : 0;
+    const auto is_beside_it = [&](const Port& port) {
+      return port.network() == Port::INFINIBAND && !port.excluded() &&
+             distance_between(gpu.info.topology().pci(), port.pci()) == PciDistance::same_switch;
+    };
+    if (std::ranges::any_of(topology.host(member.host).ports_before(), is_beside_it))
+      ++beside_a_dead_port;
   }
   return beside_a_dead_port == on_host.size() ? Rdma::fabric : found;
 }
@@ -90,9 +86,8 @@ Shortfalls judge_transports(const pb::Workload& workload, const Members& members
                  *reason, least == Rdma::fabric);
   }
   // Behind another switch NCCL goes through the host's memory by its own choice.
-  Members near = members;
-  std::erase_if(near,
-                [&](const Member& one) { return !topology.gpu(one).ports.behind_its_switch; });
+  const Members near = filtered(
+      members, [&](const Member& one) { return topology.gpu(one).ports.behind_its_switch; });
   if (const auto reason = reasons.test(Id::no_gpudirect, near); reason && whole_gpus)
     return found(Area::network, "GPUDirect RDMA is not in use", *reason, true);
   return {};

@@ -20,8 +20,7 @@ const char* action_in(Area area) {
              "and that the host has all its memory channels.";
     case Area::peer_links:
       return "Check the links with nvidia-smi topo -m and nvlink -s, that ACS is off, and the "
-             "NCCL_ "
-             "variables of the job.";
+             "NCCL_ variables of the job.";
     case Area::network: break;
   }
   return "Check the switches and their uplinks, that ACS is off, and the NCCL_ variables of the "
@@ -104,8 +103,7 @@ std::vector<std::string> name_parts(const Member& member, Area area, const Topol
     for (const std::string& port : used->second.ports()) parts.push_back(member.host + " " + port);
   }
   if (!parts.empty()) return parts;
-  for (const pb::InfinibandPort* port : gpu.ports.own)
-    parts.push_back(member.host + " " + port->port());
+  for (const Port* port : gpu.ports.own) parts.push_back(member.host + " " + port->port());
   if (parts.empty()) parts.push_back(member.host + " network");
   return parts;
 }

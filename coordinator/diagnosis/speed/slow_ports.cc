@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "base/ranges.h"
+#include "coordinator/diagnosis/findings/errors.h"
 #include "coordinator/diagnosis/speed/shortfalls.h"
 
 namespace shakedown {
@@ -113,7 +115,7 @@ class Search {
     const auto found = std::ranges::find_if(references, [&](const End* other) {
       const Member& member = other->member;
       return (member.rail != suspect.member.rail) == of_another_rail && !busy.contains(member.id) &&
-             !contains(ids_of(suspect.references), member.id) &&
+             !contains(suspect.references, member.id, &Member::id) &&
              member.host != suspect.member.host &&
              topology_.between(suspect.member, member) == like;
     });
@@ -135,7 +137,7 @@ class Search {
       Ends timed;
       std::vector<TestLink> probes;
       std::set<std::uint32_t> busy;
-      std::set<const pb::InfinibandPort*> loaded;
+      std::set<const Port*> loaded;
       for (End* suspect : suspects) {
         const int done = static_cast<int>(suspect->references.size());
         if (done == kReferencesOfASuspect || suspect->slow_probes < done ||
@@ -163,7 +165,7 @@ class Search {
     }
   }
 
-  const pb::InfinibandPort* first_port(const Member& member) const {
+  const Port* first_port(const Member& member) const {
     return topology_.gpu(member).ports.own.at(0);
   }
 
@@ -204,8 +206,7 @@ class Search {
   }
 
   static Members members_of(const Ends& ends) {
-    Members members;
-    for (const End* end : ends) members.push_back(end->member);
+    Members members = mapped(ends, &End::member);
     std::ranges::sort(members, {}, &Member::id);
     return members;
   }
@@ -217,10 +218,8 @@ class Search {
   }
 
   F describe(const Ends& ends, const std::string& what) const {
-    F finding;
-    finding.set_kind(F::STRAGGLER);
+    F finding = start_finding(F::STRAGGLER);
     finding.set_cause(F::LINK);
-    finding.set_disposition(F::RETEST);
     const Members members = members_of(ends);
     accuse(finding, members);
     for (const Member& member : members) {
@@ -279,7 +278,7 @@ class Search {
     const Topology::Gpu& gpu = topology_.gpu(end.member);
     if (gpu.ports.own.size() < 2 || !can_choose_ports(gpu)) return;
     std::map<std::string, double> times;
-    for (const pb::InfinibandPort* port : gpu.ports.own) {
+    for (const Port* port : gpu.ports.own) {
       const std::optional<double> time = time_({{end.member, end.references[0], port->port()}})[0];
       if (!time) return;
       times[port->port()] = *time;

@@ -6,6 +6,9 @@
 #include <cmath>
 #include <map>
 
+#include "base/ranges.h"
+#include "coordinator/diagnosis/findings/errors.h"
+
 namespace shakedown {
 namespace {
 
@@ -36,9 +39,8 @@ double quantile(const std::vector<double>& sorted, double share) {
 void judge_class(const std::vector<const Timing*>& like, const StragglerThresholds& thresholds,
                  bool trains, Findings& findings) {
   const Timing& typical = *like[(like.size() - 1) / 3];
-  std::vector<double> distances(like.size());
-  for (std::size_t i = 0; i < like.size(); ++i)
-    distances[i] = std::abs(like[i]->median() - typical.median());
+  const std::vector<double> distances =
+      mapped(like, [&](const Timing* one) { return std::abs(one->median() - typical.median()); });
   const double spread = like.size() < 5 ? 0 : kDeviationsInMad * median(distances, Middle::lower);
 
   for (const Timing* timing : like) {
@@ -48,15 +50,13 @@ void judge_class(const std::vector<const Timing*>& like, const StragglerThreshol
     const bool slight = excess < thresholds.least_ms && times < thresholds.beyond_doubt;
     if (!apart || slight || times < thresholds.warning || excess < kLeastDeviations * spread)
       continue;
-    pb::Finding& finding = findings.emplace_back();
-    finding.set_kind(pb::Finding::STRAGGLER);
-    if (times < thresholds.error) finding.set_severity(pb::Finding::WARNING);
-    finding.set_disposition(pb::Finding::RETEST);
+    pb::Finding& finding = findings.emplace_back(start_finding(F::STRAGGLER));
+    if (times < thresholds.error) finding.set_severity(F::WARNING);
     accuse(finding, {timing->member});
     finding.set_summary(
         fmt::format("The same work takes {:.2f} times as long as on like devices", times));
     if (trains) {
-      finding.set_pass(pb::Finding::FORWARD);
+      finding.set_pass(F::FORWARD);
       finding.set_summary(fmt::format(
           "A forward pass takes {:.2f} times as long as on like devices ({:.3g} ms, not {:.3g} ms)",
           times, timing->median(), typical.median()));

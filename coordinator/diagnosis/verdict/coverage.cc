@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
 #include "workloads/graph/packing.h"
@@ -27,7 +27,7 @@ std::vector<std::string> gaps_of_workers(std::span<const pb::Hello> hellos,
                                  idle.host()));
     }
   }
-  if (std::ranges::count(hellos, "cuda", &pb::Hello::backend) == 0) {
+  if (!contains(hellos, "cuda", &pb::Hello::backend)) {
     gaps.emplace_back(
         "GPUs, cuDNN, cuBLASLt and NCCL: the run used the CPU, and no GPU was tested");
   } else {
@@ -60,8 +60,7 @@ std::vector<std::string> gaps_of_suite(const std::vector<pb::Workload>& workload
   if (members.size() > 1 && std::ranges::none_of(workloads, &pb::Workload::has_collective))
     gaps.emplace_back(
         "NCCL's sums in floating point, and its speed: training sums whole numbers, so this needs "
-        "a "
-        "`collective`");
+        "a `collective`");
   return gaps;
 }
 

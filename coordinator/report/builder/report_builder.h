@@ -21,6 +21,9 @@ class ReportBuilder {
 
   pb::Report& report() { return report_; }
   void note_gap(const std::string& gap);
+  void note_gaps(const std::vector<std::string>& gaps) {
+    for (const std::string& gap : gaps) note_gap(gap);
+  }
 
   // From now on, steps count towards this workload.
   void begin_workload(pb::WorkloadResult& result);
@@ -51,6 +54,7 @@ class ReportBuilder {
   const Findings& findings() const { return all_; }
   bool has_error() const;
   Members fit(Members members) const;
+  bool are_fit(const Members& members) const { return fit(members).size() == members.size(); }
 
   // As it would stand if the run were killed now, and as it stands.
   pb::Report snapshot() const;

@@ -27,8 +27,7 @@ auto stamp_of(const std::filesystem::path& path) {
 
 }  // namespace
 
-LockFile::LockFile(std::filesystem::path path, std::chrono::milliseconds timeout)
-    : path_(std::move(path)) {
+LockFile::LockFile(std::filesystem::path path, Milliseconds timeout) : path_(std::move(path)) {
   const auto deadline = Clock::now() + 10 * timeout;
   decltype(stamp_of(path_)) stamp;
   for (auto changed = Clock::now(); Clock::now() < deadline; std::this_thread::sleep_for(5ms)) {

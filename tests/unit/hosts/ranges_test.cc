@@ -19,6 +19,10 @@ TEST(Ranges, FilteredKeepsTheOrder) {
   EXPECT_EQ(filtered(std::vector{3, 2, 1}, [](int n) { return n != 2; }), (std::vector{3, 1}));
 }
 
+TEST(Ranges, PickedFollowsTheIndices) {
+  EXPECT_EQ(picked(std::vector{5, 6, 7}, std::vector{2U, 0U}), (std::vector{7, 5}));
+}
+
 TEST(Ranges, ContainsLooksAtItemsOrAtTheirProjections) {
   const std::vector<std::pair<int, int>> pairs = {{1, 2}};
   EXPECT_TRUE(contains(pairs, std::pair(1, 2)));

@@ -33,9 +33,8 @@ void health_rules::host_settings(const HealthContext& context, Symptoms& symptom
   std::set<std::string> with_rdma;
   for (const HostView& host : context.hosts) {
     for (const GpuView& gpu : host.gpus) judge_ecc_mode(gpu, symptoms);
-    if (std::ranges::any_of(host.ports.serving, [](const pb::InfinibandPort* port) {
-          return is_up(*port) && !port->inaccessible();
-        }))
+    if (std::ranges::any_of(host.ports.serving,
+                            [](const Port* port) { return is_up(*port) && !port->inaccessible(); }))
       with_rdma.insert(host.name);
   }
   for (const auto& [rank, reader] : context.hardware.readers()) {
