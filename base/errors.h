@@ -12,6 +12,16 @@ class InputError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Returns what `read` does, and puts "PLACE: " before the message of its InputError.
+template <class Read>
+auto with_place(const std::string& place, const Read& read) {
+  try {
+    return read();
+  } catch (const InputError& error) {
+    throw InputError(place + ": " + error.what());
+  }
+}
+
 // A wrong field of a spec. Whoever read the spec adds the file and the line.
 class SpecError : public InputError {
  public:

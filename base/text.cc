@@ -69,6 +69,13 @@ std::string_view trim(std::string_view text) {
   return text.substr(first, text.find_last_not_of(kSpace) - first + 1);
 }
 
+std::vector<std::string> split_on(char separator, std::string_view text) {
+  std::vector<std::string> parts;
+  for (std::size_t at = 0; at < text.size(); at += parts.back().size() + 1)
+    parts.emplace_back(text.substr(at, text.find(separator, at) - at));
+  return parts;
+}
+
 std::string to_utf8(std::string_view text) {
   std::string result(text);
   for (std::size_t at = 0; at < text.size(); ++at) {

@@ -11,6 +11,9 @@ namespace shakedown {
 std::string lower_case(std::string_view text);
 std::string_view trim(std::string_view text);
 
+// As std::getline reads them: a separator at the very end begins no further part.
+std::vector<std::string> split_on(char separator, std::string_view text);
+
 // `text` with control characters and no-break spaces as escapes: they show, and steer no terminal.
 std::string printable(std::string_view text);
 

@@ -4,13 +4,12 @@
 
 #include <map>
 
+#include "base/clock.h"
 #include "base/mix.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kRecorderInterval = 100ms;  // As the supervisor's.
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <chrono>
 #include <deque>
 #include <functional>
 #include <memory>
 #include <optional>
 
+#include "base/clock.h"
 #include "proto/control.pb.h"
 #include "workloads/kinds/planned_workload.h"
 
@@ -15,7 +15,6 @@ namespace shakedown {
 // commits the flips that it is given, and times transfers, so models and collectives both run.
 class SimulatedReplica {
  public:
-  using Clock = std::chrono::steady_clock;
   using Report = std::function<void(pb::WorkerEvent)>;
 
   SimulatedReplica(Clock::duration step, Report report) : step_(step), report_(std::move(report)) {}

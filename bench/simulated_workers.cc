@@ -12,6 +12,7 @@
 #include <cmath>
 #include <list>
 
+#include "base/clock.h"
 #include "base/mix.h"
 #include "base/scalars.h"
 #include "bench/simulated_replica.h"
@@ -24,8 +25,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-using Clock = SimulatedReplica::Clock;
 using Completion = std::function<void(bool)>;  // What a tag of the queue points to.
 
 constexpr int kGpusOfAHost = 8;
@@ -236,7 +235,7 @@ int main(int argc, char** argv) {
       return static_cast<int>(parse_whole(argv[i], 1, most));
     };
     simulate(number(1, 65'535), number(2, 16'384), number(3, kGpusOfAHost),
-             std::chrono::milliseconds(number(4, 10'000)));
+             Milliseconds(number(4, 10'000)));
   } catch (const std::exception& error) {
     std::fprintf(stderr, "simulated-workers: %s\n", error.what());
     return 2;

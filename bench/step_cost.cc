@@ -8,6 +8,7 @@
 #include <chrono>
 #include <map>
 
+#include "base/clock.h"
 #include "tests/gpu/tools.h"
 #include "worker/replica/cuda/cuda_device.h"
 #include "worker/replica/step/step_runner.h"
@@ -83,12 +84,10 @@ void step_cost(const std::vector<std::string>& arguments) {
                             std::vector<double>(runner.plan().parameter_count, 0x1p24)};
 
   const auto time = [&](StepMode mode) {
-    const auto began = std::chrono::steady_clock::now();
+    const auto began = Clock::now();
     for (std::uint32_t step = 0; step < steps; ++step) runner.run({1, step, 0, mode}, reduction);
     runner.wait();
-    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - began)
-               .count() /
-           steps;
+    return std::chrono::duration<double, std::milli>(Clock::now() - began).count() / steps;
   };
   time(StepMode::fused);
   std::map<StepMode, std::vector<double>> times;

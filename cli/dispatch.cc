@@ -6,15 +6,14 @@
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
 #include <algorithm>
-#include <cstdlib>
-#include <sstream>
 
+#include "base/environment.h"
 #include "base/exit_code.h"
+#include "base/ranges.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "cli/about/about.h"
 #include "cli/console/summary_file.h"
-#include "worker/agent/launch/launch.h"
 
 namespace shakedown {
 namespace {
@@ -27,12 +26,11 @@ std::string variable_for(const Flag& flag) {
 }
 
 std::vector<std::string> from_environment(const Flag& flag) {
-  const char* text = std::getenv(variable_for(flag).c_str());
-  if (text == nullptr || *text == '\0') return {};
+  const std::string text = variable(variable_for(flag).c_str());
+  if (text.empty()) return {};
   if (!flag.repeats) return {text};
   std::vector<std::string> values;
-  std::istringstream parts(text);
-  for (std::string part; std::getline(parts, part, ';');) {
+  for (const std::string& part : split_on(';', text)) {
     if (!trim(part).empty()) values.emplace_back(trim(part));
   }
   return values;
@@ -153,8 +151,7 @@ int dispatch(std::span<char*> words, const std::vector<Command>& commands) {
     return kExitPass;
   }
   const auto run = [&] { return command->run([&] { return parser.parse(words.subspan(1)); }); };
-  const bool summarises =
-      std::ranges::count(command->flags, summary_file_flag().name, &Flag::name) > 0;
+  const bool summarises = contains(command->flags, summary_file_flag().name, &Flag::name);
   return summarises ? with_summary_file(words, run) : run();
 }
 

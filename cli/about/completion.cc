@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <sstream>
 
+#include "base/text.h"
 #include "cli/about/about.h"
 #include "workloads/spec/library.h"
 
@@ -15,8 +15,7 @@ struct Candidates {
 // A value's name in the help is its choices if it is in lower case, as in "auto|cuda|cpu".
 Candidates values_of(const Flag& flag) {
   Candidates values;
-  std::istringstream choices(flag.value);
-  for (std::string choice; std::getline(choices, choice, '|');) {
+  for (const std::string& choice : split_on('|', flag.value)) {
     if (std::islower(static_cast<unsigned char>(choice.front())) != 0)
       values.words.push_back(choice);
     values.files = values.files || choice == "FILE" || choice == "DIR" || choice == "PYTHON";

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "base/ranges.h"
 #include "cli/about/about.h"
 #include "proto/version.h"
 #include "workloads/spec/library.h"
@@ -94,8 +95,7 @@ of the installed tree,
 std::string make_manual(const std::vector<Command>& commands) {
   std::string text = fmt::format(".TH SHAKEDOWN 1 \"\" \"shakedown {}\"\n{}{}\n.PP\n", kVersion,
                                  kOpening, escaped(kPurpose));
-  std::vector<std::string> names;
-  for (const auto& [name, yaml] : library()) names.push_back(escaped(name));
+  const auto names = mapped(library(), [](const auto& file) { return escaped(file.first); });
   text += fmt::format("The built\\-in workloads and suites are\n{}.\n.SH COMMANDS\n",
                       fmt::join(names, ",\n"));
   for (const Command& command : commands) text += describe(command);

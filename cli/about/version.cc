@@ -6,8 +6,6 @@
 #include <openssl/crypto.h>
 #include <sqlite3.h>
 
-#include <sstream>
-
 #include "base/text.h"
 #include "cli/about/about.h"
 #include "cli/about/built_with.h"
@@ -24,8 +22,7 @@ std::string line(std::string_view name, std::string_view version) {
 // From lines of a name, a tab and a version.
 std::string lines(const std::string& table) {
   std::string text;
-  std::istringstream rows(table);
-  for (std::string row; std::getline(rows, row);) {
+  for (const std::string& row : split_on('\n', table)) {
     const std::size_t tab = row.find('\t');
     if (tab != std::string::npos) text += line(row.substr(0, tab), row.substr(tab + 1));
   }

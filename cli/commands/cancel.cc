@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "base/clock.h"
 #include "base/exit_code.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
@@ -14,8 +15,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr auto kStopTimeout = 20s;
 
 int cancel(const std::function<Arguments()>& read_arguments) {
@@ -23,9 +22,9 @@ int cancel(const std::function<Arguments()>& read_arguments) {
   const bool json = arguments.is_on("json");
   Client client(read_coordinator(arguments));
   pb::RunSummary run = client.cancel(arguments.operands[0], "");
-  const auto deadline = std::chrono::steady_clock::now() + kStopTimeout;
+  const auto deadline = Clock::now() + kStopTimeout;
   do {
-    if (std::chrono::steady_clock::now() > deadline)
+    if (Clock::now() > deadline)
       throw std::runtime_error("the run was told to stop, but has not stopped yet");
     if (!is_over(run.state())) std::this_thread::sleep_for(50ms);
     run = client.status(run.run_id(), true).summary();

@@ -1,8 +1,6 @@
 #include "cli/commands/caveats.h"
 
-#include <algorithm>
-#include <iterator>
-
+#include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/verdict/coverage.h"
@@ -18,9 +16,8 @@ std::string describe_list(const std::string& heading, const std::vector<std::str
 
 std::string describe_caveats(const pb::Workload& workload) {
   const std::vector<std::string> omissions = find_omissions(workload);
-  std::vector<std::string> changes;
-  std::ranges::copy_if(workload.approximated(), std::back_inserter(changes),
-                       [&](const std::string& one) { return !contains(omissions, one); });
+  const std::vector<std::string> changes = filtered(
+      workload.approximated(), [&](const std::string& one) { return !contains(omissions, one); });
   const bool can_pass = omissions.empty() && workload.hazards().empty();
   return describe_list("Hazards. These are bugs in the model, and with them no run will pass:",
                        {workload.hazards().begin(), workload.hazards().end()}) +

@@ -1,11 +1,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
 #include <map>
-#include <sstream>
 
 #include "base/exit_code.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "cli/commands/caveats.h"
 #include "cli/commands/commands.h"
@@ -57,12 +56,10 @@ std::string describe_drill(const pb::Workload& workload) {
   pb::Workload sizes = model.spec;
   sizes.clear_name();
   sizes.clear_description();
-  std::vector<std::string> parts(model.graph.nodes.size());
-  std::ranges::transform(model.graph.nodes, parts.begin(), &Node::name);
+  const std::vector<std::string> parts = mapped(model.graph.nodes, &Node::name);
   std::string text =
       fmt::format("{}: {}, on a GPU\n\n", printable(workload.name()), kind_of(workload));
-  std::istringstream lines(to_yaml(sizes));
-  for (std::string line; std::getline(lines, line);) text += "  " + line + "\n";
+  for (const std::string& line : split_on('\n', to_yaml(sizes))) text += "  " + line + "\n";
   text += fmt::format("\n  Layers, for --inject: {}\n", fmt::join(parts, ", "));
   if (model.plan.arena_bytes > 0)
     text += fmt::format("  Memory: {} a replica\n", format_bytes(model.plan.arena_bytes));
@@ -97,9 +94,8 @@ std::string describe_workload(const pb::Workload& workload) {
   text +=
       fmt::format("  A step: {:.4g} GFLOP, {} checked, {} all-reduced\n", graph.step_flops() / 1e9,
                   format_bytes(plan.probed_bytes), counted(std::ssize(plan.buckets), "bucket"));
-  if (const std::optional<Misalignment> hazard = find_misalignment(graph)) {
+  if (const std::optional<Misalignment> hazard = find_misalignment(graph))
     text += warn_about(*hazard);
-  }
   return text + describe_caveats(workload);
 }
 
@@ -134,7 +130,7 @@ Command check_command() {
           "Validate a workload; print its shapes, memory and hazards",
           "FILE",
           1,
-          std::numeric_limits<std::size_t>::max(),
+          kAnyNumber,
           {set_flag(), {"packing", "", "Also print where DataParallel puts each parameter"}},
           check};
 }

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
 #include <re2/re2.h>
 
-#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "base/exit_code.h"
+#include "base/ranges.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
@@ -26,9 +26,7 @@ constexpr double kFarAboveTheLimit = 1.5;
 
 const pb::GpuModel* parse_gpu(const std::string& name) {
   if (const pb::GpuModel* model = find_gpu_model(name)) return model;
-  std::vector<std::string> known;
-  for (const pb::GpuModel& model : gpu_models().models()) known.push_back(model.name());
-  throw InputError(unknown_name("model", name, known));
+  throw InputError(unknown_name("model", name, mapped(gpu_models().models(), &pb::GpuModel::name)));
 }
 
 std::pair<std::uint32_t, double> parse_nics(const std::string& text) {
@@ -127,9 +125,7 @@ std::vector<Speed> expect_speeds(const ClusterDescription& description,
 void read_figure(const std::string& operand, std::vector<Speed>& speeds) {
   const std::size_t equals = operand.find('=');
   if (equals == std::string::npos) throw InputError("needs METRIC=NUMBER, as in busbw_gbps=310");
-  std::vector<std::string> metrics;
-  metrics.reserve(speeds.size());
-  for (const Speed& speed : speeds) metrics.push_back(speed.metric);
+  const std::vector<std::string> metrics = mapped(speeds, &Speed::metric);
   Speed& speed = speeds[parse_choice("metric", trim(operand.substr(0, equals)), metrics)];
   if (!speed.expected) throw InputError("it cannot be judged: " + speed.why_not);
   if (speed.given) throw InputError("that metric is given twice");
@@ -204,13 +200,8 @@ int expect(const std::function<Arguments()>& read_arguments) {
   const Arguments arguments = read_arguments();
   const ClusterDescription cluster = read_cluster(arguments);
   std::vector<Speed> speeds = expect_speeds(cluster, arguments);
-  for (const std::string& operand : arguments.operands) {
-    try {
-      read_figure(operand, speeds);
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("{}: {}", quote(operand), error.what()));
-    }
-  }
+  for (const std::string& operand : arguments.operands)
+    with_place(quote(operand), [&] { read_figure(operand, speeds); });
   const bool fails = std::ranges::any_of(
       speeds, [](const Speed& one) { return one.given && is_below_floor(measurement_of(one)); });
   fmt::print("{}",
@@ -225,7 +216,7 @@ Command expect_command() {
           "Print the speeds of healthy hardware, and judge yours, as in busbw_gbps=310",
           "METRIC=N",
           0,
-          std::numeric_limits<std::size_t>::max(),
+          kAnyNumber,
           {{"gpu", "MODEL", "The GPU model, as in \"H100 SXM\" or as nvidia-smi names it"},
            {"gpus-per-node", "N",
             "GPUs in each node; by default a whole board's, or 1 for a PCIe card"},

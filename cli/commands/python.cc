@@ -10,13 +10,13 @@
 #include <csignal>
 #include <cstring>
 #include <filesystem>
-#include <thread>
 #include <vector>
 
 #include "base/errors.h"
 #include "base/file_descriptor.h"
 #include "base/scalars.h"
 #include "base/text.h"
+#include "base/waiting.h"
 #include "worker/agent/launch/private_files.h"
 
 namespace shakedown {
@@ -47,13 +47,9 @@ pid_t start(const std::vector<std::string>& pythons, const std::string& request,
 }
 
 std::optional<int> wait_for(pid_t pid, std::chrono::milliseconds most) {
-  const auto deadline = std::chrono::steady_clock::now() + most;
   int status = 0;
-  while (waitpid(pid, &status, WNOHANG) == 0) {
-    if (std::chrono::steady_clock::now() > deadline) return std::nullopt;
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  return status;
+  const auto has_ended = [&] { return waitpid(pid, &status, WNOHANG) != 0; };
+  return poll_until(has_ended, most, 10ms) ? std::optional(status) : std::nullopt;
 }
 
 std::string read_all(int descriptor) {
@@ -76,7 +72,7 @@ std::string ask_python(const std::optional<std::string>& python, const std::stri
   const std::optional<int> status = wait_for(pid, timeout);
   if (!status) {
     kill(pid, SIGKILL);
-    wait_for(pid, std::chrono::seconds(1));
+    wait_for(pid, 1s);
     throw InputError(fmt::format(
         "{} had not finished after {}. If the file trains when it is loaded, put that under `if "
         "__name__ == \"__main__\":`; otherwise give a longer --timeout",

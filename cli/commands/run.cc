@@ -3,10 +3,11 @@
 #include <fmt/format.h>
 
 #include <csignal>
-#include <limits>
 #include <thread>
 
+#include "base/environment.h"
 #include "base/exit_code.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/console/follow.h"
@@ -251,7 +252,7 @@ Command run_command() {
           "Run workloads, suites or files (quick by default), alone or under a launcher",
           "WORKLOAD",
           0,
-          std::numeric_limits<std::size_t>::max(),
+          kAnyNumber,
           joined({worker_flags(), spec_flags(), own_flags(), tls_flags(), bootstrap_flags()}),
           run_everywhere};
 }

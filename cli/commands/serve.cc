@@ -2,9 +2,9 @@
 #include <fmt/format.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <filesystem>
 
+#include "base/environment.h"
 #include "base/exit_code.h"
 #include "base/scalars.h"
 #include "base/text.h"
@@ -23,11 +23,10 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path default_database() {
-  const char* state = std::getenv("XDG_STATE_HOME");
-  if (state != nullptr && *state == '/') return fs::path(state) / "shakedown" / "runs.db";
-  const char* home = std::getenv("HOME");
-  if (home == nullptr || *home == '\0')
-    throw InputError("neither XDG_STATE_HOME nor HOME is set; give --db FILE");
+  const std::string state = variable("XDG_STATE_HOME");
+  if (state.starts_with('/')) return fs::path(state) / "shakedown" / "runs.db";
+  const std::string home = variable("HOME");
+  if (home.empty()) throw InputError("neither XDG_STATE_HOME nor HOME is set; give --db FILE");
   return fs::path(home) / ".local" / "state" / "shakedown" / "runs.db";
 }
 
@@ -45,11 +44,7 @@ fs::path prepare_database(const Arguments& arguments) {
 Endpoint read_secured_endpoint(const Arguments& arguments, const std::string& flag, int port,
                                const Access& access) {
   Endpoint endpoint = read_endpoint(arguments, flag, port).value_or(Endpoint{kLoopback, port});
-  try {
-    require_a_token(endpoint, access.token);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("--{}: {}", flag, error.what()));
-  }
+  with_place("--" + flag, [&] { require_a_token(endpoint, access.token); });
   return endpoint;
 }
 

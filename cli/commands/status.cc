@@ -5,6 +5,7 @@
 
 #include <thread>
 
+#include "base/clock.h"
 #include "base/exit_code.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
@@ -18,8 +19,6 @@
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kInterval = 500ms;
 constexpr auto kLogInterval = 10s;

@@ -1,8 +1,6 @@
 // `shakedown submit`: queues a run for the standing workers.
 #include <fmt/format.h>
 
-#include <limits>
-
 #include "base/exit_code.h"
 #include "base/hosts/known_hosts.h"
 #include "base/text.h"
@@ -90,7 +88,7 @@ Command submit_command() {
           "Queue a run of workloads, suites or files for the workers of a `shakedown serve`",
           "WORKLOAD",
           0,
-          std::numeric_limits<std::size_t>::max(),
+          kAnyNumber,
           joined({client_flags(), own, spec_flags()}),
           submit};
 }

@@ -9,14 +9,13 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/utf8.h"
-#include "cli/console/signals.h"
+#include "base/waiting.h"
 #include "proto/protocol.h"
 #include "proto/service.grpc.pb.h"
 
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
 using Stub = pb::Runs::Stub;
 
 constexpr auto kConnectTimeout = 2s;  // For a coordinator that is just starting.

@@ -4,6 +4,8 @@
 
 #include <thread>
 
+#include "base/clock.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "cli/console/signals.h"
 #include "coordinator/diagnosis/findings/findings.h"
@@ -13,8 +15,6 @@
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kInterval = 100ms;
 constexpr auto kOutageTimeout = 15s;

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/clock.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/utf8.h"
@@ -12,8 +13,6 @@
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kSaveTimeout = 250ms;
 constexpr auto kProgressInterval = 1500ms;

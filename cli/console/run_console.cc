@@ -5,10 +5,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <thread>
-
 #include "base/scalars.h"
 #include "base/text.h"
+#include "base/waiting.h"
 #include "cli/console/signals.h"
 #include "coordinator/diagnosis/verdict/verdict.h"
 #include "coordinator/report/finding_text.h"
@@ -20,13 +19,10 @@ namespace {
 
 // mpirun and srun merge standard error and output, and would put progress into the summary's lines.
 void let_the_reader_catch_up(int file) {
-  using namespace std::chrono_literals;
   struct stat kind {};
   if (fstat(file, &kind) != 0 || !S_ISFIFO(kind.st_mode)) return;
-  const auto deadline = Clock::now() + 50ms;
-  for (int unread = 0;
-       ioctl(file, FIONREAD, &unread) == 0 && unread > 0 && Clock::now() < deadline;)
-    std::this_thread::sleep_for(1ms);
+  int unread = 0;
+  poll_until([&] { return ioctl(file, FIONREAD, &unread) != 0 || unread <= 0; }, 50ms, 1ms);
 }
 
 }  // namespace
@@ -110,9 +106,8 @@ void RunConsole::on_output(std::uint32_t replica, std::string_view bytes) {
 
 std::optional<std::string> RunConsole::interruption() {
   if (const std::optional<std::string> signal = caught_signal()) return "cancelled by " + *signal;
-  if (options_.deadline && Clock::now() - options_.began >= *options_.deadline) {
+  if (options_.deadline && Clock::now() - options_.began >= *options_.deadline)
     return "the deadline of " + format_duration(*options_.deadline) + " passed";
-  }
   return std::nullopt;
 }
 

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "base/clock.h"
 #include "cli/console/report_saver.h"
 #include "cli/console/summary_file.h"
 #include "cli/flags/command_line.h"
@@ -14,7 +15,7 @@ namespace shakedown {
 
 struct ConsoleOptions : SaveOptions {
   bool json = false;
-  std::optional<std::chrono::milliseconds> deadline;
+  std::optional<Milliseconds> deadline;
   Clock::time_point began = Clock::now();
   std::string first_line;
 };

@@ -1,17 +1,15 @@
 #include "cli/console/signals.h"
 
 #include <atomic>
-#include <condition_variable>
 #include <csignal>
 #include <cstring>
 #include <mutex>
 
+#include "base/clock.h"
 #include "base/exit_code.h"
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kExitTimeout = 5s;
 
@@ -36,25 +34,17 @@ std::optional<std::string> caught_signal() {
   return std::string("SIG") + sigabbrev_np(number);
 }
 
-std::jthread stop_at_a_signal(std::stop_source stop, std::chrono::milliseconds delay) {
+std::jthread stop_at_a_signal(std::stop_source stop, Milliseconds delay) {
   return std::jthread([stop = std::move(stop), delay](const std::stop_token& done) {
-    for (auto running = std::chrono::steady_clock::now(); !done.stop_requested();
-         std::this_thread::sleep_for(20ms)) {
+    for (auto running = Clock::now(); !done.stop_requested(); std::this_thread::sleep_for(20ms)) {
       if (!caught_signal()) {
-        running = std::chrono::steady_clock::now();
-      } else if (std::chrono::steady_clock::now() - running >= delay && !stop.request_stop() &&
-                 std::chrono::steady_clock::now() - running > delay + kExitTimeout) {
+        running = Clock::now();
+      } else if (Clock::now() - running >= delay && !stop.request_stop() &&
+                 Clock::now() - running > delay + kExitTimeout) {
         std::_Exit(kExitPass);
       }
     }
   });
-}
-
-bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds time) {
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  return !std::condition_variable_any().wait_for(lock, stop, time,
-                                                 [&] { return stop.stop_requested(); });
 }
 
 }  // namespace shakedown

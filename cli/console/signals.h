@@ -18,7 +18,4 @@ std::optional<std::string> caught_signal();
 // process with code 0 if that has not helped within 5 s. The kernel then kills its replicas.
 std::jthread stop_at_a_signal(std::stop_source stop, std::chrono::milliseconds delay);
 
-// Returns false, and at once, when a stop is requested.
-bool sleep_unless_stopped(const std::stop_token& stop, std::chrono::milliseconds time);
-
 }  // namespace shakedown

@@ -7,10 +7,10 @@
 #include <fstream>
 #include <sstream>
 
+#include "base/environment.h"
 #include "base/file_descriptor.h"
 #include "base/text.h"
 #include "coordinator/report/out/files.h"
-#include "worker/agent/launch/launch.h"
 
 namespace shakedown {
 namespace {

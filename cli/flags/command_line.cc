@@ -10,11 +10,7 @@ namespace shakedown {
 void Arguments::each(const std::string& flag,
                      const std::function<void(const std::string&)>& take) const {
   const Given& given = find(flag);
-  try {
-    for (const std::string& value : given.values) take(value);
-  } catch (const InputError& error) {
-    throw InputError(given.origin + ": " + error.what());
-  }
+  for (const std::string& value : given.values) with_place(given.origin, [&] { take(value); });
 }
 
 bool Arguments::is_on(const std::string& flag) const {
@@ -46,12 +42,9 @@ std::vector<Flag> joined(std::initializer_list<std::vector<Flag>> lists) {
 int print_any_error(const std::function<int()>& run) {
   try {
     return run();
-  } catch (const InputError& error) {
-    std::fprintf(stderr, "shakedown: %s\n", error.what());
-    return kExitBadInput;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "shakedown: %s\n", error.what());
-    return kExitInconclusive;
+    return dynamic_cast<const InputError*>(&error) != nullptr ? kExitBadInput : kExitInconclusive;
   }
 }
 

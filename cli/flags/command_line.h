@@ -66,6 +66,8 @@ std::function<std::uint64_t(const std::string&)> whole(std::uint64_t least, std:
 
 std::vector<Flag> joined(std::initializer_list<std::vector<Flag>> lists);
 
+inline constexpr std::size_t kAnyNumber = SIZE_MAX;
+
 struct Command {
   std::string name;
   std::string help;

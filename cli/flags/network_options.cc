@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "base/environment.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "worker/agent/launch/addresses.h"
@@ -92,13 +92,9 @@ std::string read_token(const Arguments& arguments) {
   const auto from_file = arguments.one("token-file", [](const std::string& path) {
     return parse_token(read_file(non_empty(path)));
   });
-  const char* variable = std::getenv("SHAKEDOWN_TOKEN");
-  if (from_file || variable == nullptr || *variable == '\0') return from_file.value_or("");
-  try {
-    return parse_token(variable);
-  } catch (const InputError& error) {
-    throw InputError(std::string("SHAKEDOWN_TOKEN: ") + error.what());
-  }
+  const std::string text = variable("SHAKEDOWN_TOKEN");
+  if (from_file || text.empty()) return from_file.value_or("");
+  return with_place("SHAKEDOWN_TOKEN", [&] { return parse_token(text); });
 }
 
 Access read_access(const Arguments& arguments) {

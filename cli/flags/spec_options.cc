@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <random>
 
+#include "base/ranges.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "base/utf8.h"
@@ -35,13 +36,11 @@ google::protobuf::Duration parse_timeout(const std::string& text) {
 
 pb::Report read_baseline(const std::string& path) {
   const std::string text = read_file(path, kMaxReportBytes);
-  try {
+  return with_place(printable(path), [&] {
     if (text.size() > kMaxReportBytes)
       throw InputError("it is larger than " + format_bytes(kMaxReportBytes));
     return report_from_json(text);
-  } catch (const InputError& error) {
-    throw InputError(fmt::format("{}: {}", printable(path), error.what()));
-  }
+  });
 }
 
 // A flag, and how each of its values changes the spec. A switch's value is "true" or "false".
@@ -102,11 +101,7 @@ std::vector<SpecFlag> spec_table() {
 
 }  // namespace
 
-std::vector<Flag> spec_flags() {
-  std::vector<Flag> flags;
-  for (const SpecFlag& row : spec_table()) flags.push_back(row.flag);
-  return flags;
-}
+std::vector<Flag> spec_flags() { return mapped(spec_table(), &SpecFlag::flag); }
 
 pb::RunSpec read_spec(const Arguments& arguments) {
   pb::RunSpec spec;

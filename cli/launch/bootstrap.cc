@@ -5,7 +5,9 @@
 
 #include <cstring>
 
+#include "base/clock.h"
 #include "base/errors.h"
+#include "base/ranges.h"
 #include "base/scalars.h"
 #include "cli/flags/network_options.h"
 #include "cli/launch/rank_collector.h"
@@ -15,9 +17,7 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
-constexpr std::chrono::milliseconds kMpiTimeout = 120s;
+constexpr Milliseconds kMpiTimeout = 120s;
 constexpr auto kHeadStartOfRank0 = 2s;
 
 // A launcher binds a rank to one core, and threads and children inherit that. A cgroup's limit
@@ -77,10 +77,7 @@ pb::Invitation bootstrap_through_mpi(const Bootstrap& bootstrap, const pb::Greet
     if (!greeting.ParseFromString(bytes)) greeting.set_refusal("this is another program");
   }
   return invite_all(bootstrap, greetings, [&](const std::vector<pb::Invitation>& invitations) {
-    std::vector<std::string> answers(invitations.size());
-    for (std::size_t rank = 0; rank < answers.size(); ++rank)
-      answers[rank] = invitations[rank].SerializeAsString();
-    world->answer(answers);
+    world->answer(mapped(invitations, &pb::Invitation::SerializeAsString));
   });
 }
 

@@ -1,7 +1,6 @@
 // How the ranks of a launcher learn where their coordinator is.
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -9,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/clock.h"
 #include "cli/flags/command_line.h"
 #include "cli/launch/rendezvous.h"
 #include "worker/agent/launch/greeting.h"
@@ -19,11 +19,11 @@ namespace shakedown {
 struct Bootstrap {
   Launch launch = detect_mpi_launch();
   std::optional<Rendezvous> rendezvous;  // Without one, launched ranks meet through MPI.
-  std::optional<std::chrono::milliseconds> join_timeout;
+  std::optional<Milliseconds> join_timeout;
   std::string node_name = host_name();
   std::string refusal;  // What is wrong with this rank's flags or files.
-  std::chrono::steady_clock::time_point began = std::chrono::steady_clock::now();
-  std::optional<std::chrono::milliseconds> deadline;
+  Clock::time_point began = Clock::now();
+  std::optional<Milliseconds> deadline;
   // The rest is rank 0's. The greetings are by rank. Another thread calls `give_up` if the
   // bootstrap is cut short, and ends the process with the code that it returns.
   std::function<pb::Invitation(const std::vector<pb::Greeting>&)> invite;

@@ -2,12 +2,12 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <array>
 #include <filesystem>
 #include <sstream>
 
 #include "base/mix.h"
+#include "base/ranges.h"
 
 namespace shakedown {
 namespace {
@@ -25,8 +25,7 @@ LaunchMarks::LaunchMarks(const Arguments& arguments) {
   };
   if (!arguments.operands.empty()) add("workload", arguments.operands);
   for (const auto& [flag, given] : arguments.declared) {
-    if (arguments.has(flag) && std::ranges::count(kOfOneRank, flag) == 0)
-      add("--" + flag, given.values);
+    if (arguments.has(flag) && !contains(kOfOneRank, flag)) add("--" + flag, given.values);
   }
   std::error_code gone;
   add("directory", {std::filesystem::current_path(gone)});
@@ -47,7 +46,7 @@ LaunchMarks::Comparison LaunchMarks::compare(const std::string& text) const {
       ++comparison.extra;
     } else if (own->second == hash) {
       --comparison.lacking;
-    } else if (std::ranges::count(kWhatToRun, name) > 0) {
+    } else if (contains(kWhatToRun, name)) {
       comparison.conflict = name;
     }
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/environment.h"
 #include "base/errors.h"
 #include "base/hosts/host_names.h"
 #include "base/hosts/known_hosts.h"

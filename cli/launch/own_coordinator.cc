@@ -2,16 +2,13 @@
 
 #include <fmt/format.h>
 
-#include <thread>
-
+#include "base/waiting.h"
 #include "cli/flags/network_options.h"
 #include "coordinator/report/status.h"
 #include "worker/agent/launch/addresses.h"
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 // Whoever has asked this lately gets that long to see the end. The page asks every second.
 constexpr auto kWatched = 3s;
@@ -94,10 +91,8 @@ int OwnCoordinator::run_to_the_end(RunConsole& console) {
   const int code = console.close(report);
   live_->finish(std::move(report));
   rpc_server_->main_hub()->close();
-  if (Clock::now() - queries_.last_asked() < kWatched) {
-    for (const auto end = Clock::now() + kLingering; Clock::now() < end && !console.interruption();)
-      std::this_thread::sleep_for(20ms);
-  }
+  if (Clock::now() - queries_.last_asked() < kWatched)
+    poll_until([&] { return console.interruption().has_value(); }, kLingering, 20ms);
   return code;
 }
 

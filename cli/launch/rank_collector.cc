@@ -7,7 +7,7 @@
 #include "base/errors.h"
 #include "base/scalars.h"
 #include "base/text.h"
-#include "cli/console/signals.h"
+#include "base/waiting.h"
 #include "cli/launch/missing_ranks.h"
 #include "cli/launch/watchdog.h"
 #include "coordinator/diagnosis/findings/findings.h"
@@ -16,29 +16,25 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
-using Time = std::chrono::milliseconds;
-
-constexpr Time kJoinTimeout = 5min;
+constexpr Milliseconds kJoinTimeout = 5min;
 // So that the ranks which start a moment later hear of a refusal too.
-constexpr Time kWaitAfterRefusal = 3s;
+constexpr Milliseconds kWaitAfterRefusal = 3s;
 // Where no launcher tells launches apart: for the ranks of another that starts at the same time to
 // show themselves, and for a rank 0 that was started more like this rank to come.
-constexpr Time kWaitForOtherLaunches = 500ms;
-constexpr Time kWaitForBetterMatch = 5s;
-constexpr Time kLongestSilence = 30s;
-constexpr Time kWatchdogMargin = 30s;
-constexpr Time kFirstNote = 2s;
-constexpr Time kNoteInterval = 30s;
+constexpr Milliseconds kWaitForOtherLaunches = 500ms;
+constexpr Milliseconds kWaitForBetterMatch = 5s;
+constexpr Milliseconds kLongestSilence = 30s;
+constexpr Milliseconds kWatchdogMargin = 30s;
+constexpr Milliseconds kFirstNote = 2s;
+constexpr Milliseconds kNoteInterval = 30s;
 
-Time join_timeout_of(const Bootstrap& bootstrap) {
+Milliseconds join_timeout_of(const Bootstrap& bootstrap) {
   return bootstrap.join_timeout.value_or(kJoinTimeout);
 }
 
 // A thousand questions a second in all, as far as may be.
-Time interval_of(const Bootstrap& bootstrap) {
-  return std::clamp<Time>(1ms * bootstrap.launch.ranks.value_or(1), 50ms, 2s);
+Milliseconds interval_of(const Bootstrap& bootstrap) {
+  return std::clamp<Milliseconds>(1ms * bootstrap.launch.ranks.value_or(1), 50ms, 2s);
 }
 
 pb::Greeting sign(pb::Greeting greeting, const Launch& launch) {
@@ -76,8 +72,7 @@ std::vector<pb::Greeting> RankCollector::gather() {
   const Rendezvous& rendezvous = bootstrap_.rendezvous.value();
   const auto let_the_others_go = [this] {
     ending_ = true;
-    for (const auto end = Clock::now() + 1s; !cancelled_ && Clock::now() < end;)
-      std::this_thread::sleep_for(10ms);
+    poll_until([this] { return cancelled_.load(); }, 1s, 10ms);
   };
   {
     const Watchdog watchdog(
@@ -156,12 +151,9 @@ void RankCollector::answer(const std::vector<pb::Invitation>& invitations) {
   for (std::size_t rank = 1; rank < greetings_.size(); ++rank) {
     if (!greetings_[rank].absent()) server_->answer(greetings_[rank], invitations[rank]);
   }
-  if (invitations.front().port() == 0) wait_until_fetched(2 * interval_of(bootstrap_) + 1s);
-}
-
-void RankCollector::wait_until_fetched(Time most) {
-  for (const auto end = Clock::now() + most; !server_->unfetched().empty() && Clock::now() < end;)
-    std::this_thread::sleep_for(10ms);
+  const auto all_fetched = [this] { return server_->unfetched().empty(); };
+  if (invitations.front().port() == 0)
+    poll_until(all_fetched, 2 * interval_of(bootstrap_) + 1s, 10ms);
 }
 
 void RankCollector::cancel() {
@@ -205,7 +197,7 @@ std::string RankCollector::describe_missing_ranks() {
 
 pb::Invitation await_invitation(const Bootstrap& bootstrap, const pb::Greeting& own) {
   const Rendezvous& rendezvous = bootstrap.rendezvous.value();
-  const Time timeout = join_timeout_of(bootstrap);
+  const Milliseconds timeout = join_timeout_of(bootstrap);
   const std::string who = fmt::format("rank {} on {}", bootstrap.launch.rank, bootstrap.node_name);
   const auto failure = [&](const std::string& what) {
     return std::runtime_error(printable(fmt::format("{}: {}", who, what)));
@@ -217,7 +209,7 @@ pb::Invitation await_invitation(const Bootstrap& bootstrap, const pb::Greeting& 
        .timeout_message = "no answer came",
        .detail = [&] { return fmt::format(", while {} waited at {}", who, rendezvous.text); }});
   // A wrong flag is a difference too, and rank 0 must hear of it before this rank gives up.
-  const Time wait_for_better =
+  const Milliseconds wait_for_better =
       bootstrap.refusal.empty() ? kWaitForBetterMatch : kWaitAfterRefusal / 3;
   const std::unique_ptr<RendezvousClient> client =
       rendezvous.directory.empty()
@@ -230,12 +222,12 @@ pb::Invitation await_invitation(const Bootstrap& bootstrap, const pb::Greeting& 
     if (!reply.invitation().remark().empty()) throw failure(reply.invitation().remark());
     if (reply.has_invitation()) return reply.invitation();
     if (!trouble) heard = Clock::now();
-    if (heard && Clock::now() - *heard >= std::clamp<Time>(timeout, 2s, kLongestSilence))
+    if (heard && Clock::now() - *heard >= std::clamp<Milliseconds>(timeout, 2s, kLongestSilence))
       throw failure(
           fmt::format("rank 0 stopped answering at {}: {}", rendezvous.text, trouble.value_or("")));
     if (heard) continue;
 
-    const Time waited = std::chrono::duration_cast<Time>(Clock::now() - bootstrap.began);
+    const auto waited = std::chrono::duration_cast<Milliseconds>(Clock::now() - bootstrap.began);
     if (!bootstrap.refusal.empty() && waited >= std::min(timeout, kWaitAfterRefusal))
       throw InputError(bootstrap.refusal);
     if (waited >= timeout)
@@ -244,7 +236,8 @@ pb::Invitation await_invitation(const Bootstrap& bootstrap, const pb::Greeting& 
     if (waited >= kNoteInterval && !std::exchange(said, true))
       say(fmt::format("{} waits for rank 0 at {}: {}", who, rendezvous.text, *trouble));
     // Each try may ask the name server.
-    if (rendezvous.directory.empty()) std::this_thread::sleep_for(std::min<Time>(waited / 10, 1s));
+    if (rendezvous.directory.empty())
+      std::this_thread::sleep_for(std::min<Milliseconds>(waited / 10, 1s));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <stop_token>
 
+#include "base/clock.h"
 #include "cli/launch/bootstrap.h"
 
 namespace shakedown {
@@ -26,7 +27,6 @@ class RankCollector {
   void admit(pb::Greeting greeting);
   void refuse_duplicate_ranks();
   void reject(const pb::Greeting& greeting, const std::string& remark);
-  void wait_until_fetched(std::chrono::milliseconds most);
   void cancel();
   std::string describe_missing_ranks();
 
@@ -37,8 +37,8 @@ class RankCollector {
   std::size_t present_ = 1;
   bool refused_ = false;
   std::vector<std::string> displaced_;  // The ids of those whose ranks others have come with.
-  std::chrono::steady_clock::time_point settled_;  // It waits until then, even if all have come.
-  std::atomic<bool> ending_ = false;               // The watchdog is about to end the process.
+  Clock::time_point settled_;           // It waits until then, even if all have come.
+  std::atomic<bool> ending_ = false;    // The watchdog is about to end the process.
   std::atomic<bool> cancelled_ = false;
 };
 

@@ -1,7 +1,6 @@
 // Where ranks meet without MPI, and the two ends of the way there.
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <memory>
@@ -9,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "cli/launch/launch_marks.h"
 #include "proto/control.pb.h"
 #include "proto/pb.h"
@@ -54,10 +54,10 @@ class RendezvousClient {
 // These throw InputError if the place cannot be used. Rank 0 waits for the others until `end`.
 std::unique_ptr<RendezvousServer> make_directory_server(const Rendezvous& place,
                                                         const std::string& host,
-                                                        std::chrono::steady_clock::time_point end);
+                                                        Clock::time_point end);
 // A rank 0 that lacks its marks is taken only when no likelier one has come for `wait_for_better`.
 std::unique_ptr<RendezvousClient> make_directory_client(const Rendezvous& place,
-                                                        std::chrono::milliseconds wait_for_better);
+                                                        Milliseconds wait_for_better);
 std::unique_ptr<RendezvousServer> make_network_server(const pb::Invitation& server);
 std::unique_ptr<RendezvousClient> make_network_client(const pb::Invitation& server);
 

@@ -19,6 +19,7 @@
 #include <set>
 #include <thread>
 
+#include "base/clock.h"
 #include "base/errors.h"
 #include "base/file_descriptor.h"
 #include "base/text.h"
@@ -28,8 +29,6 @@ namespace shakedown {
 namespace {
 
 namespace fs = std::filesystem;
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kLargestFile = 1 << 20;
 constexpr auto kHeartbeatTimeout = 600ms;
@@ -174,7 +173,7 @@ class DirectoryServer : public RendezvousServer {
 
 class DirectoryClient : public RendezvousClient {
  public:
-  DirectoryClient(fs::path directory, LaunchMarks marks, std::chrono::milliseconds wait_for_better)
+  DirectoryClient(fs::path directory, LaunchMarks marks, Milliseconds wait_for_better)
       : directory_(std::move(directory)),
         marks_(std::move(marks)),
         wait_for_better_(wait_for_better) {}
@@ -252,7 +251,7 @@ class DirectoryClient : public RendezvousClient {
 
   const fs::path directory_;
   const LaunchMarks marks_;
-  const std::chrono::milliseconds wait_for_better_;
+  const Milliseconds wait_for_better_;
   std::map<std::string, SeenFolder> seen_;  // By folder.
   fs::path folder_;
   std::string host_;
@@ -268,7 +267,7 @@ std::unique_ptr<RendezvousServer> make_directory_server(const Rendezvous& place,
 }
 
 std::unique_ptr<RendezvousClient> make_directory_client(const Rendezvous& place,
-                                                        std::chrono::milliseconds wait_for_better) {
+                                                        Milliseconds wait_for_better) {
   return std::make_unique<DirectoryClient>(place.directory, place.marks, wait_for_better);
 }
 

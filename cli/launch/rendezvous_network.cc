@@ -9,6 +9,7 @@
 #include <mutex>
 #include <set>
 
+#include "base/clock.h"
 #include "base/errors.h"
 #include "cli/launch/rendezvous.h"
 #include "coordinator/service/calls.h"
@@ -21,8 +22,6 @@
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr int kLargestGreeting = 64 << 10;
 constexpr std::size_t kMostVisitors = std::size_t{2} * kMostRanks;

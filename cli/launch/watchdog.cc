@@ -5,19 +5,18 @@
 #include "base/exit_code.h"
 #include "base/scalars.h"
 #include "base/text.h"
+#include "base/waiting.h"
 #include "cli/console/signals.h"
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 // So that it is rank 0 who tells of the deadline.
 constexpr auto kGraceOfOtherRanks = 2s;
 
 std::optional<std::string> find_reason(const Bootstrap& bootstrap,
                                        const Watchdog::Options& options) {
-  const auto elapsed = std::chrono::steady_clock::now() - bootstrap.began;
+  const auto elapsed = Clock::now() - bootstrap.began;
   if (const std::optional<std::string> signal = caught_signal()) return "cancelled by " + *signal;
   if (bootstrap.deadline &&
       elapsed >= *bootstrap.deadline + (bootstrap.launch.leads() ? 0s : kGraceOfOtherRanks))

@@ -11,6 +11,7 @@
 #include <memory>
 
 #include "base/file_descriptor.h"
+#include "base/ranges.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
@@ -29,6 +30,8 @@ sockaddr_in socket_address(const std::string& address, std::uint16_t port) {
   inet_pton(AF_INET, address.c_str(), &made.sin_addr);
   return made;
 }
+
+std::string dotted_address(const Interface& interface) { return dotted(interface.address()); }
 
 // How many ranks are on its subnet, or -1 if the address does not belong to rank 0's host alone.
 int reach(const Interface& candidate, const std::vector<pb::Greeting>& greetings) {
@@ -68,10 +71,7 @@ std::vector<Interface> local_interfaces() {
 std::string choose_coordinator_address(const std::vector<pb::Greeting>& greetings) {
   const pb::Greeting& first = greetings.front();
   for (const pb::Greeting& rank : greetings) {
-    const auto is_it = [&](const Interface& own) {
-      return dotted(own.address()) == rank.reached_at();
-    };
-    if (std::ranges::any_of(first.interfaces(), is_it)) return rank.reached_at();
+    if (contains(first.interfaces(), rank.reached_at(), dotted_address)) return rank.reached_at();
   }
   if (std::ranges::all_of(greetings, [&](const pb::Greeting& rank) {
         return rank.absent() || rank.host() == first.host();
@@ -142,8 +142,7 @@ bool is_ipv4_address(const std::string& text) {
 }
 
 bool is_local_address(const std::string& address) {
-  const auto matches = [&](const Interface& local) { return dotted(local.address()) == address; };
-  return is_loopback(address) || std::ranges::any_of(local_interfaces(), matches);
+  return is_loopback(address) || contains(local_interfaces(), address, dotted_address);
 }
 
 }  // namespace shakedown

@@ -12,6 +12,7 @@
 #include <memory>
 #include <sstream>
 
+#include "base/ranges.h"
 #include "base/utf8.h"
 #include "proto/protocol.h"
 #include "worker/agent/launch/greeting.h"
@@ -51,7 +52,7 @@ std::vector<std::string> gather_aliases(const std::string& name,
   std::vector<std::string> aliases;
   std::size_t bytes = 0;
   const auto add = [&](const std::string& alias) {
-    if (bytes + alias.size() > kMostAliasBytes || std::ranges::count(aliases, alias) > 0) return;
+    if (bytes + alias.size() > kMostAliasBytes || contains(aliases, alias)) return;
     bytes += aliases.emplace_back(to_utf8(alias)).size();
   };
   add(name);

@@ -8,8 +8,9 @@
 #include <filesystem>
 #include <map>
 #include <set>
-#include <sstream>
 
+#include "base/environment.h"
+#include "base/text.h"
 #include "base/utf8.h"
 #include "worker/agent/launch/addresses.h"
 #include "worker/agent/launch/launch.h"
@@ -22,8 +23,7 @@ namespace {
 // cgroup they all count from 0, and only the device files differ.
 std::string view_of_gpus() {
   std::set<std::string> view;
-  std::istringstream visible(variable("CUDA_VISIBLE_DEVICES"));
-  for (std::string gpu; std::getline(visible, gpu, ',');) view.insert(gpu);
+  for (const std::string& gpu : split_on(',', variable("CUDA_VISIBLE_DEVICES"))) view.insert(gpu);
   std::error_code absent;
   for (const auto& entry : std::filesystem::directory_iterator("/dev", absent)) {
     const std::string name = entry.path().filename();

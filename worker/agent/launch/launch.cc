@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "base/environment.h"
 #include "base/utf8.h"
 
 namespace shakedown {
@@ -66,8 +67,7 @@ std::string read_launcher(Launch& launch) {
   launch.rank = number_in(launcher->rank);
   launch.id = make_id(launcher->id);
   for (const char* name : launcher->ranks) {
-    if (launch.ranks || variable(name).empty()) continue;
-    launch.ranks = number_in(name);
+    if (!launch.ranks && !variable(name).empty()) launch.ranks = number_in(name);
   }
   // Another launcher's ranks may have inherited the name of a node that is not theirs.
   const bool is_task =
@@ -77,11 +77,6 @@ std::string read_launcher(Launch& launch) {
 }
 
 }  // namespace
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 Launch detect_mpi_launch() {
   std::string rank = variable("OMPI_COMM_WORLD_RANK");

@@ -30,7 +30,4 @@ void reject_other_launchers();
 // --ranks. Throws std::invalid_argument.
 Launch detect_any_launch(std::optional<int> rank, std::optional<int> ranks);
 
-// Empty if it is not set.
-std::string variable(const char* name);
-
 }  // namespace shakedown

@@ -5,20 +5,17 @@
 #include <mpi.h>
 
 #include <array>
-#include <chrono>
 #include <cstring>
 #include <deque>
 #include <map>
 #include <optional>
 #include <thread>
 
+#include "base/clock.h"
 #include "worker/agent/launch/mpi_communicator.h"
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 constexpr auto kDetourAfter = 3s;
 constexpr auto kDeliveryTimeout = 10s;

@@ -12,13 +12,13 @@
 #include <fstream>
 #include <thread>
 
+#include "base/ranges.h"
 #include "base/utf8.h"
+#include "base/waiting.h"
 #include "worker/ipc/handover.h"
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr std::size_t kLastWordsBytes = 600;
 
@@ -37,10 +37,9 @@ pid_t spawn(std::vector<std::string> command, const Environment& environment,
 
   // Copies above the target range first, so that no move overwrites the source of another.
   const int count = static_cast<int>(descriptors.size());
-  std::vector<FileDescriptor> copies;
-  copies.reserve(count);
-  for (const int source : descriptors)
-    copies.emplace_back(check_system(fcntl(source, F_DUPFD_CLOEXEC, count), "fcntl"));
+  const std::vector<FileDescriptor> copies = mapped(descriptors, [&](int source) {
+    return FileDescriptor(check_system(fcntl(source, F_DUPFD_CLOEXEC, count), "fcntl"));
+  });
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   for (int target = 0; target < count; ++target)
@@ -109,7 +108,7 @@ Child::~Child() {
   while (!reap() && Clock::now() - killed_ < 1s) std::this_thread::sleep_for(2ms);
 }
 
-void Child::wait_for_activity(std::chrono::milliseconds most) {
+void Child::wait_for_activity(Milliseconds most) {
   const short events = channel_.flush() ? POLLIN : POLLIN | POLLOUT;
   std::array<pollfd, 2> sources = {
       {{channel_.descriptor(), events, 0}, {output_.get(), POLLIN, 0}}};
@@ -127,7 +126,7 @@ std::string Child::read_output() {
   return text;
 }
 
-std::chrono::milliseconds Child::watch_pulse() {
+Milliseconds Child::watch_pulse() {
   const auto now = Clock::now();
   // A longer gap means that this process did not run either, as when the whole job is suspended.
   frozen_ += std::min<Clock::duration>(now - std::exchange(pulse_watched_, now), 200ms);
@@ -137,7 +136,7 @@ std::chrono::milliseconds Child::watch_pulse() {
   // the main thread alone.
   const bool beats = markers.pulse == 0 || markers.pulse != before.pulse;
   if (beats && (markers.stage != before.stage || !is_stopped(pid_))) frozen_ = {};
-  return std::chrono::duration_cast<std::chrono::milliseconds>(frozen_);
+  return std::chrono::duration_cast<Milliseconds>(frozen_);
 }
 
 bool Child::reap() {
@@ -146,12 +145,8 @@ bool Child::reap() {
   return status_.has_value();
 }
 
-std::optional<pb::ReplicaError> Child::wait_for_exit(std::chrono::milliseconds most) {
-  const auto deadline = Clock::now() + most;
-  while (!reap()) {
-    if (Clock::now() >= deadline) return std::nullopt;
-    std::this_thread::sleep_for(2ms);
-  }
+std::optional<pb::ReplicaError> Child::wait_for_exit(Milliseconds most) {
+  if (!poll_until([this] { return reap(); }, most, 2ms)) return std::nullopt;
   const int status = *status_;
   pb::ReplicaError ending;
   ending.set_library("process");

@@ -2,13 +2,13 @@
 
 #include <sys/types.h>
 
-#include <chrono>
 #include <map>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "proto/pb.h"
 #include "proto/report.pb.h"
 #include "worker/ipc/channel.h"
@@ -36,21 +36,19 @@ class Child {
   const FlightRecorder& recorder() const { return recorder_; }
 
   // Waits until the channel or the output has something, or that time is over.
-  void wait_for_activity(std::chrono::milliseconds most);
+  void wait_for_activity(Milliseconds most);
 
   // What it has printed since the last call. One thread calls these three.
   std::string read_output();
   // For how long it has been stopped or frozen, as far as frequent calls of this have seen.
-  std::chrono::milliseconds watch_pulse();
+  Milliseconds watch_pulse();
   // How it ended and its last words, or nothing if it still runs after that time.
-  std::optional<pb::ReplicaError> wait_for_exit(std::chrono::milliseconds most);
+  std::optional<pb::ReplicaError> wait_for_exit(Milliseconds most);
 
   // Any thread may call it.
   void kill();
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   bool reap();
 
   WorkerChannel channel_;

@@ -1,5 +1,6 @@
 #include "worker/agent/replicas/inventory.h"
 
+#include "base/clock.h"
 #include "proto/protocol.h"
 #include "proto/version.h"
 #include "worker/agent/launch/aliases.h"
@@ -10,8 +11,6 @@
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kListingTimeout = 90s;
 
@@ -40,12 +39,12 @@ pb::ReplicaEvent list_devices(const WorkerConfig& config, const std::stop_token&
     Environment environment = replica_environment();
     if (config.libraries) prefer(*config.libraries, environment);
     Child child({replica_program(backend), kListDevicesFlag}, environment);
-    const auto deadline = std::chrono::steady_clock::now() + kListingTimeout;
+    const auto deadline = Clock::now() + kListingTimeout;
     pb::ReplicaEvent event;
     while (!child.channel().receive(event) && !child.channel().ended()) {
       if (child.watch_pulse() > config.timeout)
         return failure(kStalledStatus, "the process that lists the devices is frozen");
-      if (stop.stop_requested() || std::chrono::steady_clock::now() > deadline)
+      if (stop.stop_requested() || Clock::now() > deadline)
         return failure(kStalledStatus, "the driver did not list its devices within 90 s");
       child.wait_for_activity(50ms);
       child.read_output();

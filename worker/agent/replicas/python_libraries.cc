@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
-#include <sstream>
 
+#include "base/clock.h"
+#include "base/ranges.h"
+#include "base/text.h"
 #include "worker/agent/replicas/child.h"
 #include "worker/agent/sensors/sysfs.h"
 #include "worker/agent/sensors/unread.h"
@@ -14,7 +16,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
 namespace fs = std::filesystem;
 
 struct Library {
@@ -32,24 +33,23 @@ constexpr const char* kQuestion =
 
 std::vector<fs::path> ask_for_places(const std::string& python) {
   Child child({"/bin/sh", "-c", R"(exec "$0" -c "$1")", python, kQuestion}, replica_environment());
-  const auto deadline = std::chrono::steady_clock::now() + 30s;
+  const auto deadline = Clock::now() + 30s;
   std::string answer;
   std::optional<pb::ReplicaError> ending;
   while (!ending) {
-    if (std::chrono::steady_clock::now() > deadline || answer.size() > 1 << 20)
+    if (Clock::now() > deadline || answer.size() > 1 << 20)
       throw std::runtime_error("it did not say within 30 s where its packages are");
     ending = child.wait_for_exit(20ms);
     answer += child.read_output();
   }
   std::vector<fs::path> places;
-  std::istringstream lines(answer);
-  std::string last;
-  for (std::string line; std::getline(lines, line); last = line) {
+  const std::vector<std::string> lines = split_on('\n', answer);
+  for (const std::string& line : lines) {
     if (line.starts_with(kMark)) places.emplace_back(line.substr(kMark.size()));
   }
   if (ending->code() != 0 || places.empty())
-    throw std::runtime_error(
-        fmt::format("it is not a working Python ({}) {}", ending->status(), last));
+    throw std::runtime_error(fmt::format("it is not a working Python ({}) {}", ending->status(),
+                                         lines.empty() ? "" : lines.back()));
   return places;
 }
 
@@ -75,8 +75,7 @@ PythonLibraries find_python_libraries(const std::string& python) {
     packages.insert(packages.end(), {place / "torch", place});
     for (const fs::path& package : packages) {
       const std::string directory = fs::absolute(package / "lib").lexically_normal();
-      if (!has_a_library(directory) || std::ranges::count(found.directories, directory) > 0)
-        continue;
+      if (!has_a_library(directory) || contains(found.directories, directory)) continue;
       if (directory.find_first_of(":;$") != std::string::npos)
         throw std::runtime_error("the loader cannot search " + directory +
                                  ", which has : ; or $ in its name");
@@ -100,8 +99,7 @@ void note_other_libraries(const PythonLibraries& libraries, pb::Hello& hello) {
   for (const Library& library : kLibraries) {
     const auto file = files.find(library.key);
     if (file != files.end() &&
-        std::ranges::count(libraries.directories, fs::path(file->second).parent_path().string()) >
-            0)
+        contains(libraries.directories, fs::path(file->second).parent_path().string()))
       continue;
     *hello.mutable_readings()->add_unread() = make_unread(
         fmt::format("The {} of {}", library.name, libraries.python),

@@ -3,12 +3,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/clock.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kTick = 20ms;
 constexpr auto kRecorderInterval = 100ms;
@@ -35,7 +34,7 @@ void Supervisor::send(const pb::ReplicaCommand& command) {
   report_(std::move(event));
 }
 
-void Supervisor::stop(std::chrono::milliseconds grace) {
+void Supervisor::stop(Milliseconds grace) {
   child_.channel().close_for_sending();
   kill_at_ = Clock::now() + grace;
   if (grace == 0ms) child_.kill();

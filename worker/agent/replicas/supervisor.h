@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -9,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "base/clock.h"
 #include "proto/control.pb.h"
 #include "worker/agent/replicas/child.h"
 
@@ -31,11 +31,9 @@ class Supervisor {
   void report_recorder(bool even_if_unchanged);
 
   // Asks it to leave, and kills it after `grace`.
-  void stop(std::chrono::milliseconds grace);
+  void stop(Milliseconds grace);
 
  private:
-  using Clock = std::chrono::steady_clock;
-
   void watch(const std::stop_token& abandon);
   void await_exit(const std::stop_token& abandon);
   void look();
@@ -45,7 +43,7 @@ class Supervisor {
   Child child_;
   Report report_;
   std::atomic<Clock::time_point> kill_at_ = Clock::time_point::max();
-  std::atomic<std::chrono::milliseconds> frozen_;
+  std::atomic<Milliseconds> frozen_;
   Clock::time_point next_reading_;
   std::mutex mutex_;  // Guards the next two.
   std::string last_reading_;

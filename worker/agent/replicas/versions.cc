@@ -1,5 +1,6 @@
 #include "worker/agent/replicas/versions.h"
 
+#include "base/clock.h"
 #include "worker/agent/launch/private_files.h"
 #include "worker/agent/replicas/child.h"
 #include "worker/ipc/handover.h"
@@ -7,7 +8,6 @@
 namespace shakedown {
 
 std::string ask_for_gpu_libraries() {
-  using namespace std::chrono_literals;
   if (!std::filesystem::exists(replica_program("cuda")))
     throw std::runtime_error("this build has no GPU support");
   Child child({replica_program("cuda"), kVersionsFlag}, replica_environment());

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "base/text.h"
 #include "worker/agent/sensors/pci_bus.h"
 #include "worker/agent/sensors/sysfs.h"
 #include "worker/agent/sensors/unread.h"
@@ -91,8 +92,7 @@ bool is_excluded(std::string choice, const std::string& adapter, const std::stri
   const bool inverted = take('^');
   const bool exact = take('=');
   bool empty = true;
-  std::istringstream entries(choice);
-  for (std::string entry; std::getline(entries, entry, ',');) {
+  for (const std::string& entry : split_on(',', choice)) {
     std::istringstream fields(entry);
     std::string name;
     std::string number;

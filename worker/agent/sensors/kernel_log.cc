@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <optional>
 
+#include "base/ranges.h"
 #include "worker/agent/sensors/unread.h"
 
 namespace shakedown {
@@ -65,7 +66,7 @@ std::optional<Event> parse_message(const std::string& message) {
 }
 
 void note(pb::Readings& readings, const std::string& why) {
-  if (std::ranges::count(readings.unread(), why, &pb::Unread::why) == 0)
+  if (!contains(readings.unread(), why, &pb::Unread::why))
     *readings.add_unread() = make_unread(kEvents, why);
 }
 

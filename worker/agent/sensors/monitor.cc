@@ -7,7 +7,9 @@
 #include <optional>
 #include <utility>
 
-#include "worker/agent/launch/launch.h"
+#include "base/clock.h"
+#include "base/environment.h"
+#include "base/ranges.h"
 #include "worker/agent/sensors/gpu_sensors.h"
 #include "worker/agent/sensors/infiniband.h"
 #include "worker/agent/sensors/kernel_log.h"
@@ -17,12 +19,10 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 constexpr auto kSampleInterval = 500ms;
 constexpr auto kStartTimeout = 20s;
 // With half of --timeout, it is less than the coordinator waits for a checkup.
-constexpr std::chrono::milliseconds kLongestReading = 8s;
+constexpr Milliseconds kLongestReading = 8s;
 constexpr auto kStopTimeout = 300ms;
 
 // All that is read, in two halves, so that a driver that hangs does not hide the host's.
@@ -50,12 +50,9 @@ class Sensors {
 
  private:
   void open(pb::Readings& readings) {
-    std::vector<std::string> uuids;
-    uuids.reserve(task_.gpus.size());
-    for (const auto& [uuid, address] : task_.gpus) uuids.push_back(uuid);
     std::string why = "this build was made without nvml.h";
     try {
-      sensors_ = open_nvml(uuids);
+      sensors_ = open_nvml(mapped(task_.gpus, [](const auto& gpu) { return gpu.first; }));
     } catch (const std::runtime_error& error) {
       why = failure_ = to_utf8(error.what());
     }
@@ -127,7 +124,7 @@ void Monitor::check_up(std::uint32_t number) {
   shared_->changed.notify_all();
 }
 
-void Monitor::report_hangs(const std::stop_token& stop, std::chrono::milliseconds timeout) const {
+void Monitor::report_hangs(const std::stop_token& stop, Milliseconds timeout) const {
   constexpr int kLooks = 8;  // Counted, so that time for which the worker was suspended is not.
   std::condition_variable_any alarm;
   std::unique_lock lock(shared_->mutex);
@@ -144,13 +141,13 @@ void Monitor::report_hangs(const std::stop_token& stop, std::chrono::millisecond
 }
 
 void Monitor::watch(const std::shared_ptr<Shared>& shared, const Task& task) {
-  Sensors instruments(task);
+  Sensors sensors(task);
   pb::Readings readings;
-  instruments.read_host(Depth::identity, readings);
+  sensors.read_host(Depth::identity, readings);
   std::unique_lock lock(shared->mutex);
   shared->first = std::exchange(readings, {});
   lock.unlock();
-  instruments.read_gpus(Depth::identity, readings);
+  sensors.read_gpus(Depth::identity, readings);
   lock.lock();
   shared->first.MergeFrom(std::exchange(readings, {}));
   shared->first_is_whole = true;
@@ -169,9 +166,9 @@ void Monitor::watch(const std::shared_ptr<Shared>& shared, const Task& task) {
     ++shared->readings_begun;
     shared->is_reading = true;
     lock.unlock();
-    instruments.read_gpus(depth, readings);
+    sensors.read_gpus(depth, readings);
     shared->is_reading = false;
-    instruments.read_host(depth, readings);
+    sensors.read_host(depth, readings);
     lock.lock();
     send(readings);
   }

@@ -5,14 +5,13 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include "base/clock.h"
 #include "proto/grpc_setup.h"
 #include "proto/protocol.h"
 #include "worker/agent/launch/addresses.h"
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr int kFirstRetryMs = 100;
 constexpr int kLongestRetryMs = 500;
@@ -48,10 +47,10 @@ Connection::Connection(const pb::Invitation& coordinator)
                                        credentials, arguments);
 }
 
-bool Connection::await(std::chrono::milliseconds most, const std::stop_token& stop) const {
-  const auto deadline = std::chrono::steady_clock::now() + most;
+bool Connection::await(Milliseconds most, const std::stop_token& stop) const {
+  const auto deadline = Clock::now() + most;
   while (!channel_->WaitForConnected(std::chrono::system_clock::now() + 100ms)) {
-    if (stop.stop_requested() || std::chrono::steady_clock::now() > deadline) return false;
+    if (stop.stop_requested() || Clock::now() > deadline) return false;
   }
   return true;
 }

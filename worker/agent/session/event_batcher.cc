@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/clock.h"
+
 namespace shakedown {
 namespace {
-
-using std::chrono::milliseconds;
 
 constexpr int kMostHeld = 128;
 
@@ -27,7 +27,7 @@ void pack(pb::ReplicaEvent& event) {
 
 void EventBatcher::note(const pb::WorkerCommand& command) {
   if (command.has_start()) {
-    hold_for_samples_ = milliseconds(command.start().hold_ms());
+    hold_for_samples_ = Milliseconds(command.start().hold_ms());
     slots_[command.slot()] = {hold_for_samples_};
   } else if (command.has_ping()) {
     Slot& slot = slots_[command.slot()];
@@ -38,15 +38,15 @@ void EventBatcher::note(const pb::WorkerCommand& command) {
   }
 }
 
-milliseconds EventBatcher::longest_delay_of(const pb::WorkerEvent& event) {
+Milliseconds EventBatcher::longest_delay_of(const pb::WorkerEvent& event) {
   if (event.has_readings())
-    return has_only_samples(event.readings()) ? hold_for_samples_ : milliseconds();
+    return has_only_samples(event.readings()) ? hold_for_samples_ : Milliseconds();
   Slot& slot = slots_[event.slot()];
   const bool routine =
       event.event_case() == pb::WorkerEvent::kLog ||
       (event.has_recorder() && !std::exchange(slot.called, false)) ||
       (event.replica().has_round() && slot.may_wait.erase(event.replica().round().ticket()) > 0);
-  return routine ? slot.hold : milliseconds();
+  return routine ? slot.hold : Milliseconds();
 }
 
 void EventBatcher::post(pb::WorkerEvent event, Time now) {

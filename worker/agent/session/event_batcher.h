@@ -1,10 +1,10 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <map>
 #include <set>
 
+#include "base/clock.h"
 #include "proto/control.pb.h"
 #include "proto/pb.h"
 
@@ -14,7 +14,7 @@ namespace shakedown {
 // allows, to share a message; any other takes them all with it at once.
 class EventBatcher {
  public:
-  using Time = std::chrono::steady_clock::time_point;
+  using Time = Clock::time_point;
 
   // Learns from a command what may wait.
   void note(const pb::WorkerCommand& command);
@@ -26,15 +26,15 @@ class EventBatcher {
 
  private:
   struct Slot {
-    std::chrono::milliseconds hold{};
+    Milliseconds hold{};
     std::set<std::uint32_t> may_wait;  // The tickets of rounds that others follow.
     bool called = false;               // A ping waits for its answer.
   };
 
-  std::chrono::milliseconds longest_delay_of(const pb::WorkerEvent& event);
+  Milliseconds longest_delay_of(const pb::WorkerEvent& event);
 
   std::map<std::uint32_t, Slot> slots_;
-  std::chrono::milliseconds hold_for_samples_{};
+  Milliseconds hold_for_samples_{};
   pb::Events held_;
   Time due_ = Time::max();
 };

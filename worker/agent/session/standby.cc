@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <condition_variable>
-#include <mutex>
 #include <random>
 
+#include "base/waiting.h"
 #include "proto/protocol.h"
 #include "worker/agent/launch/addresses.h"
 #include "worker/agent/launch/aliases.h"
@@ -14,8 +13,6 @@
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kStartTimeout = 30s;
 // The name is then looked up again: a coordinator may come back at another address.
@@ -52,7 +49,7 @@ void announce(CoordinatorStream& lobby, const Connection& connection, const pb::
   lobby.post(std::move(event));
 }
 
-// The back end picks one of two programs, and nothing else of a assignment reaches a command line.
+// The back end picks one of two programs, and nothing else of an assignment reaches a command line.
 void obey(const pb::RunAssignment& assignment, const Connection& connection, WorkerConfig config,
           const std::stop_token& stop) {
   config.position.rank = static_cast<int>(assignment.rank());
@@ -61,7 +58,7 @@ void obey(const pb::RunAssignment& assignment, const Connection& connection, Wor
   if (assignment.has_replicas())
     config.replicas =
         static_cast<int>(std::clamp(assignment.replicas(), 1U, kMaxReplicasOfAWorker));
-  config.timeout = std::chrono::milliseconds(assignment.timeout_ms());
+  config.timeout = Milliseconds(assignment.timeout_ms());
   const std::string towards =
       assignment.towards().empty() ? connection.address() : assignment.towards();
   work(connection, assignment.run_id(), config, own_address_towards(towards), stop);
@@ -99,8 +96,6 @@ void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
   pb::Standby standby = describe(config);
   if (config.backend == "cuda") add_gpus(config, stop, standby, say);
   std::string last_error;
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
   do {
     try {
       attend(config, standby, coordinator, stop, [&](const std::string& news) {
@@ -113,8 +108,7 @@ void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
       if (!stop.stop_requested() && std::exchange(last_error, error.what()) != error.what())
         say(last_error + "; trying again");
     }
-  } while (!std::condition_variable_any().wait_for(lock, stop, kRest,
-                                                   [&] { return stop.stop_requested(); }));
+  } while (sleep_unless_stopped(stop, kRest));
 }
 
 void stand_by_once(const WorkerConfig& config, const pb::Invitation& invitation,

@@ -11,7 +11,7 @@ namespace shakedown {
 
 using Say = std::function<void(const std::string&)>;
 
-// Takes part in every run that it is assigned a run to, until `stop`, and connects again whenever
+// Takes part in every run that it is assigned to, until `stop`, and connects again whenever
 // it has lost the coordinator. Throws WrongToken.
 void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
               const std::stop_token& stop, const Say& say);

@@ -3,6 +3,7 @@
 #include <future>
 #include <map>
 
+#include "base/clock.h"
 #include "worker/agent/launch/addresses.h"
 #include "worker/agent/launch/private_files.h"
 #include "worker/agent/replicas/replica_settings.h"
@@ -13,8 +14,6 @@
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kConnectTimeout = 30s;
 
@@ -50,8 +49,7 @@ class Worker {
     if (running == by_slot_.end()) return;
     if (command.has_replica()) running->second.send(command.replica());
     if (command.has_ping()) running->second.report_recorder(true);
-    if (command.has_stop())
-      running->second.stop(std::chrono::milliseconds(command.stop().grace_ms()));
+    if (command.has_stop()) running->second.stop(Milliseconds(command.stop().grace_ms()));
   }
 
   // All at once, so that the waits for them overlap.
@@ -71,7 +69,7 @@ class Worker {
       hello_.mutable_readings()->set_locked_memory_bytes(*limit);
   }
 
-  // On a thread of its own, or a worker that reach tests at many dead hosts would seem dead itself.
+  // On a thread of its own, or a worker that tries to reach many dead hosts would seem dead itself.
   void start_reach_test(const pb::ReachTest& request) {
     std::erase_if(reach_tests_,
                   [](const auto& one) { return one.wait_for(0s) == std::future_status::ready; });

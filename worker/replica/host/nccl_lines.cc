@@ -1,17 +1,16 @@
 #include "worker/replica/host/nccl_lines.h"
 
-#include <algorithm>
 #include <charconv>
 #include <optional>
 #include <utility>
 
+#include "base/clock.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "proto/transports.h"
 
 namespace shakedown {
 namespace {
-
-using namespace std::chrono_literals;
 
 constexpr auto kBurst = 1s;
 constexpr std::size_t kMostWarnings = 4;
@@ -86,10 +85,8 @@ void NcclLines::read_adapters(std::string_view list) {
 
 // "8] name=mlx5_0+mlx5_1 speed=400000 ndevs=2".
 void NcclLines::read_merger(std::string_view rest) {
-  std::vector<std::string>& names = mergers_[number_in(rest)];
-  names.clear();
-  for (const std::string_view name : split(until(after(rest, "name=").value_or(""), " "), '+'))
-    names.push_back(adapter_name(name));
+  const std::string_view names = until(after(rest, "name=").value_or(""), " ");
+  mergers_[number_in(rest)] = mapped(split(names, '+'), adapter_name);
 }
 
 // "P2P/MNNVL", "SHM/direct/direct", "NET/IB/3(5)/GDRDMA(PCI)/Shared", "COLLNET/SHARP/0/GDRDMA".
@@ -110,7 +107,7 @@ void NcclLines::read_connection(std::string_view way) {
 
 void NcclLines::read_warning(std::string_view words, Time now) {
   if (now - std::exchange(warned_, now) > kBurst) warnings_.clear();
-  if (std::ranges::find(warnings_, words) != warnings_.end()) return;
+  if (contains(warnings_, words)) return;
   if (warnings_.size() == kMostWarnings) warnings_.pop_back();
   warnings_.emplace_back(words);
 }
@@ -130,14 +127,12 @@ Routes NcclLines::routes() const {
     } else if (const auto merger = mergers_.find(number); merger != mergers_.end()) {
       for (const Ports& adapter : adapters_) {
         for (const std::string& port : adapter) {
-          if (std::ranges::count(merger->second, until(port, ":")) > 0) ports.insert(port);
+          if (contains(merger->second, until(port, ":"))) ports.insert(port);
         }
       }
     }
   }
   return {network_, {transports_.begin(), transports_.end()}, {ports.begin(), ports.end()}};
 }
-
-std::vector<std::string> NcclLines::warnings() const { return warnings_; }
 
 }  // namespace shakedown

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <chrono>
 #include <map>
 #include <set>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/clock.h"
 #include "worker/replica/host/routes.h"
 
 namespace shakedown {
@@ -14,7 +14,7 @@ namespace shakedown {
 // What the lines of NCCL's log say, from version 2.18 on, with the subsystems INIT and NET.
 class NcclLines {
  public:
-  using Time = std::chrono::steady_clock::time_point;
+  using Time = Clock::time_point;
 
   void read(std::string_view line, Time now = {});
   // The adapters stay, for NCCL lists them once in a process.
@@ -22,7 +22,7 @@ class NcclLines {
 
   Routes routes() const;
   // Of the latest burst, the first few and the last. The cause is most often the first.
-  std::vector<std::string> warnings() const;
+  std::vector<std::string> warnings() const { return warnings_; }
 
  private:
   using Ports = std::vector<std::string>;

@@ -6,18 +6,14 @@
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <sstream>
 #include <thread>
 
+#include "base/clock.h"
+#include "base/environment.h"
 #include "base/text.h"
 
 namespace shakedown {
 namespace {
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 // As in NCCL, %h is the host's short name and %p the process.
 std::string expand(std::string_view pattern) {
@@ -43,8 +39,7 @@ std::string expand(std::string_view pattern) {
 std::string with_needed_subsystems(const std::string& asked) {
   if (!asked.starts_with('^')) return (asked.empty() ? "BOOTSTRAP,ENV" : asked) + ",INIT,NET";
   std::string unwanted;
-  std::istringstream names(asked.substr(1));
-  for (std::string name; std::getline(names, name, ',');) {
+  for (const std::string& name : split_on(',', asked.substr(1))) {
     if (lower_case(name) == "all") return "INIT,NET";
     if (lower_case(name) != "init" && lower_case(name) != "net")
       unwanted += (unwanted.empty() ? "^" : ",") + name;
@@ -95,7 +90,7 @@ void NcclLog::catch_up() {
     const std::string_view line = std::string_view(pending_).substr(begin, end + 1 - begin);
     if (verbose_ || line.find(" NCCL INFO ") == std::string::npos)
       std::fwrite(line.data(), 1, line.size(), onward_);
-    lines_.read(line, std::chrono::steady_clock::now());
+    lines_.read(line, Clock::now());
   }
   pending_.erase(0, begin);
   std::fflush(onward_);
