@@ -23,7 +23,7 @@ class NoPeers : public Rendezvous {
 };
 
 std::string kind_of(const StepRunner& runner, const Stage& stage) {
-  if (stage.action != Action::forward && stage.action != Action::backward) {
+  if (!stage.runs_a_layer()) {
     constexpr std::array kNames = {"draw the weights", "",        "sum of gradients", "",
                                    "fixed point",      "inspect", "all-reduce",       "all-reduce",
                                    "optimiser"};

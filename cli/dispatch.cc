@@ -10,7 +10,6 @@
 #include "base/environment.h"
 #include "base/exit_code.h"
 #include "base/ranges.h"
-#include "base/scalars.h"
 #include "base/text.h"
 #include "cli/about/about.h"
 #include "cli/console/summary_file.h"

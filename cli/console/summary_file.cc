@@ -8,7 +8,6 @@
 #include <sstream>
 
 #include "base/environment.h"
-#include "base/file_descriptor.h"
 #include "base/text.h"
 #include "coordinator/report/out/files.h"
 

@@ -59,10 +59,7 @@ class TransformerExpansion : public Expansion {
   }
 
   void encoder(const std::string& name, const pb::Layer::Transformer& spec, std::string stream) {
-    if (spec.layers() < 1 || spec.layers() > kMostEncoderLayers) {
-      throw SpecError("transformer.layers",
-                      fmt::format("needs a value from 1 to {}", kMostEncoderLayers));
-    }
+    dimension("transformer.layers", spec.layers(), 1, kMostEncoderLayers);
     if (spec.has_feedforward() && spec.feedforward() == 0)
       throw SpecError("transformer.feedforward", "must be at least 1");
     pb::Layer::Attention heads;

@@ -191,8 +191,8 @@ class Builder {
     std::set<int> read;
     for (const Node& node : graph_.nodes) read.insert(node.inputs.begin(), node.inputs.end());
     for (int node = 0; node < last_node(); ++node) {
-      if (read.contains(node)) continue;
-      throw SpecError(fields_[node], "no later layer reads " + quote(graph_.nodes[node].name));
+      if (!read.contains(node))
+        throw SpecError(fields_[node], "no later layer reads " + quote(graph_.nodes[node].name));
     }
   }
 

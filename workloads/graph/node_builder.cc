@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/errors.h"
+#include "base/ranges.h"
 #include "base/text.h"
 
 namespace shakedown {
@@ -29,14 +30,12 @@ Layout choose_layout(const pb::Layer& layer, const Node& node, const Graph& grap
 void count_inputs(const Node& node) {
   const std::size_t count = node.inputs.size();
   const Inputs wanted = node.definition->inputs;
-  if (wanted == Inputs::none) {
-    if (count > 0) throw SpecError("from", node.kind_name + " reads no layer");
-  } else if (wanted == Inputs::two_or_more) {
-    if (count < 2)
-      throw SpecError("from", node.kind_name + " needs two or more layers, as in from: [a, b]");
-  } else if (count > 1 && wanted == Inputs::one) {
+  if (wanted == Inputs::none && count > 0)
+    throw SpecError("from", node.kind_name + " reads no layer");
+  if (wanted == Inputs::two_or_more && count < 2)
+    throw SpecError("from", node.kind_name + " needs two or more layers, as in from: [a, b]");
+  if (wanted == Inputs::one && count > 1)
     throw SpecError("from", node.kind_name + " reads exactly one layer");
-  }
 }
 
 void borrow(std::vector<Parameter>& tensors, const std::vector<Parameter>& lent, int lender) {
@@ -118,8 +117,7 @@ std::string kind_name(const pb::Layer& layer) {
 Dims read_dims(const std::string& field, const Sizes& sizes) {
   if (sizes.empty() || std::size_t(sizes.size()) > kMaxAxes)
     throw SpecError(field, fmt::format("needs from 1 to {} sizes", kMaxAxes));
-  Dims dims;
-  for (const std::uint32_t size : sizes) dims.push_back(dimension(field, size));
+  Dims dims = mapped(sizes, [&](std::uint32_t size) { return dimension(field, size); });
   count_elements(dims);
   return dims;
 }

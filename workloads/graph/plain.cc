@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "workloads/graph/blocks.h"
 
 namespace shakedown {
@@ -46,8 +47,8 @@ pb::Train spell_out(const pb::Train& train) {
 
 pb::Train tidy_up(pb::Train train) {
   const Graph graph = build_graph(train);
-  std::vector<int> order = graph.declaration_order;
-  std::erase_if(order, [&](int node) { return !graph.nodes[node].declares_tensors(); });
+  const auto has_tensors = [&](int node) { return graph.nodes[node].declares_tensors(); };
+  const std::vector<int> order = filtered(graph.declaration_order, has_tensors);
   if (!graph.data_parallel || std::ranges::is_sorted(order)) train.clear_parameter_order();
   std::string previous = "input";
   for (pb::Layer& layer : *train.mutable_layers()) {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/errors.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "workloads/kinds/planned_workload.h"
 
@@ -41,7 +42,7 @@ std::pair<Graph, StepPlan> plan_collective(const pb::Workload& workload) {
     sizes.insert(sizes.begin(), static_cast<std::int64_t>(bytes));
   for (int i = 0; i < spec.operations_size(); ++i) {
     const std::string name = lower_case(pb::Collective::Operation_Name(spec.operations(i)));
-    if (std::ranges::count(planner.graph.nodes, name, &Node::name) > 0)
+    if (contains(planner.graph.nodes, name, &Node::name))
       throw SpecError(fmt::format("collective.operations[{}]", i), name + " is already listed");
     planner.add_node(name);
     for (const std::int64_t bytes : sizes) {

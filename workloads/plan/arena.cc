@@ -4,6 +4,8 @@
 #include <map>
 #include <vector>
 
+#include "base/ranges.h"
+
 namespace shakedown {
 namespace {
 
@@ -62,15 +64,12 @@ class FreeList {
   std::int64_t top_ = 0;
 };
 
-std::int64_t padded(const Block& block) {
-  return (block.bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
-}
+std::int64_t padded(const Block& block) { return round_up(block.bytes); }
 
 }  // namespace
 
 std::int64_t lay_out(std::span<Block> blocks) {
-  std::vector<Block*> by_birth;
-  for (Block& block : blocks) by_birth.push_back(&block);
+  std::vector<Block*> by_birth = mapped(blocks, [](Block& block) { return &block; });
   std::ranges::stable_sort(by_birth, {}, &Block::first_use);
 
   FreeList memory;

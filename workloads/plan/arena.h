@@ -8,6 +8,10 @@ namespace shakedown {
 
 inline constexpr std::int64_t kArenaAlignment = 256;
 
+constexpr std::int64_t round_up(std::int64_t bytes, std::int64_t unit = kArenaAlignment) {
+  return (bytes + unit - 1) / unit * unit;
+}
+
 struct Block {
   std::int64_t bytes = 0;
   int first_use = 0;

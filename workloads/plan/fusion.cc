@@ -28,14 +28,12 @@ std::vector<Fusion> find_fusions(const Graph& graph, const StepPlan& plan) {
   std::vector<Fusion> fusions;
   for (int index = 0; index < std::ssize(plan.stages); ++index) {
     const Stage& stage = plan.stages[index];
-    const bool forward = stage.action == Action::forward;
-    if ((!forward && stage.action != Action::backward) || !can_fuse(graph, graph.nodes[stage.node]))
-      continue;
+    if (!stage.runs_a_layer() || !can_fuse(graph, graph.nodes[stage.node])) continue;
     Fusion fusion{index, index, stage.node, -1, stage.node + 1};
     if (only_feeds(fusion.norm, "add")) fusion.add = fusion.relu++;
     if (!only_feeds(fusion.relu - 1, "relu")) continue;
     const int others = fusion.relu - fusion.norm;
-    if (forward) {
+    if (stage.action == Action::forward) {
       fusion.last_stage += others;
     } else {
       fusion.first_stage -= others + (readers[fusion.relu] == 2 ? 1 : 0);

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/mix.h"
+#include "base/ranges.h"
 #include "workloads/graph/packing.h"
 #include "workloads/plan/fusion.h"
 
@@ -255,9 +256,7 @@ class Planner {
   }
 
   Tensors inputs(const Node& layer) const {
-    Tensors ids;
-    for (const int input : layer.inputs) ids.push_back(plan_.layers[input].output);
-    return ids;
+    return mapped(layer.inputs, [&](int input) { return plan_.layers[input].output; });
   }
 
   Tensors weights(int node) const {

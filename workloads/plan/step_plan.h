@@ -102,6 +102,8 @@ struct Stage {
   int end_probe = 0;
   int call = 0;               // Only a drill runs a node more than once in a step.
   TensorId sent = kNoTensor;  // In a drill: what the stage sends to other replicas.
+
+  bool runs_a_layer() const { return action == Action::forward || action == Action::backward; }
 };
 
 // The steps of a round in which a probe must give the same digest, on devices of one class.

@@ -6,10 +6,10 @@
 #include <array>
 #include <map>
 #include <set>
-#include <sstream>
 
 #include "base/errors.h"
 #include "base/mix.h"
+#include "base/ranges.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "proto/protocol.h"
@@ -54,15 +54,10 @@ static_assert(kKinds.size() == pb::Fault::Kind_ARRAYSIZE);
 constexpr std::chrono::seconds kHangMargin{10};
 
 std::vector<std::string> keys_of(pb::Fault::Kind kind) {
-  std::vector<std::string> keys;
-  std::istringstream words(kKinds.at(kind).keys);
-  for (std::string word; words >> word;) keys.push_back(word);
-  return keys;
+  return split_on(' ', kKinds.at(kind).keys);
 }
 
-bool has_key(pb::Fault::Kind kind, const char* key) {
-  return std::ranges::count(keys_of(kind), key) > 0;
-}
+bool has_key(pb::Fault::Kind kind, const char* key) { return contains(keys_of(kind), key); }
 
 double parse_factor(std::string_view text) {
   const double factor = parse_real(text);
@@ -100,23 +95,16 @@ const Tensor& struck_tensor(Target target, const StepPlan& plan, const Stage& st
 
 std::uint32_t bits_of(const Tensor& tensor) { return 8 * size_of(tensor.type); }
 
-std::vector<std::string> layer_names(const Graph& graph) {
-  std::vector<std::string> names;
-  names.reserve(graph.nodes.size());
-  for (const Node& node : graph.nodes) names.push_back(node.name);
-  return names;
-}
-
 std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& graph,
                                    const StepPlan& plan) {
   if (graph.nodes[0].is_drill() && !has_key(request.kind, "replica"))
     throw InputError("only a model can have this fault");
-  std::vector<Stage> stages = plan.stages;
-  std::erase_if(stages, [&](const Stage& stage) {
-    if (stage.action != Action::forward && stage.action != Action::backward) return true;
-    return request.layer && graph.nodes[stage.node].name != *request.layer;
+  std::vector<Stage> stages = filtered(plan.stages, [&](const Stage& stage) {
+    return stage.runs_a_layer() &&
+           (!request.layer || graph.nodes[stage.node].name == *request.layer);
   });
-  if (stages.empty()) throw InputError(unknown_name("layer", *request.layer, layer_names(graph)));
+  if (stages.empty())
+    throw InputError(unknown_name("layer", *request.layer, mapped(graph.nodes, &Node::name)));
   std::erase_if(stages,
                 [&](const Stage& stage) { return request.pass && stage.pass != *request.pass; });
   if (stages.empty()) {
@@ -190,27 +178,22 @@ std::vector<pb::Fault> faults_of(const std::vector<PlacedFault>& placed, std::si
 }
 
 FaultRequest parse_fault(const std::string& text) {
-  std::vector<std::string> kinds(kKinds.size());
-  std::ranges::transform(kKinds, kinds.begin(), &KindRule::name);
+  const auto kinds = mapped(kKinds, [](const KindRule& rule) { return std::string(rule.name); });
   const std::size_t colon = std::min(text.find(':'), text.size());
   FaultRequest request;
   request.kind = static_cast<pb::Fault::Kind>(parse_choice("fault", text.substr(0, colon), kinds));
 
   const std::vector<std::string> keys = keys_of(request.kind);
   std::set<std::string> seen;
-  std::istringstream pairs(text.substr(std::min(colon + 1, text.size())));
-  for (std::string pair; std::getline(pairs, pair, ',');) {
+  for (const std::string& pair : split_on(',', text.substr(std::min(colon + 1, text.size())))) {
     if (keys.empty())
       throw InputError(fmt::format("{} takes no key", kKinds.at(request.kind).name));
     const std::size_t equals = pair.find('=');
     if (equals == std::string::npos) throw InputError("needs KEY=VALUE, not " + quote(pair));
     const std::string& key = keys[parse_choice("key", pair.substr(0, equals), keys)];
     if (!seen.insert(key).second) throw InputError("duplicate key " + quote(key));
-    try {
-      read_key(key, trim(std::string_view(pair).substr(equals + 1)), request);
-    } catch (const InputError& error) {
-      throw InputError(fmt::format("{}: {}", key, error.what()));
-    }
+    with_place(key,
+               [&] { read_key(key, trim(std::string_view(pair).substr(equals + 1)), request); });
   }
   return request;
 }

@@ -11,10 +11,12 @@
 #include <set>
 
 #include "base/file_descriptor.h"
+#include "base/ranges.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "proto/nccl.h"
 #include "proto/protocol.h"
+#include "workloads/kinds/drills.h"
 #include "workloads/kinds/planned_workload.h"
 #include "workloads/spec/library.h"
 #include "workloads/yaml/reader.h"
@@ -32,22 +34,18 @@ struct Assignment {
 };
 
 bool is_suite(const YamlNode& document) {
-  return std::ranges::count(document.entries, "workloads", &YamlNode::Entry::key) > 0;
+  return contains(document.entries, "workloads", &YamlNode::Entry::key);
 }
 
 std::vector<std::string> library_names() {
-  std::vector<std::string> names;
-  for (const auto& [name, text] : library()) names.push_back(name);
-  return names;
+  return mapped(library(), [](const auto& file) { return file.first; });
 }
 
 void validate(const pb::Workload& workload) {
   if (workload.name().size() > kLongestName) {
     throw SpecError("name", fmt::format("is longer than {} bytes", kLongestName));
   }
-  if (workload.has_steps() && (workload.steps() < 1 || workload.steps() > kMaxSteps)) {
-    throw SpecError("steps", fmt::format("needs a value from 1 to {}", kMaxSteps));
-  }
+  if (workload.has_steps()) need_within("steps", workload.steps(), 1, kMaxSteps);
   if (workload.replicas() > kMaxReplicasOfAWorker)
     throw SpecError("replicas", fmt::format("must be at most {}", kMaxReplicasOfAWorker));
   for (const auto& [name, value] : nccl_variables(workload.nccl())) {
@@ -227,11 +225,9 @@ Loaded load_text(const std::string& text, const std::string& file_name,
     throw InputError(fmt::format("{}: the file is larger than the limit of {}",
                                  printable(file_name), format_bytes(kMaxYamlBytes)));
   }
-  std::vector<Assignment> from_user;
-  from_user.reserve(assignments.size());
-  for (const std::string& assignment : assignments) {
-    from_user.push_back({assignment, {"--set " + assignment, false}});
-  }
+  const auto from_user = mapped(assignments, [](const std::string& assignment) {
+    return Assignment{assignment, {"--set " + assignment, false}};
+  });
   const Source source{file_name};
   const YamlNode::Pointer document = parse_yaml(text, source);
   if (is_suite(*document)) return read_suite(*document, source, from_user);

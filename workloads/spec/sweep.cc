@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <sstream>
 
 #include "base/errors.h"
+#include "base/ranges.h"
 #include "base/scalars.h"
 #include "base/text.h"
 
@@ -48,8 +48,8 @@ SweepRequest parse_sweep(const std::string& text) {
   const std::size_t equals = std::min(text.rfind('='), text.size());
   SweepRequest sweep{std::string(trim(text.substr(0, equals)))};
   Values values;
-  std::istringstream ranges(text.substr(std::min(equals + 1, text.size())));
-  for (std::string range; std::getline(ranges, range, ',');) add_range(range, values);
+  for (const std::string& range : split_on(',', text.substr(std::min(equals + 1, text.size()))))
+    add_range(range, values);
   if (sweep.field.empty() || values.empty())
     throw InputError("needs FIELD=VALUES, as in train.batch=1..64, not " + quote(text));
   for (const auto& [number, value] : values) sweep.values.push_back(value);
@@ -78,8 +78,7 @@ std::vector<SweepPoint> load_sweep(const SourceText& source, std::vector<std::st
     workloads += points.emplace_back(load_with(value)).loaded.workloads.size();
     check_workload_count(workloads);
   }
-  if (std::ranges::count(points, "", &SweepPoint::refusal) == 0)
-    throw InputError(points[0].refusal);
+  if (!contains(points, "", &SweepPoint::refusal)) throw InputError(points[0].refusal);
   return points;
 }
 

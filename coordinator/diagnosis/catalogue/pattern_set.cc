@@ -7,6 +7,8 @@
 #include <map>
 #include <stdexcept>
 
+#include "base/ranges.h"
+
 namespace shakedown {
 namespace {
 
@@ -62,8 +64,7 @@ PatternSet::PatternSet(const std::vector<std::string>& patterns)
   };
   for (std::size_t pattern = 0; pattern < patterns.size(); ++pattern) {
     for (const Parts& alternative : split(patterns[pattern])) {
-      std::vector<int> parts(alternative.size());
-      std::ranges::transform(alternative, parts.begin(), add);
+      const std::vector<int> parts = mapped(alternative, add);
       by_last_part_[parts.back()].push_back(
           {static_cast<int>(pattern), {parts.begin(), parts.end() - 1}});
     }

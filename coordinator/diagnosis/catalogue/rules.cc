@@ -5,6 +5,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/catalogue/pattern_set.h"
 
 namespace shakedown {
@@ -22,7 +23,7 @@ const LibraryRules& rules_of(const std::string& library) {
   static std::map<std::string, LibraryRules> by_library;
   const std::lock_guard lock(mutex);
   if (const auto known = by_library.find(library); known != by_library.end()) return known->second;
-  if (std::ranges::find(rules(), library, &Rule::library) == rules().end()) return kNone;
+  if (!contains(rules(), library, &Rule::library)) return kNone;
   LibraryRules& compiled = by_library[library];
   std::vector<std::string> patterns;
   for (const Rule& rule : rules()) {

@@ -13,7 +13,6 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "worker/agent/launch/addresses.h"
-#include "worker/agent/launch/launch.h"
 
 namespace shakedown {
 namespace {

@@ -13,6 +13,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "worker/replica/cpu/cpu_engine.h"
@@ -64,9 +65,7 @@ std::uint64_t thread_time() {
   return now.tv_sec * std::uint64_t{1'000'000'000} + now.tv_nsec;
 }
 
-std::uint64_t wall_time() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
+std::uint64_t wall_time() { return Clock::now().time_since_epoch() / 1ns; }
 
 class CpuDevice : public Device {
  public:

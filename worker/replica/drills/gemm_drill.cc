@@ -37,10 +37,6 @@ constexpr std::array kFormats = {Format{8, 7, 0, 0x1p-7, 0x1p-23, 0},
                                  Format{11, 52, 0, 0x1p-51, 0x1p-51, 0},
                                  Format{0, 7, 0, 0, 0, 0}};
 
-Index round_up(Index bytes) {
-  return (bytes + kArenaAlignment - 1) / kArenaAlignment * kArenaAlignment;
-}
-
 class GemmDrill : public Drill {
  public:
   explicit GemmDrill(const Setting& setting)

@@ -1,9 +1,9 @@
 #include "worker/replica/session/session.h"
 
-#include <chrono>
 #include <thread>
 #include <utility>
 
+#include "base/clock.h"
 #include "base/utf8.h"
 #include "worker/replica/drills/drill_part.h"
 #include "worker/replica/session/trainer.h"
@@ -115,7 +115,7 @@ bool Session::report_round() {
 
 void Session::drain_to(std::size_t rounds) {
   while (part().rounds_in_flight() > rounds) {
-    if (!report_round()) std::this_thread::sleep_for(std::chrono::milliseconds(kPollMs));
+    if (!report_round()) std::this_thread::sleep_for(Milliseconds(kPollMs));
   }
 }
 

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/ranges.h"
 #include "proto/protocol.h"
 #include "worker/replica/step/probe_schedule.h"
 #include "workloads/graph/packing.h"
@@ -20,8 +21,7 @@ bool is_due(const Fault& fault, const FaultInjector::Moment& now) {
 }
 
 bool is_its_stage(const Fault& fault, const FaultInjector::Moment& now) {
-  return (now.stage.action == Action::forward || now.stage.action == Action::backward) &&
-         static_cast<Pass>(fault.pass()) == now.stage.pass &&
+  return now.stage.runs_a_layer() && static_cast<Pass>(fault.pass()) == now.stage.pass &&
          (fault.lasting() || static_cast<int>(fault.call()) == now.stage.call) &&
          fault.layer() == now.runner.graph().nodes[now.stage.node].name;
 }
@@ -46,9 +46,8 @@ const ParameterTensors* weight_in_transit(const Fault& fault, const FaultInjecto
 // Whether it is a drill's transfer of the fault's layer, or any if the drill has no such layer.
 bool is_its_transfer(const Fault& fault, const FaultInjector::Moment& now) {
   const std::vector<Node>& nodes = now.runner.graph().nodes;
-  return now.stage.sent != kNoTensor &&
-         (nodes[now.stage.node].name == fault.layer() ||
-          std::ranges::count(nodes, fault.layer(), &Node::name) == 0);
+  return now.stage.sent != kNoTensor && (nodes[now.stage.node].name == fault.layer() ||
+                                         !contains(nodes, fault.layer(), &Node::name));
 }
 
 // As cuDNN would put it, or on the CPU its own library.

@@ -5,6 +5,8 @@
 #include <numeric>
 #include <set>
 
+#include "base/ranges.h"
+
 namespace shakedown {
 namespace {
 
@@ -21,7 +23,7 @@ std::optional<int> last_chance(const StepPlan& plan, const StageIndex& stages, c
   if (stage.node < 0) return std::nullopt;
   const LayerTensors& layer = plan.layers[stage.node];
   const auto is_a = [&](TensorId ParameterTensors::*part) {
-    return std::ranges::count(layer.parameters, probe.tensor, part) > 0;
+    return contains(layer.parameters, probe.tensor, part);
   };
   const auto next = [&](Action action, int node) {
     return *stages.at({action, node}).lower_bound(probe.stage);
@@ -38,7 +40,7 @@ std::optional<int> last_chance(const StepPlan& plan, const StageIndex& stages, c
     case Action::sum_gradients:
     case Action::sum_uses:
     case Action::backward:
-      if (std::ranges::count(layer.buffers, probe.tensor) > 0) break;
+      if (contains(layer.buffers, probe.tensor)) break;
       if (is_a(&ParameterTensors::gradient)) return next(Action::quantize, stage.node);
       return plan.blocks[plan.tensors[probe.tensor].block].last_use;
     default: break;
@@ -85,8 +87,7 @@ ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
       continue;
     }
     const int bucket = plan.stages[probe.stage].bucket;
-    if (bucket >= 0 && probe.tensor == plan.buckets[bucket].output &&
-        std::ranges::count(summed_in, bucket) > 0)
+    if (bucket >= 0 && probe.tensor == plan.buckets[bucket].output && contains(summed_in, bucket))
       continue;
     const std::optional<int> last = last_chance(plan, stages, probe);
     if (last) waiting[probe.tensor] = index;

@@ -5,10 +5,6 @@ namespace {
 
 constexpr std::int64_t kShiftBytes = 7 * kArenaAlignment;
 
-std::int64_t round_up(std::int64_t bytes, std::int64_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
-
 }  // namespace
 
 TensorMemory::TensorMemory(Device& device, const Graph& graph, const StepPlan& plan,
