@@ -4,6 +4,7 @@
 
 #include <chrono>
 
+#include "base/clock.h"
 #include "proto/protocol.h"
 #include "tests/support/models.h"
 #include "worker/replica/session/trainer.h"
@@ -12,7 +13,6 @@ namespace shakedown {
 
 void expect_a_round_to_time_its_step(TestDevice& test) {
   using namespace std::chrono_literals;
-  using Clock = std::chrono::steady_clock;
   pb::Prepare request;
   *request.mutable_train() = library_train("mlp");
   request.set_replicas(1);

@@ -4,6 +4,7 @@
 #include <array>
 #include <chrono>
 
+#include "base/clock.h"
 #include "tests/gpu/network_plugin.h"
 
 namespace shakedown {
@@ -14,7 +15,6 @@ extern "C" const NetworkPlugin ncclNetPlugin_v8;
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 
 // One connection, and one message after another, of more than a socket holds.
 class Path {
