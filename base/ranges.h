@@ -34,6 +34,11 @@ std::vector<Item> picked(const std::vector<Item>& items, const Indices& indices)
   return mapped(indices, [&](auto index) { return items[index]; });
 }
 
+template <class Item>
+void append(std::vector<Item>& items, const std::ranges::common_range auto& more) {
+  items.insert(items.end(), more.begin(), more.end());
+}
+
 // Whether `value` is an item of `range`, or is what `projection` gives for one.
 template <std::ranges::input_range Range, class Value, class Projection = std::identity>
 bool contains(Range&& range, const Value& value, Projection projection = {}) {

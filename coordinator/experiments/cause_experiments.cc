@@ -223,7 +223,7 @@ class CauseExperiments {
     std::list<PlannedWorkload> models;
     std::vector<TrialSpec> specs;
     Members idle = usable(trial_.members);
-    for (const Member& member : usable(trial_.spare)) idle.push_back(member);
+    append(idle, usable(trial_.spare));
     with_.experiments.refresh(idle);
     with_.experiments.refresh(trial_.idle);
     for (const Experiment& experiment : wanted) {

@@ -33,14 +33,13 @@ SpeedChecks::Outcome SpeedChecks::run(const std::vector<Floor>& floors) && {
       ShortfallChecks(fleet_, *retest_, builder_, observer_, completed_, reasons_).run(floors);
   report(stragglers);
   report(shortfalls);
-  outcome_.doubtful.insert(outcome_.doubtful.end(), doubtful.begin(), doubtful.end());
+  append(outcome_.doubtful, doubtful);
   return outcome_;
 }
 
 void SpeedChecks::check_devices() {
   std::vector<Timing> timings;
-  for (const TrialRunner::Ended& trial : completed_)
-    timings.insert(timings.end(), trial.result.timings.begin(), trial.result.timings.end());
+  for (const TrialRunner::Ended& trial : completed_) append(timings, trial.result.timings);
   const Speeds first = judge(timings);
   outcome_.compared = first.compared;
   if (first.findings.empty()) return;
@@ -93,7 +92,7 @@ std::vector<Timing> SpeedChecks::time_devices_again() {
   bool completed = true;
   for (const TrialResult& result : experiments_.run(specs)) {
     builder_.add(result.findings);
-    timings.insert(timings.end(), result.timings.begin(), result.timings.end());
+    append(timings, result.timings);
     completed = completed && result.completed;
   }
   return completed ? timings : std::vector<Timing>();

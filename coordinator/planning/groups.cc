@@ -20,7 +20,7 @@ struct SearchStopped : std::exception {};
 
 Members join(std::span<const Members> units) {
   Members all;
-  for (const Members& unit : units) all.insert(all.end(), unit.begin(), unit.end());
+  for (const Members& unit : units) append(all, unit);
   std::ranges::sort(all, {}, &Member::id);
   return all;
 }
@@ -35,7 +35,7 @@ class Search {
  public:
   Search(const Members& failing, const Members& others, const TryGroups& try_groups)
       : failing_(failing), everyone_(failing), try_groups_(try_groups) {
-    everyone_.insert(everyone_.end(), others.begin(), others.end());
+    append(everyone_, others);
   }
 
   // Hosts first: between two replicas alone, a fault of a host looks like that of a device.

@@ -19,7 +19,6 @@ namespace {
 
 using google::protobuf::util::TimeUtil;
 using Json = nlohmann::ordered_json;
-using F = pb::Finding;
 
 std::string id_of_host(const std::string& host) { return "host:" + host; }
 

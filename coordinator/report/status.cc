@@ -15,7 +15,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using R = pb::ReplicaStatus;
 
 constexpr std::uint32_t kMostCellsAcross = 48;

@@ -190,7 +190,7 @@ Expectations read_expectations(const pb::RunSpec& spec, const Platform& platform
                         .may_share = platform.replicas_given || spec.has_replicas()};
   if (spec.has_expect_gpus()) expected.gpus = spec.expect_gpus();
   std::vector<std::string> hosts(spec.expect_hosts().begin(), spec.expect_hosts().end());
-  hosts.insert(hosts.end(), spec.hosts().begin(), spec.hosts().end());
+  append(hosts, spec.hosts());
   if (!hosts.empty()) expected.hosts = hosts;
   return expected;
 }

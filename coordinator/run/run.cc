@@ -220,7 +220,7 @@ class Run {
   bool misses_a_floor(const pb::Workload& workload, const pb::WorkloadResult& result,
                       const Findings& regressions) {
     Findings findings = judge_floors(request_.floors, result, fleet_.members());
-    findings.insert(findings.end(), regressions.begin(), regressions.end());
+    append(findings, regressions);
     for (pb::Finding& finding : findings) {
       if (finding.replicas().empty()) continue;
       const Member& member = fleet_.members()[finding.replicas(0)];

@@ -282,7 +282,7 @@ class WorkloadRun {
     const Shortfalls wrong =
         judge_transports(workload_, spec.members, fleet_.topology(),
                          {fleet_.hardware(), fleet_.topology(), result.connections});
-    wrong_transports_.insert(wrong_transports_.end(), wrong.begin(), wrong.end());
+    append(wrong_transports_, wrong);
   }
 
   void tally_figures(const Ended& trial) {

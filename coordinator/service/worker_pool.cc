@@ -58,7 +58,7 @@ void add_host(const pb::Standby& offer, KnownHosts& known) {
 
 Names find_missing(const pb::RunSpec& spec, const std::vector<WorkerPool::Worker>& workers) {
   Names wanted(spec.hosts().begin(), spec.hosts().end());
-  wanted.insert(wanted.end(), spec.expect_hosts().begin(), spec.expect_hosts().end());
+  append(wanted, spec.expect_hosts());
   if (wanted.empty()) return {};
   KnownHosts chosen;
   for (const WorkerPool::Worker& worker : workers) add_host(worker.offer, chosen);

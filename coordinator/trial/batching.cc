@@ -8,8 +8,6 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 // Replicas are given this much work in advance, so that they never wait for the coordinator, but
 // never more rounds than could still be recalled if the first of them turned out bad.
 constexpr Seconds kWorkAhead = 250ms;

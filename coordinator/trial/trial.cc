@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/findings/merge.h"
 #include "coordinator/diagnosis/results/gradients.h"
 #include "coordinator/diagnosis/results/replays.h"
@@ -92,8 +93,7 @@ void Trial::send_prepare(bool hogs) {
       const bool due = fault.lasting() || (fault.kind() == pb::Fault::INIT_ONCE && spec_.counts());
       if (due && strikes(fault, spec_.members[rank].id)) *request.add_faults() = fault;
     }
-    if (hogs != (std::ranges::count(request.faults(), pb::Fault::OOM, &pb::Fault::kind) > 0))
-      continue;
+    if (hogs != contains(request.faults(), pb::Fault::OOM, &pb::Fault::kind)) continue;
     if (model_.is_drill()) {
       *request.mutable_drill() = model_.spec;
     } else {
@@ -349,7 +349,7 @@ void Trial::finish() {
     if (!unplanted_.empty()) bad_rounds_.push_back({0, unplanted_});
     for (std::size_t rank = 0; const pb::Finished& last : channel_.farewells) {
       result_.connections[spec_.members[rank++].id] = last;
-      result_.gaps.insert(result_.gaps.end(), last.gaps().begin(), last.gaps().end());
+      append(result_.gaps, last.gaps());
     }
     add_expected_speeds(
         result_.figures,

@@ -81,10 +81,8 @@ Findings Trial::findings() {
     for (const pb::Finding& finding : round.findings)
       all.push_back(place_in_run(doubt_the_receiver(finding, channel_.size()), spec_.members));
   }
-  for (const pb::Finding& finding :
-       judge_failures(model_, spec_.members, channel_.outcomes()).findings)
-    all.push_back(finding);
-  all.insert(all.end(), hangs_.begin(), hangs_.end());
+  append(all, judge_failures(model_, spec_.members, channel_.outcomes()).findings);
+  append(all, hangs_);
   for (pb::Finding& finding : all) {
     finding.set_workload(spec_.workload->name());
     finding.set_setting(spec_.setting);
@@ -112,9 +110,8 @@ void Trial::end() {
   over_ = true;
   channel_.stop_waiting();
   result_.findings = findings();
-  for (const std::string& why :
-       judge_failures(model_, spec_.members, channel_.outcomes()).inconclusive)
-    result_.inconclusive.push_back(why);
+  append(result_.inconclusive,
+         judge_failures(model_, spec_.members, channel_.outcomes()).inconclusive);
   if (doubt_ && result_.findings.empty()) result_.inconclusive.push_back(*doubt_);
   result_.completed = result_.completed && result_.findings.empty();
   for (std::size_t rank = 0; const ReplicaOutcome& outcome : channel_.outcomes()) {

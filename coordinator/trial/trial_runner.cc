@@ -94,8 +94,7 @@ void TrialRunner::cancel_the_unfit() {
 void TrialRunner::post_pending() {
   Findings pending;
   for (Trial& trial : running_) {
-    if (!trial.spec().counts()) continue;
-    for (const pb::Finding& finding : trial.findings()) pending.push_back(finding);
+    if (trial.spec().counts()) append(pending, trial.findings());
   }
   builder_.set_pending(std::move(pending));
 }

@@ -45,7 +45,7 @@ Experiment CauseSearch::apply(const Remedy& change) const {
   experiment.id.batch =
       change.train.has_batch() ? change.train.batch() : change.train.global_batch();
   experiment.train = change.train;
-  experiment.members.insert(experiment.members.end(), trial.idle.begin(), trial.idle.end());
+  append(experiment.members, trial.idle);
   experiment.members.resize(build_graph(change.train).replicas_used(experiment.members.size()));
   experiment.any_devices = result.reproduction.has_value();
   return experiment;

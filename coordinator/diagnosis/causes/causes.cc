@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/causes/batch_search.h"
 #include "coordinator/diagnosis/causes/cause_search.h"
@@ -14,7 +15,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Try = ExperimentId::Kind;
 using Ids = std::set<std::uint32_t>;
 
@@ -153,8 +153,8 @@ class CauseRules {
   bool passes_elsewhere(const Member& bad) {
     follows_role_ = true;
     Experiment moved = search_.vary(Try::other_devices, "other devices");
-    moved.members = search_.trial.spare;
-    std::erase_if(moved.members, [&](const Member& other) { return !alike(bad, other); });
+    moved.members =
+        filtered(search_.trial.spare, [&](const Member& other) { return alike(bad, other); });
     if (moved.members.size() < replicas()) return false;
     moved.members.resize(replicas());
     const Outcome& outcome = ask(moved);

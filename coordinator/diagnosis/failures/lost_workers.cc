@@ -47,7 +47,7 @@ void add_without_blame(std::span<const WorkerState> workers, Holds holds,
   if (first == workers.end()) return;
   Members members;
   for (const WorkerState& worker : workers) {
-    if (holds(worker)) members.insert(members.end(), worker.members.begin(), worker.members.end());
+    if (holds(worker)) append(members, worker.members);
   }
   F& finding = findings.emplace_back(lost(*first, members));
   for (const WorkerState& worker : workers) {
@@ -107,7 +107,7 @@ Findings judge_losses(std::span<const WorkerState> workers, CoordinatorPlace whe
     if (worker.absent) continue;
     Host& host = hosts[worker.host];
     ++host.workers;
-    host.members.insert(host.members.end(), worker.members.begin(), worker.members.end());
+    append(host.members, worker.members);
     if (worker.loss && !worker.left && !in_outage(worker)) host.lost.push_back(&worker);
     for (const auto& [witness, answered] : worker.answered) {
       if (witness == home && !answered) host.cut_from_home = true;

@@ -4,7 +4,6 @@
 
 #include <map>
 
-#include "base/ranges.h"
 #include "base/text.h"
 
 namespace shakedown {

@@ -1,12 +1,12 @@
 // What every rule needs to word a finding.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/findings/finding_kinds.h"
 #include "proto/replica.pb.h"
 #include "workloads/graph/graph.h"
@@ -56,11 +56,6 @@ pb::Finding place_in_run(pb::Finding finding, const Members& members);
 void sort_replicas(pb::Finding& finding);
 
 void add_experiment(pb::Finding& finding, const std::string& change, const std::string& outcome);
-
-template <class Range, class Value>
-bool contains(const Range& range, const Value& value) {
-  return std::find(range.begin(), range.end(), value) != range.end();
-}
 
 // Sets the finding's step, and its layer and pass if that is a stage of the plan.
 void locate(pb::Finding& finding, const PlannedWorkload& model, const pb::Position& position);

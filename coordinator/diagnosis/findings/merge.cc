@@ -158,7 +158,7 @@ void add_findings(Findings& known, const Findings& fresh) {
                        bystanders.end());
     }
   }
-  known.insert(known.end(), added.begin(), added.end());
+  append(known, added);
 }
 
 Findings explain_by(const Findings& conditions, Findings findings) {
@@ -172,7 +172,7 @@ Findings explain_by(const Findings& conditions, Findings findings) {
     }
     return explained;
   });
-  findings.insert(findings.end(), merged.begin(), merged.end());
+  append(findings, merged);
   std::ranges::stable_sort(findings, {}, &F::severity);
   return findings;
 }

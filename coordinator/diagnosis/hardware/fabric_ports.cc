@@ -2,28 +2,24 @@
 #include <algorithm>
 #include <set>
 
+#include "base/ranges.h"
 #include "coordinator/diagnosis/hardware/host_view.h"
 
 namespace shakedown {
 namespace {
 
-using Port = pb::InfinibandPort;
-
 // A GPU that has lost its adapter must not make the storage ports its own, so only the nearer
 // half of the GPUs count.
 Ports beside_gpus(const std::vector<const pb::PciDevice*>& gpus, const Ports& ports) {
-  std::vector<NearestPorts> all;
-  all.reserve(gpus.size());
-  for (const pb::PciDevice* gpu : gpus) all.push_back(nearest_to(*gpu, ports));
+  auto all = mapped(gpus, [&](const pb::PciDevice* gpu) { return nearest_to(*gpu, ports); });
   std::ranges::sort(all, {}, &NearestPorts::distance);
   std::set<const Port*> near;
   for (const NearestPorts& one : all) {
     if (one.distance <= all[(all.size() - 1) / 2].distance)
       near.insert(one.ports.begin(), one.ports.end());
   }
-  Ports kept = ports;
-  std::erase_if(kept, [&](const Port* port) { return !near.contains(port) || port->excluded(); });
-  return kept;
+  return filtered(ports,
+                  [&](const Port* port) { return near.contains(port) && !port->excluded(); });
 }
 
 // Where a hypervisor shows no bridges, adapters of all kinds are equally near. The fabric's are
@@ -58,8 +54,7 @@ FabricPorts find_on(const HostView& host, const std::set<std::string>& up_somewh
   if (gpus.empty()) {
     for (const GpuView& gpu : host.gpus) gpus.push_back(&gpu.pci());
   }
-  Ports listed;
-  for (const Port& port : host.result->ports_before()) listed.push_back(&port);
+  Ports listed = mapped(host.result->ports_before(), [](const Port& port) { return &port; });
   FabricPorts ports{.all = beside_gpus(gpus, listed)};
   if (ports.all.empty()) {  // NCCL_IB_HCA has chosen others than the nearest.
     std::erase_if(listed, [](const Port* port) { return port->excluded(); });
@@ -72,8 +67,7 @@ FabricPorts find_on(const HostView& host, const std::set<std::string>& up_somewh
     const Ports own = nearest_to(gpu.pci(), ports.all).ports;
     serving.insert(own.begin(), own.end());
   }
-  std::ranges::copy_if(ports.all, std::back_inserter(ports.serving),
-                       [&](const Port* port) { return serving.contains(port); });
+  ports.serving = filtered(ports.all, [&](const Port* port) { return serving.contains(port); });
   for (const pb::PciDevice* gpu : gpus) ports.of_gpus.push_back(nearest_to(*gpu, ports.all).ports);
   return ports;
 }

@@ -44,7 +44,7 @@ HostViews view_hosts(const Hardware& hardware, const Members& members) {
     if (gpu == gpus.end()) gpu = gpus.insert(gpus.end(), {&state, model->second, address});
     gpu->slices.push_back(&state.info);
     const Members& own = on_device[id];
-    gpu->members.insert(gpu->members.end(), own.begin(), own.end());
+    append(gpu->members, own);
   }
   HostViews views;
   for (auto& [name, host] : hosts) {

@@ -28,7 +28,7 @@ std::string describe(const pb::DeviceInfo& gpu) {
 }  // namespace
 
 void add_conditions(pb::Finding& finding, const Hardware& hardware, const Members& everyone) {
-  if (finding.severity() != pb::Finding::ERROR) return;
+  if (finding.severity() != F::ERROR) return;
   std::set<std::string> listed;
   for (const std::uint32_t id :
        finding.replicas().empty() ? finding.suspects() : finding.replicas()) {

@@ -14,8 +14,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-
 // Four times what Docker and Kubernetes give by default.
 constexpr std::uint64_t kLeastShmBytes = 256 << 20;
 
@@ -29,7 +27,7 @@ F configuration(F::Severity severity, const std::string& summary, const std::str
 
 // Workers that have no usable device, or do not match rank 0.
 void judge_workers(std::span<const pb::Hello> hellos, Findings& findings) {
-  const bool any_gpu = std::ranges::count(hellos, "cuda", &pb::Hello::backend) > 0;
+  const bool any_gpu = contains(hellos, "cuda", &pb::Hello::backend);
   std::map<std::string, F> by_error;  // Hosts with the same trouble share a finding.
   for (const pb::Hello& hello : hellos) {
     pb::ReplicaError error;
@@ -198,13 +196,13 @@ Findings judge_preflight(std::span<const pb::Hello> hellos, const Hardware& hard
                          const Members& members, const Expectations& expected) {
   Findings findings;
   judge_workers(hellos, findings);
-  bool whole = findings.empty() && std::ranges::count(hellos, "", &pb::Hello::version) == 0;
+  bool whole = findings.empty() && !contains(hellos, "", &pb::Hello::version);
   if (expected.hosts) whole = judge_host_list(hellos, *expected.hosts, findings) && whole;
   // A worker that is missing or has no device is a finding already, and explains the count.
   if (whole) judge_gpu_count(hellos, expected, findings);
   if (findings.empty() && !expected.own_gpus_for.empty())
     judge_own_gpus(members, expected, findings);
-  for (const F& finding : judge_versions(hardware)) findings.push_back(finding);
+  append(findings, judge_versions(hardware));
   judge_gpus(hardware, members, findings);
   judge_shared_memory(hellos, findings);
   return findings;

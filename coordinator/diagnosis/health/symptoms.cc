@@ -8,7 +8,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Follows = Symptom::Follows;
 using Group = std::pair<std::string, F::Kind>;
 

@@ -13,7 +13,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Version = std::pair<int, int>;  // Major and minor.
 using Names = google::protobuf::Map<std::string, std::string>;
 

@@ -174,7 +174,7 @@ Findings judge_mismatches(const PlannedWorkload& model, std::span<const RoundRec
       }
     }
     sort_by_time(own);
-    all.insert(all.end(), own.begin(), own.end());
+    append(all, own);
     if (model.spec.has_collective() && !all.empty()) break;
   }
   return judge(model, all);

@@ -140,7 +140,7 @@ Findings gather_shortfalls(const Shortfalls& shortfalls, const Topology& topolog
   for (const auto& [area, places] : by_place) {
     Group all;
     for (const auto& [host, group] : places) {
-      all.insert(all.end(), group.begin(), group.end());
+      append(all, group);
       if (2 * places.size() <= hosts) findings.push_back(describe(group, topology));
     }
     if (2 * places.size() > hosts) findings.push_back(describe(all, topology));

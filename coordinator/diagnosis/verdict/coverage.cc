@@ -121,12 +121,11 @@ std::vector<std::string> find_differences(const pb::Workload& workload, const Gr
     differences.push_back(fmt::format("it ran on {}, not {}",
                                       counted(static_cast<std::int64_t>(replicas), "replica"),
                                       workload.replicas()));
-  differences.insert(differences.end(), workload.approximated().begin(),
-                     workload.approximated().end());
+  append(differences, workload.approximated());
   for (const std::string& omission : find_omissions(workload)) {
     if (!contains(differences, omission)) differences.push_back(omission);
   }
-  differences.insert(differences.end(), workload.hazards().begin(), workload.hazards().end());
+  append(differences, workload.hazards());
   return differences;
 }
 

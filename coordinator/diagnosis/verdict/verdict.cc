@@ -36,7 +36,7 @@ struct ErrorScope {
 void decide_verdicts(pb::Report& report) {
   ErrorScope errors;
   for (const pb::Finding& finding : report.findings()) {
-    if (finding.severity() == pb::Finding::ERROR) errors.add(finding);
+    if (finding.severity() == F::ERROR) errors.add(finding);
   }
   const bool conclusive = report.inconclusive().empty() && !errors.everyone;
   std::set<std::string> tested_hosts;

@@ -12,14 +12,12 @@
 namespace shakedown {
 namespace {
 
-using namespace std::chrono_literals;
-
 // A snapshot costs about 10 microseconds a replica.
 constexpr Milliseconds kSnapshotInterval = 500ms;
 constexpr Milliseconds kSnapshotIntervalForEachReplica = 2ms;
 constexpr Milliseconds kLongestSnapshotInterval = 4s;
 
-bool is_error(const pb::Finding& finding) { return finding.severity() == pb::Finding::ERROR; }
+bool is_error(const pb::Finding& finding) { return finding.severity() == F::ERROR; }
 
 bool equal(const pb::Finding& a, const pb::Finding& b) {
   return a.SerializeAsString() == b.SerializeAsString();
@@ -85,7 +83,7 @@ void ReportBuilder::add(const Findings& findings) {
 
 void ReportBuilder::add_missed_floors(const Findings& findings) {
   if (findings.empty()) return;
-  missed_floors_.insert(missed_floors_.end(), findings.begin(), findings.end());
+  append(missed_floors_, findings);
   update();
 }
 
@@ -93,7 +91,7 @@ void ReportBuilder::add_shortfalls(const Shortfalls& shortfalls) {
   if (shortfalls.empty()) return;
   for (const Shortfall& one : shortfalls) {
     shortfalls_.push_back(one);
-    if (one.severity != pb::Finding::ERROR) continue;
+    if (one.severity != F::ERROR) continue;
     for (const Member& member : one.named())
       falling_short_[{one.area, member.id}] |= one.reason.has_value();
   }
@@ -141,9 +139,9 @@ void ReportBuilder::update() {
   Findings harmless;  // They fail the run, but nothing is gained by leaving their GPUs untested.
   for (const pb::Finding& finding :
        judge_health(fleet_.hardware(), fleet_.members(), {stopped, closed_}))
-    (finding.cause() == pb::Finding::ENVIRONMENT ? harmless : conditions).push_back(finding);
+    (finding.cause() == F::ENVIRONMENT ? harmless : conditions).push_back(finding);
   Findings all = preflight_;
-  for (const pb::Finding& finding : explain_by(conditions, of_trials)) all.push_back(finding);
+  append(all, explain_by(conditions, of_trials));
 
   std::set<std::string> unfit_hosts;
   unfit_.clear();
@@ -156,10 +154,9 @@ void ReportBuilder::update() {
   for (const Member& member : fleet_.members()) {
     if (unfit_hosts.contains(member.host) || fleet_.is_lost(member.id)) unfit_.insert(member.id);
   }
-  const Findings shortfalls = without_the_overheated(of_shortfalls_, conditions);
-  for (const Findings* more :
-       std::initializer_list<const Findings*>{&harmless, &missed_floors_, &shortfalls})
-    all.insert(all.end(), more->begin(), more->end());
+  append(all, harmless);
+  append(all, missed_floors_);
+  append(all, without_the_overheated(of_shortfalls_, conditions));
   std::ranges::stable_sort(all, {}, &pb::Finding::severity);
   const bool changed = !std::ranges::equal(all, all_, equal);
   all_ = std::move(all);
@@ -215,7 +212,7 @@ pb::Report ReportBuilder::fill_in(pb::Report report) const {
     const auto gpu = hardware.devices().find(replica.device());
     if (gpu == hardware.devices().end() || !listed.insert(gpu->first).second) continue;
     pb::DeviceInfo& device = *report.add_devices() = gpu->second.info;
-    for (const pb::InfinibandPort* port :
+    for (const Port* port :
          fleet_.topology().gpu(fleet_.members()[replica.replica()]).ports.nearest)
       device.mutable_topology()->add_nearest_ports(port->port());
   }

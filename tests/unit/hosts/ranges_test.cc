@@ -23,6 +23,12 @@ TEST(Ranges, PickedFollowsTheIndices) {
   EXPECT_EQ(picked(std::vector{5, 6, 7}, std::vector{2U, 0U}), (std::vector{7, 5}));
 }
 
+TEST(Ranges, AppendAddsAtTheEnd) {
+  std::vector items = {3};
+  append(items, std::vector{1, 2});
+  EXPECT_EQ(items, (std::vector{3, 1, 2}));
+}
+
 TEST(Ranges, ContainsLooksAtItemsOrAtTheirProjections) {
   const std::vector<std::pair<int, int>> pairs = {{1, 2}};
   EXPECT_TRUE(contains(pairs, std::pair(1, 2)));

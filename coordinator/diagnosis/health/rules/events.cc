@@ -11,7 +11,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
 using Event = pb::KernelEvent;
 using Follows = Symptom::Follows;
 
@@ -121,7 +120,7 @@ void judge_aer(const HostView& host, const Event& event, Symptoms& symptoms) {
     return device.link().address() == event.pci() ||
            (!device.bridges().empty() && device.bridges().rbegin()->address() == event.pci());
   };
-  for (const pb::InfinibandPort* port : host.ports.serving) {
+  for (const Port* port : host.ports.serving) {
     if (is_own_link(port->pci())) symptoms.add(at_host(host, port->port()), symptom);
   }
   for (const pb::PciDevice& nvswitch : host.result->topology().nvswitches()) {

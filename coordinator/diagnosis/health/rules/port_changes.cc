@@ -10,9 +10,6 @@
 namespace shakedown {
 namespace {
 
-using F = pb::Finding;
-using Port = pb::InfinibandPort;
-
 struct Counter {
   const char* name = nullptr;
   std::int64_t warning = 0;  // From this rise in the run.
