@@ -9,7 +9,7 @@ file(GLOB advice_files CONFIGURE_DEPENDS logs/advice/[0-9]*.yaml)
 embed_text(advice kAdviceText ${advice_files})
 embed_text(advice kCluesText logs/advice/clues.yaml)
 shakedown_library(logs
-  FOLDERS logs SOURCES ${advice}
+  FOLDERS logs/scan logs SOURCES ${advice}
   LINKS diagnosis nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 # The page's scripts become one, in this order.

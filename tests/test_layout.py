@@ -48,6 +48,7 @@ FOLDERS = [
     "coordinator/diagnosis/speed",
     "coordinator/diagnosis/causes",
     "coordinator/diagnosis/verdict",
+    "coordinator/logs/scan",
     "coordinator/logs",
     "coordinator/planning",
     "coordinator/repro",

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "coordinator/diagnosis/catalogue/rules.h"
-#include "coordinator/logs/clues.h"
+#include "coordinator/logs/scan/clues.h"
 
 namespace shakedown::logs {
 

@@ -16,28 +16,28 @@ using F = pb::Finding;
 
 constexpr std::size_t kMostQuoted = 50;
 
-Quotation quote_line(const LogMatch& one) {
+Excerpt quote_line(const LogMatch& one) {
   return {printable(one.file), one.line, printable(one.text), one.rule->meaning};
 }
 
 // One for each rule and file.
-std::vector<Quotation> quote_lines(const std::vector<const LogMatch*>& log_matches) {
-  std::vector<Quotation> quotations;
+std::vector<Excerpt> quote_lines(const std::vector<const LogMatch*>& log_matches) {
+  std::vector<Excerpt> excerpts;
   std::map<std::pair<const Rule*, std::string_view>, std::size_t> places;
   for (const LogMatch* one : log_matches) {
-    const auto [place, fresh] = places.try_emplace({one->rule, one->file}, quotations.size());
-    if (fresh && quotations.size() < kMostQuoted) quotations.push_back(quote_line(*one));
-    if (place->second >= quotations.size()) continue;
-    Quotation& quotation = quotations[place->second];
+    const auto [place, fresh] = places.try_emplace({one->rule, one->file}, excerpts.size());
+    if (fresh && excerpts.size() < kMostQuoted) excerpts.push_back(quote_line(*one));
+    if (place->second >= excerpts.size()) continue;
+    Excerpt& quotation = excerpts[place->second];
     quotation.count += one->count;
     quotation.last_line = std::max(quotation.last_line, one->last_line);
     if (one->origin.rank) quotation.ranks.push_back(*one->origin.rank);
   }
-  for (Quotation& one : quotations) {
+  for (Excerpt& one : excerpts) {
     std::ranges::sort(one.ranks);
     one.ranks.erase(std::unique(one.ranks.begin(), one.ranks.end()), one.ranks.end());
   }
-  return quotations;
+  return excerpts;
 }
 
 // The root's own come first, and so give the evidence.
@@ -65,7 +65,7 @@ LogFinding explain(const ErrorChain& chain, const Scan& scan) {
   std::erase_if(echoes, [](const LogMatch* one) { return one->rule->is(kHeading); });
   LogFinding result{.root = quote_lines({&root}).front(), .echoes = quote_lines(echoes)};
   std::ranges::stable_sort(result.echoes, {},
-                           [](const Quotation& one) { return std::tie(one.file, one.line); });
+                           [](const Excerpt& one) { return std::tie(one.file, one.line); });
   const Advice advice = advise(rule, gather_clues(chain, scan, assign_blame(chain, scan, result)));
   const Traceback traceback = traceback_of(chain);
   result.frame = printable(traceback.frame);
@@ -101,11 +101,11 @@ void set_aside_what_passed(Scan& scan, Explanation& explanation) {
   for (const LogMatch& one : scan.log_matches) {
     if (one.got_over) (one.rule->tier == Tier::guess ? unknown : known).push_back(&one);
   }
-  for (const Quotation& one : quote_lines(known))
+  for (const Excerpt& one : quote_lines(known))
     explanation.notes.push_back(fmt::format("The program recovered from this ({}:{}): {}.",
                                             one.file, one.line, one.meaning));
   explanation.unread = quote_lines(unknown);
-  for (Quotation& one : explanation.unread) one.meaning = "an error after which the job went on";
+  for (Excerpt& one : explanation.unread) one.meaning = "an error after which the job went on";
   std::erase_if(scan.log_matches, [](const LogMatch& one) { return one.got_over; });
 }
 
@@ -127,7 +127,7 @@ Explanation explain_logs(std::span<const std::string> paths) {
   if (explanation.verdict() == pb::FAIL) explanation.unread.clear();
   for (const Gap& gap : scan.gaps)
     explanation.unread.push_back({.file = printable(gap.file), .meaning = gap.reason});
-  for (Quotation& one : quote_lines(chains.unread)) explanation.unread.push_back(std::move(one));
+  for (Excerpt& one : quote_lines(chains.unread)) explanation.unread.push_back(std::move(one));
   if (scan.clues.contains(kBandwidthTable)) {
     explanation.notes.emplace_back(
         "Of the speeds of nccl-tests, only a very slow one among the GPUs of one board is "

@@ -5,12 +5,12 @@
 #include <vector>
 
 #include "coordinator/logs/advice.h"
-#include "coordinator/logs/scanner.h"
+#include "coordinator/logs/scan/scanner.h"
 
 namespace shakedown::logs {
 
 // The lines of one rule in one file, by the first of them.
-struct Quotation {
+struct Excerpt {
   std::string file;
   std::uint64_t line = 0;
   std::string text;
@@ -22,8 +22,8 @@ struct Quotation {
 
 struct LogFinding {
   pb::Finding finding;  // Its replicas are ranks, or DataParallel's replicas.
-  Quotation root;
-  std::vector<Quotation> echoes;
+  Excerpt root;
+  std::vector<Excerpt> echoes;
   std::vector<std::string> devices;
   Numbers reported_by;  // Witnesses, in the order in which they spoke.
   std::string who;      // As a sentence.
@@ -38,7 +38,7 @@ struct LogFinding {
 
 struct Explanation {
   std::vector<LogFinding> findings;  // The root error first.
-  std::vector<Quotation> unread;     // Line 0 stands for a whole file.
+  std::vector<Excerpt> unread;       // Line 0 stands for a whole file.
   std::vector<std::string> notes;
   std::size_t files = 0;
   std::uint64_t lines = 0;

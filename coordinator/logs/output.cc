@@ -21,11 +21,11 @@ std::string block(const std::string& text, const std::string& lead = "  ") {
   return wrap(text, lead, std::string(lead.size(), ' '));
 }
 
-std::string place_of(const Quotation& one) {
+std::string place_of(const Excerpt& one) {
   return one.line == 0 ? one.file : fmt::format("{}:{}", one.file, one.line);
 }
 
-std::string times(const Quotation& one) {
+std::string times(const Excerpt& one) {
   const std::string ranks = number_ranges(one.ranks);
   std::vector<std::string> parts;
   if (!ranks.empty() && ranks.size() < 40)
@@ -35,7 +35,7 @@ std::string times(const Quotation& one) {
   return parts.empty() ? "" : fmt::format(" ({})", fmt::join(parts, "; "));
 }
 
-std::string quote_in_full(const Quotation& one) {
+std::string quote_in_full(const Excerpt& one) {
   return one.text.empty() ? "" : wrap(one.text, "    ", "    ");
 }
 
@@ -61,7 +61,7 @@ std::string describe(const LogFinding& one) {
   if (!one.frame.empty()) text += fmt::format("  Raised at: {}\n", one.frame);
   if (!one.echoes.empty()) text += "  These errors follow from it:\n";
   for (std::size_t i = 0; i < std::min(one.echoes.size(), kMostLinesShown); ++i) {
-    const Quotation& echo = one.echoes[i];
+    const Excerpt& echo = one.echoes[i];
     text += wrap(fmt::format("{}{}: {}", place_of(echo), times(echo), shorten(echo.text)), "    ",
                  "      ");
   }
@@ -98,9 +98,9 @@ std::string headline(const Explanation& explanation) {
   }
 }
 
-Json json_of(const std::vector<Quotation>& quotations) {
+Json json_of(const std::vector<Excerpt>& excerpts) {
   Json list = Json::array();
-  for (const Quotation& one : quotations) {
+  for (const Excerpt& one : excerpts) {
     list.push_back({{"file", one.file},
                     {"line", one.line},
                     {"error", one.text},
@@ -160,7 +160,7 @@ std::string to_text(const Explanation& explanation) {
   text += and_more(explanation.findings.size(), kMostFindings, "\n  ");
   if (!explanation.unread.empty()) text += "\n";
   for (std::size_t i = 0; i < std::min(explanation.unread.size(), kMostLinesShown); ++i) {
-    const Quotation& one = explanation.unread[i];
+    const Excerpt& one = explanation.unread[i];
     text += block(fmt::format("Cannot read {}: {}{}", place_of(one), one.meaning, times(one)));
     text += quote_in_full(one);
   }

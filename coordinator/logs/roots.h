@@ -4,8 +4,8 @@
 #include <cstddef>
 #include <vector>
 
-#include "coordinator/logs/log_match.h"
-#include "coordinator/logs/placement.h"
+#include "coordinator/logs/scan/log_match.h"
+#include "coordinator/logs/scan/placement.h"
 
 namespace shakedown::logs {
 

@@ -1,4 +1,4 @@
-#include "coordinator/logs/clues.h"
+#include "coordinator/logs/scan/clues.h"
 
 #include <fmt/format.h>
 #include <yaml-cpp/yaml.h>
@@ -7,7 +7,7 @@
 
 #include "base/text.h"
 #include "coordinator/diagnosis/catalogue/pattern_set.h"
-#include "coordinator/logs/log_match.h"
+#include "coordinator/logs/scan/log_match.h"
 
 namespace shakedown {
 extern const char* const kCluesText;  // The build compiles it in.

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "coordinator/diagnosis/catalogue/rules.h"
-#include "coordinator/logs/clues.h"
-#include "coordinator/logs/pattern.h"
+#include "coordinator/logs/scan/clues.h"
+#include "coordinator/logs/scan/pattern.h"
 
 namespace shakedown::logs {
 

@@ -1,4 +1,4 @@
-#include "coordinator/logs/pattern.h"
+#include "coordinator/logs/scan/pattern.h"
 
 #include <re2/re2.h>
 

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/logs/log_match.h"
+#include "coordinator/logs/scan/log_match.h"
 
 namespace shakedown::logs {
 

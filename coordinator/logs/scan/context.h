@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "coordinator/logs/marks.h"
-#include "coordinator/logs/scanner.h"
+#include "coordinator/logs/scan/marks.h"
+#include "coordinator/logs/scan/scanner.h"
 
 namespace shakedown::logs {
 

@@ -1,4 +1,4 @@
-#include "coordinator/logs/log_match.h"
+#include "coordinator/logs/scan/log_match.h"
 
 #include <fmt/format.h>
 

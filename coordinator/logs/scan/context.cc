@@ -1,4 +1,4 @@
-#include "coordinator/logs/context.h"
+#include "coordinator/logs/scan/context.h"
 
 #include <algorithm>
 #include <set>

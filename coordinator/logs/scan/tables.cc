@@ -1,4 +1,4 @@
-#include "coordinator/logs/tables.h"
+#include "coordinator/logs/scan/tables.h"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "coordinator/logs/log_match.h"
+#include "coordinator/logs/scan/log_match.h"
 
 namespace shakedown::logs {
 namespace {

@@ -1,4 +1,4 @@
-#include "coordinator/logs/placement.h"
+#include "coordinator/logs/scan/placement.h"
 
 #include <fmt/format.h>
 

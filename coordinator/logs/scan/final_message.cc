@@ -1,9 +1,9 @@
-#include "coordinator/logs/final_message.h"
+#include "coordinator/logs/scan/final_message.h"
 
 #include <utility>
 
-#include "coordinator/logs/log_match.h"
-#include "coordinator/logs/marks.h"
+#include "coordinator/logs/scan/log_match.h"
+#include "coordinator/logs/scan/marks.h"
 
 namespace shakedown::logs {
 namespace {

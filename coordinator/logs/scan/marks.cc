@@ -1,13 +1,13 @@
-#include "coordinator/logs/marks.h"
+#include "coordinator/logs/scan/marks.h"
 
 #include <algorithm>
 #include <string>
 #include <utility>
 
 #include "coordinator/diagnosis/catalogue/pattern_set.h"
-#include "coordinator/logs/bandwidth_table.h"
-#include "coordinator/logs/context.h"
-#include "coordinator/logs/tables.h"
+#include "coordinator/logs/scan/bandwidth_table.h"
+#include "coordinator/logs/scan/context.h"
+#include "coordinator/logs/scan/tables.h"
 
 namespace shakedown::logs {
 namespace {

@@ -1,4 +1,4 @@
-#include "coordinator/logs/bandwidth_table.h"
+#include "coordinator/logs/scan/bandwidth_table.h"
 
 #include <fmt/format.h>
 
@@ -6,7 +6,7 @@
 #include "coordinator/diagnosis/hardware/gpu_models.h"
 #include "coordinator/diagnosis/speed/described_cluster.h"
 #include "coordinator/diagnosis/speed/expected.h"
-#include "coordinator/logs/pattern.h"
+#include "coordinator/logs/scan/pattern.h"
 
 namespace shakedown::logs {
 

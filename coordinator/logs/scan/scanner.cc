@@ -1,4 +1,4 @@
-#include "coordinator/logs/scanner.h"
+#include "coordinator/logs/scan/scanner.h"
 
 #include <fmt/format.h>
 
@@ -7,12 +7,12 @@
 #include <tuple>
 #include <utility>
 
-#include "coordinator/logs/bandwidth_table.h"
-#include "coordinator/logs/context.h"
-#include "coordinator/logs/final_message.h"
-#include "coordinator/logs/log_text.h"
-#include "coordinator/logs/marks.h"
-#include "coordinator/logs/tables.h"
+#include "coordinator/logs/scan/bandwidth_table.h"
+#include "coordinator/logs/scan/context.h"
+#include "coordinator/logs/scan/final_message.h"
+#include "coordinator/logs/scan/log_text.h"
+#include "coordinator/logs/scan/marks.h"
+#include "coordinator/logs/scan/tables.h"
 
 namespace shakedown::logs {
 namespace {

@@ -1,4 +1,4 @@
-#include "coordinator/logs/log_text.h"
+#include "coordinator/logs/scan/log_text.h"
 
 #include <fmt/format.h>
 #include <sys/stat.h>
