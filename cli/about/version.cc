@@ -10,7 +10,7 @@
 #include "cli/about/about.h"
 #include "cli/about/built_with.h"
 #include "worker/agent/launch/mpi_loader.h"
-#include "worker/agent/replicas/versions.h"
+#include "worker/agent/replicas/inventory.h"
 
 namespace shakedown {
 namespace {

@@ -16,7 +16,6 @@ namespace shakedown::logs {
 
 namespace {
 
-using F = pb::Finding;
 using Names = std::vector<std::string>;
 using Topics = std::map<std::string, Advice, std::less<>>;
 

@@ -11,7 +11,6 @@
 namespace shakedown::logs {
 namespace {
 
-using F = pb::Finding;
 using Ranks = std::set<std::uint32_t>;
 using enum Tier;
 

@@ -10,7 +10,6 @@
 namespace shakedown::logs {
 namespace {
 
-using F = pb::Finding;
 using enum Tier;
 
 constexpr std::size_t kMostIncidents = 100;

@@ -1,4 +1,4 @@
-// Which devices a host has, and which of them are a worker's.
+// Which devices and GPU libraries a host has, and which of the devices are a worker's.
 #pragma once
 
 #include <filesystem>
@@ -39,5 +39,10 @@ pb::Hello make_hello(const WorkerConfig& config, const std::stop_token& stop);
 
 // The part of make_hello that follows the asking.
 void fill_slots(const WorkerConfig& config, const pb::DeviceList& found, pb::Hello& hello);
+
+// What the GPU replica's program says of the libraries that it loads on this host: lines of a name,
+// a tab and a version. Throws std::runtime_error with the reason if there is none, or it does not
+// run.
+std::string ask_for_gpu_libraries();
 
 }  // namespace shakedown
