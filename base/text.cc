@@ -10,8 +10,6 @@
 #include <sstream>
 #include <utility>
 
-#include "base/utf8.h"
-
 namespace shakedown {
 namespace {
 

@@ -14,6 +14,10 @@ std::string_view trim(std::string_view text);
 // As std::getline reads them: a separator at the very end begins no further part.
 std::vector<std::string> split_on(char separator, std::string_view text);
 
+// `text` with '?' for each byte that is not UTF-8. Protobuf drops a whole message over one string
+// that is not UTF-8, so outside text passes here.
+std::string to_utf8(std::string_view text);
+
 // `text` with control characters and no-break spaces as escapes: they show, and steer no terminal.
 std::string printable(std::string_view text);
 

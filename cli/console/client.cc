@@ -8,7 +8,6 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "base/waiting.h"
 #include "proto/protocol.h"
 #include "proto/service.grpc.pb.h"

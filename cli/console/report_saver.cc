@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/errors.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "cli/console/signals.h"
 #include "cli/console/summary_file.h"
 #include "coordinator/diagnosis/verdict/verdict.h"

@@ -8,7 +8,6 @@
 #include "base/ranges.h"
 #include "base/scalars.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "cli/flags/host_options.h"
 #include "cli/flags/worker_options.h"
 #include "coordinator/report/json.h"

@@ -4,7 +4,6 @@
 
 #include "base/scalars.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

@@ -7,7 +7,7 @@
 #include "base/errors.h"
 #include "base/hosts/host_names.h"
 #include "base/hosts/known_hosts.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "worker/agent/launch/addresses.h"
 #include "worker/agent/launch/launch.h"
 

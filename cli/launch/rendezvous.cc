@@ -5,7 +5,6 @@
 #include "base/errors.h"
 #include "base/scalars.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "coordinator/queries/access.h"
 
 namespace shakedown {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <set>
 
-#include "base/utf8.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {

@@ -7,7 +7,7 @@
 #include <pugixml.hpp>
 #include <sstream>
 
-#include "base/utf8.h"
+#include "base/text.h"
 #include "coordinator/report/finding_text.h"
 #include "coordinator/report/summary.h"
 

@@ -9,7 +9,6 @@
 #include "base/errors.h"
 #include "base/scalars.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "coordinator/diagnosis/speed/baseline.h"
 #include "coordinator/diagnosis/speed/meter.h"
 #include "proto/protocol.h"

@@ -8,7 +8,6 @@
 
 #include "base/scalars.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "coordinator/queries/errors.h"
 #include "coordinator/queries/run_queries.h"
 #include "coordinator/report/html.h"

@@ -13,7 +13,6 @@
 #include "base/file_descriptor.h"
 #include "base/ranges.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "proto/nccl.h"
 #include "proto/protocol.h"
 #include "workloads/kinds/drills.h"

@@ -12,7 +12,6 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "base/utf8.h"
 
 namespace shakedown {
 namespace {

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/exit_code.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {

@@ -1,7 +1,6 @@
 #include <gmock/gmock.h>
 
 #include "base/text.h"
-#include "base/utf8.h"
 #include "cli/flags/spec_options.h"
 
 namespace shakedown {

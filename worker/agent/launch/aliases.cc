@@ -13,7 +13,7 @@
 #include <sstream>
 
 #include "base/ranges.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "proto/protocol.h"
 #include "worker/agent/launch/greeting.h"
 

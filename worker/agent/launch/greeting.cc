@@ -11,7 +11,6 @@
 
 #include "base/environment.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "worker/agent/launch/addresses.h"
 
 namespace shakedown {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/environment.h"
-#include "base/utf8.h"
+#include "base/text.h"
 
 namespace shakedown {
 namespace {

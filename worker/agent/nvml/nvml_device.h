@@ -13,7 +13,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "base/utf8.h"
+#include "base/text.h"
 #include "worker/agent/sensors/unread.h"
 
 // Some calls are deprecated, but all drivers have them, and only recent ones their successors.

@@ -13,7 +13,7 @@
 #include <thread>
 
 #include "base/ranges.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "base/waiting.h"
 #include "worker/ipc/handover.h"
 

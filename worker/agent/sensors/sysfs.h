@@ -7,7 +7,7 @@
 #include <set>
 #include <string>
 
-#include "base/utf8.h"
+#include "base/text.h"
 
 namespace shakedown {
 

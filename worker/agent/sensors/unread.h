@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/utf8.h"
+#include "base/text.h"
 #include "proto/health.pb.h"
 #include "proto/pb.h"
 

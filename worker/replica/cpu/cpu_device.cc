@@ -15,7 +15,6 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "base/utf8.h"
 #include "worker/replica/cpu/cpu_engine.h"
 #include "worker/replica/cpu/gloo_collective.h"
 #include "worker/replica/cpu/shared_pages.h"

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "base/utf8.h"
+#include "base/text.h"
 #include "worker/replica/cuda/cudnn_ops.h"
 #include "worker/replica/cuda/driver.h"
 #include "worker/replica/cuda/gpu_memory.h"

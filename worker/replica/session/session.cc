@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/clock.h"
-#include "base/utf8.h"
+#include "base/text.h"
 #include "worker/replica/drills/drill_part.h"
 #include "worker/replica/session/trainer.h"
 
