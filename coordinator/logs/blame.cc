@@ -278,8 +278,7 @@ void add_caveats(const LogMatch& root, const Traceback& traceback, LogFinding& r
       "The first rank to time out is not the cause: it was waiting for another rank.");
   add(rule.kind == F::NETWORK && only_witnessed(root),
       "The rank that reports a failed connection need not be the cause: the fault may be at either "
-      "end, or "
-      "between them.");
+      "end, or between them.");
   add(rule.kind == F::COLLECTIVE_MISMATCH,
       "The rank that reports a mismatch need not be the cause: either side may be the wrong one.");
   add(rule.tier == wrapper, "This error follows another, which these logs do not hold.");

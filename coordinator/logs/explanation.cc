@@ -6,13 +6,12 @@
 #include <map>
 #include <set>
 
+#include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/logs/blame.h"
 
 namespace shakedown::logs {
 namespace {
-
-using F = pb::Finding;
 
 constexpr std::size_t kMostQuoted = 50;
 
@@ -61,8 +60,8 @@ std::vector<std::string> model_commands(const Traceback& traceback) {
 LogFinding explain(const ErrorChain& chain, const Scan& scan) {
   const LogMatch& root = *chain.root;
   const Rule& rule = *root.rule;
-  std::vector<const LogMatch*> echoes = chain.others;
-  std::erase_if(echoes, [](const LogMatch* one) { return one->rule->is(kHeading); });
+  const auto echoes =
+      filtered(chain.others, [](const LogMatch* one) { return !one->rule->is(kHeading); });
   LogFinding result{.root = quote_lines({&root}).front(), .echoes = quote_lines(echoes)};
   std::ranges::stable_sort(result.echoes, {},
                            [](const Excerpt& one) { return std::tie(one.file, one.line); });
@@ -131,8 +130,7 @@ Explanation explain_logs(std::span<const std::string> paths) {
   if (scan.clues.contains(kBandwidthTable)) {
     explanation.notes.emplace_back(
         "Of the speeds of nccl-tests, only a very slow one among the GPUs of one board is "
-        "reported. "
-        "`shakedown expect` judges any bus bandwidth.");
+        "reported. `shakedown expect` judges any bus bandwidth.");
   }
   if (scan.flooded) {
     explanation.notes.emplace_back(

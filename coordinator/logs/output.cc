@@ -11,7 +11,6 @@
 namespace shakedown::logs {
 namespace {
 
-using F = pb::Finding;
 using Json = nlohmann::ordered_json;
 
 constexpr std::size_t kMostLinesShown = 8;

@@ -9,8 +9,6 @@
 namespace shakedown::logs {
 namespace {
 
-using F = pb::Finding;
-
 constexpr std::size_t kLongestQuote = 320;
 // Prefixes lie within this many bytes.
 constexpr std::size_t kHead = 240;
