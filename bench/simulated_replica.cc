@@ -4,7 +4,6 @@
 
 #include <map>
 
-#include "base/clock.h"
 #include "base/mix.h"
 #include "proto/protocol.h"
 

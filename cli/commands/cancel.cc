@@ -9,7 +9,7 @@
 #include "cli/commands/commands.h"
 #include "cli/console/client.h"
 #include "cli/flags/network_options.h"
-#include "coordinator/report/json.h"
+#include "coordinator/report/formats.h"
 #include "coordinator/report/status.h"
 
 namespace shakedown {

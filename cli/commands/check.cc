@@ -8,7 +8,7 @@
 #include "base/text.h"
 #include "cli/commands/caveats.h"
 #include "cli/commands/commands.h"
-#include "cli/flags/spec_options.h"
+#include "cli/flags/options.h"
 #include "workloads/graph/packing.h"
 #include "workloads/kinds/planned_workload.h"
 #include "workloads/plan/step_plan.h"

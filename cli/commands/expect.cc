@@ -12,9 +12,8 @@
 #include "coordinator/diagnosis/speed/expected.h"
 #include "coordinator/diagnosis/speed/meter.h"
 #include "coordinator/diagnosis/speed/shortfalls.h"
-#include "coordinator/report/finding_text.h"
-#include "coordinator/report/json.h"
-#include "coordinator/report/speed_table.h"
+#include "coordinator/report/formats.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

@@ -12,14 +12,11 @@
 #include "cli/commands/commands.h"
 #include "cli/console/follow.h"
 #include "cli/console/signals.h"
-#include "cli/flags/host_options.h"
 #include "cli/flags/network_options.h"
-#include "cli/flags/spec_options.h"
-#include "cli/flags/worker_options.h"
+#include "cli/flags/options.h"
 #include "cli/launch/bootstrap.h"
 #include "cli/launch/own_coordinator.h"
 #include "coordinator/run/request.h"
-#include "worker/agent/session/standby.h"
 #include "worker/agent/session/worker.h"
 
 namespace shakedown {

@@ -3,8 +3,8 @@
 #include "base/exit_code.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/flags/spec_options.h"
-#include "coordinator/repro/python_script.h"
+#include "cli/flags/options.h"
+#include "coordinator/repro/reproducer.h"
 #include "workloads/spec/load.h"
 #include "workloads/yaml/writer.h"
 

@@ -13,9 +13,9 @@
 #include "cli/console/signals.h"
 #include "cli/flags/network_options.h"
 #include "coordinator/diagnosis/verdict/verdict.h"
-#include "coordinator/report/json.h"
+#include "coordinator/report/formats.h"
 #include "coordinator/report/progress.h"
-#include "coordinator/report/status_text.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

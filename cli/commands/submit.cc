@@ -6,10 +6,9 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/console/follow.h"
-#include "cli/flags/host_options.h"
 #include "cli/flags/network_options.h"
-#include "cli/flags/spec_options.h"
-#include "coordinator/report/json.h"
+#include "cli/flags/options.h"
+#include "coordinator/report/formats.h"
 #include "coordinator/run/request.h"
 #include "worker/agent/launch/greeting.h"
 

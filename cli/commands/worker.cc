@@ -1,4 +1,6 @@
 // `shakedown worker`: stands by for the runs of a `shakedown serve`.
+#include "worker/agent/session/worker.h"
+
 #include <fmt/format.h>
 
 #include <csignal>
@@ -9,10 +11,9 @@
 #include "cli/console/log.h"
 #include "cli/console/signals.h"
 #include "cli/flags/network_options.h"
-#include "cli/flags/worker_options.h"
+#include "cli/flags/options.h"
 #include "cli/launch/bootstrap.h"
 #include "worker/agent/session/connection.h"
-#include "worker/agent/session/standby.h"
 
 namespace shakedown {
 namespace {

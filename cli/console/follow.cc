@@ -11,7 +11,7 @@
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/verdict/verdict.h"
 #include "coordinator/report/status.h"
-#include "coordinator/report/status_text.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

@@ -8,7 +8,7 @@
 #include "cli/console/signals.h"
 #include "cli/console/summary_file.h"
 #include "coordinator/diagnosis/verdict/verdict.h"
-#include "coordinator/report/summary.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

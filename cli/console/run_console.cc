@@ -10,9 +10,8 @@
 #include "base/waiting.h"
 #include "cli/console/signals.h"
 #include "coordinator/diagnosis/verdict/verdict.h"
-#include "coordinator/report/finding_text.h"
-#include "coordinator/report/json.h"
-#include "coordinator/report/summary.h"
+#include "coordinator/report/formats.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

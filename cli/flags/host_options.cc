@@ -1,5 +1,3 @@
-#include "cli/flags/host_options.h"
-
 #include <fmt/format.h>
 #include <re2/re2.h>
 
@@ -8,7 +6,8 @@
 #include "base/hosts/hostfile.h"
 #include "base/hosts/known_hosts.h"
 #include "base/text.h"
-#include "worker/agent/launch/aliases.h"
+#include "cli/flags/options.h"
+#include "worker/agent/launch/addresses.h"
 #include "workloads/spec/load.h"
 
 namespace shakedown {

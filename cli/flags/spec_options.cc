@@ -1,5 +1,3 @@
-#include "cli/flags/spec_options.h"
-
 #include <fmt/format.h>
 
 #include <cstdint>
@@ -8,9 +6,8 @@
 #include "base/ranges.h"
 #include "base/scalars.h"
 #include "base/text.h"
-#include "cli/flags/host_options.h"
-#include "cli/flags/worker_options.h"
-#include "coordinator/report/json.h"
+#include "cli/flags/options.h"
+#include "coordinator/report/formats.h"
 #include "coordinator/run/request.h"
 #include "workloads/spec/load.h"
 #include "workloads/spec/sweep.h"

@@ -1,9 +1,8 @@
-#include "cli/flags/worker_options.h"
-
 #include <fmt/format.h>
 
 #include "base/scalars.h"
 #include "base/text.h"
+#include "cli/flags/options.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

@@ -5,7 +5,6 @@
 
 #include <cstring>
 
-#include "base/clock.h"
 #include "base/errors.h"
 #include "base/ranges.h"
 #include "base/scalars.h"

@@ -11,7 +11,7 @@
 #include "cli/launch/missing_ranks.h"
 #include "cli/launch/watchdog.h"
 #include "coordinator/diagnosis/findings/findings.h"
-#include "coordinator/report/finding_text.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

@@ -1,7 +1,6 @@
 // Where ranks meet without MPI, and the two ends of the way there.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <set>

@@ -1,7 +1,6 @@
 #include "coordinator/logs/roots.h"
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 #include <map>
 #include <set>

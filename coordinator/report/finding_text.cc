@@ -1,5 +1,3 @@
-#include "coordinator/report/finding_text.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,6 +11,7 @@
 #include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

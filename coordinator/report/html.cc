@@ -1,5 +1,3 @@
-#include "coordinator/report/html.h"
-
 #include <fmt/format.h>
 #include <openssl/evp.h>
 #include <openssl/sha.h>
@@ -9,9 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/text.h"
-#include "coordinator/report/assets.h"
-#include "coordinator/report/json.h"
-#include "coordinator/report/summary.h"
+#include "coordinator/report/formats.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

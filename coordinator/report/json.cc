@@ -1,11 +1,10 @@
-#include "coordinator/report/json.h"
-
 #include <google/protobuf/util/json_util.h>
 
 #include <stdexcept>
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "coordinator/report/formats.h"
 
 namespace shakedown {
 

@@ -1,5 +1,3 @@
-#include "coordinator/report/junit.h"
-
 #include <fmt/format.h>
 #include <google/protobuf/util/time_util.h>
 
@@ -8,8 +6,8 @@
 #include <sstream>
 
 #include "base/text.h"
-#include "coordinator/report/finding_text.h"
-#include "coordinator/report/summary.h"
+#include "coordinator/report/formats.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

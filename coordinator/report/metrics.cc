@@ -6,7 +6,7 @@
 #include <map>
 
 #include "coordinator/report/status.h"
-#include "coordinator/report/summary.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

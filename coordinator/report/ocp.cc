@@ -1,5 +1,3 @@
-#include "coordinator/report/ocp.h"
-
 #include <google/protobuf/util/time_util.h>
 
 #include <algorithm>
@@ -10,9 +8,8 @@
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/speed/meter.h"
-#include "coordinator/report/finding_text.h"
-#include "coordinator/report/json.h"
-#include "coordinator/report/summary.h"
+#include "coordinator/report/formats.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

@@ -1,10 +1,9 @@
-#include "coordinator/report/speed_table.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 
 #include "base/text.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

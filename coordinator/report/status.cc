@@ -8,9 +8,7 @@
 
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/speed/meter.h"
-#include "coordinator/report/finding_text.h"
-#include "coordinator/report/speed_table.h"
-#include "coordinator/report/summary.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

@@ -1,5 +1,3 @@
-#include "coordinator/report/status_text.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,9 +7,9 @@
 
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
-#include "coordinator/report/finding_text.h"
 #include "coordinator/report/progress.h"
 #include "coordinator/report/status.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

@@ -1,5 +1,3 @@
-#include "coordinator/report/summary.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -9,8 +7,7 @@
 #include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
-#include "coordinator/report/finding_text.h"
-#include "coordinator/report/speed_table.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {

@@ -1,5 +1,3 @@
-#include "coordinator/repro/python_script.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include "base/text.h"
 #include "coordinator/repro/mark.h"
 #include "coordinator/repro/python_model.h"
+#include "coordinator/repro/reproducer.h"
 
 namespace shakedown {
 namespace {

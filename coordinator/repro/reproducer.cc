@@ -7,7 +7,6 @@
 
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/repro/mark.h"
-#include "coordinator/repro/python_script.h"
 #include "proto/nccl.h"
 #include "proto/protocol.h"
 #include "workloads/graph/packing.h"

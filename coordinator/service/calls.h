@@ -1,8 +1,11 @@
-// What the gRPC services share.
+// The gRPC services for clients, and what they share with that for workers.
 #pragma once
 
 #include <grpcpp/server_context.h>
 #include <grpcpp/support/server_callback.h>
+
+#include <memory>
+#include <string>
 
 #include "coordinator/queries/access.h"
 #include "proto/protocol.h"
@@ -30,5 +33,15 @@ class Refusal : public Reactor {
   explicit Refusal(const grpc::Status& status) { this->Finish(status); }
   void OnDone() override { delete this; }
 };
+
+class RunQueries;
+
+// The service Runs of service.proto. It takes the calls untyped, so that it can check a token
+// before it reads a request: the typed service would first receive and parse whatever anyone sends.
+std::unique_ptr<grpc::CallbackGenericService> make_client_service(std::string token,
+                                                                  RunQueries& queries);
+
+// gRPC's reflection service, for clients with the token. The library's own cannot be guarded.
+std::unique_ptr<grpc::Service> make_reflection(std::string token);
 
 }  // namespace shakedown

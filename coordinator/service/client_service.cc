@@ -1,5 +1,3 @@
-#include "coordinator/service/client_service.h"
-
 #include <fmt/format.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <sys/utsname.h>

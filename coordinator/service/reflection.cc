@@ -1,5 +1,3 @@
-#include "coordinator/service/reflection.h"
-
 #include <google/protobuf/descriptor.pb.h>
 #include <grpc/health/v1/health.pb.h>
 #include <grpc/reflection/v1alpha/reflection.grpc.pb.h>

@@ -12,8 +12,6 @@
 #include <mutex>
 
 #include "coordinator/service/calls.h"
-#include "coordinator/service/client_service.h"
-#include "coordinator/service/reflection.h"
 #include "proto/control.grpc.pb.h"
 #include "proto/grpc_setup.h"
 

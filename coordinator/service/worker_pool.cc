@@ -3,11 +3,10 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "base/text.h"
-#include "coordinator/report/finding_text.h"
+#include "coordinator/report/text.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

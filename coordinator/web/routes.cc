@@ -10,8 +10,7 @@
 #include "base/text.h"
 #include "coordinator/queries/errors.h"
 #include "coordinator/queries/run_queries.h"
-#include "coordinator/report/html.h"
-#include "coordinator/report/json.h"
+#include "coordinator/report/formats.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

@@ -1,4 +1,3 @@
-#include <cstdlib>
 
 #include "layers/definitions/images.h"
 #include "layers/kernels/conv2d.h"

@@ -3,9 +3,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cmath>
-
 #include "base/errors.h"
 #include "base/text.h"
 #include "layers/definitions/formulas.h"

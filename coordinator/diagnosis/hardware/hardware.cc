@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "coordinator/diagnosis/catalogue/xid.h"
-#include "coordinator/diagnosis/hardware/samples.h"
 
 namespace shakedown {
 namespace {

@@ -74,4 +74,13 @@ inline constexpr const char* kHardwareThermal = "hardware_thermal";
 inline constexpr const char* kHardwareSlowdown = "hardware_slowdown";
 inline constexpr const char* kPowerBrake = "power_brake";
 
+inline constexpr std::uint32_t kSamplesASecond = 2;
+
+// A PCIe link takes a moment to speed up, so it is judged from this many samples on.
+inline constexpr std::uint32_t kSettledPcieSamples = 4;
+
+// Sums a sample up for the rules, and returns whether it could change a finding. No load comes
+// before the run, whatever a sample says.
+bool add_sample(Hardware::Gpu& gpu, const pb::GpuSample& sample, bool before_the_run);
+
 }  // namespace shakedown

@@ -1,7 +1,7 @@
-#include "coordinator/diagnosis/hardware/samples.h"
-
 #include <algorithm>
 #include <array>
+
+#include "coordinator/diagnosis/hardware/hardware.h"
 
 namespace shakedown {
 namespace {

@@ -1,11 +1,10 @@
-#include "coordinator/diagnosis/results/mismatches.h"
-
 #include <fmt/format.h>
 
 #include <bit>
 #include <set>
 
 #include "coordinator/diagnosis/results/replays.h"
+#include "coordinator/diagnosis/results/round_checks.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

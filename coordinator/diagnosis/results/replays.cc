@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "coordinator/diagnosis/results/mismatches.h"
+#include "coordinator/diagnosis/results/round_checks.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

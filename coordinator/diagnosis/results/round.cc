@@ -6,9 +6,7 @@
 #include <set>
 #include <stdexcept>
 
-#include "coordinator/diagnosis/results/mismatches.h"
-#include "coordinator/diagnosis/results/sums.h"
-#include "coordinator/diagnosis/results/vote.h"
+#include "coordinator/diagnosis/results/round_checks.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

@@ -1,10 +1,9 @@
-#include "coordinator/diagnosis/results/sums.h"
-
 #include <algorithm>
 #include <array>
 #include <numeric>
 #include <optional>
 
+#include "coordinator/diagnosis/results/round_checks.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

@@ -1,8 +1,8 @@
-#include "coordinator/diagnosis/results/vote.h"
-
 #include <map>
 #include <optional>
 #include <set>
+
+#include "coordinator/diagnosis/results/round_checks.h"
 
 namespace shakedown {
 namespace {

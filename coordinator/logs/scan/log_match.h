@@ -5,7 +5,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "coordinator/diagnosis/catalogue/rules.h"
 #include "coordinator/logs/scan/clues.h"

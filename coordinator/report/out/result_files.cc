@@ -5,11 +5,8 @@
 #include <set>
 
 #include "base/text.h"
-#include "coordinator/report/html.h"
-#include "coordinator/report/json.h"
-#include "coordinator/report/junit.h"
+#include "coordinator/report/formats.h"
 #include "coordinator/report/metrics.h"
-#include "coordinator/report/ocp.h"
 #include "coordinator/report/status.h"
 
 namespace shakedown {

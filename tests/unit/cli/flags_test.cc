@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
 
 #include "base/text.h"
-#include "cli/flags/spec_options.h"
+#include "cli/flags/options.h"
 
 namespace shakedown {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/diagnosis/verdict/verdict.h"
-#include "coordinator/report/summary.h"
+#include "coordinator/report/text.h"
 #include "tests/support/messages.h"
 #include "tests/support/models.h"
 #include "tests/support/stages.h"

@@ -6,10 +6,8 @@
 
 #include "tests/support/files.h"
 #include "worker/agent/launch/greeting.h"
-#include "worker/agent/sensors/infiniband.h"
+#include "worker/agent/sensors/host_sensors.h"
 #include "worker/agent/sensors/kernel_log.h"
-#include "worker/agent/sensors/limits.h"
-#include "worker/agent/sensors/pci_bus.h"
 
 namespace shakedown {
 namespace {

@@ -10,7 +10,7 @@
 #include "base/errors.h"
 #include "base/hosts/hostfile.h"
 #include "base/hosts/known_hosts.h"
-#include "worker/agent/launch/aliases.h"
+#include "worker/agent/launch/addresses.h"
 
 namespace shakedown {
 namespace {

@@ -7,7 +7,7 @@
 #include <future>
 
 #include "tests/support/messages.h"
-#include "worker/agent/replicas/replica_settings.h"
+#include "worker/agent/replicas/child.h"
 #include "worker/replica/drills/held_memory.h"
 #include "worker/replica/host/error_poller.h"
 #include "worker/replica/host/numa.h"

@@ -12,7 +12,6 @@
 
 #include "base/file_descriptor.h"
 #include "base/ranges.h"
-#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {

@@ -1,6 +1,7 @@
-// Which IPv4 address the hosts of a run reach each other at.
+// This host's addresses and names.
 #pragma once
 
+#include <istream>
 #include <string>
 #include <vector>
 
@@ -35,5 +36,14 @@ std::string resolve(const std::string& host);
 
 bool is_ipv4_address(const std::string& text);
 bool is_local_address(const std::string& address);
+
+// Its host name, its addresses, and their names in /etc/hosts. It asks no name server, which could
+// hang.
+std::vector<std::string> host_aliases();
+
+// The same from given parts. Loopback is not among the `addresses`.
+std::vector<std::string> gather_aliases(const std::string& name,
+                                        const std::vector<std::string>& addresses,
+                                        std::istream& etc_hosts);
 
 }  // namespace shakedown

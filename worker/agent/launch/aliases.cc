@@ -1,5 +1,3 @@
-#include "worker/agent/launch/aliases.h"
-
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netdb.h>
@@ -15,6 +13,7 @@
 #include "base/ranges.h"
 #include "base/text.h"
 #include "proto/protocol.h"
+#include "worker/agent/launch/addresses.h"
 #include "worker/agent/launch/greeting.h"
 
 namespace shakedown {

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/clock.h"
+#include "proto/control.pb.h"
 #include "proto/pb.h"
 #include "proto/report.pb.h"
 #include "worker/ipc/channel.h"
@@ -66,5 +67,11 @@ class Child {
 
 // For a child that could not be started.
 pb::ReplicaError describe_spawn_error(const std::system_error& error);
+
+// Adds NCCL's settings to the `environment` that the replica would inherit. NCCL reads them once in
+// a process. The user's own win, but for the workload's, the host id and an experiment's transport.
+// `address` is the worker's own.
+Environment environment_for(const pb::Start& start, const pb::DeviceInfo& device,
+                            const std::string& address, Environment environment);
 
 }  // namespace shakedown

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "proto/protocol.h"
 #include "proto/version.h"
-#include "worker/agent/launch/aliases.h"
+#include "worker/agent/launch/addresses.h"
 #include "worker/agent/launch/private_files.h"
 #include "worker/agent/replicas/child.h"
 #include "worker/agent/sensors/sysfs.h"

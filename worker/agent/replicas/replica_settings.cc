@@ -1,5 +1,3 @@
-#include "worker/agent/replicas/replica_settings.h"
-
 #include <fmt/format.h>
 
 #include <cstdlib>
@@ -7,6 +5,7 @@
 
 #include "proto/nccl.h"
 #include "proto/protocol.h"
+#include "worker/agent/replicas/child.h"
 
 namespace shakedown {
 namespace {

@@ -1,5 +1,3 @@
-#include "worker/agent/sensors/infiniband.h"
-
 #include <re2/re2.h>
 #include <unistd.h>
 
@@ -7,7 +5,7 @@
 #include <sstream>
 
 #include "base/text.h"
-#include "worker/agent/sensors/pci_bus.h"
+#include "worker/agent/sensors/host_sensors.h"
 #include "worker/agent/sensors/sysfs.h"
 #include "worker/agent/sensors/unread.h"
 

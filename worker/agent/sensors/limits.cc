@@ -1,10 +1,10 @@
-#include "worker/agent/sensors/limits.h"
-
 #include <linux/capability.h>
 #include <sys/resource.h>
 
 #include <fstream>
 #include <string>
+
+#include "worker/agent/sensors/host_sensors.h"
 
 namespace shakedown {
 namespace {

@@ -11,9 +11,8 @@
 #include "base/environment.h"
 #include "base/ranges.h"
 #include "worker/agent/sensors/gpu_sensors.h"
-#include "worker/agent/sensors/infiniband.h"
+#include "worker/agent/sensors/host_sensors.h"
 #include "worker/agent/sensors/kernel_log.h"
-#include "worker/agent/sensors/pci_bus.h"
 #include "worker/agent/sensors/unread.h"
 
 namespace shakedown {

@@ -1,5 +1,3 @@
-#include "worker/agent/sensors/pci_bus.h"
-
 #include <fcntl.h>
 #include <re2/re2.h>
 #include <unistd.h>
@@ -9,6 +7,7 @@
 #include <map>
 
 #include "base/file_descriptor.h"
+#include "worker/agent/sensors/host_sensors.h"
 #include "worker/agent/sensors/sysfs.h"
 #include "worker/agent/sensors/unread.h"
 

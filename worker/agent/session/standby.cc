@@ -1,5 +1,3 @@
-#include "worker/agent/session/standby.h"
-
 #include <fmt/format.h>
 
 #include <random>
@@ -7,7 +5,6 @@
 #include "base/waiting.h"
 #include "proto/protocol.h"
 #include "worker/agent/launch/addresses.h"
-#include "worker/agent/launch/aliases.h"
 #include "worker/agent/session/coordinator_stream.h"
 #include "worker/agent/session/worker.h"
 

@@ -6,9 +6,9 @@
 #include "base/clock.h"
 #include "worker/agent/launch/addresses.h"
 #include "worker/agent/launch/private_files.h"
-#include "worker/agent/replicas/replica_settings.h"
+#include "worker/agent/replicas/child.h"
 #include "worker/agent/replicas/supervisor.h"
-#include "worker/agent/sensors/limits.h"
+#include "worker/agent/sensors/host_sensors.h"
 #include "worker/agent/sensors/monitor.h"
 #include "worker/agent/session/coordinator_stream.h"
 

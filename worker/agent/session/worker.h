@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <stop_token>
+#include <string>
 
 #include "proto/control.pb.h"
 #include "worker/agent/replicas/inventory.h"
@@ -17,5 +19,18 @@ void work(const Connection& connection, const std::string& run_id, const WorkerC
 // The same for the coordinator that rank 0 hosts.
 void run_worker(const WorkerConfig& config, const pb::Invitation& invitation,
                 const std::stop_token& stop = {});
+
+// A worker of `shakedown serve`.
+using Say = std::function<void(const std::string&)>;
+
+// Takes part in every run that it is assigned to, until `stop`, and connects again whenever
+// it has lost the coordinator. Throws WrongToken.
+void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
+              const std::stop_token& stop, const Say& say);
+
+// Takes part in the run that the invitation names, or returns when that has ended unstarted.
+// Throws std::runtime_error if the coordinator is refused or lost.
+void stand_by_once(const WorkerConfig& config, const pb::Invitation& invitation,
+                   const std::stop_token& stop);
 
 }  // namespace shakedown

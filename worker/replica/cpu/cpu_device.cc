@@ -16,8 +16,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "worker/replica/cpu/cpu_engine.h"
-#include "worker/replica/cpu/gloo_collective.h"
-#include "worker/replica/cpu/shared_pages.h"
+#include "worker/replica/cpu/device_parts.h"
 #include "workloads/plan/arena.h"
 
 namespace shakedown {

@@ -1,5 +1,3 @@
-#include "worker/replica/cpu/gloo_collective.h"
-
 #include <fmt/format.h>
 #include <gloo/allgather.h>
 #include <gloo/allreduce.h>
@@ -12,6 +10,7 @@
 #include <chrono>
 #include <cstring>
 
+#include "worker/replica/cpu/device_parts.h"
 #include "worker/replica/ops/host_types.h"
 
 namespace shakedown {

@@ -1,5 +1,3 @@
-#include "worker/replica/cpu/shared_pages.h"
-
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -8,6 +6,7 @@
 #include <random>
 
 #include "base/file_descriptor.h"
+#include "worker/replica/cpu/device_parts.h"
 
 namespace shakedown {
 namespace {

@@ -8,10 +8,9 @@
 
 #include "base/text.h"
 #include "worker/replica/cuda/cudnn_ops.h"
+#include "worker/replica/cuda/device_parts.h"
 #include "worker/replica/cuda/driver.h"
-#include "worker/replica/cuda/gpu_memory.h"
 #include "worker/replica/cuda/kernels.h"
-#include "worker/replica/cuda/nccl_collective.h"
 #include "worker/replica/host/nccl_log.h"
 #include "worker/replica/host/numa.h"
 

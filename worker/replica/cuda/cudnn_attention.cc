@@ -4,7 +4,6 @@
 
 #include <cmath>
 #include <future>
-#include <map>
 
 #include "layers/kernels/attention.h"
 #include "worker/replica/cuda/cudnn_ops.h"

@@ -1,9 +1,8 @@
-#include "worker/replica/cuda/gpu_memory.h"
-
 #include <exception>
 #include <vector>
 
 #include "base/text.h"
+#include "worker/replica/cuda/device_parts.h"
 #include "worker/replica/cuda/driver.h"
 
 namespace shakedown {

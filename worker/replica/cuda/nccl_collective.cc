@@ -1,8 +1,7 @@
-#include "worker/replica/cuda/nccl_collective.h"
-
 #include <atomic>
 #include <vector>
 
+#include "worker/replica/cuda/device_parts.h"
 #include "worker/replica/cuda/kernels.h"
 #include "worker/replica/host/error_poller.h"
 #include "worker/replica/host/nccl_log.h"

@@ -5,6 +5,7 @@
 
 #include "proto/replica.pb.h"
 #include "worker/replica/step/runner.h"
+#include "worker/replica/step/trial_part.h"
 #include "workloads/kinds/planned_workload.h"
 
 namespace shakedown {
@@ -82,5 +83,9 @@ class Drill : public Runner {
 // Calls NAME_drill() of NAME_drill.cc, where NAME is the workload's kind. The build lists those
 // files.
 std::unique_ptr<Drill> make_drill(const Drill::Setting& setting);
+
+// A replica's part in a trial of a drill. See Runner for `attempt`.
+std::unique_ptr<TrialPart> make_drill_part(Device& device, const pb::Prepare& request,
+                                           std::optional<StageMarker>& attempt);
 
 }  // namespace shakedown

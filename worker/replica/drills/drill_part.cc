@@ -1,5 +1,3 @@
-#include "worker/replica/drills/drill_part.h"
-
 #include "worker/replica/drills/drill.h"
 
 namespace shakedown {

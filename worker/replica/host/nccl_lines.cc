@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "base/clock.h"
 #include "base/ranges.h"
 #include "base/text.h"
 #include "proto/transports.h"

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <tuple>
-#include <utility>
 #include <vector>
 
 #include "layers/definitions/formulas.h"

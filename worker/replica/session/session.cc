@@ -5,7 +5,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
-#include "worker/replica/drills/drill_part.h"
+#include "worker/replica/drills/drill.h"
 #include "worker/replica/session/trainer.h"
 
 namespace shakedown {

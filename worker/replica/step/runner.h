@@ -2,7 +2,6 @@
 
 #include <functional>
 #include <optional>
-#include <vector>
 
 #include "worker/replica/device/device.h"
 #include "workloads/plan/step_plan.h"

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "base/text.h"
-#include "coordinator/diagnosis/hardware/samples.h"
+#include "coordinator/diagnosis/hardware/hardware.h"
 #include "coordinator/diagnosis/health/health_rules.h"
 
 namespace shakedown {

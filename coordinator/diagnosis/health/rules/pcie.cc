@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "coordinator/diagnosis/hardware/samples.h"
+#include "coordinator/diagnosis/hardware/hardware.h"
 #include "coordinator/diagnosis/health/health_rules.h"
 
 namespace shakedown {

@@ -1,8 +1,11 @@
+// What the GPU device takes from the driver and from NCCL.
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 
+#include "worker/replica/cuda/gpu.h"
 #include "worker/replica/device/device.h"
 
 namespace shakedown {
@@ -23,5 +26,9 @@ class GpuMemory {
  private:
   std::int64_t own_ = 0;
 };
+
+// All-reduces on a stream of its own, beside the backward pass. `markers` is the device's address.
+std::unique_ptr<Collective> connect_nccl(Gpu& gpu, int rank, int size, Rendezvous& rendezvous,
+                                         Markers* markers);
 
 }  // namespace shakedown

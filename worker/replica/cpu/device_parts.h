@@ -1,3 +1,4 @@
+// What the CPU device takes from Gloo and from the kernel.
 #pragma once
 
 #include <memory>
@@ -12,5 +13,10 @@ std::unique_ptr<Collective> connect_gloo(int rank, int size, const std::string& 
                                          Rendezvous& rendezvous, Markers& markers);
 
 std::string gloo_version();
+
+// Memory without a name, which another process of the same user and host can open.
+// See Device::allocate_shared and Device::open_shared.
+SharedMemory allocate_shared_pages(std::int64_t bytes);
+Memory open_shared_pages(const std::string& handle, std::int64_t bytes);
 
 }  // namespace shakedown
