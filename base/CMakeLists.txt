@@ -1,1 +1,1 @@
-shakedown_library(base FOLDERS . hosts LINKS fmt::fmt protobuf::libprotobuf)
+shakedown_library(base FOLDERS . hosts LINKS fmt::fmt)

@@ -35,4 +35,9 @@ class SpecError : public InputError {
   std::string field_;
 };
 
+inline constexpr int kExitPass = 0;
+inline constexpr int kExitFail = 1;
+inline constexpr int kExitBadInput = 2;
+inline constexpr int kExitInconclusive = 3;
+
 }  // namespace shakedown

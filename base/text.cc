@@ -1,14 +1,17 @@
 #include "base/text.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/stubs/common.h>
+#include <iconv.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
+#include <mutex>
 #include <numeric>
 #include <sstream>
 #include <utility>
+
+#include "base/file_descriptor.h"
 
 namespace shakedown {
 namespace {
@@ -74,13 +77,19 @@ std::vector<std::string> split_on(char separator, std::string_view text) {
   return parts;
 }
 
+// UTF-32 holds every character and nothing else, so iconv stops at each byte that is not UTF-8.
 std::string to_utf8(std::string_view text) {
+  static std::mutex mutex;
+  static iconv_t converter = iconv_open("UTF-32LE", "UTF-8");
+  check_system(reinterpret_cast<std::intptr_t>(converter), "iconv_open");
+  const std::lock_guard lock(mutex);
   std::string result(text);
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    at +=
-        google::protobuf::internal::UTF8SpnStructurallyValid({text.data() + at, text.size() - at});
-    if (at < text.size()) result[at] = '?';
-  }
+  std::vector<char> unused(4 * text.size());
+  char* in = result.data();
+  char* out = unused.data();
+  for (std::size_t left = text.size(), room = unused.size();
+       iconv(converter, &in, &left, &out, &room) != 0 && left > 0;)
+    *in = '?';
   return result;
 }
 

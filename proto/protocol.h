@@ -52,4 +52,15 @@ constexpr bool is_loopback(std::string_view address) { return address.starts_wit
 inline constexpr int kKeepaliveIntervalMs = 10'000;
 inline constexpr int kKeepaliveTimeoutMs = 20'000;
 
+// The words in which a replica says how NCCL has connected it.
+inline constexpr const char* kNetworkPrefix = "NET/";  // Then the name of NCCL's plug-in.
+inline constexpr const char* kSockets = "NET/Socket";
+inline constexpr const char* kPeerToPeer = "P2P";
+inline constexpr const char* kSharedMemory = "SHM";
+
+// These stand beside the transport that they belong to.
+inline constexpr const char* kGpuDirect = "GDRDMA";
+inline constexpr const char* kNvLinkBetweenHosts = "MNNVL";
+inline constexpr const char* kSumsInNvSwitch = "NVLS";
+
 }  // namespace shakedown

@@ -7,11 +7,24 @@
 #include <mutex>
 #include <vector>
 
+#include "base/errors.h"
 #include "base/hosts/known_hosts.h"
 #include "coordinator/queries/live_run.h"
 #include "coordinator/store/store.h"
 
 namespace shakedown {
+
+// What a client's request can fail with, besides InputError and StoreError.
+class NotFound : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// A stated limit has been reached.
+class Overload : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
 
 // Answers what clients ask by gRPC and HTTP, from the live runs and the database. Any thread may
 // call it. The answers throw NotFound, InputError, Overload and StoreError.

@@ -171,4 +171,7 @@ struct Segment {
 // In the order of the stages.
 std::vector<Segment> find_segments(const StepPlan& plan);
 
+// In the order of the stages. It leaves alone every batch norm that cuDNN would run.
+std::vector<Fusion> find_fusions(const Graph& graph, const StepPlan& plan);
+
 }  // namespace shakedown

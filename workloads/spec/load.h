@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -44,5 +45,8 @@ SourceText read_source(const std::string& name_or_file);
 Loaded load(const std::string& name_or_file, const std::vector<std::string>& assignments = {});
 Loaded load_text(const std::string& text, const std::string& file_name,
                  const std::vector<std::string>& assignments = {});
+
+// The YAML of every built-in workload and suite, by name. The build generates it from library/.
+const std::map<std::string, std::string>& library();
 
 }  // namespace shakedown

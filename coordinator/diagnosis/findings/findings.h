@@ -76,4 +76,14 @@ std::string name_replicas(const ReplicaIds& replicas);
 // "cudaErrorMisalignedAddress (716): misaligned address".
 std::string quote_error(const pb::ReplicaError& error);
 
+// From one error of a library or a process to a kind of finding.
+// The library of the error that stands for a worker's broken stream.
+inline constexpr const char* kWorkerLibrary = "worker";
+
+// UNCLASSIFIED for an error of this program itself.
+pb::Finding::Kind classify(const pb::ReplicaError& error);
+
+// With the kind's summary, disposition and action, and the error quoted.
+pb::Finding start_finding(pb::Finding::Kind kind, const pb::ReplicaError& error = {});
+
 }  // namespace shakedown

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "coordinator/diagnosis/findings/findings.h"
@@ -46,5 +47,13 @@ struct DigestPair {
 // Where to look for the wrong element of one of that run's findings.
 std::optional<DigestPair> find_digest_pair(const PlannedWorkload& model, const Schedule& schedule,
                                            const RoundRecord& record, const pb::Finding& finding);
+
+// Whether the gradients can be summed exactly, and whether they are worth comparing.
+// For each parameter, the power of two that takes its gradient to fixed point. It comes from the
+// median of the replicas' largest gradients, so that one faulty replica cannot spoil it.
+std::vector<double> agree_on_scales(std::span<const pb::Prepared> warm_ups);
+
+// Why a round's agreement proves nothing, if so: zeros and NaNs agree whatever the hardware does.
+std::optional<std::string> find_vacuous_step(const RoundRecord& record);
 
 }  // namespace shakedown

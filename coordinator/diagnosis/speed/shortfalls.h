@@ -45,4 +45,18 @@ Findings gather_shortfalls(const Shortfalls& shortfalls, const Topology& topolog
 // Without those whose GPUs all have a THERMAL error, which says the same.
 Findings without_the_overheated(Findings shortfalls, const Findings& conditions);
 
+// Set-ups that slow every job, and so are findings whether or not a speed was measured.
+// A limit far below the default or below that of like GPUs is an error, unless the user has said
+// what speed will do.
+Shortfalls judge_power_limits(const Members& members, const Topology& topology,
+                              const SlowReasons& reasons, bool speed_is_given);
+
+// Sockets beside RDMA, GPUDirect off, and the network where NVLink joins the hosts. A workload with
+// NCCL settings of its own has asked for what it gets.
+Shortfalls judge_transports(const pb::Workload& workload, const Members& members,
+                            const Topology& topology, const SlowReasons& reasons);
+
+// Whether its `nccl` takes a path away or narrows it, so that no speed can be expected of it.
+bool restricts_nccl(const pb::Workload& workload);
+
 }  // namespace shakedown

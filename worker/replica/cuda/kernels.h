@@ -26,4 +26,7 @@ void launch_clock(std::uint64_t* time, Delay delay, cudaStream_t stream);
 // See Device::rest.
 void launch_rest(std::uint64_t* woke, std::uint64_t nanoseconds, cudaStream_t stream);
 
+// With the first algorithm that cuBLASLt's heuristics offer; nothing is timed.
+std::unique_ptr<Gemm> plan_cublas_gemm(Gpu& gpu, const GemmSpec& spec);
+
 }  // namespace shakedown

@@ -8,16 +8,33 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
+#include <utility>
 
 #include "worker/ipc/flight_recorder.h"
-#include "worker/replica/device/device_error.h"
 #include "worker/replica/device/drill_engine.h"
 #include "worker/replica/host/routes.h"
 #include "worker/replica/ops/digest.h"
 #include "worker/replica/ops/engine.h"
 
 namespace shakedown {
+
+// A library's failure, in the library's own terms. what() holds its words.
+struct DeviceError : std::runtime_error {
+  DeviceError(std::string from, int number, std::string name, const std::string& words,
+              std::string in_call)
+      : std::runtime_error(words),
+        library(std::move(from)),
+        code(number),
+        status(std::move(name)),
+        call(std::move(in_call)) {}
+
+  std::string library;
+  int code;
+  std::string status;
+  std::string call;
+};
 
 struct Range {
   std::int64_t offset = 0;
