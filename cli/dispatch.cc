@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "base/environment.h"
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/ranges.h"
 #include "base/text.h"
 #include "cli/about/about.h"

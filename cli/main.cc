@@ -3,7 +3,7 @@
 #include <csignal>
 #include <cstdio>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/file_descriptor.h"
 #include "cli/commands/commands.h"
 #include "cli/console/log.h"

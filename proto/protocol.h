@@ -18,7 +18,7 @@ constexpr std::uint32_t rounds_for(std::uint32_t steps) {
 inline constexpr std::uint32_t kRememberedRounds = 64;
 
 // How long a worker waits for an answer to a ReachTest.
-inline constexpr int kKnockPatienceMs = 500;
+inline constexpr int kReachTimeoutMs = 500;
 
 // The last words of a replica on the CPU that has touched memory which is not its own.
 inline constexpr const char* kIllegalAccessWords = "an illegal memory access on the CPU";

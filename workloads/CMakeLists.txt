@@ -10,7 +10,7 @@ foreach(path ${library})
   string(APPEND entries "      {\"${name}\", R\"yaml(${text})yaml\"},\n")
 endforeach()
 file(CONFIGURE OUTPUT library.cc CONTENT [[
-#include "workloads/spec/library.h"
+#include "workloads/spec/load.h"
 
 const std::map<std::string, std::string>& shakedown::library() {
   static const std::map<std::string, std::string> files = {

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "cli/about/about.h"
-#include "workloads/spec/library.h"
+#include "workloads/spec/load.h"
 
 namespace shakedown {
 namespace {

@@ -3,7 +3,7 @@
 #include "base/ranges.h"
 #include "cli/about/about.h"
 #include "proto/version.h"
-#include "workloads/spec/library.h"
+#include "workloads/spec/load.h"
 
 namespace shakedown {
 namespace {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "base/clock.h"
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/console/client.h"

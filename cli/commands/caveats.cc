@@ -1,7 +1,6 @@
-#include "cli/commands/caveats.h"
-
 #include "base/ranges.h"
 #include "base/text.h"
+#include "cli/commands/commands.h"
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/verdict/coverage.h"
 

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <map>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/ranges.h"
 #include "base/text.h"
-#include "cli/commands/caveats.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/options.h"
 #include "workloads/graph/packing.h"

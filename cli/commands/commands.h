@@ -26,16 +26,15 @@ Command status_command();
 Command report_command();
 Command cancel_command();
 
-// What `import` and `check` say of how far a workload stands for its model.
 // A blank line, the heading and its items; nothing if there are none.
 std::string describe_list(const std::string& heading, const std::vector<std::string>& items);
 
 // The hazards, what is left out and what else is approximated, each with what it means for a run.
 std::string describe_caveats(const pb::Workload& workload);
 
-// Runs the package shakedown_import in the user's Python.
-// `python` is a program or the folder of an environment. What it prints goes to standard error.
-// Throws InputError if it does not start, or gives no answer in that time.
+// Runs the package shakedown_import. `python` is a program or the folder of an environment. What it
+// prints goes to standard error. Throws InputError if it does not start, or gives no answer in that
+// time.
 std::string ask_python(const std::optional<std::string>& python, const std::string& request,
                        std::chrono::milliseconds timeout);
 

@@ -3,7 +3,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/ranges.h"
 #include "base/scalars.h"
 #include "base/text.h"

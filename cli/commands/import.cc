@@ -7,12 +7,10 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/scalars.h"
 #include "base/text.h"
-#include "cli/commands/caveats.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/python.h"
 #include "proto/protocol.h"
 #include "workloads/graph/graph.h"
 #include "workloads/spec/load.h"

@@ -1,8 +1,7 @@
 #include <fmt/format.h>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "cli/commands/commands.h"
-#include "workloads/spec/library.h"
 #include "workloads/spec/load.h"
 
 namespace shakedown {

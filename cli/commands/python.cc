@@ -1,5 +1,3 @@
-#include "cli/commands/python.h"
-
 #include <fcntl.h>
 #include <fmt/format.h>
 #include <sys/mman.h>
@@ -17,6 +15,7 @@
 #include "base/scalars.h"
 #include "base/text.h"
 #include "base/waiting.h"
+#include "cli/commands/commands.h"
 #include "worker/agent/launch/private_files.h"
 
 namespace shakedown {

@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/environment.h"
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/ranges.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "base/environment.h"
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/flags/options.h"

@@ -1,7 +1,7 @@
 // `shakedown submit`: queues a run for the standing workers.
 #include <fmt/format.h>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/hosts/known_hosts.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"

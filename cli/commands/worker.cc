@@ -6,7 +6,7 @@
 #include <csignal>
 #include <thread>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "cli/commands/commands.h"
 #include "cli/console/log.h"
 #include "cli/console/signals.h"

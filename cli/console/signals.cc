@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "base/clock.h"
-#include "base/exit_code.h"
+#include "base/errors.h"
 
 namespace shakedown {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <cstdio>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/scalars.h"
 
 namespace shakedown {

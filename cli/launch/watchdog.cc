@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "base/waiting.h"

@@ -18,7 +18,7 @@ namespace shakedown {
 namespace {
 
 constexpr int kMostReductions = 40;
-constexpr Milliseconds kCpuExitPatience{3000};
+constexpr Milliseconds kCpuExitTimeout{3000};
 
 // Of the first of those replicas that has said.
 std::optional<pb::MemoryUse> memory_of(const Members& members, const TrialResult& result,
@@ -75,8 +75,8 @@ Outcome judge(F::Kind kind, const TrialSpec& spec, const TrialResult& result) {
 
 class CauseExperiments {
  public:
-  CauseExperiments(const CauseExperimentTools& with, const F& finding,
-                   const TrialRunner::Ended& failed, const Members& spare, Milliseconds budget)
+  CauseExperiments(const ExperimentTools& with, const F& finding, const TrialRunner::Ended& failed,
+                   const Members& spare, Milliseconds budget)
       : with_(with),
         known_(finding),
         template_(as_experiment(failed)),
@@ -151,7 +151,7 @@ class CauseExperiments {
         return replica.alive && replica.stopped;
       });
     };
-    with_.fleet.await(with_.fleet.on_cpu() ? kCpuExitPatience : Fleet::kExitPatience, gone);
+    with_.fleet.await(with_.fleet.on_cpu() ? kCpuExitTimeout : Fleet::kExitTimeout, gone);
     return gone();
   }
 
@@ -298,7 +298,7 @@ class CauseExperiments {
     known_ = finding;
   }
 
-  const CauseExperimentTools& with_;
+  const ExperimentTools& with_;
   F known_;  // As the report builder has it.
   TrialSpec template_;
   Milliseconds end_;
@@ -308,7 +308,7 @@ class CauseExperiments {
 
 }  // namespace
 
-pb::Finding investigate(const CauseExperimentTools& with, const pb::Finding& finding,
+pb::Finding investigate(const ExperimentTools& with, const pb::Finding& finding,
                         const TrialRunner::Ended& failed, const Members& spare,
                         Milliseconds& budget) {
   const Milliseconds began = with.fleet.now();

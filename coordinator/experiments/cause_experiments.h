@@ -4,18 +4,11 @@
 
 namespace shakedown {
 
-struct CauseExperimentTools {
-  Fleet& fleet;
-  ExperimentRunner& experiments;
-  ReportBuilder& builder;
-  RunObserver& observer;
-};
-
 // Runs the experiments that diagnosis/causes.h asks for, and then shrinks the workload, all within
 // `budget`, from which it takes the time that it has used. `finding` is in the report builder, and
 // is kept up to date there. `spare` are replicas outside `failed` that have passed the workload.
 // Returns the finding as it leaves it.
-pb::Finding investigate(const CauseExperimentTools& with, const pb::Finding& finding,
+pb::Finding investigate(const ExperimentTools& with, const pb::Finding& finding,
                         const TrialRunner::Ended& failed, const Members& spare,
                         Milliseconds& budget);
 

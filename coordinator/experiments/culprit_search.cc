@@ -45,11 +45,11 @@ void CulpritSearch::ask_a_third(pb::Finding& tie, TrialSpec spec, const Members&
   // Last, since under DataParallel the first replica is in a class of its own.
   const Member& partner = spec.members.emplace_back(others.front());
   const std::string change = fmt::format("run the round again beside replica {}", partner.id);
-  const Findings found = experiments_.run({spec})[0].findings;
+  const Findings found = with_.experiments.run({spec})[0].findings;
   if (found.size() != 1 || found[0].kind() != tie.kind() || found[0].replicas_size() != 1 ||
       !contains(tie.suspects(), found[0].replicas(0))) {
     add_experiment(tie, change, found.empty() ? "all agreed" : "it did not decide");
-    if (!found.empty() && !found[0].hosts().empty()) builder_.add(found);
+    if (!found.empty() && !found[0].hosts().empty()) with_.builder.add(found);
     return;
   }
   tie.clear_suspects();
@@ -60,7 +60,7 @@ void CulpritSearch::ask_a_third(pb::Finding& tie, TrialSpec spec, const Members&
 }
 
 void CulpritSearch::locate(pb::Finding& finding, TrialSpec spec, const Members& others) {
-  observer_.on_note(
+  with_.observer.on_note(
       fmt::format("Regrouping {} to find the fault", name_replicas(ids_of(spec.members))));
   connecting_ = {};
   const std::optional<std::vector<bool>> again = try_groups(finding, spec, {spec.members});
@@ -94,16 +94,16 @@ void CulpritSearch::locate(pb::Finding& finding, TrialSpec spec, const Members& 
 
 // NCCL reads its settings once in a process. Replicas that share a GPU use sockets in any case.
 void CulpritSearch::try_transports(pb::Finding& finding, TrialSpec spec) {
-  if (fleet_.on_cpu() || fleet_.shares_gpu(spec.members[0].id)) return;
+  if (with_.fleet.on_cpu() || with_.fleet.shares_gpu(spec.members[0].id)) return;
   const std::size_t hosts = by_host(spec.members).size();
   for (const pb::Start::Transport transport : {pb::Start::P2P, pb::Start::SHM, pb::Start::IB}) {
     if (transport == pb::Start::IB ? hosts == 1 : hosts == spec.members.size()) continue;
-    if (observer_.interruption() || !builder_.are_fit(spec.members)) return;
+    if (with_.observer.interruption() || !with_.builder.are_fit(spec.members)) return;
     spec.transport_off = transport;
     spec.experiment = fmt::format("NCCL_{}_DISABLE=1", pb::Start::Transport_Name(transport));
-    experiments_.refresh(spec.members);
-    const TrialResult result = experiments_.run({spec})[0];
-    experiments_.refresh(spec.members);
+    with_.experiments.refresh(spec.members);
+    const TrialResult result = with_.experiments.run({spec})[0];
+    with_.experiments.refresh(spec.members);
     if (!result.completed && result.findings.empty()) continue;
     add_experiment(finding, spec.experiment, result.completed ? "passes" : "fails");
     if (!result.completed) continue;
@@ -135,7 +135,7 @@ std::optional<std::vector<bool>> CulpritSearch::try_groups(pb::Finding& finding,
   const auto specs = mapped(groups, [&](const Members& group) { return for_group(spec, group); });
   std::vector<bool> failed;
   bool sound = true;
-  for (const TrialResult& result : experiments_.run(specs)) {
+  for (const TrialResult& result : with_.experiments.run(specs)) {
     const Members& group = groups[failed.size()];
     // A replica that is alone sends nothing, so there the same wrong data is its own.
     const auto is_the_fault = [&](const pb::Finding& one) {
@@ -145,7 +145,7 @@ std::optional<std::vector<bool>> CulpritSearch::try_groups(pb::Finding& finding,
     };
     const bool showed =
         !result.findings.empty() && std::ranges::all_of(result.findings, is_the_fault);
-    const bool whole = builder_.are_fit(group);
+    const bool whole = with_.builder.are_fit(group);
     failed.push_back(showed);
     last_rounds_ = result.good_rounds;
     if (result.completed && group.size() > 1)
@@ -153,7 +153,7 @@ std::optional<std::vector<bool>> CulpritSearch::try_groups(pb::Finding& finding,
     if (whole && (showed || result.completed)) {
       add_experiment(finding, "run " + name_replicas(ids_of(group)), showed ? "failed" : "passed");
     } else {
-      if (!showed) builder_.add(result.findings);
+      if (!showed) with_.builder.add(result.findings);
       sound = false;
     }
   }
@@ -165,17 +165,17 @@ pb::Finding CulpritSearch::repeat(pb::Finding finding, const TrialRunner::Ended&
   TrialSpec spec = as_experiment(failed);
   spec.on_trial.assign(finding.replicas().begin(), finding.replicas().end());
   std::erase_if(spec.members, [&](const Member& member) {
-    return fleet_.is_lost(member.id) ||
-           (!contains(spec.on_trial, member.id) && !builder_.are_fit({member}));
+    return with_.fleet.is_lost(member.id) ||
+           (!contains(spec.on_trial, member.id) && !with_.builder.are_fit({member}));
   });
   if (budget.count() <= 0 || !std::ranges::includes(ids_of(spec.members), spec.on_trial))
     return finding;
-  const Milliseconds began = fleet_.now();
+  const Milliseconds began = with_.fleet.now();
   spec.cancel_at = began + budget;
   set_rounds(spec, std::uint64_t{kTimesToPass} * (failed.result.good_rounds + 1));
-  experiments_.refresh(spec.members);
-  const TrialResult result = experiments_.run({spec})[0];
-  budget -= fleet_.now() - began;
+  with_.experiments.refresh(spec.members);
+  const TrialResult result = with_.experiments.run({spec})[0];
+  budget -= with_.fleet.now() - began;
 
   const bool same = std::ranges::any_of(result.findings, [&](const pb::Finding& one) {
     return one.kind() == finding.kind() && std::ranges::equal(one.replicas(), finding.replicas());

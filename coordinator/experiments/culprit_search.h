@@ -11,9 +11,7 @@ namespace shakedown {
 // drill's. What they find besides goes into the report builder, and ends them.
 class CulpritSearch {
  public:
-  CulpritSearch(const Fleet& fleet, ExperimentRunner& experiments, ReportBuilder& builder,
-                RunObserver& observer)
-      : fleet_(fleet), experiments_(experiments), builder_(builder), observer_(observer) {}
+  explicit CulpritSearch(const ExperimentTools& with) : with_(with) {}
 
   // Returns the finding of `failed`, which has only suspects, with what could be learnt. `others`
   // are healthy replicas outside that trial.
@@ -32,10 +30,7 @@ class CulpritSearch {
   TrialSpec for_group(TrialSpec spec, const Members& group) const;
   void try_transports(pb::Finding& finding, TrialSpec spec);
 
-  const Fleet& fleet_;
-  ExperimentRunner& experiments_;
-  ReportBuilder& builder_;
-  RunObserver& observer_;
+  ExperimentTools with_;
   std::uint32_t last_rounds_ = 0;  // The good ones of the latest trial.
   Seconds connecting_{};           // For each replica, in the slowest group that has passed.
 };

@@ -25,6 +25,14 @@ class ExperimentRunner {
   std::vector<pb::TrialSummary> summaries_;
 };
 
+// What every kind of experiment works with.
+struct ExperimentTools {
+  Fleet& fleet;
+  ExperimentRunner& experiments;
+  ReportBuilder& builder;
+  RunObserver& observer;
+};
+
 // That trial as an experiment, from the round that was bad or lost.
 TrialSpec as_experiment(const TrialRunner::Ended& trial);
 void set_rounds(TrialSpec& spec, std::uint64_t rounds);

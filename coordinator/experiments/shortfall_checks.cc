@@ -28,7 +28,7 @@ ShortfallChecks::Outcome ShortfallChecks::run(const std::vector<Floor>& floors) 
   std::map<std::pair<Area, std::string>, std::vector<Candidate>> by_metric;
   for (Candidate& one : find_candidates(floors)) {
     const bool lasted = one.area == Area::device && completed_[0].result.running >= kLongEnough;
-    if (lasted || builder_.falls_short(one.area, one.of)) {
+    if (lasted || with_.builder.falls_short(one.area, one.of)) {
       one.peers.reset();
       if (one.is_slow()) report(one);
     } else {
@@ -36,7 +36,8 @@ ShortfallChecks::Outcome ShortfallChecks::run(const std::vector<Floor>& floors) 
     }
   }
   if (!by_metric.empty())
-    observer_.on_note(completed_[0].spec.workload->name() + ": a speed seems low; timing it again");
+    with_.observer.on_note(completed_[0].spec.workload->name() +
+                           ": a speed seems low; timing it again");
   for (auto& [metric, candidates] : by_metric) check(std::move(candidates));
   return std::move(outcome_);
 }
@@ -48,14 +49,14 @@ std::vector<ShortfallChecks::Candidate> ShortfallChecks::find_candidates(
     std::ranges::copy_if(trial.result.figures.measurements, std::back_inserter(groups),
                          [](const pb::Measurement& one) { return one.metric() == kBusGbps; });
   }
-  const GroupComparison like_groups(groups, fleet_.members(), fleet_.topology());
+  const GroupComparison like_groups(groups, with_.fleet.members(), with_.fleet.topology());
   std::vector<Candidate> candidates;
   for (const TrialRunner::Ended& trial : completed_) {
     for (const pb::Measurement& measured : trial.result.figures.measurements) {
       if (!is_below_floor(measured) && measured.metric() != kBusGbps) continue;
       Candidate one{measured};
-      one.of = picked(fleet_.members(), measured.replicas());
-      one.area = area_of(measured, one.of, fleet_.topology());
+      one.of = picked(with_.fleet.members(), measured.replicas());
+      one.area = area_of(measured, one.of, with_.fleet.topology());
       one.has_own_floor =
           find_floor(floors, trial.spec.workload->name(), measured.metric()) == nullptr;
       if (measured.metric() == kBusGbps) one.peers = like_groups.peers_of(measured);
@@ -72,10 +73,11 @@ bool ShortfallChecks::is_accounted_for(const Candidate& one) const {
   const auto is_among = [&](std::uint32_t id) {
     return std::ranges::binary_search(one.measured.replicas(), id);
   };
-  return !builder_.are_fit(one.of) || std::ranges::any_of(builder_.findings(), [&](const F& known) {
-    return known.kind() == F::STRAGGLER && known.severity() == F::ERROR &&
-           std::ranges::count_if(known.suspects(), is_among) >= 2;
-  });
+  return !with_.builder.are_fit(one.of) ||
+         std::ranges::any_of(with_.builder.findings(), [&](const F& known) {
+           return known.kind() == F::STRAGGLER && known.severity() == F::ERROR &&
+                  std::ranges::count_if(known.suspects(), is_among) >= 2;
+         });
 }
 
 // Worst first, in waves in which nothing shares a host or the fabric. What the waves show is taken
@@ -101,7 +103,7 @@ void ShortfallChecks::check(std::vector<Candidate> candidates) {
   }
   const std::string& name = completed_[0].spec.workload->name();
   if (!confirmed && outcome_.doubtful.empty() && area != Area::device) {
-    builder_.note_gap(fmt::format(
+    with_.builder.note_gap(fmt::format(
         "Paths that are shared in {}: some speeds were low side by side, and the lowest were right "
         "when timed alone",
         name));
@@ -131,7 +133,8 @@ bool ShortfallChecks::time_again(std::vector<Candidate> wave) {
 }
 
 void ShortfallChecks::report(const Candidate& slow) {
-  const Shortfall shortfall = make_shortfall(slow.measured, slow.of, fleet_.topology(), reasons_);
+  const Shortfall shortfall =
+      make_shortfall(slow.measured, slow.of, with_.fleet.topology(), reasons_);
   if (!slow.peers || !slow.peers->outrun(slow.measured) ||
       (shortfall.reason && is_below_floor(slow.measured)))
     return outcome_.shortfalls.push_back(shortfall);
@@ -143,7 +146,7 @@ void ShortfallChecks::report(const Candidate& slow) {
 Members ShortfallChecks::find_slow_hosts(const Candidate& slow) {
   const std::vector<Members> hosts = by_host(slow.of);
   if (hosts.size() == 1) return slow.of;
-  const std::vector<Members> partners = by_host(builder_.fit(slow.peers->fast));
+  const std::vector<Members> partners = by_host(with_.builder.fit(slow.peers->fast));
   if (hosts.size() != 2 || partners.empty() || ++searches_ > kMostHostSearches) return {};
   std::vector<Members> culprits;
   for (const Members& host : hosts) {

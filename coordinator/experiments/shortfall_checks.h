@@ -11,15 +11,9 @@ namespace shakedown {
 class ShortfallChecks {
  public:
   // All outlive it.
-  ShortfallChecks(const Fleet& fleet, SpeedRetest& retest, ReportBuilder& builder,
-                  RunObserver& observer, const std::vector<TrialRunner::Ended>& completed,
-                  const SlowReasons& reasons)
-      : fleet_(fleet),
-        retest_(retest),
-        builder_(builder),
-        observer_(observer),
-        completed_(completed),
-        reasons_(reasons) {}
+  ShortfallChecks(const ExperimentTools& with, SpeedRetest& retest,
+                  const std::vector<TrialRunner::Ended>& completed, const SlowReasons& reasons)
+      : with_(with), retest_(retest), completed_(completed), reasons_(reasons) {}
 
   struct Outcome {
     Shortfalls shortfalls;
@@ -48,10 +42,8 @@ class ShortfallChecks {
   void report(const Candidate& slow);
   Members find_slow_hosts(const Candidate& slow);
 
-  const Fleet& fleet_;
+  ExperimentTools with_;
   SpeedRetest& retest_;
-  ReportBuilder& builder_;
-  RunObserver& observer_;
   const std::vector<TrialRunner::Ended>& completed_;
   const SlowReasons& reasons_;
   int searches_ = 0;

@@ -26,11 +26,11 @@ SpeedChecks::Outcome SpeedChecks::run(const std::vector<Floor>& floors) && {
   if (completed_.empty()) return outcome_;
   for (const TrialRunner::Ended& trial : completed_)
     connections_.insert(trial.result.connections.begin(), trial.result.connections.end());
-  retest_.emplace(fleet_, experiments_, builder_, observer_, completed_[0]);
+  retest_.emplace(with_, completed_[0]);
   check_devices();
   check_links();
   const auto [shortfalls, stragglers, doubtful] =
-      ShortfallChecks(fleet_, *retest_, builder_, observer_, completed_, reasons_).run(floors);
+      ShortfallChecks(with_, *retest_, completed_, reasons_).run(floors);
   report(stragglers);
   report(shortfalls);
   append(outcome_.doubtful, doubtful);
@@ -44,8 +44,8 @@ void SpeedChecks::check_devices() {
   outcome_.compared = first.compared;
   if (first.findings.empty()) return;
 
-  observer_.on_note(completed_[0].spec.workload->name() +
-                    ": a replica seems slow; timing them again");
+  with_.observer.on_note(completed_[0].spec.workload->name() +
+                         ": a replica seems slow; timing them again");
   timings = time_devices_again();
   if (timings.empty()) {
     for (const pb::Finding& finding : first.findings)
@@ -65,17 +65,17 @@ void SpeedChecks::check_devices() {
 
 Speeds SpeedChecks::judge(std::vector<Timing> timings) const {
   std::erase_if(timings, [&](const Timing& timing) {
-    return fleet_.shares_gpu(timing.member.id) ||
-           builder_.falls_short(Area::device, {timing.member}, true);
+    return with_.fleet.shares_gpu(timing.member.id) ||
+           with_.builder.falls_short(Area::device, {timing.member}, true);
   });
-  return judge_speeds(timings, fleet_.on_cpu(), *completed_[0].spec.model->kind);
+  return judge_speeds(timings, with_.fleet.on_cpu(), *completed_[0].spec.model->kind);
 }
 
 // None if any trial did not complete.
 std::vector<Timing> SpeedChecks::time_devices_again() {
   std::vector<TrialSpec> specs;
   for (const TrialRunner::Ended& trial : completed_) {
-    const Members fit = builder_.fit(trial.spec.members);
+    const Members fit = with_.builder.fit(trial.spec.members);
     if (fit.empty()) continue;
     TrialSpec& spec = specs.emplace_back(trial.spec);
     if (fit.size() < spec.members.size()) keep_the_share(spec);
@@ -90,8 +90,8 @@ std::vector<Timing> SpeedChecks::time_devices_again() {
   }
   std::vector<Timing> timings;
   bool completed = true;
-  for (const TrialResult& result : experiments_.run(specs)) {
-    builder_.add(result.findings);
+  for (const TrialResult& result : with_.experiments.run(specs)) {
+    with_.builder.add(result.findings);
     append(timings, result.timings);
     completed = completed && result.completed;
   }
@@ -105,14 +105,15 @@ void SpeedChecks::check_links() {
   for (const TrialRunner::Ended& trial : completed_) {
     for (const Link& link : trial.result.figures.links) {
       const Members ends = {link.one, link.other};
-      const Area area = area_between(ends, fleet_.topology());
-      if (builder_.are_fit(ends) && !builder_.falls_short(area, ends, true)) links.push_back(link);
+      const Area area = area_between(ends, with_.fleet.topology());
+      if (with_.builder.are_fit(ends) && !with_.builder.falls_short(area, ends, true))
+        links.push_back(link);
     }
   }
-  LinkComparisons comparisons = compare_links(links, fleet_.topology());
+  LinkComparisons comparisons = compare_links(links, with_.fleet.topology());
   if (std::ranges::none_of(comparisons, is_slow)) return;
   const std::string& name = completed_[0].spec.workload->name();
-  observer_.on_note(name + ": a link seems slow; timing it by itself");
+  with_.observer.on_note(name + ": a link seems slow; timing it by itself");
   check_ports(comparisons);
   std::vector<std::size_t> open = find_open_links(comparisons);
   for (int timed = 0, in_vain = 0;
@@ -121,7 +122,7 @@ void SpeedChecks::check_links() {
     open = find_open_links(comparisons);
   }
   if (!open.empty()) {
-    builder_.note_gap(
+    with_.builder.note_gap(
         fmt::format("{} in {} that seemed slow: only slower ones were timed by themselves",
                     counted(std::ssize(open), "more link"), name));
   }
@@ -136,7 +137,7 @@ void SpeedChecks::check_links() {
 // Takes out the links that slow ports account for.
 void SpeedChecks::check_ports(LinkComparisons& links) {
   const SlowPorts slow = find_slow_ports(
-      links, fleet_.topology(), connections_, [&](const std::vector<TestLink>& probes) {
+      links, with_.fleet.topology(), connections_, [&](const std::vector<TestLink>& probes) {
         return mapped(retest_->time_links(probes), [](const std::optional<Link>& link) {
           return link ? std::optional(link->milliseconds) : std::nullopt;
         });
@@ -176,8 +177,9 @@ void SpeedChecks::report(const AreaFindings& findings) {
   Findings stragglers;
   Shortfalls of_power_limits;
   for (auto [area, finding] : findings) {
-    const Members named = picked(
-        fleet_.members(), finding.replicas().empty() ? finding.suspects() : finding.replicas());
+    const Members named =
+        picked(with_.fleet.members(),
+               finding.replicas().empty() ? finding.suspects() : finding.replicas());
     const std::optional<SlowReason> reason = reasons_.find(area, named);
     if (reason && reason->id == SlowReason::Id::power_limit) {
       of_power_limits.push_back({area, named, finding.summary(), 0, finding.severity(), reason});
@@ -185,14 +187,14 @@ void SpeedChecks::report(const AreaFindings& findings) {
     }
     if (reason) explain_by(finding, *reason);
     for (const Member& member : finding.parts().empty() ? named : Members()) {
-      for (const std::string& part : name_parts(member, area, fleet_.topology(), connections_))
+      for (const std::string& part : name_parts(member, area, with_.fleet.topology(), connections_))
         add_part(finding, part);
     }
     finding.set_workload(completed_[0].spec.workload->name());
     outcome_.failed = outcome_.failed || finding.severity() == F::ERROR;
     stragglers.push_back(std::move(finding));
   }
-  builder_.add(stragglers);
+  with_.builder.add(stragglers);
   report(of_power_limits);
 }
 
@@ -202,7 +204,7 @@ void SpeedChecks::report(Shortfalls shortfalls) {
     one.setting = completed_[0].spec.setting;
     outcome_.failed = outcome_.failed || one.severity == F::ERROR;
   }
-  builder_.add_shortfalls(shortfalls);
+  with_.builder.add_shortfalls(shortfalls);
 }
 
 }  // namespace shakedown

@@ -10,14 +10,10 @@ namespace shakedown {
 // finding only if a second measurement, in a trial of its own, says so too.
 class SpeedChecks {
  public:
-  SpeedChecks(const Fleet& fleet, ExperimentRunner& experiments, ReportBuilder& builder,
-              RunObserver& observer, const std::vector<TrialRunner::Ended>& completed)
-      : fleet_(fleet),
-        experiments_(experiments),
-        builder_(builder),
-        observer_(observer),
+  SpeedChecks(const ExperimentTools& with, const std::vector<TrialRunner::Ended>& completed)
+      : with_(with),
         completed_(completed),
-        reasons_(fleet.hardware(), fleet.topology(), connections_) {}
+        reasons_(with.fleet.hardware(), with.fleet.topology(), connections_) {}
 
   struct Outcome {
     ReplicaIds compared;
@@ -39,10 +35,7 @@ class SpeedChecks {
   void report(const AreaFindings& findings);
   void report(Shortfalls shortfalls);
 
-  const Fleet& fleet_;
-  ExperimentRunner& experiments_;
-  ReportBuilder& builder_;
-  RunObserver& observer_;
+  ExperimentTools with_;
   const std::vector<TrialRunner::Ended>& completed_;
   Connections connections_;
   SlowReasons reasons_;

@@ -2,7 +2,7 @@
 
 #include "base/ranges.h"
 #include "coordinator/diagnosis/findings/merge.h"
-#include "coordinator/diagnosis/speed/settings.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 #include "workloads/spec/load.h"
 
 namespace shakedown {
@@ -41,7 +41,7 @@ TrialSpec SpeedRetest::spec_for(const Members& members) const {
   TrialSpec spec = as_experiment(pattern_);
   spec.members = members;
   spec.experiment = "the speed of " + name_replicas(ids_of(members));
-  hold_to_own_ports(spec, fleet_.topology());
+  hold_to_own_ports(spec, with_.fleet.topology());
   const bool transfers = spec.model->kind->times_transfers;
   set_rounds(spec, transfers ? kRoundsOfATransfer : kMaxSteps);
   if (!transfers) spec.duration = kTimeOfADevice;
@@ -54,18 +54,18 @@ std::vector<std::optional<Figures>> SpeedRetest::run(const std::string& metric,
   const pb::Workload workload = narrowed_to(metric, *pattern_.spec.workload);
   const PlannedWorkload model(workload);
   for (TrialSpec& spec : specs) {
-    if (observer_.interruption() || !builder_.are_fit(spec.members)) return figures;
+    if (with_.observer.interruption() || !with_.builder.are_fit(spec.members)) return figures;
     spec.workload = &workload;
     spec.model = &model;
   }
-  std::vector<TrialResult> results = experiments_.run(specs);
+  std::vector<TrialResult> results = with_.experiments.run(specs);
   for (std::size_t i = 0; i < specs.size(); ++i) {
     // Some fabrics do not join their rails, and the workload did not ask for that.
     const Members& members = specs[i].members;
     const bool left_its_rail =
         workload.groups() == pb::Workload::RAILS && members.front().rail != members.back().rail;
     if (!left_its_rail || !std::ranges::all_of(results[i].findings, is_collective))
-      builder_.add(results[i].findings);
+      with_.builder.add(results[i].findings);
     if (results[i].completed) figures[i] = std::move(results[i].figures);
   }
   return figures;

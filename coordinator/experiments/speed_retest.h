@@ -9,13 +9,8 @@ namespace shakedown {
 class SpeedRetest {
  public:
   // All outlive it. `pattern` is a completed trial of the workload.
-  SpeedRetest(const Fleet& fleet, ExperimentRunner& experiments, ReportBuilder& builder,
-              RunObserver& observer, const TrialRunner::Ended& pattern)
-      : fleet_(fleet),
-        experiments_(experiments),
-        builder_(builder),
-        observer_(observer),
-        pattern_(pattern) {}
+  SpeedRetest(const ExperimentTools& with, const TrialRunner::Ended& pattern)
+      : with_(with), pattern_(pattern) {}
 
   // Side by side, so no two have a replica in common. Each gives the figures of that metric, unless
   // it could not be timed.
@@ -27,10 +22,7 @@ class SpeedRetest {
   TrialSpec spec_for(const Members& members) const;
   std::vector<std::optional<Figures>> run(const std::string& metric, std::vector<TrialSpec> specs);
 
-  const Fleet& fleet_;
-  ExperimentRunner& experiments_;
-  ReportBuilder& builder_;
-  RunObserver& observer_;
+  ExperimentTools with_;
   const TrialRunner::Ended& pattern_;
 };
 

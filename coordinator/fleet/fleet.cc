@@ -6,7 +6,7 @@
 #include <set>
 #include <thread>
 
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "proto/protocol.h"
 
 namespace shakedown {
@@ -18,7 +18,7 @@ constexpr auto kNewsOfAbandonment = 5s;
 constexpr Milliseconds kShortestArrival = 10s;
 constexpr Milliseconds kLongestArrival = 30s;
 constexpr auto kHelloTimeout = 120s;
-constexpr Milliseconds kKnockAnswer{kKnockPatienceMs + 500};
+constexpr Milliseconds kReachAnswer{kReachTimeoutMs + 500};
 constexpr std::size_t kMostWitnesses = 4;
 
 constexpr auto kHoldForEachReplica = 300us;
@@ -215,7 +215,7 @@ void Fleet::report_ending(std::uint32_t id) {
 void Fleet::test_reach(std::uint32_t rank) {
   const std::string& host = workers_[rank].host;
   // Once is enough for workers that are lost together.
-  if (reach_tested_at_.contains(host) && now() - reach_tested_at_[host] < kKnockAnswer) return;
+  if (reach_tested_at_.contains(host) && now() - reach_tested_at_[host] < kReachAnswer) return;
   reach_tested_at_[host] = last_reach_test_ = now();
   pb::WorkerCommand reach_test;
   reach_test.mutable_reach_test()->set_address(links_[rank].address);
@@ -234,13 +234,13 @@ void Fleet::test_reach(std::uint32_t rank) {
 }
 
 bool Fleet::is_testing_reach() const {
-  return reach_tests_ > 0 && now() - last_reach_test_ < kKnockAnswer;
+  return reach_tests_ > 0 && now() - last_reach_test_ < kReachAnswer;
 }
 
 bool Fleet::is_vacant(const Members& members) const {
   const auto is_leaving = [&](const Member& member) {
     const Replica& replica = replicas_[member.id];
-    return replica.alive && replica.stopped && now() - *replica.stopped < kExitPatience;
+    return replica.alive && replica.stopped && now() - *replica.stopped < kExitTimeout;
   };
   std::set<std::string> shared;
   for (const Member& member : members) {
@@ -256,7 +256,7 @@ bool Fleet::is_vacant(const Members& members) const {
 void Fleet::prepare_for(std::uint32_t id, const pb::Nccl& nccl) {
   const Replica& replica = replicas_[id];
   if (replica.alive && !replica.stopped && replica.nccl != nccl.SerializeAsString())
-    stop(id, kExitPatience / 2);
+    stop(id, kExitTimeout / 2);
 }
 
 void Fleet::start(std::uint32_t id, pb::Start::Transport transport_off, const pb::Nccl& nccl) {
@@ -301,7 +301,7 @@ void Fleet::stop(std::uint32_t id, Milliseconds grace) {
   command(replica.rank, replica.slot, std::move(stop));
 }
 
-void Fleet::read_counters(Milliseconds patience) {
+void Fleet::read_counters(Milliseconds timeout) {
   if (on_cpu_) return;
   pb::WorkerCommand checkup;
   checkup.set_checkup(++checkups_);
@@ -314,7 +314,7 @@ void Fleet::read_counters(Milliseconds patience) {
   }
   std::uint32_t heard = 0;
   await(
-      patience,
+      timeout,
       [&] {
         while (heard < links_.size() && !is_late(heard)) ++heard;
         return heard == links_.size();

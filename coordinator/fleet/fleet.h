@@ -17,7 +17,7 @@ namespace shakedown {
 // The workers of a run, and their replicas' processes. Replicas are numbered by rank, then by slot.
 class Fleet {
  public:
-  static constexpr Milliseconds kExitPatience{10'000};  // For a process that has been killed.
+  static constexpr Milliseconds kExitTimeout{10'000};  // For a process that has been killed.
 
   struct ExpectedWorker {
     std::string host;
@@ -97,7 +97,7 @@ class Fleet {
   bool has_killed() const { return has_killed_; }
 
   // Has the hardware's counters read, and waits for them.
-  void read_counters(Milliseconds patience);
+  void read_counters(Milliseconds timeout);
 
  private:
   struct Link {

@@ -1,5 +1,3 @@
-#include "coordinator/logs/blame.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -7,6 +5,7 @@
 #include <set>
 
 #include "coordinator/diagnosis/findings/findings.h"
+#include "coordinator/logs/roots.h"
 
 namespace shakedown::logs {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "base/ranges.h"
 #include "base/text.h"
-#include "coordinator/logs/blame.h"
+#include "coordinator/logs/roots.h"
 
 namespace shakedown::logs {
 namespace {

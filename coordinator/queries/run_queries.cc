@@ -4,7 +4,6 @@
 #include <set>
 
 #include "base/text.h"
-#include "coordinator/queries/errors.h"
 #include "coordinator/report/metrics.h"
 #include "coordinator/report/status.h"
 

@@ -1,14 +1,13 @@
-#include "coordinator/run/fit_request.h"
-
 #include <fmt/format.h>
 
 #include <bit>
 
 #include "base/mix.h"
 #include "coordinator/diagnosis/speed/expected.h"
-#include "coordinator/diagnosis/speed/settings.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/planning/groups.h"
+#include "coordinator/run/workload_run.h"
 #include "workloads/kinds/kind.h"
 
 namespace shakedown {

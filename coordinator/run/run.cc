@@ -8,14 +8,13 @@
 #include <ranges>
 
 #include "base/ranges.h"
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/speed/baseline.h"
 #include "coordinator/diagnosis/speed/meter.h"
-#include "coordinator/diagnosis/speed/settings.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/diagnosis/verdict/verdict.h"
 #include "coordinator/run/criteria.h"
-#include "coordinator/run/fit_request.h"
 #include "coordinator/run/workload_run.h"
 #include "coordinator/trial/trial_spec.h"
 #include "proto/protocol.h"

@@ -6,7 +6,7 @@
 
 #include "base/ranges.h"
 #include "coordinator/diagnosis/causes/causes.h"
-#include "coordinator/diagnosis/speed/settings.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 #include "coordinator/diagnosis/speed/trial_speeds.h"
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/experiments/cause_experiments.h"
@@ -42,7 +42,7 @@ class WorkloadRun {
         result_(*builder.report().mutable_workloads(index)),
         trials_(fleet, observer, builder),
         experiments_(fleet, trials_),
-        culprit_search_(fleet, experiments_, builder, observer),
+        culprit_search_(tools_),
         budget_(budget),
         coverage_{.replicas = fleet.members().size(), .on_cpu = fleet.on_cpu()} {}
 
@@ -57,8 +57,7 @@ class WorkloadRun {
       while (const std::optional<Ended> ended = trials_.next()) take(*ended);
     } while (explain_the_rest());
     builder_.add_shortfalls(wrong_transports_);
-    const SpeedChecks::Outcome speeds =
-        SpeedChecks(fleet_, experiments_, builder_, observer_, completed_).run(request_.floors);
+    const SpeedChecks::Outcome speeds = SpeedChecks(tools_, completed_).run(request_.floors);
     coverage_.untimed = finished_;
     for (const std::uint32_t replica : speeds.compared) coverage_.untimed.erase(replica);
     for (const std::uint32_t replica : speeds.doubtful) finished_.erase(replica);
@@ -203,8 +202,7 @@ class WorkloadRun {
           vague, culprit_search_.repeat(vague, trial, !spare_beside(trial).empty(), budget_));
     }
     const pb::Finding better =
-        investigate({fleet_, experiments_, builder_, observer_}, pb::Finding(*known), trial,
-                    spare_beside(trial), budget_);
+        investigate(tools_, pb::Finding(*known), trial, spare_beside(trial), budget_);
     investigated_.push_back(better.SerializeAsString());
   }
 
@@ -360,6 +358,7 @@ class WorkloadRun {
   pb::WorkloadResult& result_;
   TrialRunner trials_;
   ExperimentRunner experiments_;
+  ExperimentTools tools_{fleet_, experiments_, builder_, observer_};
   CulpritSearch culprit_search_;
   Milliseconds& budget_;
 

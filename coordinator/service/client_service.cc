@@ -6,7 +6,6 @@
 
 #include "base/hosts/host_names.h"
 #include "base/text.h"
-#include "coordinator/queries/errors.h"
 #include "coordinator/queries/run_queries.h"
 #include "coordinator/service/calls.h"
 #include "coordinator/service/thread_pool.h"

@@ -166,15 +166,15 @@ bool Dispatcher::consider(Queued& queued, Claims& claims) {
     run.abandon(S::REFUSED, error.what());
     return true;
   }
-  const auto patience = join_timeout_of(queued.ticket.spec);
+  const auto timeout = join_timeout_of(queued.ticket.spec);
   if (selection.lack.empty()) {
     queued.complete = Clock::now();
-  } else if (Clock::now() - queued.complete < patience) {
+  } else if (Clock::now() - queued.complete < timeout) {
     queued.ready.reset();
     return wait(selection.lack);
   } else if (selection.present == 0) {
     run.abandon(S::FINISHED, fmt::format("it gave up after waiting {} for {}",
-                                         format_duration(patience), selection.lack));
+                                         format_duration(timeout), selection.lack));
     return true;
   }
   std::string blocker;

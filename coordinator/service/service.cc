@@ -6,7 +6,7 @@
 #include "base/hosts/host_names.h"
 #include "base/scalars.h"
 #include "base/text.h"
-#include "coordinator/queries/errors.h"
+#include "coordinator/queries/run_queries.h"
 #include "coordinator/report/status.h"
 
 namespace shakedown {

@@ -21,14 +21,14 @@ namespace fs = std::filesystem;
 using SQLite::Database;
 using Status = std::optional<struct stat>;
 
-constexpr int kBusyPatienceMs = 2000;
-constexpr auto kLockPatience = 1s;  // A coordinator that has just been killed may still hold it.
+constexpr int kBusyTimeoutMs = 2000;
+constexpr auto kLockTimeout = 1s;  // A coordinator that has just been killed may still hold it.
 
 FileDescriptor lock(const std::string& path) {
   FileDescriptor file(open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600));
   if (!file) throw InputError(fmt::format("{}: {}", printable(path), error_text(errno)));
   if (!fs::is_regular_file(path)) throw InputError(printable(path) + " is not a regular file");
-  const auto deadline = Clock::now() + kLockPatience;
+  const auto deadline = Clock::now() + kLockTimeout;
   while (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     if (Clock::now() > deadline)
       throw InputError(printable(path) + " is in use by another coordinator");
@@ -62,7 +62,7 @@ bool is_sound(const std::string& path) {
   // SQLite would delete the log of an empty file.
   if (std::error_code absent; fs::is_empty(path, absent)) return false;
   try {
-    Database database(path, SQLite::OPEN_READONLY, kBusyPatienceMs);
+    Database database(path, SQLite::OPEN_READONLY, kBusyTimeoutMs);
     return database.tableExists("runs") &&
            database.execAndGet("PRAGMA quick_check(1)").getString() == "ok";
   } catch (const SQLite::Exception&) {
@@ -75,7 +75,7 @@ bool is_sound(const std::string& path) {
 DatabaseFile::DatabaseFile(std::string path)
     : path_(std::move(path)), lock_(lock(path_)), real_path_(fs::weakly_canonical(path_)) {
   try {
-    writer_ = std::make_unique<Database>(path_, SQLite::OPEN_READWRITE, kBusyPatienceMs);
+    writer_ = std::make_unique<Database>(path_, SQLite::OPEN_READWRITE, kBusyTimeoutMs);
     // Until the file is known to be ours, closing must not move its log into it.
     checkpoint_on_close(*writer_, false);
     check_schema(*writer_);
@@ -84,7 +84,7 @@ DatabaseFile::DatabaseFile(std::string path)
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; "
         "PRAGMA journal_size_limit = 67108864");
     migrate(*writer_);
-    reader_ = std::make_unique<Database>(path_, SQLite::OPEN_READONLY, kBusyPatienceMs);
+    reader_ = std::make_unique<Database>(path_, SQLite::OPEN_READONLY, kBusyTimeoutMs);
     check_schema(*reader_);  // The first read opens the log, by its name.
   } catch (const SQLite::Exception& error) {
     if (error.getErrorCode() == SQLITE_NOTADB || error.getErrorCode() == SQLITE_CORRUPT)

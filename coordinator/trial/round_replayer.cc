@@ -8,7 +8,7 @@ namespace shakedown {
 namespace {
 
 // Copying and searching a large tensor shows no progress.
-constexpr Milliseconds kInspectionPatience = 30s;
+constexpr Milliseconds kInspectionTimeout = 30s;
 constexpr std::size_t kMostLeads = 4;
 
 }  // namespace
@@ -69,7 +69,7 @@ void RoundReplayer::inspect(const pb::Inspect& request, TrialChannel::Then then)
   channel_.send(pair_.right.replica, command);
   if (pair_.wrong.replica != pair_.right.replica) channel_.send(pair_.wrong.replica, command);
   channel_.await(
-      std::max(spec_.timeout, kInspectionPatience), [this] { return channel_.all_answered(); },
+      std::max(spec_.timeout, kInspectionTimeout), [this] { return channel_.all_answered(); },
       std::move(then));
 }
 

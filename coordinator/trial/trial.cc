@@ -7,15 +7,14 @@
 
 #include "base/ranges.h"
 #include "coordinator/diagnosis/findings/merge.h"
-#include "coordinator/diagnosis/results/gradients.h"
 #include "coordinator/diagnosis/results/replays.h"
-#include "coordinator/diagnosis/speed/settings.h"
+#include "coordinator/diagnosis/results/round.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 #include "coordinator/diagnosis/speed/trial_speeds.h"
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/trial/batching.h"
 #include "coordinator/trial/self_test.h"
 #include "proto/protocol.h"
-#include "proto/transports.h"
 #include "workloads/spec/faults.h"
 
 namespace shakedown {
@@ -65,7 +64,7 @@ Trial::Trial(Fleet& fleet, TrialSpec spec)
     progress_.total_steps = spec_.end_round * kStepsPerRound;
   for (const Member& member : spec_.members) fleet_.prepare_for(member.id, nccl_for(spec_, member));
   channel_.pause(
-      Fleet::kExitPatience, [this] { return fleet_.is_vacant(spec_.members); },
+      Fleet::kExitTimeout, [this] { return fleet_.is_vacant(spec_.members); },
       [this] { prepare(); });
 }
 
@@ -360,9 +359,9 @@ void Trial::finish() {
   });
 }
 
-void Trial::await_answers(Milliseconds patience, TrialChannel::Then then) {
+void Trial::await_answers(Milliseconds timeout, TrialChannel::Then then) {
   channel_.await(
-      patience, [this] { return channel_.all_answered() && !channel_.has_failure(); },
+      timeout, [this] { return channel_.all_answered() && !channel_.has_failure(); },
       std::move(then));
 }
 

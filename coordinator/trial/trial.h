@@ -66,7 +66,7 @@ class Trial {
   void note_hangs();
   void end();
 
-  void await_answers(Milliseconds patience, TrialChannel::Then then);
+  void await_answers(Milliseconds timeout, TrialChannel::Then then);
   void measure_speeds(const std::vector<std::optional<Load>>& loads);
 
   Fleet& fleet_;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "proto/protocol.h"
 #include "workloads/spec/faults.h"
 
@@ -10,7 +10,7 @@ namespace shakedown {
 namespace {
 
 constexpr auto kLookInterval = 40ms;
-constexpr auto kRecallPatience = 5s;
+constexpr auto kRecallTimeout = 5s;
 // The roll is called half-way through a silence, and a worker has this long after its end.
 constexpr auto kRollCallGrace = 600ms;
 
@@ -26,11 +26,11 @@ TrialChannel::TrialChannel(Fleet& fleet, const TrialSpec& spec, Then on_trouble)
       outcomes_(spec.members.size()),
       contacts_(spec.members.size()) {}
 
-void TrialChannel::await(Milliseconds patience, Condition done, Then then) {
+void TrialChannel::await(Milliseconds timeout, Condition done, Then then) {
   done_ = std::move(done);
   then_ = std::move(then);
   pause_until_.reset();
-  patience_ = patience;
+  timeout_ = timeout;
   began_waiting_ = last_progress_ = fleet_.now();
 }
 
@@ -61,7 +61,7 @@ bool TrialChannel::has_stalled() {
   last_look_ = now;
   const Milliseconds quiet = now - last_progress_;
   const bool call = now - std::max(last_progress_, last_ping_) >= spec_.timeout / 2 &&
-                    (quiet < patience_ || last_ping_ < last_progress_);
+                    (quiet < timeout_ || last_ping_ < last_progress_);
   if (call) last_ping_ = now;
   bool all_present = true;
   bool frozen = false;
@@ -77,7 +77,7 @@ bool TrialChannel::has_stalled() {
     all_present = all_present && !called;
     frozen = frozen || Milliseconds(outcomes_[rank].recorder.frozen_ms()) >= spec_.timeout;
   }
-  return frozen || (all_present && quiet >= patience_);
+  return frozen || (all_present && quiet >= timeout_);
 }
 
 void TrialChannel::send(std::uint32_t rank, pb::ReplicaCommand command) {
@@ -143,7 +143,7 @@ void TrialChannel::recall(const std::vector<std::uint32_t>& tickets, Then then) 
              });
     });
   };
-  pause(kRecallPatience, all_came, std::move(then));
+  pause(kRecallTimeout, all_came, std::move(then));
 }
 
 std::vector<RoundRecord> TrialChannel::records(const std::vector<std::uint32_t>& tickets) const {

@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "coordinator/diagnosis/failures/hangs.h"
+#include "coordinator/diagnosis/failures/failures.h"
 #include "coordinator/diagnosis/results/round.h"
 #include "coordinator/fleet/fleet.h"
 #include "coordinator/trial/trial_spec.h"
@@ -43,8 +43,8 @@ class TrialChannel {
   // Calls the continuation of the wait, if its time has come.
   void tick();
 
-  // Fails if a replica has failed or is frozen, or none makes progress for `patience`.
-  void await(Milliseconds patience, Condition done, Then then);
+  // Fails if a replica has failed or is frozen, or none makes progress for `timeout`.
+  void await(Milliseconds timeout, Condition done, Then then);
   // Cannot fail: it goes on after `most` in any case.
   void pause(Milliseconds most, Condition done, Then then);
   // Goes on at once, but from tick(), when the caller has returned.
@@ -72,7 +72,7 @@ class TrialChannel {
   std::size_t size() const { return outcomes_.size(); }
   bool all_answered() const { return unanswered_ == 0; }
   bool has_failure() const { return failed_; }
-  Milliseconds patience() const { return patience_; }  // Of the latest wait that could fail.
+  Milliseconds timeout() const { return timeout_; }  // Of the latest wait that could fail.
   std::vector<ReplicaOutcome>& outcomes();
 
   Schedule schedule;
@@ -112,7 +112,7 @@ class TrialChannel {
   Condition done_;
   Then then_;
   std::optional<Milliseconds> pause_until_;
-  Milliseconds patience_{};
+  Milliseconds timeout_{};
   Milliseconds began_waiting_{};
   Milliseconds last_progress_{};
   Milliseconds last_ping_{};

@@ -1,7 +1,7 @@
 // How a trial ends: after a failure, a stall or a cancellation, and with what result.
 #include <algorithm>
 
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/findings/merge.h"
 #include "coordinator/planning/groups.h"
 #include "coordinator/trial/trial.h"
@@ -25,8 +25,7 @@ void Trial::wind_up() {
   if (!channel_.has_failure()) {
     note_hangs();
     if (hangs_.empty())
-      hangs_ = {
-          collective_timeout(spec_.members, channel_.outcomes(), phase_, channel_.patience())};
+      hangs_ = {collective_timeout(spec_.members, channel_.outcomes(), phase_, channel_.timeout())};
     return await_the_stuck();
   }
   const auto all_heard = [this] {
@@ -59,11 +58,11 @@ void Trial::wind_up() {
 void Trial::await_the_stuck() {
   news_ = true;
   const auto decided = [this] {
-    const StallLimits full{channel_.patience(), spec_.timeout};
+    const StallLimits full{channel_.timeout(), spec_.timeout};
     return find_stuck(channel_.outcomes(), phase_, kDoubtful) ==
            find_stuck(channel_.outcomes(), phase_, full);
   };
-  channel_.pause(channel_.patience(), decided, [this] {
+  channel_.pause(channel_.timeout(), decided, [this] {
     note_hangs();
     judge_rounds([this] { end(); });
   });
@@ -71,7 +70,7 @@ void Trial::await_the_stuck() {
 
 void Trial::note_hangs() {
   const Findings hangs = judge_hangs(model_, spec_.members, channel_.outcomes(), phase_,
-                                     {channel_.patience(), spec_.timeout / 2});
+                                     {channel_.timeout(), spec_.timeout / 2});
   if (!hangs.empty()) hangs_ = hangs;
 }
 

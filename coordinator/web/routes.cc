@@ -1,5 +1,3 @@
-#include "coordinator/web/routes.h"
-
 #include <arpa/inet.h>
 #include <google/protobuf/struct.pb.h>
 
@@ -8,9 +6,9 @@
 
 #include "base/scalars.h"
 #include "base/text.h"
-#include "coordinator/queries/errors.h"
 #include "coordinator/queries/run_queries.h"
 #include "coordinator/report/formats.h"
+#include "coordinator/web/web_server.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "proto/transports.h"
+#include "proto/protocol.h"
 
 namespace shakedown {
 

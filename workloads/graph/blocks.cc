@@ -1,5 +1,3 @@
-#include "workloads/graph/blocks.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "workloads/graph/node_builder.h"
+#include "workloads/graph/plain.h"
 
 namespace shakedown {
 namespace {

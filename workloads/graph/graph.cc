@@ -9,7 +9,6 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "proto/workload.pb.h"
-#include "workloads/graph/blocks.h"
 #include "workloads/graph/node_builder.h"
 #include "workloads/graph/plain.h"
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/ranges.h"
-#include "workloads/graph/blocks.h"
 
 namespace shakedown {
 namespace {

@@ -1,6 +1,6 @@
-#include "workloads/plan/fusion.h"
-
 #include <algorithm>
+
+#include "workloads/plan/step_plan.h"
 
 namespace shakedown {
 namespace {

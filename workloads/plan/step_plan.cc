@@ -10,7 +10,6 @@
 #include "base/mix.h"
 #include "base/ranges.h"
 #include "workloads/graph/packing.h"
-#include "workloads/plan/fusion.h"
 
 namespace shakedown {
 namespace {

@@ -17,7 +17,6 @@
 #include "proto/protocol.h"
 #include "workloads/kinds/drills.h"
 #include "workloads/kinds/planned_workload.h"
-#include "workloads/spec/library.h"
 #include "workloads/yaml/reader.h"
 
 namespace shakedown {

@@ -35,7 +35,6 @@ FailureFindings judge_failures(const PlannedWorkload& model, const Members& memb
 // Some schedulers cancel a job by signalling all its processes. Removes what that explains.
 void excuse_cancellation(std::span<ReplicaOutcome> outcomes);
 
-// From the flight recorders of a trial that has stopped to the replicas that hold it up.
 enum class Phase { warm_up, connect, steps, finish };
 
 // For how long a replica must have been without progress, or its process frozen.

@@ -1,11 +1,10 @@
-#include "coordinator/diagnosis/failures/hangs.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
 
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/failures/failures.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 namespace {
@@ -20,24 +19,24 @@ const char* during(Phase phase) {
   return kWords.at(static_cast<std::size_t>(phase));
 }
 
-bool is_frozen(const ReplicaOutcome& outcome, StallLimits patience) {
+bool is_frozen(const ReplicaOutcome& outcome, StallLimits limits) {
   const std::chrono::milliseconds frozen(outcome.recorder.frozen_ms());
-  return frozen.count() > 0 && frozen >= patience.frozen;
+  return frozen.count() > 0 && frozen >= limits.frozen;
 }
 
 F hang(const PlannedWorkload& model, const ReplicaOutcome& outcome, Phase phase,
-       StallLimits patience) {
+       StallLimits limits) {
   F finding = start_finding(F::HANG);
   if (outcome.recorder.has_position() && (phase == Phase::warm_up || phase == Phase::steps))
     locate(finding, model, outcome.recorder.position());
   const std::string place = finding.has_step() ? place_of(finding) : during(phase);
-  if (is_frozen(outcome, patience)) {
+  if (is_frozen(outcome, limits)) {
     finding.set_summary("A frozen process" + place);
     finding.set_action(
         "The process did not run. Look for what stopped it: a signal, a debugger, a cgroup's "
         "freezer, or a host that is out of memory.");
   } else {
-    finding.set_summary(fmt::format("No progress for {:g} s{}", in_seconds(patience.quiet), place));
+    finding.set_summary(fmt::format("No progress for {:g} s{}", in_seconds(limits.quiet), place));
     finding.set_action(
         "Its process ran, but its device made no progress. Read the host's kernel log (dmesg) for "
         "Xid events, and run again; raise --timeout if one layer can take that long.");
@@ -48,7 +47,7 @@ F hang(const PlannedWorkload& model, const ReplicaOutcome& outcome, Phase phase,
 }  // namespace
 
 std::vector<std::uint32_t> find_stuck(std::span<const ReplicaOutcome> outcomes, Phase phase,
-                                      StallLimits patience) {
+                                      StallLimits limits) {
   const auto finished = [](const ReplicaOutcome& one) {
     return one.recorder.collectives_finished();
   };
@@ -63,24 +62,24 @@ std::vector<std::uint32_t> find_stuck(std::span<const ReplicaOutcome> outcomes, 
   for (std::uint32_t rank = 0; rank < outcomes.size(); ++rank) {
     const ReplicaOutcome& outcome = outcomes[rank];
     const bool idle =
-        outcome.unanswered > 0 && outcome.quiet >= patience.quiet && waits_for_nobody(outcome);
-    if (!outcome.failure && (idle || is_frozen(outcome, patience))) stuck.push_back(rank);
+        outcome.unanswered > 0 && outcome.quiet >= limits.quiet && waits_for_nobody(outcome);
+    if (!outcome.failure && (idle || is_frozen(outcome, limits))) stuck.push_back(rank);
   }
   return stuck;
 }
 
 Findings judge_hangs(const PlannedWorkload& model, const Members& members,
-                     std::span<const ReplicaOutcome> outcomes, Phase phase, StallLimits patience) {
-  const std::vector<std::uint32_t> stuck = find_stuck(outcomes, phase, patience);
+                     std::span<const ReplicaOutcome> outcomes, Phase phase, StallLimits limits) {
+  const std::vector<std::uint32_t> stuck = find_stuck(outcomes, phase, limits);
   Findings findings;
   const bool common =
       stuck.size() > 1 && stuck.size() == members.size() &&
       std::ranges::all_of(outcomes, [&](const ReplicaOutcome& outcome) {
-        return !is_frozen(outcome, patience) &&
+        return !is_frozen(outcome, limits) &&
                outcome.recorder.position().stage() == outcomes[0].recorder.position().stage();
       });
   if (common) {
-    F& finding = findings.emplace_back(hang(model, outcomes[0], phase, patience));
+    F& finding = findings.emplace_back(hang(model, outcomes[0], phase, limits));
     for (const Member& member : members) finding.add_replicas(member.id);
     finding.set_action(
         "Every replica stopped in the same place, which points to the workload or a library. Raise "
@@ -88,7 +87,7 @@ Findings judge_hangs(const PlannedWorkload& model, const Members& members,
     return findings;
   }
   for (const std::uint32_t rank : stuck) {
-    F& finding = findings.emplace_back(hang(model, outcomes[rank], phase, patience));
+    F& finding = findings.emplace_back(hang(model, outcomes[rank], phase, limits));
     accuse(finding, {members[rank]});
     for (std::uint32_t other = 0; other < members.size(); ++other) {
       if (!std::ranges::binary_search(stuck, other)) finding.add_bystanders(members[other].id);

@@ -1,6 +1,5 @@
-#include "coordinator/diagnosis/findings/errors.h"
-
 #include "coordinator/diagnosis/catalogue/rules.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

@@ -76,7 +76,6 @@ std::string name_replicas(const ReplicaIds& replicas);
 // "cudaErrorMisalignedAddress (716): misaligned address".
 std::string quote_error(const pb::ReplicaError& error);
 
-// From one error of a library or a process to a kind of finding.
 // The library of the error that stands for a worker's broken stream.
 inline constexpr const char* kWorkerLibrary = "worker";
 

@@ -7,7 +7,7 @@
 #include <set>
 #include <sstream>
 
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/health/preflight.h"
 
 namespace shakedown {

@@ -1,11 +1,10 @@
-#include "coordinator/diagnosis/results/gradients.h"
-
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "base/median.h"
+#include "base/ranges.h"
+#include "coordinator/diagnosis/results/round.h"
 #include "proto/protocol.h"
 
 namespace shakedown {

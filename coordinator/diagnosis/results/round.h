@@ -48,7 +48,6 @@ struct DigestPair {
 std::optional<DigestPair> find_digest_pair(const PlannedWorkload& model, const Schedule& schedule,
                                            const RoundRecord& record, const pb::Finding& finding);
 
-// Whether the gradients can be summed exactly, and whether they are worth comparing.
 // For each parameter, the power of two that takes its gradient to fixed point. It comes from the
 // median of the replicas' largest gradients, so that one faulty replica cannot spoil it.
 std::vector<double> agree_on_scales(std::span<const pb::Prepared> warm_ups);

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "base/ranges.h"
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/ranges.h"
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 namespace {

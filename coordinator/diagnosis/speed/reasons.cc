@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "coordinator/diagnosis/speed/meter.h"
-#include "proto/transports.h"
+#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {

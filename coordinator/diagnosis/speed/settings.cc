@@ -1,9 +1,7 @@
-#include "coordinator/diagnosis/speed/settings.h"
-
 #include <map>
 
-#include "base/median.h"
 #include "base/ranges.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 
 namespace shakedown {
 namespace {

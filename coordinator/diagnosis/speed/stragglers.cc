@@ -7,7 +7,7 @@
 #include <map>
 
 #include "base/ranges.h"
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/median.h"
+#include "base/ranges.h"
 #include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {

@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "coordinator/diagnosis/speed/settings.h"
-#include "proto/transports.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
+#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/exit_code.h"
+#include "base/errors.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
 

@@ -1,5 +1,3 @@
-#include "coordinator/report/out/lock_file.h"
-
 #include <fcntl.h>
 #include <sys/stat.h>
 
@@ -7,6 +5,7 @@
 #include <tuple>
 
 #include "base/clock.h"
+#include "coordinator/report/out/files.h"
 
 namespace shakedown {
 namespace {

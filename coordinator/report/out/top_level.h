@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "coordinator/report/out/files.h"
-#include "coordinator/report/out/lock_file.h"
 #include "coordinator/report/out/result_files.h"
 
 namespace shakedown {

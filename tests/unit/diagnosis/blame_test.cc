@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "coordinator/diagnosis/failures/hangs.h"
+#include "coordinator/diagnosis/failures/failures.h"
 #include "coordinator/diagnosis/failures/lost_workers.h"
 #include "coordinator/diagnosis/findings/merge.h"
 #include "coordinator/diagnosis/speed/stragglers.h"

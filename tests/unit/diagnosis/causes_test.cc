@@ -5,7 +5,7 @@
 #include <rapidcheck/gtest.h>
 
 #include "coordinator/diagnosis/causes/batch_search.h"
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/planning/groups.h"
 #include "proto/protocol.h"
 #include "tests/support/models.h"

@@ -5,7 +5,7 @@
 #include <set>
 
 #include "coordinator/diagnosis/causes/causes.h"
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 namespace {

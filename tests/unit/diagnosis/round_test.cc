@@ -5,7 +5,6 @@
 #include <set>
 
 #include "base/mix.h"
-#include "coordinator/diagnosis/results/gradients.h"
 #include "proto/protocol.h"
 #include "tests/support/models.h"
 

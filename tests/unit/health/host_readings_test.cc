@@ -7,7 +7,6 @@
 #include "tests/support/files.h"
 #include "worker/agent/launch/greeting.h"
 #include "worker/agent/sensors/host_sensors.h"
-#include "worker/agent/sensors/kernel_log.h"
 
 namespace shakedown {
 namespace {

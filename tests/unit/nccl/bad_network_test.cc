@@ -40,7 +40,7 @@ class Path {
     net_.close_receiver(receiver_);
   }
 
-  std::string carry(Clock::duration patience = 30s, int bytes = kBytes) {
+  std::string carry(Clock::duration timeout = 30s, int bytes = kBytes) {
     std::string sent(bytes, 'a');
     std::string got(2 * kBytes, '\0');
     void* into = got.data();
@@ -49,7 +49,7 @@ class Path {
     net_.send(sender_, sent.data(), bytes, 0, nullptr, &requests[0]);
     net_.receive(receiver_, 1, &into, &size, nullptr, nullptr, &requests[1]);
     std::array<int, 2> done{};
-    for (const auto end = Clock::now() + patience; done != std::array{1, 1};) {
+    for (const auto end = Clock::now() + timeout; done != std::array{1, 1};) {
       if (Clock::now() > end) return "lost";
       for (const int i : {0, 1}) {
         if (done.at(i) == 0 && net_.test(requests.at(i), &done.at(i), &size) != kNetworkOk)

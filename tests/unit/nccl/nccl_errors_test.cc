@@ -3,7 +3,7 @@
 
 #include "coordinator/diagnosis/catalogue/rules.h"
 #include "coordinator/diagnosis/failures/failures.h"
-#include "coordinator/diagnosis/findings/errors.h"
+#include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/findings/merge.h"
 #include "tests/support/messages.h"
 #include "tests/support/models.h"

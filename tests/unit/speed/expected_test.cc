@@ -4,7 +4,7 @@
 
 #include "coordinator/diagnosis/speed/like_groups.h"
 #include "coordinator/diagnosis/speed/meter.h"
-#include "coordinator/diagnosis/speed/settings.h"
+#include "coordinator/diagnosis/speed/shortfalls.h"
 #include "tests/support/clusters.h"
 #include "tests/support/messages.h"
 

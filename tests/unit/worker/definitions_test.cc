@@ -5,8 +5,8 @@
 #include "tests/support/models.h"
 #include "tests/support/reference.h"
 #include "worker/replica/ops/host_types.h"
-#include "workloads/graph/blocks.h"
 #include "workloads/graph/node_builder.h"
+#include "workloads/graph/plain.h"
 
 namespace shakedown {
 namespace {

@@ -2,7 +2,6 @@
 
 #include "base/errors.h"
 #include "base/scalars.h"
-#include "workloads/spec/library.h"
 #include "workloads/spec/load.h"
 #include "workloads/spec/sweep.h"
 #include "workloads/yaml/tree.h"

@@ -118,7 +118,7 @@ bool reach_test(const std::string& host, std::uint16_t port) {
                   : errno;
   pollfd waiting{probe.get(), POLLOUT, 0};
   socklen_t size = sizeof error;
-  if (error == EINPROGRESS && poll(&waiting, 1, kKnockPatienceMs) > 0)
+  if (error == EINPROGRESS && poll(&waiting, 1, kReachTimeoutMs) > 0)
     getsockopt(probe.get(), SOL_SOCKET, SO_ERROR, &error, &size);
   return error == 0 || error == ECONNREFUSED;
 }

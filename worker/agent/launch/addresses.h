@@ -28,7 +28,7 @@ std::string own_address_towards(const std::string& remote);
 // A rank's address on the coordinator's network, or else its first; empty if it has none.
 std::string address_near(const pb::Greeting& rank, const std::string& coordinator);
 
-// Whether a host accepts or refuses a connection within kKnockPatienceMs. It sends no data.
+// Whether a host accepts or refuses a connection within kReachTimeoutMs. It sends no data.
 bool reach_test(const std::string& host, std::uint16_t port);
 
 // A host's first IPv4 address. Throws std::runtime_error.

@@ -1,5 +1,3 @@
-#include "worker/agent/sensors/kernel_log.h"
-
 #include <fcntl.h>
 #include <re2/re2.h>
 #include <unistd.h>
@@ -10,6 +8,7 @@
 #include <optional>
 
 #include "base/ranges.h"
+#include "worker/agent/sensors/host_sensors.h"
 #include "worker/agent/sensors/unread.h"
 
 namespace shakedown {

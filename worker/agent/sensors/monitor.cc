@@ -12,7 +12,6 @@
 #include "base/ranges.h"
 #include "worker/agent/sensors/gpu_sensors.h"
 #include "worker/agent/sensors/host_sensors.h"
-#include "worker/agent/sensors/kernel_log.h"
 #include "worker/agent/sensors/unread.h"
 
 namespace shakedown {

@@ -1,8 +1,8 @@
-#include "worker/replica/cuda/cublas_gemm.h"
-
 #include <fmt/format.h>
 
 #include <numeric>
+
+#include "worker/replica/cuda/kernels.h"
 
 namespace shakedown {
 namespace {

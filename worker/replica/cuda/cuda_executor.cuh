@@ -5,7 +5,7 @@
 
 #include <bit>
 
-#include "worker/replica/cuda/cublas_gemm.h"
+#include "worker/replica/cuda/kernels.h"
 #include "worker/replica/cuda/launch.cuh"
 
 namespace shakedown {

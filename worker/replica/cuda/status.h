@@ -10,7 +10,7 @@
 #include <string_view>
 #include <type_traits>
 
-#include "worker/replica/device/device_error.h"
+#include "worker/replica/device/device.h"
 
 // Throws DeviceError, with the name of the call, unless it succeeds.
 #define CHECKED(call) ::shakedown::check((call), #call)

@@ -6,7 +6,7 @@
 
 #include "base/ranges.h"
 #include "base/text.h"
-#include "proto/transports.h"
+#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {
