@@ -123,6 +123,17 @@ def test_no_folder_has_more_than_30_source_files():
     assert {str(folder): count for folder, count in counts.items() if count > 30} == {}
 
 
+def test_no_two_headers_define_the_same_type():
+    """The linker would silently give both types the same inline functions."""
+    types = Counter(
+        (name, "shakedown::logs" in text)
+        for path, text in sources(*PRODUCT)
+        if path.suffix != ".cc"
+        for name in re.findall(r"^(?:class|struct|enum class) (\w+)[^;<\n]*\{", text, re.M)
+    )
+    assert [name for (name, _), count in types.items() if count > 1] == []
+
+
 def test_nvidias_headers_stay_in_the_cuda_back_end():
     for path, text in sources(*PRODUCT):
         if not str(path).startswith("worker/replica/cuda/"):

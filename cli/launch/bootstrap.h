@@ -17,7 +17,7 @@ namespace shakedown {
 
 struct Bootstrap {
   Launch launch = detect_mpi_launch();
-  std::optional<Rendezvous> rendezvous;  // Without one, launched ranks meet through MPI.
+  std::optional<RendezvousPlace> rendezvous;  // Without one, launched ranks meet through MPI.
   std::optional<Milliseconds> join_timeout;
   std::string node_name = host_name();
   std::string refusal;  // What is wrong with this rank's flags or files.

@@ -69,7 +69,7 @@ RankCollector::RankCollector(const Bootstrap& bootstrap, const pb::Greeting& own
 }
 
 std::vector<pb::Greeting> RankCollector::gather() {
-  const Rendezvous& rendezvous = bootstrap_.rendezvous.value();
+  const RendezvousPlace& rendezvous = bootstrap_.rendezvous.value();
   const auto let_the_others_go = [this] {
     ending_ = true;
     poll_until([this] { return cancelled_.load(); }, 1s, 10ms);
@@ -196,7 +196,7 @@ std::string RankCollector::describe_missing_ranks() {
 }
 
 pb::Invitation await_invitation(const Bootstrap& bootstrap, const pb::Greeting& own) {
-  const Rendezvous& rendezvous = bootstrap.rendezvous.value();
+  const RendezvousPlace& rendezvous = bootstrap.rendezvous.value();
   const Milliseconds timeout = join_timeout_of(bootstrap);
   const std::string who = fmt::format("rank {} on {}", bootstrap.launch.rank, bootstrap.node_name);
   const auto failure = [&](const std::string& what) {

@@ -14,9 +14,9 @@ constexpr std::size_t kIdLength = 16;
 
 }  // namespace
 
-Rendezvous parse_rendezvous(const std::string& text, const std::string& launch_id,
-                            const std::string& token, const Arguments& arguments) {
-  Rendezvous rendezvous{.text = to_utf8(printable(text))};
+RendezvousPlace parse_rendezvous(const std::string& text, const std::string& launch_id,
+                                 const std::string& token, const Arguments& arguments) {
+  RendezvousPlace rendezvous{.text = to_utf8(printable(text))};
   const std::size_t colon = text.find(':');
   if (text.find("://") != std::string::npos)
     throw InputError("needs a directory or HOST:PORT, not " + quote(text));

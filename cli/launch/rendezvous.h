@@ -14,7 +14,7 @@
 
 namespace shakedown {
 
-struct Rendezvous {
+struct RendezvousPlace {
   std::filesystem::path directory;  // Where the ranks' files go; or else
   pb::Invitation server;            // rank 0's name, port and token.
   std::string text;                 // As it was typed.
@@ -26,8 +26,8 @@ inline constexpr const char* kSharedRendezvous =
     "each its own, or end the processes of the earlier one";
 
 // "HOST:PORT", or else a directory. Throws InputError.
-Rendezvous parse_rendezvous(const std::string& text, const std::string& launch_id,
-                            const std::string& token, const Arguments& arguments);
+RendezvousPlace parse_rendezvous(const std::string& text, const std::string& launch_id,
+                                 const std::string& token, const Arguments& arguments);
 
 // Rank 0's end. One thread uses it at a time.
 class RendezvousServer {
@@ -51,11 +51,11 @@ class RendezvousClient {
 };
 
 // These throw InputError if the place cannot be used. Rank 0 waits for the others until `end`.
-std::unique_ptr<RendezvousServer> make_directory_server(const Rendezvous& place,
+std::unique_ptr<RendezvousServer> make_directory_server(const RendezvousPlace& place,
                                                         const std::string& host,
                                                         Clock::time_point end);
 // A rank 0 that lacks its marks is taken only when no likelier one has come for `wait_for_better`.
-std::unique_ptr<RendezvousClient> make_directory_client(const Rendezvous& place,
+std::unique_ptr<RendezvousClient> make_directory_client(const RendezvousPlace& place,
                                                         Milliseconds wait_for_better);
 std::unique_ptr<RendezvousServer> make_network_server(const pb::Invitation& server);
 std::unique_ptr<RendezvousClient> make_network_client(const pb::Invitation& server);

@@ -260,13 +260,13 @@ class DirectoryClient : public RendezvousClient {
 
 }  // namespace
 
-std::unique_ptr<RendezvousServer> make_directory_server(const Rendezvous& place,
+std::unique_ptr<RendezvousServer> make_directory_server(const RendezvousPlace& place,
                                                         const std::string& host,
                                                         Clock::time_point end) {
   return std::make_unique<DirectoryServer>(place.directory, place.marks, host, end);
 }
 
-std::unique_ptr<RendezvousClient> make_directory_client(const Rendezvous& place,
+std::unique_ptr<RendezvousClient> make_directory_client(const RendezvousPlace& place,
                                                         Milliseconds wait_for_better) {
   return std::make_unique<DirectoryClient>(place.directory, place.marks, wait_for_better);
 }

@@ -83,7 +83,7 @@ WebResponse show_run(RunQueries& queries, std::string_view path, const WebReques
 
 }  // namespace
 
-Routes::Routes(const Endpoint& endpoint, std::string token, RunQueries& queries)
+HttpRoutes::HttpRoutes(const Endpoint& endpoint, std::string token, RunQueries& queries)
     : on_loopback_(is_loopback(endpoint.address)),
       token_(std::move(token)),
       queries_(queries),
@@ -91,7 +91,7 @@ Routes::Routes(const Endpoint& endpoint, std::string token, RunQueries& queries)
   require_a_token(endpoint, token_);
 }
 
-WebResponse Routes::answer(const WebRequest& request) const {
+WebResponse HttpRoutes::answer(const WebRequest& request) const {
   if (on_loopback_ && !names_loopback(request.host))
     return failure(403, "this server is on loopback, and answers only to localhost or 127.0.0.1");
   if (request.path != "/healthz" && !is_authorised(request.authorization, token_))
@@ -109,7 +109,7 @@ WebResponse Routes::answer(const WebRequest& request) const {
   }
 }
 
-WebResponse Routes::route(const WebRequest& request) const {
+WebResponse HttpRoutes::route(const WebRequest& request) const {
   std::string_view path = request.path;
   if (path == "/") return {200, "text/html; charset=utf-8", page_};
   if (path == "/healthz" && queries_.has_lost_its_database())

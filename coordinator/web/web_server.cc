@@ -64,8 +64,8 @@ MHD_Result handle(void* routes, MHD_Connection* connection, const char* path, co
     const bool has_body = !header(connection, "Content-Length").empty() ||
                           !header(connection, "Transfer-Encoding").empty();
     if (std::exchange(*state, routes) == nullptr && !has_body) return MHD_YES;
-    return send(connection,
-                static_cast<const Routes*>(routes)->answer(read_request(connection, method, path)));
+    return send(connection, static_cast<const HttpRoutes*>(routes)->answer(
+                                read_request(connection, method, path)));
   } catch (const std::exception&) {
     return MHD_NO;  // Out of memory; this closes the connection.
   }

@@ -25,9 +25,9 @@ struct WebResponse {
   std::string body;
 };
 
-class Routes {
+class HttpRoutes {
  public:
-  Routes(const Endpoint& endpoint, std::string token, RunQueries& queries);
+  HttpRoutes(const Endpoint& endpoint, std::string token, RunQueries& queries);
 
   // Any thread may call it.
   WebResponse answer(const WebRequest& request) const;
@@ -54,7 +54,7 @@ class WebServer {
 
  private:
   Access access_;
-  Routes routes_;
+  HttpRoutes routes_;
   int port_ = 0;
   MHD_Daemon* daemon_ = nullptr;
 };
