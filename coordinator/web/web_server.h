@@ -6,6 +6,8 @@
 
 #include "coordinator/queries/access.h"
 
+struct MHD_Daemon;
+
 namespace shakedown {
 
 // What the web server answers, apart from how it talks HTTP.
