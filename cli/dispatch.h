@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "cli/flags/command_line.h"
 
 namespace shakedown {
