@@ -18,6 +18,8 @@ namespace {
 
 constexpr std::size_t kLongestQuote = 80;
 constexpr std::size_t kLongestList = 16;
+// Opened at the start, since a later error may be that no file can be opened.
+iconv_t converter = iconv_open("UTF-32LE", "UTF-8");
 
 // Insertions, deletions, replacements and swaps of neighbours that turn one name into the other.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
@@ -80,11 +82,10 @@ std::vector<std::string> split_on(char separator, std::string_view text) {
 // UTF-32 holds every character and nothing else, so iconv stops at each byte that is not UTF-8.
 std::string to_utf8(std::string_view text) {
   static std::mutex mutex;
-  static iconv_t converter = iconv_open("UTF-32LE", "UTF-8");
   check_system(reinterpret_cast<std::intptr_t>(converter), "iconv_open");
   const std::lock_guard lock(mutex);
   std::string result(text);
-  std::vector<char> unused(4 * text.size());
+  std::vector<char> unused(4 * (text.size() + 1));
   char* in = result.data();
   char* out = unused.data();
   for (std::size_t left = text.size(), room = unused.size();

@@ -39,6 +39,8 @@ TEST(Flags, AnErrorNamesWhereTheValueCameFrom) {
 }
 
 TEST(OutsideText, BecomesValidAndPrintable) {
+  EXPECT_EQ(to_utf8(""), "");
+  EXPECT_EQ(to_utf8("\xf4\x90\x80\x80"), "????");
   EXPECT_EQ(to_utf8("caf\xe9 \u00e9 \U0001f600 \xed\xa0\x80 \xc0\x80 \xe2\x80"),
             "caf? \u00e9 \U0001f600 ??? ?? ??");
   EXPECT_EQ(printable("\x1b\u009b\u00a0\u00a1\u0100\xc2"), "\\x1b\\x9b\\xa0\u00a1\u0100?");
