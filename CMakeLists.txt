@@ -33,7 +33,7 @@ endif()
 add_custom_target(bundled_programs DEPENDS shakedown)
 if(TARGET shakedown-gpu-tests)
   add_dependencies(bundled_programs shakedown-gpu-tests bad-cublas bad-network no-peer-access)
-  set_target_properties(shakedown-gpu-tests PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(shakedown-gpu-tests PROPERTIES INSTALL_RPATH "$ORIGIN/.")
   install(TARGETS shakedown-gpu-tests bad-cublas bad-network no-peer-access
     DESTINATION libexec/shakedown COMPONENT gpu_tests EXCLUDE_FROM_ALL)
 endif()

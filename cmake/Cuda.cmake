@@ -83,6 +83,4 @@ target_include_directories(nvidia_libraries SYSTEM INTERFACE
 target_compile_definitions(nvidia_libraries INTERFACE CUDNN_FRONTEND_SKIP_JSON_LIB)
 target_link_libraries(nvidia_libraries INTERFACE
   CUDA::cudart CUDA::cublasLt CUDA::nvrtc "${CUDNN_LIBRARY}" "${NCCL_LIBRARY}")
-# conda's NCCL needs conda's newer libstdc++, which the loader finds beside it and the linker does not.
-target_link_options(nvidia_libraries INTERFACE LINKER:--allow-shlib-undefined)
 set(SHAKEDOWN_HAS_CUDA ON)

@@ -7,9 +7,10 @@ set_target_properties(shakedown shakedown-replica-cpu shakedown-mpi
   PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 set(flavour cpu)
 if(SHAKEDOWN_HAS_CUDA)
-  install(TARGETS shakedown-replica-cuda DESTINATION libexec/shakedown)
+  install(TARGETS shakedown-replica-cuda replica_cuda DESTINATION libexec/shakedown)
   # It goes on finding the cuDNN and NCCL that it was built with, those of conda or pip too.
-  set_target_properties(shakedown-replica-cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(shakedown-replica-cuda replica_cuda PROPERTIES
+    INSTALL_RPATH "$ORIGIN/." INSTALL_RPATH_USE_LINK_PATH ON)
   set(flavour cuda${CUDAToolkit_VERSION_MAJOR})
 endif()
 

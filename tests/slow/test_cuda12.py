@@ -28,7 +28,9 @@ def test_it_compiles_in_a_conda_environment_for_pascal_and_volta_too():
     call("cmake", "--build", directory, "--target", "shakedown-replica-cuda", seconds=3600)
 
     replica = directory / "libexec/shakedown/shakedown-replica-cuda"
-    code = call(TOOLKIT / "bin/cuobjdump", "--list-elf", replica).stdout
+    code = call(
+        TOOLKIT / "bin/cuobjdump", "--list-elf", replica.with_name("libshakedown-cuda.so")
+    ).stdout
     assert code.count("sm_60.cubin") == code.count("sm_70.cubin") == code.count("sm_90.cubin") >= 3
     assert "cuDNN\t9.10." in call(replica, "--versions").stdout
 

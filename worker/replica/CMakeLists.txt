@@ -36,9 +36,21 @@ shakedown_program(shakedown-replica-cpu
 
 if(SHAKEDOWN_HAS_CUDA)
   file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu)
-  shakedown_library(replica_cuda
-    FOLDERS cuda SOURCES ${kernels} cuda/cudnn_attention.cc
-    LINKS replica_step nvidia_libraries)
+  # Shared, so that the replica and the GPU's tests need one copy of the kernels. It calls the code
+  # of replica_step in the program that loads it.
+  add_library(replica_cuda SHARED)
+  add_code(replica_cuda PRIVATE
+    FOLDERS cuda SOURCES ${kernels} cuda/cudnn_attention.cc LINKS nvidia_libraries fmt::fmt)
+  add_dependencies(replica_cuda messages)
+  target_include_directories(replica_cuda PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/include")
+  target_include_directories(replica_cuda SYSTEM PRIVATE "${PROJECT_BINARY_DIR}/generated")
+  target_link_libraries(replica_cuda INTERFACE replica_step)
+  target_link_options(replica_cuda
+    PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cuda/exports.map"
+    # conda's NCCL needs conda's newer libstdc++, which the loader finds beside it and the linker does not.
+    INTERFACE LINKER:--allow-shlib-undefined)
+  set_target_properties(replica_cuda PROPERTIES
+    OUTPUT_NAME shakedown-cuda LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")
   # This is mostly cudnn-frontend, which runs once for a layer and is very slow to optimise.
   set_source_files_properties(cuda/cudnn_attention.cc PROPERTIES COMPILE_OPTIONS -Os)
   shakedown_program(shakedown-replica-cuda

@@ -29,6 +29,7 @@ def test_an_installed_tree_can_be_moved(shakedown):
     link = shakedown.directory / "link"
     link.symlink_to(moved / "bin/shakedown")
     assert shakedown("run", "mlp", "--steps", 3, "--backend", "cpu", program=link).code == 0
+    assert shakedown("--version", program=link).out == shakedown("--version").out
     for name in (
         "man/man1/shakedown.1",
         "shakedown/slurm/prolog.sh",
