@@ -19,6 +19,7 @@ namespace {
 constexpr std::size_t kLongestQuote = 80;
 constexpr std::size_t kLongestList = 16;
 // Opened at the start, since a later error may be that no file can be opened.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): a C function does not throw.
 iconv_t converter = iconv_open("UTF-32LE", "UTF-8");
 
 // Insertions, deletions, replacements and swaps of neighbours that turn one name into the other.

@@ -97,7 +97,8 @@ std::vector<std::string> fold_gaps(const pb::Report& report) {
 
 std::string as_shell_word(const std::string& text) {
   const auto is_plain = [](unsigned char letter) {
-    return std::isalnum(letter) != 0 || contains(std::string_view("-_./:,=+@%"), letter);
+    return std::isalnum(letter) != 0 ||
+           contains(std::string_view("-_./:,=+@%"), static_cast<char>(letter));
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return text;
   std::string word = "'";

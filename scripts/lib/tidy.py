@@ -1,7 +1,7 @@
 """tidy.py CLANG_TIDY BUILD: runs clang-tidy on all the project's C++ that BUILD compiles.
 
 It reads a folder as one unit, as the build does, because most of a file's time goes into the same
-headers. A unit that has passed is skipped until its preprocessed text or the settings change.
+headers. A unit that has passed is skipped until a file that it reads or a setting changes.
 """
 
 import hashlib
@@ -38,6 +38,13 @@ def join_files(unity: Path, joined: Path) -> Path:
     return joined
 
 
+def name_the_file(place: re.Match[str]) -> str:
+    """Turns a line of a joined file into the line of the file that it came from."""
+    lines = Path(place[1]).read_text().split("\n")[: int(place[2])]
+    start = max(number for number, line in enumerate(lines) if line.startswith("#line 1 "))
+    return f"{lines[start][9:-1]}:{len(lines) - start - 1}"
+
+
 def find_units(build: Path, scratch: Path) -> list[Unit]:
     units: dict[Path, Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
@@ -49,8 +56,8 @@ def find_units(build: Path, scratch: Path) -> list[Unit]:
             continue
         elif source.suffix == ".cu":
             # Clang is often older than the toolkit, so it reads the kernels as plain C++.
-            folders = re.findall(r"-isystem[ =](\S+)", entry["command"])
-            flags = ["-x", "c++", "-std=c++20", f"-I{ROOT}", *(f"-isystem{one}" for one in folders)]
+            folders = re.findall(r" (-I|-isystem)[ =]?(\S+)", entry["command"])
+            flags = ["-x", "c++", "-std=c++20", *map("".join, folders)]
             flags += ["-include", str(ROOT / "scripts/lib/cuda_as_cpp.h")]
         units[source] = Unit(source, flags)
     return sorted(units.values(), key=lambda unit: -unit.source.stat().st_size)
@@ -61,14 +68,17 @@ def run(*words: str | Path) -> subprocess.CompletedProcess[bytes]:
 
 
 def passes(unit: Unit, clang_tidy: str, settings: bytes, passed: Path) -> bool:
-    text = run("c++", *unit.flags, "-E", "-C", "-dD", unit.source)
-    key = hashlib.sha256(settings + shlex.join(unit.flags).encode() + text.stdout).hexdigest()
-    if text.returncode == 0 and (passed / key).exists():
+    listed = run("c++", *unit.flags, "-M", unit.source)
+    files = shlex.split(listed.stdout.decode().replace("\\\n", ""))[1:]
+    inputs = [settings, shlex.join(unit.flags).encode(), *(Path(one).read_bytes() for one in files)]
+    key = hashlib.sha256(b"".join(inputs)).hexdigest()
+    if listed.returncode == 0 and (passed / key).exists():
         return True
     config = f"--config-file={ROOT / '.clang-tidy'}"
     result = run(clang_tidy, "--quiet", config, unit.source, "--", *unit.flags, *FLAGS)
     if result.returncode != 0:
-        print((result.stdout + result.stderr).decode(errors="replace"), flush=True)
+        said = (result.stdout + result.stderr).decode(errors="replace")
+        print(re.sub(r"(/.*/lint/[^/]*\.cc):(\d+)", name_the_file, said), flush=True)
         return False
     (passed / key).touch()
     return True

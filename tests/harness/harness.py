@@ -196,5 +196,7 @@ class Shakedown:
         entries = [{"workload": first, "set": one} for one in ("steps=3", f"duration={length}")]
         self.write("long.yaml", json.dumps({"workloads": entries}))
         process = self.start("run", "long.yaml", "--json", *words, **options)
-        wait_until(lambda: (r := self.saved_report()) and r["workloads"][1]["steps"], 60)
+        wait_until(
+            lambda: (r := self.saved_report()) and any(w["steps"] for w in r["workloads"][1:]), 60
+        )
         return process, [replica["pid"] for replica in self.saved_report()["replicas"]]

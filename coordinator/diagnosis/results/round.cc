@@ -92,7 +92,7 @@ std::vector<Dispute> find_disputes(const Schedule& schedule, std::span<const Rou
 struct DisputesByGroup {
   const Schedule& schedule;
   std::span<const RoundRecord> runs;
-  std::map<ComparisonGroup, std::vector<Dispute>> known = {};
+  std::map<ComparisonGroup, std::vector<Dispute>> known;
 
   const std::vector<Dispute>& of(ComparisonGroup group) {
     if (!known.contains(group)) known[group] = find_disputes(schedule, runs, group);

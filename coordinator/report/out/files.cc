@@ -9,8 +9,6 @@
 
 namespace shakedown {
 
-namespace fs = std::filesystem;
-
 void write_file(const FilePath& path, int flags, std::string_view bytes, bool durably) {
   const char* name = path.c_str();
   const FileDescriptor file(

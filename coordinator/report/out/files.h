@@ -11,6 +11,8 @@
 
 namespace shakedown {
 
+namespace fs = std::filesystem;
+
 using FilePath = std::filesystem::path;
 
 // `flags` is O_TRUNC, O_APPEND or O_EXCL.

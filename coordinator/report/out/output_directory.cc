@@ -9,8 +9,6 @@
 namespace shakedown {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr std::size_t kMaxLogBytes = 16 << 20;
 constexpr std::size_t kLongestFolderName = 64;
 

@@ -14,8 +14,6 @@
 namespace shakedown {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr const char* kMarker = ".shakedown-latest";
 constexpr const char* kLock = ".shakedown-lock";
 // In a run's folder, to the report before. That run may still be going, and replace its own.

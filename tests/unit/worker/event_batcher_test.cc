@@ -9,9 +9,9 @@ namespace {
 
 using namespace std::chrono_literals;
 
-class OutboxTest : public testing::Test {
+class EventBatcherTest : public testing::Test {
  protected:
-  OutboxTest() { note("start {hold_ms: 500}"); }
+  EventBatcherTest() { note("start {hold_ms: 500}"); }
 
   void note(const std::string& command) { batcher.note(parse<pb::WorkerCommand>(command)); }
 
@@ -25,7 +25,7 @@ class OutboxTest : public testing::Test {
   EventBatcher::Time now = EventBatcher::Time() + 1h;
 };
 
-TEST_F(OutboxTest, SendsABatchOfRoundsInOrderWithTheLatestRecorder) {
+TEST_F(EventBatcherTest, SendsABatchOfRoundsInOrderWithTheLatestRecorder) {
   note("replica {round {ticket: 1 more_follow: true}}");
   note("replica {round {ticket: 2}}");
   EXPECT_EQ(post("recorder {collectives_begun: 1}"), 500ms);
@@ -45,7 +45,7 @@ TEST_F(OutboxTest, SendsABatchOfRoundsInOrderWithTheLatestRecorder) {
   EXPECT_EQ(batcher.due(), EventBatcher::Time::max());
 }
 
-TEST_F(OutboxTest, HoldsNoBadNews) {
+TEST_F(EventBatcherTest, HoldsNoBadNews) {
   for (const char* event :
        {"exited {}", "replica {failure {}}", "readings {gpus {xids: 79}}",
         "readings {gpus {lost: 'gone'}}", "readings {checkup: 1}", "leaving: 'x'"}) {
@@ -55,9 +55,9 @@ TEST_F(OutboxTest, HoldsNoBadNews) {
   }
 }
 
-TEST_F(OutboxTest, AnswersARollCallAtOnceAndHoldsNothingAfterAnUrgentOne) {
+TEST_F(EventBatcherTest, AnswersAPingAtOnceAndHoldsNothingAfterAnUrgentOne) {
   for (const bool urgent : {false, true}) {
-    note(urgent ? "roll_call {urgent: true}" : "roll_call {}");
+    note(urgent ? "ping {urgent: true}" : "ping {}");
     EXPECT_EQ(post("recorder {}"), 0ms);
     EXPECT_TRUE(batcher.take().has_recorder());
     EXPECT_EQ(post("recorder {}"), urgent ? 0ms : 500ms);

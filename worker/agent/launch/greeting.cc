@@ -65,7 +65,7 @@ std::vector<pb::Invitation> address_invitations(const std::vector<pb::Greeting>&
 
 LocalRank position_of(int rank, bool launched, const pb::Invitation& invitation) {
   return {rank, static_cast<int>(invitation.local_rank()), static_cast<int>(invitation.gpu_rank()),
-          std::max<int>(1, invitation.gpu_ranks()), launched};
+          std::max(1, static_cast<int>(invitation.gpu_ranks())), launched};
 }
 
 std::string host_name() {

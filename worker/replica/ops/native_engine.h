@@ -59,7 +59,7 @@ struct GatherChannel {
 
 // Defined in layers/kernels/all.h, which the build writes from the names of that folder's files.
 template <class Exec, class T>
-Kernels<Exec> all_kernels();
+Kernels<Exec> all_kernels();  // NOLINT(readability-redundant-declaration)
 
 template <class Exec>
 class NativeEngine : public Engine {
