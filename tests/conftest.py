@@ -1,4 +1,5 @@
 import subprocess
+import zlib
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,16 @@ def pytest_addoption(parser):
     parser.addoption("--tree", default=ROOT / "build", help="the build or bundle to test")
     parser.addoption("--full", action="store_true", help="run the campaigns whole, not a sample")
     parser.addoption("--fail-on-skip", action="store_true", help="fail on an unexpected skip")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Side by side, tests that wait must mix with tests that compute, and no long one come last."""
+
+    def place(item):
+        return zlib.crc32(item.nodeid.encode()) * (0.7 if item.get_closest_marker("long") else 1)
+
+    if hasattr(config, "workerinput"):
+        items.sort(key=place)
 
 
 def fail_an_unexpected_skip(config, report):

@@ -70,6 +70,7 @@ def test_every_degraded_cluster_has_its_verdict_here():
 
 
 @pytest.mark.parametrize("shape", HEALTHY)
+@pytest.mark.long
 def test_a_healthy_cluster_passes(simulation, shape, seeds, full):
     simulation.build(load_cluster(shape))
     for seed in seeds:

@@ -6,6 +6,8 @@ import pytest
 from harness import wait_until
 from hosts import HOSTS
 
+pytestmark = pytest.mark.long
+
 FLAGS = ("--backend", "cpu", "--timeout", "2s")
 
 

@@ -29,7 +29,7 @@ def test_a_killed_replica_is_named_at_once_and_the_rest_finish(shakedown):
 
 @pytest.mark.parametrize("number", [signal.SIGSEGV, signal.SIGTERM])
 def test_a_signal_that_was_sent_is_a_crash(shakedown, number):
-    process, pids = shakedown.start_long_run("mlp", *CPU, "--fail-fast")
+    process, pids = shakedown.start_long_run("mlp", *CPU, "--fail-fast", "--diagnose-for", "1s")
     os.kill(pids[0], number)
     assert shakedown.finish(process).only_finding("kind", "replicas") == ("CRASH", [0])
 

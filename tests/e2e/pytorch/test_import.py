@@ -8,6 +8,7 @@ from harness import NOT_FULL, has_gpu
 from importing import CASE_1, MODELS, compare, import_model
 
 
+@pytest.mark.long
 def test_a_workload_computes_what_its_model_does_and_runs(shakedown):
     workloads = compare(shakedown, "EXACT", "APPROXIMATE")
     assert len(workloads) >= 20

@@ -60,6 +60,7 @@ def describe(runs):
     return places, bits
 
 
+@pytest.mark.long
 def test_flips_on_the_cpu(shakedown, full):
     def one(seed):
         precision, width = list(BITS.items())[seed % 4]

@@ -124,6 +124,7 @@ def test_a_killed_rank_0_leaves_its_progress_and_the_others_name_it(shakedown):
     assert (seen["verdict"], seen["seconds"] > 0) == ("INCONCLUSIVE", True)
 
 
+@pytest.mark.long
 def test_a_frozen_rank_0_is_named_by_the_others(shakedown):
     words = *RUN, "--duration", "1h", "--timeout", "2s"
     leader, other = (rank(shakedown, number, *words) for number in (0, 1))

@@ -65,6 +65,7 @@ class Witness:
         return not live or healthy or any(one["findings"] for one in live)
 
 
+@pytest.mark.long
 def test_kill_9_at_any_moment_loses_nothing_that_was_accepted_or_shown(service, shakedown, full):
     chance = random.Random(1)
     workers = service.start().workers("a", "b", "c", replicas=1)

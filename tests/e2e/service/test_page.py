@@ -80,6 +80,7 @@ def browser(tmp_path_factory, monkeypatch):
     made.driver.quit()
 
 
+@pytest.mark.long
 def test_the_page_follows_a_live_run_through_a_fault(service, shakedown, browser):
     service.token = "secret"
     _, odd = service.start().workers("healthy", NASTY)
@@ -148,6 +149,7 @@ def test_report_html_stands_alone_and_has_the_reproducer(shakedown, browser):
     assert browser.errors() == []
 
 
+@pytest.mark.long
 def test_among_4096_gpus_the_one_in_trouble_is_on_the_first_screen(service, browser):
     service.start().simulate(512, 8, step_ms=100)
     fault = "--inject", "flip:replica=3001,step=12"
