@@ -5,7 +5,7 @@
 
 namespace shakedown {
 
-Schedule::Schedule(const std::vector<Member>& replicas) : seats_(replicas.size()) {
+Schedule::Schedule(const std::vector<Member>& replicas) : positions_(replicas.size()) {
   std::map<std::string, std::uint32_t> groups;
   std::map<std::pair<std::uint32_t, std::string>, int> seen_on_host;
   std::vector<int> index_on_host(replicas.size());
@@ -23,13 +23,13 @@ Schedule::Schedule(const std::vector<Member>& replicas) : seats_(replicas.size()
              std::tie(index_on_host[b], replicas[b].host);
     });
     for (std::uint32_t position = 0; position < members.size(); ++position)
-      seats_[members[position]] = {group, position};
+      positions_[members[position]] = {group, position};
   }
 }
 
 std::uint32_t Schedule::shard(std::uint32_t replica, std::uint32_t turn) const {
-  const ReplicaIds& members = classes_[seats_[replica].group];
-  return members[(seats_[replica].position + turn) % members.size()];
+  const ReplicaIds& members = classes_[positions_[replica].group];
+  return members[(positions_[replica].position + turn) % members.size()];
 }
 
 }  // namespace shakedown

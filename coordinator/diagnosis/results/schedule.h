@@ -23,17 +23,17 @@ class Schedule {
   // Shards are numbered like the replica that has them in turn 0.
   std::uint32_t shard(std::uint32_t replica, std::uint32_t turn) const;
 
-  std::uint32_t class_of(std::uint32_t replica) const { return seats_[replica].group; }
+  std::uint32_t class_of(std::uint32_t replica) const { return positions_[replica].group; }
   const std::vector<ReplicaIds>& classes() const { return classes_; }
 
  private:
-  struct LocalRank {
+  struct ClassPosition {
     std::uint32_t group = 0;
     std::uint32_t position = 0;
   };
 
   std::vector<ReplicaIds> classes_;  // Each in the order of rotation.
-  std::vector<LocalRank> seats_;
+  std::vector<ClassPosition> positions_;
 };
 
 }  // namespace shakedown

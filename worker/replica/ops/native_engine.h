@@ -133,9 +133,9 @@ class NativeEngine : public Engine {
                                    update.variance.claim<W>(), update.of_bucket[0],
                                    update.of_bucket[1]};
         exec_.tally(update.value.elements / W,
-                    SgdUpdate<A, W>{update.value.as<A>(), update.momentum.as<A>(),
-                                    update.variance.as<A>(), update.summed.as<std::int32_t>(),
-                                    update.unscale, update.in_bucket, digests});
+                    OptimizerUpdate<A, W>{update.value.as<A>(), update.momentum.as<A>(),
+                                          update.variance.as<A>(), update.summed.as<std::int32_t>(),
+                                          update.unscale, update.in_bucket, digests});
       });
     });
   }

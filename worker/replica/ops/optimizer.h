@@ -87,7 +87,7 @@ struct Quantize {
 
 // Adam, or without a variance SGD with momentum, as PyTorch defines them.
 template <class A, int W>
-struct SgdUpdate {
+struct OptimizerUpdate {
   A* value;
   A* momentum;
   A* variance;
