@@ -74,8 +74,8 @@ void CulpritSearch::locate(pb::Finding& finding, TrialSpec spec, const Members& 
   if (!again->front()) {
     finding.set_cause(F::TRANSIENT);
     finding.set_action(
-        "It did not come back, so it could not be traced. These replicas stay suspects: give them "
-        "a long run.");
+        "It did not come back, so it could not be traced. Test these replicas again with "
+        "`shakedown run burn-in`.");
     return;
   }
   set_rounds(spec, std::uint64_t{kTimesToPass} * (last_rounds_ + 1));

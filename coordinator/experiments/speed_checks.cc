@@ -45,7 +45,7 @@ void SpeedChecks::check_devices() {
   if (first.findings.empty()) return;
 
   with_.observer.on_note(completed_[0].spec.workload->name() +
-                         ": a replica seems slow; timing them again");
+                         ": a replica seems slow; measuring again");
   timings = time_devices_again();
   if (timings.empty()) {
     for (const pb::Finding& finding : first.findings)
@@ -113,7 +113,7 @@ void SpeedChecks::check_links() {
   LinkComparisons comparisons = compare_links(links, with_.fleet.topology());
   if (std::ranges::none_of(comparisons, is_slow)) return;
   const std::string& name = completed_[0].spec.workload->name();
-  with_.observer.on_note(name + ": a link seems slow; timing it by itself");
+  with_.observer.on_note(name + ": a link seems slow; measuring it again, alone");
   check_ports(comparisons);
   std::vector<std::size_t> open = find_open_links(comparisons);
   for (int timed = 0, in_vain = 0;

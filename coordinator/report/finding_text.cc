@@ -141,7 +141,7 @@ std::string describe_experiments(const F& finding) {
     }
   }
   end_line();
-  return text.empty() ? text : text + "\n";
+  return text.empty() ? text : "  Experiments:\n" + text + "\n";
 }
 
 // What it takes to find the card in its host, to reset or return it, and to look up its history.

@@ -180,7 +180,7 @@ std::string describe_runs(const pb::RunList& list) {
   if (workers == 0) return text + "\nNo worker is connected.\n";
   if (std::ssize(names) < list.hosts_size()) names.emplace_back("and more in --json");
   return text +
-         fmt::format("\n{} with {} on {}, of which {} free.\n", counted(workers, "worker"),
+         fmt::format("\n{} with {} on {}. Idle hosts: {}.\n", counted(workers, "worker"),
                      counted(gpus, "GPU"), counted(list.hosts_size(), "host"),
                      std::ranges::count(list.hosts(), "", &pb::RunList::Host::run_id)) +
          paragraph(fmt::format("{}", fmt::join(names, ", ")), "Hosts: ");

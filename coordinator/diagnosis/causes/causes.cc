@@ -99,8 +99,8 @@ class CauseRules {
                fmt::format("It did not come back in {}, in fresh processes.",
                            counted(again->steps, "step")));
       finding_.set_action(
-          "The device stays a suspect: read the host's kernel log (dmesg), and give it a long "
-          "run.");
+          "Read the host's kernel log (dmesg). Keep the device out of service until it passes "
+          "`shakedown run burn-in`.");
     }
     if (!again->same()) return false;
     seen_elsewhere_ = !std::ranges::includes(failing_, culprits_of(again->finding));

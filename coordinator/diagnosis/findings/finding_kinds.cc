@@ -25,7 +25,7 @@ constexpr auto kFindingKinds = std::to_array<FindingKind>({
      kNarrowDown},
     {F::HANG, kFindCause, F::UNKNOWN, F::RETEST, "A process made no progress",
      "Read the host's kernel log (dmesg) for Xid events, and run again."},
-    {F::CRASH, kFindCause, F::UNKNOWN, F::RETEST, "A replica's process ended",
+    {F::CRASH, kFindCause, F::UNKNOWN, F::RETEST, "A replica crashed",
      "Read the replica's log and the kernel log (dmesg), and run again."},
     {F::WORKER_LOST, kWholeHost, F::UNKNOWN, F::RETEST, "A worker was lost",
      "Check that the host is up and reachable, and read its kernel log."},

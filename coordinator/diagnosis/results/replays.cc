@@ -98,13 +98,13 @@ void blame_chance(pb::Finding& finding) {
   finding.set_cause(F::TRANSIENT);
   finding.set_disposition(F::RETEST);
   finding.set_explanation("It was wrong once, and right when it did the same work again.");
-  finding.set_action("The device stays a suspect: keep it out of service, and give it a long run.");
+  finding.set_action("Keep the device out of service until it passes `shakedown run burn-in`.");
 }
 
 void blame_device(pb::Finding& finding) {
   finding.set_cause(F::DEVICE);
   finding.set_disposition(F::REPLACE);
-  finding.set_explanation("It gets wrong, again and again, what the others get right.");
+  finding.set_explanation("It repeatedly gives wrong results where others are right.");
   finding.set_action("Take the device out of service; the same --seed repeats the fault.");
 }
 

@@ -141,11 +141,12 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
   };
   const WorkloadKind& kind = definition_of(workload);
   note(coverage.without_a_peer, kind.gap_without_a_peer,
-       "had no similar device to be compared with");
+       "had no similar device in their group (replicas on one GPU or CPU are one device)");
   if (kind.own_time != nullptr)
     note(coverage.untimed, "Stragglers", "had too few steps, a shared GPU or no similar device");
   note(coverage.unfinished, "Steps", "did not reach the end");
-  if (kind.sums && coverage.replicas > 1) note(coverage.lone, "The all-reduce", "ran alone");
+  if (kind.sums && coverage.replicas > 1)
+    note(coverage.lone, "The all-reduce of gradients", "trained alone");
   note(coverage.lone, kind.gap_when_alone, "had no other GPU on the same host");
   note(coverage.relayed, "Direct copies between GPUs",
        "had no peer access to some GPUs, and went through the collective library");
@@ -153,8 +154,8 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
        "exchanged no data over the network");
   if (coverage.timed_pairs < coverage.pairs) {
     gaps.push_back(
-        fmt::format("The speed of {} of {} links in {}: send_receive and a copy time one link of "
-                    "each replica in a round",
+        fmt::format("The speed of {} of {} links in {}: each round measures only one link of "
+                    "each replica",
                     coverage.pairs - coverage.timed_pairs, coverage.pairs, workload.name()));
   }
   if (kind.sums && coverage.groups > 1)

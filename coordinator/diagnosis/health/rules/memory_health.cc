@@ -48,7 +48,7 @@ void judge_ecc_errors(const GpuView& gpu, Symptoms& symptoms) {
   if (corrected >= kManyCorrected) {
     symptoms.add(at_gpu(gpu), {F::ECC, F::WARNING, F::RETEST,
                                counted(corrected, "corrected memory error") + " in the run",
-                               "Watch this GPU, and give it a long run."});
+                               "Watch this GPU, and test it with `shakedown run burn-in`."});
   }
 }
 
