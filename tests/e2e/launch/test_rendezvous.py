@@ -142,7 +142,8 @@ def test_the_others_carry_on_without_a_task(shakedown, number, code, hostfiles):
 def test_a_service_stores_the_run_and_does_not_wait_for_the_absent_again(service):
     service.start()
     words = (*RUN, "--join-timeout", "1s", "--coordinator", service.address)
-    result = service.shakedown.finish(task(service.shakedown, 0, *words, ranks=2), 9)
+    # A second wait for the absent rank would take 30 s.
+    result = service.shakedown.finish(task(service.shakedown, 0, *words, ranks=2), 29)
     assert result.only_finding("kind", "cause", "hosts") == ("WORKER_LOST", "ENVIRONMENT", ["n2"])
     assert service("report", result.report["run_id"]).code == 1
 

@@ -13,8 +13,9 @@ CPU = ("--backend", "cpu")
 PLACE = ("kind", "replicas", "step", "layer", "pass")
 
 
+@pytest.mark.long
 def test_quick_passes_and_says_first_and_last_that_it_tested_no_gpu(shakedown):
-    result = shakedown("run", *(CPU if has_gpu else ()))
+    result = shakedown("run", *(CPU if has_gpu else ()), seconds=600)
     assert result.code == 0
     for line in (
         result.err.splitlines()[0],

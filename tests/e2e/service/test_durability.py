@@ -119,6 +119,7 @@ def test_a_restart_ends_the_started_run_and_keeps_the_queue(service):
     started = wait_until(lambda: service.get("runs")["runs"])[0]["run_id"]
     queued = service.submit("mlp", "--steps", 3, "--expect-gpus", 2)
     wait_until(lambda: query(service.database, "SELECT count(*) FROM records") == [(2,)])
+    wait_until(lambda: service.get(f"runs/{started}")["workloads"][0]["steps"], 60)
     service.kill()
     service.start()
 
