@@ -213,7 +213,7 @@ void Dispatcher::start(Ticket ticket, const WorkerPool::Selection& selection) {
   const std::string& id = started.ticket.run->id();
   log_(fmt::format("Run {} starts on {}", id, counted(std::ssize(started.hosts), "host")));
   started.thread =
-      std::jthread([&started, selection, streams = server_.open_hub(id), lobby = lobby_] {
+      std::jthread([&started, selection, streams = server_.open_streams(id), lobby = lobby_] {
         perform(started.ticket, selection, streams, *lobby);
         started.done = true;
       });

@@ -135,7 +135,7 @@ int RpcServer::port() const { return services_->port; }
 
 const std::shared_ptr<WorkerStreams>& RpcServer::main_hub() const { return services_->main_hub; }
 
-std::shared_ptr<WorkerStreams> RpcServer::open_hub(const std::string& run_id) {
+std::shared_ptr<WorkerStreams> RpcServer::open_streams(const std::string& run_id) {
   return services_->workers.open(run_id, services_->port);
 }
 

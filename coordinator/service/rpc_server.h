@@ -27,7 +27,7 @@ class RpcServer {
   // For the streams that name no run.
   const std::shared_ptr<WorkerStreams>& main_hub() const;
   // For those that name this one, while `streams` lives.
-  std::shared_ptr<WorkerStreams> open_hub(const std::string& run_id);
+  std::shared_ptr<WorkerStreams> open_streams(const std::string& run_id);
 
  private:
   class Services;

@@ -39,7 +39,7 @@ class UplinkTest : public testing::Test {
 
   RunQueries queries;
   RpcServer server{{kLoopback}, {}, "", queries};
-  std::shared_ptr<WorkerStreams> streams = server.open_hub("run");
+  std::shared_ptr<WorkerStreams> streams = server.open_streams("run");
   Connection connection{invitation()};
   std::stop_source stop;
   CoordinatorStream coordinator_stream{connection, "run", stop.get_token(), true};
