@@ -2,7 +2,7 @@ shakedown_library(cli
   FOLDERS flags about console launch commands
   LINKS agent logs service)
 shakedown_program(shakedown
-  DIRECTORY "${SHAKEDOWN_BIN_DIR}" SOURCES dispatch.cc main.cc LINKS allocator cli CLI11::CLI11)
+  DIRECTORY "${SHAKEDOWN_BIN_DIR}" SOURCES main.cc LINKS allocator cli CLI11::CLI11)
 optimise_for_size(cli shakedown)
 
 add_dependencies(shakedown shakedown-mpi shakedown-replica-cpu)

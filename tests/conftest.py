@@ -2,6 +2,7 @@ import subprocess
 import zlib
 from pathlib import Path
 
+import harness
 import pytest
 from harness import EXPECTED_SKIPS, Shakedown
 from hosts import Cluster
@@ -15,6 +16,11 @@ def pytest_addoption(parser):
     parser.addoption("--tree", default=ROOT / "build", help="the build or bundle to test")
     parser.addoption("--full", action="store_true", help="run the campaigns whole, not a sample")
     parser.addoption("--fail-on-skip", action="store_true", help="fail on an unexpected skip")
+
+
+def pytest_configure(config):
+    if Path(config.getoption("--tree")).name in ("asan", "tsan"):
+        harness.patience = 5
 
 
 def pytest_collection_modifyitems(config, items):

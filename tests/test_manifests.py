@@ -68,6 +68,7 @@ def test_the_launcher_hands_its_variables_to_the_ranks(shakedown, fault, verdict
     # As over SSH, the rank has only the variables that `-x` names.
     over_ssh = """
         shift 2; kept=("TEST_MARK=$TEST_MARK" "PATH=$PATH" "ASAN_OPTIONS=$ASAN_OPTIONS")
+        kept+=("TSAN_OPTIONS=$TSAN_OPTIONS")
         while [[ $1 == -x ]]; do kept+=("$2=${!2}"); shift 2; done
         echo "${kept[@]}" >seen; exec env -i "${kept[@]}" "$@"
     """

@@ -2,7 +2,6 @@
 
 #include <cstdio>
 
-#include "base/errors.h"
 #include "base/scalars.h"
 
 namespace shakedown {

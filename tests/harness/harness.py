@@ -27,8 +27,12 @@ EXPECTED_SKIPS = (NO_GPU, NOT_FULL, NOT_OURS)
 needs_gpu = pytest.mark.skipif(not has_gpu, reason=NO_GPU)
 
 
+# Multiplies the deadlines of wait_until and Shakedown.finish. conftest.py raises it for a sanitizer.
+patience = 1
+
+
 def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + seconds * patience
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
@@ -132,7 +136,7 @@ class Shakedown:
         )
 
     def finish(self, process, seconds=120):
-        out, err = process.communicate(timeout=seconds)
+        out, err = process.communicate(timeout=seconds * patience)
         return Result(process.returncode, out, err)
 
     def __call__(self, *words, seconds=120, **options):

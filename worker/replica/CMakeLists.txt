@@ -27,9 +27,9 @@ set(arithmetic cpu/cpu_drill_engine.cc cpu/cpu_engine.cc cpu/eigen_gemm.cc)
 shakedown_library(replica_cpu
   FOLDERS cpu SOURCES ${arithmetic}
   LINKS replica_step gloo Eigen3::Eigen)
-if(SHAKEDOWN_SANITIZERS MATCHES thread)
-  # The arithmetic has one thread, and would be thirty times slower.
-  set_source_files_properties(${arithmetic} PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+if(NOT SHAKEDOWN_SANITIZERS MATCHES address)
+  # The arithmetic has one thread, and ThreadSanitizer would make it thirty times slower.
+  set_source_files_properties(${arithmetic} PROPERTIES COMPILE_OPTIONS "-O3;-fno-sanitize=thread")
 endif()
 shakedown_program(shakedown-replica-cpu
   DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}" SOURCES cpu/main.cc LINKS replica_cpu)

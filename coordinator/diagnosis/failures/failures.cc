@@ -7,7 +7,6 @@
 #include <set>
 
 #include "base/ranges.h"
-#include "coordinator/diagnosis/findings/findings.h"
 #include "workloads/graph/packing.h"
 
 namespace shakedown {

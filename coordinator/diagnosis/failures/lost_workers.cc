@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <set>
 
-#include "coordinator/diagnosis/findings/findings.h"
-
 namespace shakedown {
 namespace {
 

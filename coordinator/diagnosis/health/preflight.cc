@@ -9,7 +9,6 @@
 
 #include "base/hosts/known_hosts.h"
 #include "base/text.h"
-#include "coordinator/diagnosis/findings/findings.h"
 
 namespace shakedown {
 namespace {

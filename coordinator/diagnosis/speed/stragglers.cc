@@ -6,9 +6,6 @@
 #include <cmath>
 #include <map>
 
-#include "base/ranges.h"
-#include "coordinator/diagnosis/findings/findings.h"
-
 namespace shakedown {
 namespace {
 

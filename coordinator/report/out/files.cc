@@ -5,8 +5,6 @@
 #include <algorithm>
 #include <fstream>
 
-#include "base/file_descriptor.h"
-
 namespace shakedown {
 
 void write_file(const FilePath& path, int flags, std::string_view bytes, bool durably) {

@@ -8,10 +8,16 @@ import pytest
 from harness import has_gpu, needs_gpu
 from models import MODELS, random_model
 
-torch = pytest.importorskip("torch", reason="needs PyTorch")
 DEVICE = "cuda" if has_gpu else "cpu"
-
 BATCH = 8
+torch = None
+
+
+@pytest.fixture(autouse=True)
+def import_torch():
+    """It takes seconds, so only a process that runs one of these tests does it."""
+    global torch
+    torch = pytest.importorskip("torch", reason="needs PyTorch")
 
 
 def read(directory, name, shape, layout):

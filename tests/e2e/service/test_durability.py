@@ -120,6 +120,9 @@ def test_a_restart_ends_the_started_run_and_keeps_the_queue(service):
     queued = service.submit("mlp", "--steps", 3, "--expect-gpus", 2)
     wait_until(lambda: query(service.database, "SELECT count(*) FROM records") == [(2,)])
     wait_until(lambda: service.get(f"runs/{started}")["workloads"][0]["steps"], 60)
+    # Mere progress is shown at once, but saved only every few seconds.
+    saved = query(service.database, "SELECT report FROM reports")
+    wait_until(lambda: query(service.database, "SELECT report FROM reports") != saved, 60)
     service.kill()
     service.start()
 

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <gnu/libc-version.h>
+#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include <ctime>
 #include <fstream>
 #include <new>
+#include <random>
 #include <thread>
 #include <utility>
 
@@ -141,6 +143,7 @@ class CpuDevice : public Device {
   void read_clock(std::uint64_t* time, Delay delay) override {
     // The fixed part goes by the wall, like the limits on it, however busy the cores are.
     std::this_thread::sleep_for(std::chrono::nanoseconds(std::exchange(delay.nanoseconds, 0)));
+    change_core();
     const std::uint64_t now = thread_time();
     const std::uint64_t end = delay.end(*time, now);
     for (*time = now; *time < end;) *time = thread_time();
@@ -159,6 +162,19 @@ class CpuDevice : public Device {
   }
 
  private:
+  // A core is half as fast while its other hardware thread is busy, and Linux can leave a replica
+  // on it for seconds. So each replica is timed on all of its cores, and none seems a straggler.
+  void change_core() {
+    cpu_set_t allowed, one{};
+    if (Clock::now() < next_move_ || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    next_move_ = Clock::now() + 50ms;
+    int core = -1;
+    for (auto left = 1 + random_() % CPU_COUNT(&allowed); left > 0;)
+      left -= CPU_ISSET(++core, &allowed) ? 1 : 0;
+    CPU_SET(core, &one);
+    if (sched_setaffinity(0, sizeof one, &one) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+  }
+
   // Linux grants more than it has and later kills some process, so this refuses at once instead.
   void take(std::int64_t bytes) {
     if (own_ + bytes <= share_) {
@@ -176,6 +192,8 @@ class CpuDevice : public Device {
   std::int64_t total_ = memory_limit() / 10 * 8 / request_.replicas_on_host;
   std::int64_t share_ = total_;
   std::int64_t own_ = 0;
+  Clock::time_point next_move_;
+  std::random_device random_;
   Markers& markers_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<DrillEngine> drill_engine_;
