@@ -1,3 +1,4 @@
+import os
 import subprocess
 import zlib
 from pathlib import Path
@@ -21,6 +22,15 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     if Path(config.getoption("--tree")).name in ("asan", "tsan"):
         harness.patience = 5
+    elif hasattr(config, "workerinput"):
+        keep_to_one_core(config.workerinput)
+
+
+def keep_to_one_core(worker):
+    """A test's processes wake each other all the time, which costs much more across cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    if worker["workercount"] % len(cores) == 0:
+        os.sched_setaffinity(0, {cores[int(worker["workerid"].removeprefix("gw")) % len(cores)]})
 
 
 def pytest_collection_modifyitems(config, items):

@@ -32,10 +32,11 @@ patience = 1
 
 
 def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds * patience
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < seconds * patience, "the condition never held"
+        time.sleep(min(0.02 + waited / 20, 0.1))
     return value
 
 

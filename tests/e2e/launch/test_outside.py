@@ -76,6 +76,18 @@ def test_a_job_whose_processes_are_all_terminated_blames_nobody(shakedown):
     assert (result.code, result.findings("kind")) == (3, [])
 
 
+def test_a_cpu_replica_visits_each_of_its_cores_and_is_left_bound_to_none(shakedown):
+    cores = set(sorted(os.sched_getaffinity(os.getppid()))[:2])
+    under = "taskset", "--cpu-list", ",".join(map(str, cores))
+    process, (pid,) = shakedown.start_long_run("mlp", *CPU, "--replicas", 1, under=under)
+    stat = Path(f"/proc/{pid}/stat")
+    for core in [*cores] * 5:
+        wait_until(lambda core=core: int(stat.read_text().split()[38]) == core)
+    wait_until(lambda: os.sched_getaffinity(pid) == cores)
+    process.terminate()
+    assert shakedown.finish(process).findings("kind") == []
+
+
 def test_a_finding_outlives_a_cancellation(shakedown):
     process, pids = shakedown.start_long_run("mlp", *CPU)
     os.kill(pids[1], signal.SIGKILL)
