@@ -27,7 +27,7 @@ EXPECTED_SKIPS = (NO_GPU, NOT_FULL, NOT_OURS)
 needs_gpu = pytest.mark.skipif(not has_gpu, reason=NO_GPU)
 
 
-# Multiplies the deadlines of wait_until and Shakedown.finish. conftest.py raises it for a sanitizer.
+# Multiplies the deadlines of wait_until and Shakedown.finish. It is larger under a sanitizer.
 patience = 1
 
 
