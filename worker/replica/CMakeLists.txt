@@ -44,10 +44,10 @@ if(SHAKEDOWN_HAS_CUDA)
   add_dependencies(replica_cuda messages)
   target_include_directories(replica_cuda PRIVATE "${CMAKE_CURRENT_BINARY_DIR}/include")
   target_include_directories(replica_cuda SYSTEM PRIVATE "${PROJECT_BINARY_DIR}/generated")
-  target_link_libraries(replica_cuda INTERFACE replica_step)
+  target_link_libraries(replica_cuda INTERFACE replica_step nvidia_libraries)
   target_link_options(replica_cuda
     PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/cuda/exports.map"
-    # conda's NCCL needs conda's newer libstdc++, which the loader finds beside it and the linker does not.
+    # conda's NCCL needs conda's newer libstdc++. The program finds that by its run path, the linker does not.
     INTERFACE LINKER:--allow-shlib-undefined)
   set_target_properties(replica_cuda PROPERTIES
     OUTPUT_NAME shakedown-cuda LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")
