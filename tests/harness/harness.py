@@ -157,11 +157,11 @@ class Shakedown:
     def processes(self):
         """The environment of each live process that this object started, by pid."""
         found = {}
-        for path in Path("/proc").glob("[0-9]*/environ"):
-            with contextlib.suppress(OSError):
-                variables = path.read_bytes().split(b"\0")
+        for pid in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):  # It may end at any moment.
+                variables = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
                 if self.mark in variables:
-                    found[int(path.parent.name)] = variables
+                    found[int(pid)] = variables
         return found
 
     def pid_of_rank(self, rank):
