@@ -51,6 +51,10 @@ void SimulatedReplica::obey(const pb::WorkerCommand& command, Clock::time_point 
       return waiting_.push_back(inner.round());
     case pb::ReplicaCommand::kConnect: reply.mutable_connected(); break;
     case pb::ReplicaCommand::kInspect: reply.mutable_inspection()->set_digest(1); break;
+    case pb::ReplicaCommand::kRepeat:
+      reply.mutable_repeated()->set_calls(inner.repeat().calls());
+      (*reply.mutable_repeated()->mutable_digests())[1] = inner.repeat().calls();
+      break;
     case pb::ReplicaCommand::kFinish: reply.mutable_finished()->add_transports("simulated"); break;
     default: return;
   }

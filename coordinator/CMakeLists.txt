@@ -1,5 +1,5 @@
 embed_text(gpu_models kGpuModelsText diagnosis/hardware/gpu_models.yaml)
-set(rules catalogue findings results failures hardware health health/rules speed causes verdict)
+set(rules catalogue findings results repeats failures hardware health health/rules speed causes verdict)
 list(TRANSFORM rules PREPEND diagnosis/)
 shakedown_library(diagnosis
   FOLDERS ${rules} planning SOURCES ${gpu_models}

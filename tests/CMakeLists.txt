@@ -26,12 +26,14 @@ if(SHAKEDOWN_HAS_CUDA)
     LINKS test_support replica_cuda)
   optimise_for_size(shakedown-gpu-tests)
   add_library(bad-cublas SHARED gpu/bad_cublas.cc)
+  add_library(bad-sm SHARED gpu/bad_sm.cu)
   add_library(no-peer-access SHARED gpu/no_peer_access.cc)
   add_library(bad-network SHARED gpu/bad_network.cc)
   target_link_libraries(bad-cublas PRIVATE shakedown_options CUDA::cudart)
+  target_link_libraries(bad-sm PRIVATE shakedown_options CUDA::cudart)
   target_link_libraries(no-peer-access PRIVATE shakedown_options CUDA::cudart)
   target_link_libraries(bad-network PRIVATE shakedown_options)
-  set_target_properties(bad-cublas bad-network no-peer-access
+  set_target_properties(bad-cublas bad-sm bad-network no-peer-access
     PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")
 endif()
 

@@ -142,7 +142,7 @@ ResultPaths ReportSaver::finish(pb::Report& report, pb::RunSummary::State state)
     const bool saved = save_files(report, true);
     places = saved ? paths() : ResultPaths();
     const bool viewed = save_views(report, state);
-    return saved && viewed;
+    return saved && viewed && (!directory_ || attempt([&] { directory_->save_evidence(report); }));
   };
   if (save_all() && !lost_output_ && save_summary(report, places, true)) return places;
   // No file and no exit code must say better than those files that were not replaced.

@@ -79,6 +79,12 @@ std::vector<SpecFlag> spec_table() {
       {{"diagnose-for", "TIME",
         "Time limit for finding the causes of one workload's failures (2m; CPU 5m)"},
        [](Spec& spec, Text text) { *spec.mutable_diagnose_for() = parse_time(text); }},
+      {{"repeats", "N",
+        "After a wrong bit, repeat its operation until N calls were right (half of --diagnose-for; "
+        "CPU 10000)"},
+       [](Spec& spec, Text text) {
+         spec.set_repeats(parse_whole(text, 0, 1'000'000'000'000'000));
+       }},
       {{"fail-fast", "", "Stop at the first error, and do not finish on the other replicas"},
        [](Spec& spec, Text text) { spec.set_fail_fast(parse_bool(text)); }},
       {{"expect-gpus", "N", "Fail unless the whole run has exactly this many GPUs"},

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <thread>
 
@@ -110,7 +111,19 @@ std::vector<Fleet::Event> Fleet::poll() {
   awake_ += std::min<Clock::duration>(gap, kLongestGap);
   if (gap >= Milliseconds(kKeepaliveTimeoutMs)) excused_until_ = now() + kNewsOfAbandonment;
   for (WorkerStreams::Event& event : events) route(std::move(event));
-  return std::exchange(pending_, {});
+  std::vector<Event> routed = std::exchange(pending_, {});
+  if (listener_) listener_(routed);
+  return routed;
+}
+
+std::vector<std::uint32_t> Fleet::sms_of(std::uint32_t id) const {
+  const pb::Hello& hello = hellos_[replicas_[id].rank];
+  const auto slot = static_cast<int>(replicas_[id].slot);
+  if (slot >= hello.slots_size()) return {};
+  std::vector<std::uint32_t> sms(hello.slots(slot).limits().multiprocessors());
+  std::iota(sms.begin(), sms.end(), 0);
+  append(sms, hello.slots(slot).cores());
+  return sms;
 }
 
 void Fleet::await(Milliseconds most, const std::function<bool()>& done,

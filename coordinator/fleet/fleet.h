@@ -63,6 +63,8 @@ class Fleet {
   CoordinatorPlace home() const { return home_; }
   bool on_cpu() const { return on_cpu_; }
   bool shares_gpu(std::uint32_t id) const { return !on_cpu_ && replicas_[id].beside_on_device > 1; }
+  // A GPU's SMs, or the cores that a replica on the CPU may use. None if they are not known.
+  std::vector<std::uint32_t> sms_of(std::uint32_t id) const;
 
   // It leaves out the time for which this process was suspended, so that no worker seems silent.
   Milliseconds now() const { return std::chrono::duration_cast<Milliseconds>(awake_); }
@@ -74,6 +76,10 @@ class Fleet {
 
   // Waits up to 50 ms. It holds no event of a process that has been told to end.
   std::vector<Event> poll();
+  // `listener` also gets the events of each poll, whoever calls it. It must not poll.
+  void on_each_poll(std::function<void(const std::vector<Event>&)> listener) {
+    listener_ = std::move(listener);
+  }
   // For when no trial runs. Returns at an interruption too, after `if_interrupted`.
   void await(Milliseconds most, const std::function<bool()>& done,
              Milliseconds if_interrupted = {});
@@ -127,6 +133,7 @@ class Fleet {
   Hardware hardware_;
   Topology topology_;
   std::vector<Event> pending_;
+  std::function<void(const std::vector<Event>&)> listener_;
   CoordinatorPlace home_ = CoordinatorPlace::with_rank_0;
   Milliseconds hold_{};
   bool on_cpu_ = true;

@@ -45,11 +45,18 @@ std::string with_devices(const pb::Report& report, const ReplicaIds& replicas) {
   return fmt::format("{} ({})", name_replicas(replicas), fmt::join(shortened(places), "; "));
 }
 
+// ", SM 7, unit fp32".
+std::string within_the_device(const pb::Report& report, const F& finding) {
+  const std::string sms = name_sms({finding.sms().begin(), finding.sms().end()}, !on_cpu(report));
+  return (finding.sms().empty() ? "" : ", " + sms) +
+         (finding.unit().empty() ? "" : ", unit " + finding.unit());
+}
+
 std::string who(const pb::Report& report, const pb::Finding& finding) {
   std::string text;
   if (!finding.replicas().empty()) {
-    text =
-        "on " + with_devices(report, {finding.replicas().begin(), finding.replicas().end()}) + ".";
+    text = "on " + with_devices(report, {finding.replicas().begin(), finding.replicas().end()}) +
+           within_the_device(report, finding) + ".";
   } else if (!finding.suspects().empty()) {
     text = (finding.suspects_size() == 1 ? "at or on the way to " : "somewhere among ") +
            with_devices(report, {finding.suspects().begin(), finding.suspects().end()}) + ".";

@@ -1,12 +1,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 #include <set>
 
 #include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
+#include "coordinator/report/evidence.h"
 #include "coordinator/report/text.h"
 
 namespace shakedown {
@@ -154,6 +156,8 @@ std::string describe_result(const pb::WorkloadResult& result) {
   if (result.has_h2d_gbps())
     line += fmt::format(", {:.3g} GB/s in, {:.3g} out", result.h2d_gbps(), result.d2h_gbps());
   if (result.has_p2p_gbps()) line += fmt::format(", {:.4g} to a peer", result.p2p_gbps());
+  if (result.has_sms_tested())
+    line += fmt::format(", {} voted", counted(result.sms_tested(), "SM"));
   if (!result.fitted().empty()) line += ", fitted with " + result.fitted();
   if (result.has_watts()) line += fmt::format(", {:.0f} W", result.watts());
   return line + fmt::format(", {} checked", format_bytes(result.checked_bytes()));
@@ -161,6 +165,10 @@ std::string describe_result(const pb::WorkloadResult& result) {
 
 std::string describe_criterion(const pb::Criterion& criterion) {
   return fmt::format("{} {}: {}", criterion.name(), criterion.required(), criterion.measured());
+}
+
+std::string shell_words(const std::vector<std::string>& words) {
+  return fmt::format("{}", fmt::join(mapped(words, as_shell_word), " "));
 }
 
 std::string command_line_of(const pb::Report& report) {
@@ -186,8 +194,14 @@ std::string summarise(const pb::Report& report, const std::string& report_path,
                       const std::string& reproducers_directory) {
   const std::string verdict = pb::Verdict_Name(report.verdict());
   std::string text = first_line(report);
-  for (const pb::Finding& finding : report.findings())
+  for (const pb::Finding& finding : report.findings()) {
     text += "\n" + describe_finding(report, finding, reproducers_directory);
+    if (const std::string folder = evidence_folder(finding);
+        !folder.empty() && !report_path.empty())
+      text += fmt::format(
+          "  Evidence for the vendor: {}/\n",
+          printable(std::filesystem::path(report_path).replace_filename(folder).string()));
+  }
   if (!report.inconclusive().empty()) text += "\n";
   for (const std::string& why : report.inconclusive()) text += paragraph(why, "  Inconclusive: ");
 

@@ -24,6 +24,9 @@ std::string describe_result(const pb::WorkloadResult& result);
 // "--min gemm.tflops >= 600: 655 on replica 3, the lowest of 8".
 std::string describe_criterion(const pb::Criterion& criterion);
 
+// Each is quoted for a shell if need be.
+std::string shell_words(const std::vector<std::string>& words);
+
 // The command as it could be typed again, after the variables that stood for flags.
 std::string command_line_of(const pb::Report& report);
 

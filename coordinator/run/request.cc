@@ -21,6 +21,7 @@ namespace {
 using google::protobuf::util::TimeUtil;
 
 constexpr Milliseconds kCpuDiagnosisBudget = 5min;
+constexpr std::uint64_t kCpuRepeats = 10'000;
 constexpr std::int64_t kLongestSeconds = 366 * 24 * 3600;
 constexpr int kMostOperands = 1000;  // And of each flag that repeats.
 constexpr std::size_t kLongestTitle = 1000;
@@ -211,6 +212,8 @@ RunRequest make_request(const pb::RunSpec& spec, const Platform& platform) {
   if (spec.has_timeout()) request.timeout = to_time(spec.timeout());
   if (platform.on_cpu) request.diagnosis_budget = kCpuDiagnosisBudget;
   if (spec.has_diagnose_for()) request.diagnosis_budget = to_time(spec.diagnose_for());
+  if (platform.on_cpu) request.repeats = kCpuRepeats;
+  if (spec.has_repeats()) request.repeats = spec.repeats();
   request.expected = read_expectations(spec, platform);
   if (spec.has_baseline()) for_flag("baseline", [&] { check_baseline(spec); });
 
@@ -232,7 +235,8 @@ RunRequest make_request(const pb::RunSpec& spec, const Platform& platform) {
   const std::uint32_t replicas =
       asked > 0 ? asked
                 : platform.replicas_in_all.value_or(std::numeric_limits<std::uint32_t>::max());
-  place_faults(request.faults, request.workloads, replicas, request.spec.seed(), request.timeout);
+  place_faults(request.faults, request.workloads, {replicas, platform.on_cpu}, request.spec.seed(),
+               request.timeout);
   return request;
 }
 

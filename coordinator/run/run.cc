@@ -70,6 +70,7 @@ class Run {
         fleet_(streams, observer),
         builder_(fleet_, observer, std::move(report)),
         report_(builder_.report()),
+        repeats_(fleet_, observer, builder_, {request_.diagnosis_budget, request_.repeats}),
         criteria_(request_) {
     request_.slots.resize(request_.workloads.size());
   }
@@ -80,6 +81,7 @@ class Run {
       const std::vector<PlacedFault> faults = begin();
       for (; next < report_.workloads_size() && may_go_on(); ++next)
         run(next, faults_of(faults, next));
+      repeats_.finish();
       stop_replicas();
     } else {
       note_missing_ranks();
@@ -125,9 +127,10 @@ class Run {
     if (fleet_.members().empty()) return {};
     fit_request(request_, fleet_, builder_);
     hand_on_standards(request_, report_);
-    std::vector<PlacedFault> faults =
-        place_faults(request_.faults, request_.workloads, fleet_.members().size(),
-                     request_.spec.seed(), request_.timeout);
+    const FaultTargets targets{static_cast<std::uint32_t>(fleet_.members().size()), fleet_.on_cpu(),
+                               [&](std::uint32_t id) { return fleet_.sms_of(id); }};
+    std::vector<PlacedFault> faults = place_faults(request_.faults, request_.workloads, targets,
+                                                   request_.spec.seed(), request_.timeout);
     for (const PlacedFault& placed : faults) report_.add_injected(format_fault(placed.fault));
     builder_.note_gaps(gaps_of_workers(fleet_.hellos(), fleet_.members()));
     builder_.note_gaps(gaps_of_suite(request_.workloads, fleet_.members(), fleet_.topology()));
@@ -166,8 +169,8 @@ class Run {
     const Milliseconds start = fleet_.now();
     const std::optional<Milliseconds> finish_by =
         timetable_.begin(std::span(request_.slots).subspan(index), start, began);
-    const auto [finished, slow] =
-        run_workload(fleet_, observer_, builder_, request_, {index, faults, finish_by}, budget_);
+    const auto [finished, slow] = run_workload(fleet_, observer_, builder_, repeats_, request_,
+                                               {index, faults, finish_by}, budget_);
     for (const std::uint32_t replica : finished) ++completed_[replica];
     fleet_.read_counters(std::min(request_.timeout, kCheckupTimeout));
     fleet_.await(request_.timeout, [&] { return !fleet_.is_testing_reach(); });
@@ -289,6 +292,7 @@ class Run {
   Fleet fleet_;
   ReportBuilder builder_;
   pb::Report& report_;
+  RepeatExperiments repeats_;
   Criteria criteria_;
   Timetable timetable_;
   std::vector<int> completed_;  // How many workloads, for each replica.

@@ -32,10 +32,12 @@ constexpr double kEnoughMemoryPercent = 89.9;
 class WorkloadRun {
  public:
   WorkloadRun(Fleet& fleet, RunObserver& observer, ReportBuilder& builder,
-              const RunRequest& request, int index, Milliseconds& budget)
+              RepeatExperiments& repeats, const RunRequest& request, int index,
+              Milliseconds& budget)
       : fleet_(fleet),
         observer_(observer),
         builder_(builder),
+        repeats_(repeats),
         request_(request),
         workload_(request.workloads[index]),
         model_(workload_),
@@ -55,7 +57,9 @@ class WorkloadRun {
     for (const Members& group : groups) begin_turn(group, 0);
     do {
       while (const std::optional<Ended> ended = trials_.next()) take(*ended);
+      repeats_.catch_up();
     } while (explain_the_rest());
+    repeat_operations();
     builder_.add_shortfalls(wrong_transports_);
     const SpeedChecks::Outcome speeds = SpeedChecks(tools_, completed_).run(request_.floors);
     coverage_.untimed = finished_;
@@ -131,6 +135,7 @@ class WorkloadRun {
     if (trial.result.completed) return go_on_after(trial);
     if (request_.spec.fail_fast() && builder_.has_error()) trials_.cancel_all();
     const bool went_on = go_on_without_the_culprits(trial);
+    repeats_.look_into(trial);
     if (!request_.spec.no_diagnose()) unexplained_.push_back({trial, went_on});
   }
 
@@ -181,8 +186,21 @@ class WorkloadRun {
     }
     for (const auto& [trial, went_on] : all) {
       if (!went_on) go_on_without_the_culprits(trial);
+      repeats_.look_into(trial);
     }
     return !all.empty();
+  }
+
+  void repeat_operations() {
+    const std::size_t known = builder_.findings().size();
+    for (const auto& [replica, why] : repeats_.follow_passes(completed_)) {
+      builder_.report().add_inconclusive(fmt::format("{}: {}", workload_.name(), why));
+      finished_.erase(replica);
+    }
+    if (builder_.findings().size() == known) return;
+    pb::TrialSummary& summary = *result_.add_trials();
+    summary.set_verdict(pb::FAIL);
+    summary.set_experiment(true);
   }
 
   // Of the finding as the report builder has it now, unless it has been taken in or looked into.
@@ -238,6 +256,9 @@ class WorkloadRun {
     if (totals.reference_elements() > 0)
       result_.set_reference_error(std::max(result_.reference_error(), totals.reference_error()));
     result_.set_self_test_passed(totals.self_test_passed() || result_.self_test_passed());
+    if (totals.has_sms_tested() &&
+        (!result_.has_sms_tested() || totals.sms_tested() < result_.sms_tested()))
+      result_.set_sms_tested(totals.sms_tested());
     running_ += result.running;
     rounds_ += result.judged_rounds;
     flops_ = model_.step_flops(spec.members.size());
@@ -352,6 +373,7 @@ class WorkloadRun {
   Fleet& fleet_;
   RunObserver& observer_;
   ReportBuilder& builder_;
+  RepeatExperiments& repeats_;
   const RunRequest& request_;
   const pb::Workload& workload_;
   const PlannedWorkload model_;
@@ -379,9 +401,10 @@ class WorkloadRun {
 }  // namespace
 
 WorkloadOutcome run_workload(Fleet& fleet, RunObserver& observer, ReportBuilder& builder,
-                             const RunRequest& request, const Assignment& assignment,
-                             Milliseconds& budget) {
-  return WorkloadRun(fleet, observer, builder, request, assignment.index, budget).run(assignment);
+                             RepeatExperiments& repeats, const RunRequest& request,
+                             const Assignment& assignment, Milliseconds& budget) {
+  return WorkloadRun(fleet, observer, builder, repeats, request, assignment.index, budget)
+      .run(assignment);
 }
 
 }  // namespace shakedown

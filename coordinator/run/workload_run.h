@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "coordinator/experiments/repeat_experiments.h"
 #include "coordinator/report/builder/report_builder.h"
 #include "coordinator/run/run.h"
 
@@ -32,7 +33,7 @@ struct WorkloadOutcome {
 // finds the culprit, drops it and finishes on the rest. It enters all in the report builder but the
 // workload's verdict. It takes the time that it spends on finding causes from `budget`.
 WorkloadOutcome run_workload(Fleet& fleet, RunObserver& observer, ReportBuilder& builder,
-                             const RunRequest& request, const Assignment& assignment,
-                             Milliseconds& budget);
+                             RepeatExperiments& repeats, const RunRequest& request,
+                             const Assignment& assignment, Milliseconds& budget);
 
 }  // namespace shakedown

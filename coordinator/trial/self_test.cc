@@ -26,6 +26,7 @@ bool take_out(const PlannedWorkload& model, const pb::Fault& planted, RoundRecor
     if (mismatch->count() > 1) {
       mismatch->set_count(mismatch->count() - 1);
       if (shows_it) mismatch->clear_address();
+      if (shows_it) mismatch->clear_sm();
       return true;
     }
     if (!shows_it) continue;
@@ -39,8 +40,9 @@ bool take_out(const PlannedWorkload& model, const pb::Fault& planted, RoundRecor
 
 // In step 0 the vote is decisive however few replicas a class has.
 pb::Fault plant_flip(const TrialSpec& spec) {
-  return draw_fault({.step = 0}, spec.model->graph, spec.model->plan, spec.members.size(),
-                    kStepsPerRound, derive(spec.seed, hash_text(spec.workload->name())));
+  return draw_fault({.step = 0}, spec.model->graph, spec.model->plan,
+                    {static_cast<std::uint32_t>(spec.members.size())}, kStepsPerRound,
+                    derive(spec.seed, hash_text(spec.workload->name())));
 }
 
 SelfTest judge_self_test(const PlannedWorkload& model, const Schedule& schedule, RoundRecord record,

@@ -23,6 +23,9 @@ namespace {
 // Over less than this, the time of a step is mostly that of its messages.
 constexpr Seconds kShortestLap = 200ms;
 
+// Listing the groups of SMs, and copying a large tensor, show no progress.
+constexpr Milliseconds kLeastForRepeats = 10s;
+
 Seconds slowest_step(const RoundRecord& record) {
   const auto slowest = std::ranges::max_element(record.facts, {}, &pb::RoundFacts::step_ns);
   return Seconds(1e-9 * static_cast<double>(slowest->step_ns()));
@@ -90,7 +93,8 @@ void Trial::send_prepare(bool hogs) {
     pb::Prepare& request = *command.mutable_prepare();
     for (const pb::Fault& fault : spec_.faults) {
       const bool due = fault.lasting() || (fault.kind() == pb::Fault::INIT_ONCE && spec_.counts());
-      if (due && strikes(fault, spec_.members[rank].id)) *request.add_faults() = fault;
+      if (due && strikes(fault, spec_.members[rank].id))
+        *request.add_faults() = without_its_sure_strike(fault);
     }
     if (hogs != contains(request.faults(), pb::Fault::OOM, &pb::Fault::kind)) continue;
     if (model_.is_drill()) {
@@ -137,7 +141,23 @@ void Trial::connect() {
   await_answers(spec_.connect_timeout, [this] {
     phase_ = Phase::steps;
     if (would_crawl()) return end();
+    if (spec_.repeats != nullptr) return repeat();
     spec_.counts() ? test_the_checks() : begin_rounds();
+  });
+}
+
+void Trial::repeat() {
+  std::optional<pb::Repeat> request = spec_.repeats->next(fleet_.now());
+  if (!request) return dismiss([] {});
+  for (const pb::Fault& fault : channel_.faults(false)) {
+    if (strikes(fault, spec_.members[0].id)) *request->add_faults() = fault;
+  }
+  pb::ReplicaCommand command;
+  *command.mutable_repeat() = *std::move(request);
+  channel_.send(0, command);
+  await_answers(std::max(spec_.timeout, kLeastForRepeats), [this] {
+    spec_.repeats->record(channel_.repeated);
+    repeat();
   });
 }
 
@@ -292,6 +312,7 @@ void Trial::count(std::uint32_t ticket) {
     }
   }
   meter_.add(record);
+  sm_coverage_.add(record);
   own_step_time_ = slowest_step(record);
   progress_.steps = (record.round + 1) * kStepsPerRound;
   ++result_.judged_rounds;
@@ -337,14 +358,13 @@ void Trial::inquire(std::list<BadRound>::iterator round) {
 }
 
 void Trial::finish() {
-  phase_ = Phase::finish;
   std::vector<std::optional<Load>> loads(channel_.size());
   for (std::size_t rank = 0; rank < loads.size(); ++rank) loads[rank] = power_.load(rank);
   measure_speeds(loads);
-  pb::ReplicaCommand command;
-  command.mutable_finish();
-  channel_.send_to_all(command);
-  await_answers(std::max(spec_.timeout, spec_.connect_timeout), [this, loads] {
+  if (!doubt_) doubt_ = sm_coverage_.find_doubt(spec_.members);
+  if (const std::optional<std::uint32_t> fewest = sm_coverage_.fewest())
+    result_.totals.set_sms_tested(*fewest);
+  dismiss([this, loads] {
     if (!unplanted_.empty()) bad_rounds_.push_back({0, unplanted_});
     for (std::size_t rank = 0; const pb::Finished& last : channel_.farewells) {
       result_.connections[spec_.members[rank++].id] = last;
@@ -354,6 +374,16 @@ void Trial::finish() {
         result_.figures,
         {*spec_.workload, model_, spec_.members, loads, result_.connections, spec_.counts()},
         fleet_.topology());
+  });
+}
+
+void Trial::dismiss(TrialChannel::Then then) {
+  phase_ = Phase::finish;
+  pb::ReplicaCommand command;
+  command.mutable_finish();
+  channel_.send_to_all(command);
+  await_answers(std::max(spec_.timeout, spec_.connect_timeout), [this, then = std::move(then)] {
+    then();
     result_.completed = !doubt_;
     end();
   });

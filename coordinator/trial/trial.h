@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 
+#include "coordinator/diagnosis/verdict/sm_coverage.h"
 #include "coordinator/planning/memory_shares.h"
 #include "coordinator/trial/power_log.h"
 #include "coordinator/trial/round_replayer.h"
@@ -48,6 +49,7 @@ class Trial {
   void prepare();
   void send_prepare(bool hogs);
   void connect();
+  void repeat();
   bool would_crawl();
   void test_the_checks();
   void check_self_test(std::uint32_t ticket, const pb::Fault& planted);
@@ -61,6 +63,7 @@ class Trial {
   void judge_oldest_round();
   void inquire(std::list<BadRound>::iterator round);
   void finish();
+  void dismiss(TrialChannel::Then then);
   void wind_up();
   void await_the_stuck();
   void note_hangs();
@@ -93,6 +96,7 @@ class Trial {
   std::optional<StepTimes> lap_;
   PowerLog power_;
   SpeedMeter meter_;
+  SmCoverage sm_coverage_;
   std::vector<MemoryShare> memory_;
 
   std::list<BadRound> bad_rounds_;

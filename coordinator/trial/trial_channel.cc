@@ -153,9 +153,8 @@ std::vector<RoundRecord> TrialChannel::records(const std::vector<std::uint32_t>&
 }
 
 std::vector<pb::Fault> TrialChannel::faults(bool with_one_time) const {
-  std::vector<pb::Fault> chosen = spec_.faults;
-  std::erase_if(chosen, [&](const pb::Fault& fault) { return !with_one_time && !fault.lasting(); });
-  return chosen;
+  if (with_one_time) return spec_.faults;
+  return mapped(filtered(spec_.faults, &pb::Fault::lasting), without_its_sure_strike);
 }
 
 std::vector<ReplicaOutcome>& TrialChannel::outcomes() {
@@ -208,6 +207,7 @@ void TrialChannel::take_answer(std::uint32_t rank, const pb::ReplicaEvent& event
     case pb::ReplicaEvent::kConnected: networks[rank] = event.connected(); break;
     case pb::ReplicaEvent::kFinished: farewells[rank] = event.finished(); break;
     case pb::ReplicaEvent::kInspection: inspections[rank] = event.inspection(); break;
+    case pb::ReplicaEvent::kRepeated: repeated = event.repeated(); break;
     case pb::ReplicaEvent::kPackedRound: take_facts(rank, event.packed_round()); break;
     default: break;
   }

@@ -81,6 +81,7 @@ class TrialChannel {
   std::vector<pb::Finished> farewells;
   std::map<std::uint32_t, Run> runs;  // By ticket; whoever submits one forgets it.
   std::map<std::uint32_t, pb::Inspection> inspections;
+  pb::Repeated repeated;  // The latest.
 
  private:
   struct Contact {

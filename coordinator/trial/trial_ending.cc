@@ -5,6 +5,7 @@
 #include "coordinator/diagnosis/findings/merge.h"
 #include "coordinator/planning/groups.h"
 #include "coordinator/trial/trial.h"
+#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {
@@ -77,8 +78,16 @@ void Trial::note_hangs() {
 Findings Trial::findings() {
   Findings all;
   for (const BadRound& round : bad_rounds_) {
-    for (const pb::Finding& finding : round.findings)
+    for (pb::Finding finding : round.findings) {
+      if (finding.has_operation() && !finding.replicas().empty()) {
+        finding.mutable_operation()->set_step(finding.step());
+        finding.mutable_operation()->set_shard(
+            round.of_warm_up
+                ? finding.replicas(0)
+                : channel_.schedule.shard(finding.replicas(0), finding.step() % kStepsPerRound));
+      }
       all.push_back(place_in_run(doubt_the_receiver(finding, channel_.size()), spec_.members));
+    }
   }
   append(all, judge_failures(model_, spec_.members, channel_.outcomes()).findings);
   append(all, hangs_);

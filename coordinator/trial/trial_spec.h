@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "coordinator/diagnosis/findings/findings.h"
+#include "coordinator/diagnosis/repeats/repeat_search.h"
 #include "coordinator/diagnosis/speed/meter.h"
 #include "coordinator/diagnosis/speed/reasons.h"
 #include "proto/control.pb.h"
@@ -47,6 +48,8 @@ struct TrialSpec {
   pb::Start::Transport transport_off = pb::Start::NONE;
   std::map<std::uint32_t, std::vector<std::string>> ports;  // By id: the only ones to use.
   bool diagnose = true;
+  RepeatSearch* repeats =
+      nullptr;                    // In the place of the rounds, its one member does what this asks.
   std::vector<pb::Fault> faults;  // Passed on to the replicas, and read by nothing else.
 
   bool counts() const { return experiment.empty(); }
@@ -64,7 +67,7 @@ struct TrialResult {
   Figures figures;       // Of one that has completed.
   Connections connections;
   std::vector<std::string> gaps;
-  pb::WorkloadResult totals;  // Bytes, gradients, the self-test and the reference only.
+  pb::WorkloadResult totals;  // Bytes, gradients, SMs, the self-test and the reference only.
   std::vector<pb::ReplicaResult> replicas;  // By rank; bytes and errors only.
   std::vector<Timing> timings;
   ReplicaIds without_a_peer;

@@ -1,13 +1,17 @@
 // Needs a GPU, and fails without one. tests/e2e/gpu/test_gpu.py runs it where there is one.
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "base/mix.h"
 #include "tests/support/drills.h"
 #include "tests/support/fusing.h"
 #include "tests/support/models.h"
 #include "tests/support/reference.h"
 #include "tests/support/rounds.h"
+#include "tests/support/units.h"
 #include "worker/replica/cuda/cuda_device.h"
+#include "worker/replica/units/unit_memory.h"
 
 namespace shakedown {
 namespace {
@@ -123,6 +127,48 @@ TEST(Gpu, GemmPassesHealthyProductsAndCatchesSpoiltOnes) {
 }
 
 TEST(Gpu, MemoryReportsTheAddressAndTheBits) { expect_memory_checks_to_work(gpu()); }
+
+TEST(Gpu, UnitsNameTheSmOfAWrongBit) { expect_units_to_name_the_sm(gpu(), false); }
+
+// Short enough for compute-sanitizer.
+TEST(Gpu, EachUnitRunsOnce) {
+  gpu().device->multiprocessors().spoil_next_run({.sm = 1, .bits = 1});
+  const pb::StepFacts facts = LoneDrill(gpu(), "units: {calls: 1}", false).run(0);
+  ASSERT_EQ(facts.mismatches_size(), 1);
+  EXPECT_EQ(facts.mismatches(0).sm(), 1);
+}
+
+TEST(Gpu, KeepsWorkToASubsetOfItsSms) {
+  Multiprocessors& sms = gpu().device->multiprocessors();
+  const UnitMemory memory(*gpu().device);
+  const auto sms_used = [&] {
+    SmIds used(memory.shape().copies);
+    sms.run(memory.call("shuffle", 0, {}));
+    gpu().device->copy(used.data(), memory.sms(), 4 * std::ssize(used));
+    return std::set(used.begin(), used.end());
+  };
+  const std::vector<SmGroups> splits = sms.splits();
+  ASSERT_EQ(splits.size(), 2);
+  EXPECT_EQ(splits[0][0].size(), 2);
+  for (const int split : {0, 1}) {
+    std::set<std::uint32_t> others = sms_used();
+    EXPECT_EQ(others.size(), memory.shape().sms);
+    for (const std::uint32_t sm : splits[split][1]) others.erase(sm);
+    sms.confine(split, {1});
+    EXPECT_EQ(sms_used(), others);
+    sms.release();
+  }
+}
+
+TEST(Gpu, RepeatsOfEveryStageAgree) {
+  for (const char* setting :
+       {"precision: fp32", "precision: fp16", "precision: bf16, engine: native"}) {
+    for (const LayerCase& layer : layer_cases())
+      expect_every_stage_to_repeat(gpu(), "train: {" + layer.fields + ", " + setting + "}");
+  }
+  for (const char* drill : {"gemm: {}", "units: {}", "memory: {}", "copy: {}"})
+    expect_every_stage_to_repeat(gpu(), drill);
+}
 
 TEST(Gpu, AttentionIsCudnnsWhereItHasAKernelAndSaysSoElsewhere) {
   for (const std::string precision : {"bf16", "fp16", "fp32"}) {

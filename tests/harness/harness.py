@@ -115,6 +115,8 @@ class Shakedown:
         self.environment = inherited | {
             "TMPDIR": str(self.temporary),
             "TEST_MARK": mark,
+            # By default a wrong bit is followed by many seconds of repeats.
+            "SHAKEDOWN_REPEATS": "10",
             "OMPI_ALLOW_RUN_AS_ROOT": "1",
             "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
             "OMPI_MCA_btl": "self,vader",

@@ -42,8 +42,8 @@ void expect_spoilt_products_to_fail(TestDevice& subject, LoneDrill& drill) {
 
 }  // namespace
 
-LoneDrill::LoneDrill(TestDevice& subject, const std::string& yaml)
-    : workload_(settle(load_text(yaml, "test.yaml").workloads[0].spec, true)),
+LoneDrill::LoneDrill(TestDevice& subject, const std::string& yaml, bool as_for_a_cpu)
+    : workload_(settle(load_text(yaml, "test.yaml").workloads[0].spec, as_for_a_cpu)),
       drill_(make_drill({*subject.device, workload_, {}, subject.attempt})) {}
 
 pb::StepFacts LoneDrill::run(std::uint32_t step,

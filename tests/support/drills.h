@@ -8,7 +8,7 @@ namespace shakedown {
 // A drill from its YAML, alone on a device.
 class LoneDrill {
  public:
-  LoneDrill(TestDevice& subject, const std::string& yaml);
+  LoneDrill(TestDevice& subject, const std::string& yaml, bool as_for_a_cpu = true);
 
   // `spoil` is called with the result of each stage.
   pb::StepFacts run(std::uint32_t step, const std::function<void(int, TensorView)>& spoil = {});

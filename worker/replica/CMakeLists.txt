@@ -23,7 +23,7 @@ Kernels<Exec> all_kernels() {
 }
 ]] @ONLY)
 
-set(arithmetic cpu/cpu_drill_engine.cc cpu/cpu_engine.cc cpu/eigen_gemm.cc)
+set(arithmetic cpu/cpu_drill_engine.cc cpu/cpu_engine.cc cpu/cores.cc cpu/eigen_gemm.cc)
 shakedown_library(replica_cpu
   FOLDERS cpu SOURCES ${arithmetic}
   LINKS replica_step gloo Eigen3::Eigen)
@@ -35,7 +35,7 @@ shakedown_program(shakedown-replica-cpu
   DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}" SOURCES cpu/main.cc LINKS replica_cpu)
 
 if(SHAKEDOWN_HAS_CUDA)
-  file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu)
+  file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu cuda/units/*.cu)
   # Shared, so that the replica and the GPU's tests need one copy of the kernels. It calls the code
   # of replica_step in the program that loads it.
   add_library(replica_cuda SHARED)
@@ -51,6 +51,11 @@ if(SHAKEDOWN_HAS_CUDA)
     INTERFACE LINKER:--allow-shlib-undefined)
   set_target_properties(replica_cuda PROPERTIES
     OUTPUT_NAME shakedown-cuda LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")
+  # wgmma exists only in code for Hopper alone, which the driver prefers to that for sm_90.
+  if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90")
+    set_source_files_properties(cuda/units/units.cu
+      PROPERTIES COMPILE_OPTIONS "--generate-code=arch=compute_90a,code=sm_90a")
+  endif()
   # This is mostly cudnn-frontend, which runs once for a layer and is very slow to optimise.
   set_source_files_properties(cuda/cudnn_attention.cc PROPERTIES COMPILE_OPTIONS -Os)
   shakedown_program(shakedown-replica-cuda

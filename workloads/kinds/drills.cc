@@ -23,8 +23,8 @@ void need_bytes(const std::string& field, std::uint64_t value, std::uint64_t lea
   }
 }
 
-void DrillPlanner::add_node(const std::string& name) {
-  graph.nodes.push_back({.name = name, .shape = {1}});
+void DrillPlanner::add_node(const std::string& name, std::string_view kind) {
+  graph.nodes.push_back({.name = name, .kind_name = std::string(kind), .shape = {1}});
   plan.layers.emplace_back();
   calls_ = 0;
 }

@@ -26,7 +26,7 @@ class DrillPlanner {
   DrillPlanner() { graph.batch = 1; }
 
   // Users see a node as a layer, in findings and in --inject.
-  void add_node(const std::string& name);
+  void add_node(const std::string& name, std::string_view kind = {});
   TensorId add_tensor(const std::string& name, DType type, std::int64_t elements);
   // Of the latest node, with one result.
   void add_stage(DType type, std::int64_t elements);

@@ -5,6 +5,7 @@
 
 #include "base/errors.h"
 #include "workloads/kinds/planned_workload.h"
+#include "workloads/kinds/units.h"
 
 namespace shakedown {
 namespace {
@@ -36,7 +37,9 @@ std::pair<Graph, StepPlan> plan_gemm(const pb::Workload& workload) {
   if (spec.products() % kPlacements != 0)
     throw SpecError("gemm.products", "needs a multiple of 3: each is computed three times");
   const std::int64_t elements = std::int64_t{spec.m()} * spec.n();
-  planner.add_node("product");
+  planner.graph.activation_type = type;
+  planner.graph.tf32 = spec.precision() == pb::Gemm::TF32;
+  planner.add_node("product", kProductNode);
   for (std::uint32_t i = 0; i < spec.products(); ++i)
     planner.add_stage(result_type(type), elements);
   const std::int64_t rows = spec.m() + std::int64_t{kPlacements} * spec.n();

@@ -7,6 +7,7 @@ workloads:
   # Each device by itself.
   - {workload: memory, share: 4}
   - {workload: gemm, share: 4}
+  - {workload: units, share: 4}
   - {workload: gemm, name: gemm-fp8, set: [gemm.precision=fp8, gemm.data=wide, gemm.products=24]}
   - {workload: gemm, name: gemm-int8, set: [gemm.precision=int8, gemm.products=24]}
   - {workload: gemm, name: gemm-tf32, set: [gemm.precision=tf32, gemm.data=sparse, gemm.products=12]}

@@ -8,6 +8,7 @@ workloads:
   - {workload: memory, share: 2}
   - {workload: gemm, share: 6}
   - {workload: memory, name: memory-hot, share: 4}
+  - {workload: units, share: 6}
   - {workload: gemm, name: gemm-fp16, share: 2, set: [gemm.precision=fp16, gemm.data=wide]}
   - {workload: gemm, name: gemm-fp8, share: 2, set: [gemm.precision=fp8]}
   - {workload: gemm, name: gemm-int8, set: [gemm.precision=int8, gemm.data=sparse]}
@@ -17,6 +18,7 @@ workloads:
   - {workload: gemm, name: gemm-flat, backend: cuda, set: [gemm.m=24576, gemm.n=12288, gemm.k=512]}
   - {workload: gemm, name: gemm-pulse, share: 2, set: [gemm.pulse=20ms, gemm.products=3]}
   - {workload: gemm, name: gemm-slow-pulse, share: 2, set: [gemm.pulse=500ms]}
+  - {workload: units, name: units-pulse, share: 2, set: [units.pulse=100ms]}
   # Each node.
   - {workload: copy, share: 2}
   - {workload: resnet50, share: 5, backend: cuda, set: [groups=node]}

@@ -14,12 +14,13 @@
 #include "base/text.h"
 #include "proto/protocol.h"
 #include "workloads/kinds/planned_workload.h"
+#include "workloads/kinds/units.h"
 #include "workloads/spec/load.h"
 
 namespace shakedown {
 namespace {
 
-enum class Draw { replica, step, stage, bit, element };
+enum class Draw { replica, step, stage, bit, element, sm };
 
 // What a fault strikes.
 enum class Target { result, weight, bucket, stage, device };
@@ -48,6 +49,8 @@ constexpr std::array kKinds = {
     KindRule{"broken", Target::device, true, "replica step"},
     KindRule{"strict-alignment", Target::device, true, ""},
     KindRule{"overread", Target::stage, true, "layer pass tile engine"},
+    KindRule{"flaky", Target::result, true, "replica step layer pass bit every first"},
+    KindRule{"bad-sm", Target::result, true, "replica step layer pass bit every first sm unit"},
 };
 static_assert(kKinds.size() == pb::Fault::Kind_ARRAYSIZE);
 
@@ -79,6 +82,10 @@ void read_key(const std::string& key, std::string_view value, FaultRequest& requ
   if (key == "leave_mib") request.leave_mib = number(1 << 24);
   if (key == "tile") request.tile = parse_whole(value, 2, kLargestTile);
   if (key == "engine") request.cudnn_only = parse_choice("value", value, {"any", "cudnn"}) == 1;
+  if (key == "every") request.every = parse_whole(value, 1, 1'000'000'000'000);
+  if (key == "first") request.sure = parse_choice("value", value, {"step", "random"}) == 0;
+  if (key == "sm") request.sm = number(1'000'000);
+  if (key == "unit") request.unit = parse_unit(value);
   if (key == "pass") {
     const bool forward = parse_choice("value", value, {"forward", "backward"}) == 0;
     request.pass = forward ? Pass::forward : Pass::backward;
@@ -95,8 +102,37 @@ const Tensor& struck_tensor(Target target, const StepPlan& plan, const Stage& st
 
 std::uint32_t bits_of(const Tensor& tensor) { return 8 * size_of(tensor.type); }
 
+void keep_those_of_the_unit(std::vector<Stage>& stages, const FaultRequest& request,
+                            const Graph& graph, bool on_cpu) {
+  const std::vector<std::string> known = unit_names(on_cpu);
+  if (request.unit && !contains(known, *request.unit))
+    throw InputError(fmt::format("unit: the CPU has only {}", fmt::join(known, ", ")));
+  std::set<std::string> used;
+  std::erase_if(stages, [&](const Stage& stage) {
+    const std::string unit = unit_used_by(graph, stage, on_cpu);
+    if (!contains(known, unit)) return true;
+    used.insert(unit);
+    return request.unit && unit != *request.unit;
+  });
+  if (used.empty()) throw InputError("it computes nothing on an SM");
+  if (stages.empty())
+    throw InputError(fmt::format("unit: it computes only with {}", fmt::join(used, ", ")));
+}
+
+std::uint32_t choose_sm(const FaultRequest& request, const std::vector<std::uint32_t>& sms,
+                        std::uint64_t noise) {
+  if (sms.empty()) return request.sm.value_or(0);
+  if (request.sm && !contains(sms, *request.sm)) {
+    const bool has_gaps = sms.back() - sms.front() + 1 != sms.size();
+    throw InputError(has_gaps
+                         ? fmt::format("sm: that replica has {}", fmt::join(sms, ", "))
+                         : fmt::format("sm: that replica has {} to {}", sms.front(), sms.back()));
+  }
+  return request.sm.value_or(sms[noise % sms.size()]);
+}
+
 std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& graph,
-                                   const StepPlan& plan) {
+                                   const StepPlan& plan, bool on_cpu) {
   if (graph.nodes[0].is_drill() && !has_key(request.kind, "replica"))
     throw InputError("only a model can have this fault");
   std::vector<Stage> stages = filtered(plan.stages, [&](const Stage& stage) {
@@ -111,6 +147,7 @@ std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& gra
     if (graph.nodes[0].is_drill()) throw InputError("there is no backward pass");
     throw InputError(quote(*request.layer) + " has no backward pass: no parameter comes before it");
   }
+  if (has_key(request.kind, "unit")) keep_those_of_the_unit(stages, request, graph, on_cpu);
   const Target target = kKinds.at(request.kind).target;
   if (target == Target::weight || target == Target::bucket) {
     std::erase_if(stages, [&](const Stage& stage) {
@@ -130,7 +167,7 @@ std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& gra
 }
 
 PlacedFault place_fault(const FaultRequest& request, const std::vector<pb::Workload>& workloads,
-                        std::uint32_t replicas, std::uint64_t key) {
+                        const FaultTargets& targets, std::uint64_t key) {
   std::vector<std::string> refusals;
   for (std::size_t index = 0; index < workloads.size(); ++index) {
     const pb::Workload& workload = workloads[index];
@@ -139,7 +176,7 @@ PlacedFault place_fault(const FaultRequest& request, const std::vector<pb::Workl
     const std::uint32_t steps =
         workload.has_steps() ? workload.steps() : request.step.value_or(0) + 1;
     try {
-      return {index, draw_fault(request, model.graph, model.plan, replicas,
+      return {index, draw_fault(request, model.graph, model.plan, targets,
                                 rounds_for(steps) * kStepsPerRound, key)};
     } catch (const InputError& error) {
       refusals.push_back(fmt::format("in {}: {}", printable(workload.name()), error.what()));
@@ -161,6 +198,10 @@ std::string format_fault(const pb::Fault& fault) {
       {"leave_mib", std::to_string(fault.leave_mib())},
       {"tile", std::to_string(fault.tile())},
       {"engine", fault.cudnn_only() ? "cudnn" : "any"},
+      {"every", std::to_string(fault.every())},
+      {"first", fault.sure() ? "step" : "random"},
+      {"sm", std::to_string(fault.sm())},
+      {"unit", fault.unit()},
       {"seconds", std::to_string(fault.seconds())}};
   std::vector<std::string> pairs;
   for (const std::string& key : keys_of(fault.kind())) pairs.push_back(key + "=" + values.at(key));
@@ -172,7 +213,8 @@ std::vector<pb::Fault> faults_of(const std::vector<PlacedFault>& placed, std::si
   std::vector<pb::Fault> faults;
   for (const auto& [first, fault] : placed) {
     if (first == workload) faults.push_back(fault);
-    if (first < workload && fault.lasting()) faults.emplace_back(fault).set_step(0);
+    if (first < workload && fault.lasting())
+      faults.emplace_back(without_its_sure_strike(fault)).set_step(0);
   }
   return faults;
 }
@@ -199,9 +241,10 @@ FaultRequest parse_fault(const std::string& text) {
 }
 
 pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const StepPlan& plan,
-                     std::uint32_t replicas, std::uint32_t steps, std::uint64_t key) {
+                     const FaultTargets& targets, std::uint32_t steps, std::uint64_t key) {
+  const std::uint32_t replicas = targets.replicas;
   const auto draw = [&](Draw what, std::uint64_t choices) { return derive(key, what) % choices; };
-  const std::vector<Stage> stages = matching_stages(request, graph, plan);
+  const std::vector<Stage> stages = matching_stages(request, graph, plan, targets.on_cpu);
   const Stage& stage = stages[draw(Draw::stage, stages.size())];
 
   const KindRule& rule = kKinds.at(request.kind);
@@ -230,16 +273,26 @@ pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const Step
   if (fault.step() >= steps) {
     throw InputError(fmt::format("step: the workload has steps 0 to {}", steps - 1));
   }
+  if (has_key(request.kind, "every")) {
+    fault.set_every(request.every);
+    fault.set_sure(request.sure);
+  }
+  if (has_key(request.kind, "sm")) {
+    fault.set_unit(unit_used_by(graph, stage, targets.on_cpu));
+    fault.set_sm(choose_sm(
+        request, targets.sms_of ? targets.sms_of(fault.replica()) : std::vector<std::uint32_t>(),
+        derive(key, Draw::sm)));
+  }
   return fault;
 }
 
 std::vector<PlacedFault> place_faults(const std::vector<FaultRequest>& requests,
                                       const std::vector<pb::Workload>& workloads,
-                                      std::uint32_t replicas, std::uint64_t seed,
+                                      const FaultTargets& targets, std::uint64_t seed,
                                       std::chrono::milliseconds timeout) {
   std::vector<PlacedFault> placed(requests.size());
   for (std::size_t i = 0; i < placed.size(); ++i) {
-    placed[i] = place_fault(requests[i], workloads, replicas, derive(seed, i));
+    placed[i] = place_fault(requests[i], workloads, targets, derive(seed, i));
     placed[i].fault.set_seconds(requests[i].seconds.value_or(
         (std::chrono::ceil<std::chrono::seconds>(timeout) + kHangMargin).count()));
   }

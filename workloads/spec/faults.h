@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,6 +30,18 @@ struct FaultRequest {
   std::uint32_t leave_mib = 0;
   std::uint32_t tile = 8;
   bool cudnn_only = false;
+  std::uint64_t every = 100;
+  bool sure = true;
+  std::optional<std::uint32_t> sm;
+  std::optional<std::string> unit;
+};
+
+// What faults can strike.
+struct FaultTargets {
+  std::uint32_t replicas = 1;
+  bool on_cpu = false;
+  // The SMs of a replica's device. Until they are known it is null, or gives none.
+  std::function<std::vector<std::uint32_t>(std::uint32_t)> sms_of;
 };
 
 struct PlacedFault {
@@ -38,6 +51,12 @@ struct PlacedFault {
 
 inline bool strikes(const pb::Fault& fault, std::uint32_t replica) {
   return fault.everywhere() || fault.replica() == replica;
+}
+
+// What remains of a lasting fault outside the rounds that count, and in later workloads.
+inline pb::Fault without_its_sure_strike(pb::Fault fault) {
+  fault.clear_sure();
+  return fault;
 }
 
 // In the form that parse_fault reads.
@@ -53,13 +72,13 @@ FaultRequest parse_fault(const std::string& text);
 
 // A fault in one of the first `steps` steps.
 pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const StepPlan& plan,
-                     std::uint32_t replicas, std::uint32_t steps, std::uint64_t key);
+                     const FaultTargets& targets, std::uint32_t steps, std::uint64_t key);
 
 // Puts each in the first of the workloads that has such a step, layer, pass and bit. A hang without
 // a length of its own outlasts `timeout`.
 std::vector<PlacedFault> place_faults(const std::vector<FaultRequest>& requests,
                                       const std::vector<pb::Workload>& workloads,
-                                      std::uint32_t replicas, std::uint64_t seed,
+                                      const FaultTargets& targets, std::uint64_t seed,
                                       std::chrono::milliseconds timeout);
 
 }  // namespace shakedown

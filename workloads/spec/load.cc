@@ -17,6 +17,7 @@
 #include "proto/protocol.h"
 #include "workloads/kinds/drills.h"
 #include "workloads/kinds/planned_workload.h"
+#include "workloads/plan/operations.h"
 #include "workloads/yaml/reader.h"
 
 namespace shakedown {
@@ -37,6 +38,20 @@ bool is_suite(const YamlNode& document) {
 
 std::vector<std::string> library_names() {
   return mapped(library(), [](const auto& file) { return file.first; });
+}
+
+void validate_repeat(const pb::Workload& workload) {
+  const pb::Operation& operation = workload.repeat();
+  need_within("repeat.step", operation.step(), 0, kMaxSteps);
+  const StepPlan plan = PlannedWorkload(workload).plan;
+  if (find_lone_stage(plan, operation)) return;
+  if (!contains(plan.tensors, operation.tensor(), &Tensor::name)) {
+    std::vector<std::string> names = mapped(plan.tensors, &Tensor::name);
+    names.erase(std::unique(names.begin(), names.end()), names.end());
+    throw SpecError("repeat.tensor", unknown_name("tensor", operation.tensor(), names));
+  }
+  throw SpecError("repeat", fmt::format("{} has no call {} that one replica can run alone",
+                                        quote(operation.tensor()), operation.call()));
 }
 
 void validate(const pb::Workload& workload) {
@@ -60,6 +75,7 @@ void validate(const pb::Workload& workload) {
     throw SpecError("train", "is missing; a workload needs it, or " + others);
   }
   const WorkloadKind& kind = definition_of(workload);
+  if (workload.has_repeat()) validate_repeat(workload);
   // A model's plan takes long to make, and refuses nothing that its graph accepts.
   if (!kind.is_drill) return void(build_graph(workload.train()));
   for (const bool on_cpu : {false, true}) kind.plan(settle(workload, on_cpu));

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "workloads/plan/operations.h"
 
 namespace shakedown {
 
@@ -85,6 +86,18 @@ void locate_tensor(pb::Finding& finding, const PlannedWorkload& model, std::uint
   position.set_stage(model.plan.probes[probe].stage);
   locate(finding, model, position);
   finding.set_tensor(model.plan.tensors[model.plan.probes[probe].tensor].name);
+  if (finding.kind() == F::SILENT_CORRUPTION)
+    *finding.mutable_operation() = operation_of(model.plan, probe);
+}
+
+std::string name_sms(const std::vector<std::uint32_t>& sms, bool on_gpu) {
+  return fmt::format("{}{} {}", on_gpu ? "SM" : "core", sms.size() == 1 ? "" : "s",
+                     number_ranges(sms));
+}
+
+std::string describe_rate(double rate) {
+  return rate > 2.0 / 3 ? rate == 1 ? "every call" : "most calls"
+                        : "about 1 call in " + with_commas(std::llround(1 / rate));
 }
 
 std::string place_of(const pb::Finding& finding) {

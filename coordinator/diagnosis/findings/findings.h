@@ -60,7 +60,7 @@ void add_experiment(pb::Finding& finding, const std::string& change, const std::
 // Sets the finding's step, and its layer and pass if that is a stage of the plan.
 void locate(pb::Finding& finding, const PlannedWorkload& model, const pb::Position& position);
 
-// The same, and the tensor, for what a probe reads.
+// The same, and the tensor, for what a probe reads. Silent corruption also gets its operation.
 void locate_tensor(pb::Finding& finding, const PlannedWorkload& model, std::uint32_t step,
                    int probe);
 
@@ -69,6 +69,12 @@ std::string place_of(const pb::Finding& finding);
 
 // "0-3, 7", for sorted numbers; a run of fewer than `shortest` is spelt out.
 std::string number_ranges(const std::vector<std::uint32_t>& numbers, std::size_t shortest = 4);
+
+// "SM 7", "SMs 40, 41", "core 1".
+std::string name_sms(const std::vector<std::uint32_t>& sms, bool on_gpu);
+
+// "about 1 call in 1,000", "every call".
+std::string describe_rate(double rate);
 
 // "replica 2", "replicas 1, 2, 3".
 std::string name_replicas(const ReplicaIds& replicas);

@@ -20,6 +20,7 @@ class Hardware {
     std::vector<std::uint32_t> processes;  // Those that used it before the run.
     double watts = 0;                      // The sum of that many samples.
     std::uint32_t power_samples = 0;
+    std::optional<pb::GpuSample> latest;
     bool is_virtual = false;  // A vGPU, which takes turns with other guests.
 
     // For each reason, the samples under load since its last break.

@@ -85,6 +85,7 @@ bool add_sample(Hardware::Gpu& gpu, const pb::GpuSample& sample, bool before_the
                          sample.celsius() >= health.slowdown_celsius() &&
                          sample.celsius() > health.max_celsius();
   health.set_samples(health.samples() + 1);
+  gpu.latest = sample;
   add_extremes(health, sample);
   if (sample.has_watts()) {
     gpu.watts += sample.watts();

@@ -6,6 +6,7 @@
 #include "coordinator/diagnosis/results/replays.h"
 #include "coordinator/diagnosis/results/round_checks.h"
 #include "proto/protocol.h"
+#include "workloads/kinds/units.h"
 
 namespace shakedown {
 namespace {
@@ -31,6 +32,9 @@ F describe(F::Kind kind, const char* what, const PlannedWorkload& model,
   locate_tensor(finding, model, reported.step, stage.first_probe);
   finding.set_tensor(tensor.name);
   finding.set_summary(what + place_of(finding));
+  if (mismatch.has_sm()) finding.add_sms(mismatch.sm());
+  if (const Node& node = model.graph.nodes[stage.node]; node.kind_name == kUnitNode)
+    finding.set_unit(node.name);
   if (mismatch.address() == 0) return finding;
 
   pb::Evidence& evidence = *finding.mutable_evidence();

@@ -20,12 +20,18 @@ std::set<std::uint32_t> culprits_of(const Findings& findings) {
   return culprits;
 }
 
-void blame_library(F& finding, const PlannedWorkload& model, const std::string& why) {
-  finding.set_cause(F::LIBRARY);
-  finding.set_disposition(F::FIX_CONFIG);
-  finding.set_action(
-      fmt::format("{}, which points to the library. Run again {}with another version.", why,
-                  model.is_drill() ? "" : "with --set train.engine=native, or "));
+// Whether each replay by itself has that finding again, in the same operation.
+bool is_in_every_replay(const F& finding, const std::vector<Findings>& replays) {
+  const auto named = [](const F& one) { return is_tie(one) ? one.suspects() : one.replicas(); };
+  return finding.has_operation() && std::ranges::all_of(replays, [&](const Findings& found) {
+           return std::ranges::any_of(found, [&](const F& other) {
+             return other.operation().SerializeAsString() ==
+                        finding.operation().SerializeAsString() &&
+                    std::ranges::any_of(named(finding), [&](std::uint32_t rank) {
+                      return contains(named(other), rank);
+                    });
+           });
+         });
 }
 
 F unrepeatable(F finding, const PlannedWorkload& model, const std::set<std::uint32_t>& all) {
@@ -72,7 +78,11 @@ Findings judge_replays(const PlannedWorkload& model, const Schedule& schedule,
       if (is_tie(finding) || !known.contains(finding.replicas(0))) findings.push_back(finding);
     }
   }
+  const auto each = mapped(runs.subspan(1), [&](const RoundRecord& run) {
+    return judge_round(model, schedule, {&run, 1});
+  });
   for (F& finding : findings) {
+    if (is_in_every_replay(finding, each)) finding.set_rate(1);
     if (is_tie(finding)) {
       add_experiment(finding, change, again.empty() ? "all agreed" : "the disagreement repeated");
       continue;
@@ -99,6 +109,14 @@ void blame_chance(pb::Finding& finding) {
   finding.set_disposition(F::RETEST);
   finding.set_explanation("It was wrong once, and right when it did the same work again.");
   finding.set_action("Keep the device out of service until it passes `shakedown run burn-in`.");
+}
+
+void blame_library(F& finding, const PlannedWorkload& model, const std::string& why) {
+  finding.set_cause(F::LIBRARY);
+  finding.set_disposition(F::FIX_CONFIG);
+  finding.set_action(
+      fmt::format("{}, which points to the library. Run again {}with another version.", why,
+                  model.is_drill() ? "" : "with --set train.engine=native, or "));
 }
 
 void blame_device(pb::Finding& finding) {

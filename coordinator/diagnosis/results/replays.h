@@ -17,6 +17,7 @@ Findings judge_replays(const PlannedWorkload& model, const Schedule& schedule,
 void blame_device(pb::Finding& finding);
 // And that of one that has not.
 void blame_chance(pb::Finding& finding);
+void blame_library(pb::Finding& finding, const PlannedWorkload& model, const std::string& why);
 
 pb::Evidence make_evidence(DType type, std::uint64_t element, std::uint64_t expected_bits,
                            std::uint64_t actual_bits);

@@ -177,7 +177,7 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
         scope == ReferenceScope::nothing ? "" : "the weights' gradients of ", workload.name()));
   }
   if (!coverage.on_cpu) return gaps;
-  if (graph.tf32 || workload.gemm().precision() == pb::Gemm::TF32)
+  if (graph.tf32)
     gaps.push_back(fmt::format("TF32 in {}: the CPU computes it as fp32", workload.name()));
   if (const std::optional<Misalignment> hazard = find_misalignment(graph)) {
     gaps.push_back(fmt::format("The unaligned {} in {}: only cuDNN faults on it", hazard->tensor,

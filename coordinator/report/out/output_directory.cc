@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "coordinator/report/evidence.h"
+
 namespace shakedown {
 namespace {
 
@@ -118,6 +120,17 @@ void OutputDirectory::save(ResultFiles files, const std::vector<std::string>* in
   }
   for (const ResultFile& file : files) {
     if (is_reproducer_name(file.name)) reproducers_.insert(file.name);
+  }
+}
+
+void OutputDirectory::save_evidence(const pb::Report& report) {
+  for (const pb::Finding& finding : report.findings()) {
+    const std::string name = evidence_folder(finding);
+    if (name.empty()) continue;
+    fs::create_directories(output_.folder / name);
+    StagedFiles staged(output_.folder / name / ".");
+    for (const auto& [file, text] : evidence_files(report, finding)) staged.add(file, text);
+    staged.move_to(output_.folder / name);
   }
 }
 

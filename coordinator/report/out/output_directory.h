@@ -39,6 +39,9 @@ class OutputDirectory {
   // The folder gets the files even if the top level cannot.
   void save(const ResultFiles& files) { save(files, nullptr); }
 
+  // A folder for each finding that has evidence for a vendor. The top level gets no copy.
+  void save_evidence(const pb::Report& report);
+
   // A log is made when a replica first prints, and stops growing at a limit. Its copy follows at
   // the next save.
   void append_log(std::uint32_t replica, std::string_view bytes);

@@ -44,6 +44,9 @@ function drawFinding(finding, position, status) {
     ["Among", suspects.length > 0 && nameAll(suspects, status)],
     ["Hosts", replicas.length + suspects.length === 0 && hosts.join(", ")],
     ["Parts", finding.parts?.join(", ")],
+    ["SMs", finding.sms?.join(", ")],
+    ["Unit", finding.unit],
+    ["Rate", finding.rate > 0 && `1 call in ${number(Math.round(1 / finding.rate))}`],
     ["When", when.filter(Boolean).join(", ")],
     [
       "Cause",

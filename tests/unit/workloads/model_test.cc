@@ -246,7 +246,7 @@ TEST(Arena, ReusesTheMemoryOfDeadBlocks) {
 
 PlacedFault place(const std::string& text, std::uint64_t seed = 1) {
   return place_faults({parse_fault(text)},
-                      {load("mlp").workloads[0].spec, load("cnn").workloads[0].spec}, 3, seed,
+                      {load("mlp").workloads[0].spec, load("cnn").workloads[0].spec}, {3}, seed,
                       std::chrono::seconds(60))
       .at(0);
 }

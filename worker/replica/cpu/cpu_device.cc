@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <gnu/libc-version.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -78,6 +77,7 @@ class CpuDevice : public Device {
   DeviceIdentity identity() const override { return cpu_identity(); }
   Engine& engine() override { return *engine_; }
   DrillEngine& drill_engine() override { return *drill_engine_; }
+  Multiprocessors& multiprocessors() override { return *cores_; }
 
   Memory allocate(std::int64_t bytes) override {
     take(bytes);
@@ -165,14 +165,11 @@ class CpuDevice : public Device {
   // A core is half as fast while its other hardware thread is busy, and Linux can leave a replica
   // on it for seconds. So each replica is timed on all of its cores, and none seems a straggler.
   void change_core() {
-    cpu_set_t allowed, one{};
-    if (Clock::now() < next_move_ || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    if (Clock::now() < next_move_) return;
     next_move_ = Clock::now() + 50ms;
-    int core = -1;
-    for (auto left = 1 + random_() % CPU_COUNT(&allowed); left > 0;)
-      left -= CPU_ISSET(++core, &allowed) ? 1 : 0;
-    CPU_SET(core, &one);
-    if (sched_setaffinity(0, sizeof one, &one) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+    const SmIds allowed = allowed_cores();
+    if (allowed.size() > 1 && keep_to_cores({allowed[random_() % allowed.size()]}))
+      keep_to_cores(allowed);
   }
 
   // Linux grants more than it has and later kills some process, so this refuses at once instead.
@@ -197,16 +194,18 @@ class CpuDevice : public Device {
   Markers& markers_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<DrillEngine> drill_engine_;
+  std::unique_ptr<Multiprocessors> cores_ = make_cores();
 };
 
 }  // namespace
 
 DeviceIdentity cpu_identity() {
-  return {
-      .id = "cpu",
-      .model = processor_model(),
-      .libraries = {
-          {"eigen", eigen_version()}, {"gloo", gloo_version()}, {"glibc", gnu_get_libc_version()}}};
+  return {.id = "cpu",
+          .model = processor_model(),
+          .libraries = {{"eigen", eigen_version()},
+                        {"gloo", gloo_version()},
+                        {"glibc", gnu_get_libc_version()}},
+          .cores = allowed_cores()};
 }
 
 std::unique_ptr<Device> open_cpu(const DeviceRequest& request, Markers& markers) {

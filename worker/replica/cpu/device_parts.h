@@ -14,6 +14,13 @@ std::unique_ptr<Collective> connect_gloo(int rank, int size, const std::string& 
 
 std::string gloo_version();
 
+// Of the calling thread. Linux may refuse the change, as when a cpuset has shrunk.
+SmIds allowed_cores();
+bool keep_to_cores(const SmIds& cores);
+
+// Those that the calling thread may use now.
+std::unique_ptr<Multiprocessors> make_cores();
+
 // Memory without a name, which another process of the same user and host can open.
 // See Device::allocate_shared and Device::open_shared.
 SharedMemory allocate_shared_pages(std::int64_t bytes);

@@ -145,6 +145,10 @@ class CudaDevice : public Device {
   DeviceIdentity identity() const override { return identity_; }
   Engine& engine() override { return *engine_; }
   DrillEngine& drill_engine() override { return *drill_engine_; }
+  Multiprocessors& multiprocessors() override {
+    if (!multiprocessors_) multiprocessors_ = make_multiprocessors(gpu_);
+    return *multiprocessors_;
+  }
 
   std::unique_ptr<Op> make_op(const OpSpec& spec) override {
     std::unique_ptr<Op> op = spec.graph.use_cudnn ? make_cudnn_op(gpu_, spec) : nullptr;
@@ -219,6 +223,7 @@ class CudaDevice : public Device {
   Gpu gpu_;
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<DrillEngine> drill_engine_;
+  std::unique_ptr<Multiprocessors> multiprocessors_;
 };
 
 }  // namespace

@@ -66,6 +66,7 @@ class CudnnLstm : public Op {
                   });
   }
 
+  bool backward_consumes_state() const override { return true; }
   std::string algorithm() const override { return "cudnn lstm"; }
 
  private:

@@ -27,6 +27,9 @@ class GpuMemory {
   std::int64_t own_ = 0;
 };
 
+// It confines work with green contexts.
+std::unique_ptr<Multiprocessors> make_multiprocessors(Gpu& gpu);
+
 // All-reduces on a stream of its own, beside the backward pass. `markers` is the device's address.
 std::unique_ptr<Collective> connect_nccl(Gpu& gpu, int rank, int size, Rendezvous& rendezvous,
                                          Markers* markers);

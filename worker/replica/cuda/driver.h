@@ -9,13 +9,14 @@
 namespace shakedown {
 
 template <class Function>
-Function* find_in_driver(const char* name) {
+Function* find_in_driver(const char* name, unsigned version = 12000) {
   void* found = nullptr;
-  CHECKED(cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault, nullptr));
+  CHECKED(cudaGetDriverEntryPointByVersion(name, &found, version, cudaEnableDefault, nullptr));
   if (found == nullptr) throw cuda_error(cudaErrorInsufficientDriver, name);
   return reinterpret_cast<Function*>(found);
 }
-#define DRIVER(function) find_in_driver<decltype(function)>(#function)
+#define DRIVER(function, ...) \
+  find_in_driver<decltype(function)>(#function __VA_OPT__(, ) __VA_ARGS__)
 
 // The runtime's errors have the driver's numbers.
 inline void check_driver(CUresult status, const std::string& call) {

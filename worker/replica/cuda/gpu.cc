@@ -24,6 +24,12 @@ void Gpu::beside(const std::function<void()>& enqueue) {
 
 void Gpu::await_beside() { CHECKED(cudaStreamWaitEvent(stream_.get(), joined_.get())); }
 
+void Gpu::confine_to(cudaStream_t confined) {
+  CHECKED(cudaStreamSynchronize(stream()));
+  confined_ = confined;
+  if (cudnn_) CHECKED(cudnnSetStream(cudnn_.get(), stream()));
+}
+
 cudnnHandle_t Gpu::cudnn() {
   if (!cudnn_) {
     cudnn_ = CREATED(decltype(cudnn_), cudnnCreate);

@@ -33,7 +33,11 @@ class Gpu {
  public:
   explicit Gpu(Device& device);
 
-  cudaStream_t stream() const { return (is_beside_ ? side_ : stream_).get(); }
+  cudaStream_t stream() const {
+    return confined_ != nullptr ? confined_ : (is_beside_ ? side_ : stream_).get();
+  }
+  // Waits for the earlier work, and takes a green context's stream for the later. Null undoes it.
+  void confine_to(cudaStream_t confined);
   // See Device. Neither is for a library's calls.
   void beside(const std::function<void()>& enqueue);
   void await_beside();
@@ -62,6 +66,7 @@ class Gpu {
   Device& device_;
   Stream stream_;
   Stream side_;
+  cudaStream_t confined_ = nullptr;
   bool is_beside_ = false;
   Event forked_ = make_event();
   Event joined_ = make_event();

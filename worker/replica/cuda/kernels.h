@@ -1,6 +1,7 @@
 // What the files that nvcc compiles offer to those that it does not.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <span>
 
@@ -25,6 +26,22 @@ void launch_probes(std::span<const ProbeTask> tasks, MarkerWrite write, cudaStre
 void launch_clock(std::uint64_t* time, Delay delay, cudaStream_t stream);
 // See Device::rest.
 void launch_rest(std::uint64_t* woke, std::uint64_t nanoseconds, cudaStream_t stream);
+
+inline constexpr int kUnitThreads = 512;
+inline constexpr std::uint32_t kMostSms = 4096;
+
+struct UnitKernel {
+  const void* function = nullptr;
+  int shared_bytes = 0;
+  bool exists = true;  // Otherwise it computes nothing on this GPU.
+};
+using UnitKernels = std::map<std::string_view, UnitKernel>;  // By the unit's name.
+
+UnitKernels prepare_unit_kernels(const cudaDeviceProp& gpu);
+void launch_unit(const UnitKernel& kernel, UnitCall call, UnitShape shape, SmDefect defect,
+                 cudaStream_t stream);
+// Sets seen[i], of kMostSms, to 1 for each SM i that the stream can use, which are about `sms`.
+void launch_sm_census(std::uint32_t* seen, int sms, cudaStream_t stream);
 
 // With the first algorithm that cuBLASLt's heuristics offer; nothing is timed.
 std::unique_ptr<Gemm> plan_cublas_gemm(Gpu& gpu, const GemmSpec& spec);

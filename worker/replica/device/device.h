@@ -14,6 +14,7 @@
 
 #include "worker/ipc/flight_recorder.h"
 #include "worker/replica/device/drill_engine.h"
+#include "worker/replica/device/multiprocessors.h"
 #include "worker/replica/host/routes.h"
 #include "worker/replica/ops/digest.h"
 #include "worker/replica/ops/engine.h"
@@ -70,6 +71,7 @@ struct DeviceIdentity {
   std::map<std::string, std::string> library_files;
   std::optional<std::uint64_t> memory_bytes;
   std::optional<DeviceLimits> limits;
+  SmIds cores;
 };
 
 // How long a device is held up: a fixed time, and a multiple of that since its clock was last read.
@@ -143,6 +145,7 @@ class Device {
   virtual DeviceIdentity identity() const = 0;
   virtual Engine& engine() = 0;
   virtual DrillEngine& drill_engine() = 0;
+  virtual Multiprocessors& multiprocessors() = 0;
   // The engine's op, unless the back end has a library for that layer.
   virtual std::unique_ptr<Op> make_op(const OpSpec& spec) { return engine().make_op(spec); }
 

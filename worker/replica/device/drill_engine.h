@@ -4,6 +4,7 @@
 #include <array>
 #include <memory>
 
+#include "worker/replica/device/multiprocessors.h"
 #include "worker/replica/ops/engine.h"
 
 namespace shakedown {
@@ -17,11 +18,13 @@ struct Verdict {
   std::uint64_t actual;
   std::uint64_t address;
   std::uint64_t estimated;  // See pb::Mismatch.
+  std::uint64_t sm;         // One more than the number of the SM that was outvoted, if one was.
 
   template <class T>
-  SHAKEDOWN_KERNEL void note(const T* tensor, Index index, std::uint64_t right,
-                             std::uint64_t wrong) {
+  SHAKEDOWN_KERNEL void note(const T* tensor, Index index, std::uint64_t right, std::uint64_t wrong,
+                             std::uint32_t of_sm = kNoSm) {
     if (!is_first(&claimed)) return;
+    sm = of_sm + 1;
     element = index;
     expected = right;
     actual = wrong;
@@ -102,6 +105,16 @@ struct ProductCheck {
   Verdict* verdict = nullptr;
 };
 
+// The copies that one UnitCall has left.
+struct UnitVote {
+  UnitShape shape;
+  const std::uint64_t* results = nullptr;
+  const std::uint32_t* sms = nullptr;
+  std::uint64_t* digest = nullptr;      // Of what the majority has.
+  std::uint64_t* sms_tested = nullptr;  // How many different SMs computed a copy.
+  Verdict* verdict = nullptr;           // It counts wrong copies.
+};
+
 // What one replica puts into an exchange, or should get out of it. Element i of a part is the value
 // `first + i` of that part's source, or the sum of that value over all sources.
 struct Payload {
@@ -128,6 +141,8 @@ class DrillEngine {
   virtual void vote(const ProductCheck& check) = 0;
   // A few must also be what fp64 makes of the operands.
   virtual void sample(const ProductCheck& check) = 0;
+
+  virtual void vote(const UnitVote& vote) = 0;
 
   virtual void fill(const Payload& payload) = 0;
   virtual void verify(const Payload& payload, Verdict* verdict) = 0;

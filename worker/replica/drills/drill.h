@@ -31,12 +31,21 @@ class Drill : public Runner {
   // Adds what the results of a step say.
   virtual void summarise(std::uint32_t step, std::span<const std::uint64_t> results,
                          pb::StepFacts& facts) const;
+  bool checks_a_lone_stage() const override { return true; }
   virtual std::string algorithm() const { return {}; }
   virtual std::vector<std::string> gaps() const { return {}; }
 
  protected:
   // A stage has two verdicts: on its result, and one more.
   enum Subject { kResult, kOther, kSubjects };
+
+  // What a stage leaves in the results.
+  struct Record {
+    std::array<Verdict, kSubjects> verdicts;
+    std::uint64_t began;
+    std::uint64_t ended;
+    std::uint64_t sms_tested;
+  };
 
   explicit Drill(const Setting& setting) : Drill(setting, PlannedWorkload(setting.workload)) {}
 
@@ -49,6 +58,11 @@ class Drill : public Runner {
 
   DrillEngine& engine() const { return device().drill_engine(); }
   Role role() const { return role_; }
+  // On the device, and in a copy of the results.
+  Record* record(int stage) const {
+    return reinterpret_cast<Record*>(result(plan().probes.size())) + stage;
+  }
+  Record record_in(std::span<const std::uint64_t> results, std::size_t stage) const;
   Verdict* verdict(int stage, Subject subject = kResult) const {
     return &record(stage)->verdicts.at(subject);
   }
@@ -62,22 +76,18 @@ class Drill : public Runner {
   Collective* collective() const { return collective_; }
   // Holds later work back until every replica has come this far.
   void meet();
+  // Once they have joined, all replicas rest for that long whenever they have worked for as long.
+  // Replica 0 keeps the time, and the others wait for it.
+  void pulse(const google::protobuf::Duration& length);
 
  private:
-  struct Record {
-    std::array<Verdict, kSubjects> verdicts;
-    std::uint64_t began;
-    std::uint64_t ended;
-  };
-
   Drill(const Setting& setting, PlannedWorkload model);
-  Record* record(int stage) const {
-    return reinterpret_cast<Record*>(result(plan().probes.size())) + stage;
-  }
+  std::uint64_t* woke() const { return reinterpret_cast<std::uint64_t*>(woke_.get()); }
 
   Role role_;
   Collective* collective_ = nullptr;
   Memory token_;  // What meet() sums.
+  Memory woke_;
 };
 
 // Calls NAME_drill() of NAME_drill.cc, where NAME is the workload's kind. The build lists those

@@ -3,8 +3,6 @@
 //
 // A repeats itself past its end, so that a later start moves its rows, and a start within a row
 // gives a new matrix. B is stored once for each placement.
-#include <google/protobuf/util/time_util.h>
-
 #include <numeric>
 
 #include "base/mix.h"
@@ -51,8 +49,7 @@ class GemmDrill : public Drill {
         b_bytes_(round_up(spec_.n() * row_bytes_)),
         c_bytes_(round_up(plan().tensors[0].bytes())),
         memory_(device().allocate(a_bytes_ + kPlacements * b_bytes_ + kResults * c_bytes_ +
-                                  kStepsPerRound * kArenaAlignment)),
-        woke_(device().allocate(8)) {
+                                  kStepsPerRound * kArenaAlignment)) {
     const GemmSpec::Matrix operand{spec_.k(), std::gcd(kArenaAlignment, row_bytes_)};
     gemm_ = engine().plan_gemm({.m = spec_.m(),
                                 .n = spec_.n(),
@@ -63,8 +60,6 @@ class GemmDrill : public Drill {
                                 .type = type_,
                                 .tf32 = spec_.precision() == pb::Gemm::TF32,
                                 .unsplit = true});
-    device().clear(woke_.get(), 8);
-    device().rest(woke(), 0);
   }
 
   void connect(const pb::Connect& /*request*/, Rendezvous& /*rendezvous*/,
@@ -77,6 +72,7 @@ class GemmDrill : public Drill {
     return {b(kPlacements) + id % kResults * c_bytes_, tensor.type, tensor.elements};
   }
 
+  bool checks_a_lone_stage() const override { return false; }
   std::string algorithm() const override { return ", " + gemm_->algorithm(); }
 
  private:
@@ -88,11 +84,8 @@ class GemmDrill : public Drill {
             std::max<Index>(groups / kPlacements, 1)};
   }
 
-  // Replica 0 keeps the time, and the others wait for it.
   void begin(const StepInput& input) override {
-    if (collective() != nullptr && role().rank == 0)
-      device().rest(woke(), google::protobuf::util::TimeUtil::DurationToNanoseconds(spec_.pulse()));
-    meet();
+    pulse(spec_.pulse());
     key_ = derive(input.seed, input.step / kStepsPerRound, input.shard);
     OperandFill fill = describe_data();
     fill.tensor = {a(), type_, a_bytes_ / size_of(type_)};
@@ -130,7 +123,12 @@ class GemmDrill : public Drill {
     gemm_->run(a(stage) + which * placement_.row_shift * row_bytes_, b(which), view(stage).data);
   }
 
-  void check(int stage, const StepInput& /*input*/) override {
+  void check(int stage, const StepInput& input) override {
+    if (input.only_stage) {
+      const ProbeTask task{view(stage).data, plan().tensors[stage].bytes(), Probe::Kind::digest,
+                           result(stage)};
+      return device().probe({&task, 1}, {input.step, static_cast<std::uint32_t>(stage)});
+    }
     if ((stage + 1) % kPlacements != 0) return;
     const int first = stage + 1 - kPlacements;
     const bool last = stage + 1 == std::ssize(plan().stages);
@@ -160,7 +158,6 @@ class GemmDrill : public Drill {
     return memory_.get() + (step() % kStepsPerRound + stage / kPlacements) * kArenaAlignment;
   }
   std::byte* b(Index which) const { return a() + a_bytes_ + which * b_bytes_; }
-  std::uint64_t* woke() const { return reinterpret_cast<std::uint64_t*>(woke_.get()); }
 
   pb::Gemm spec_;
   Format format_;
@@ -171,7 +168,6 @@ class GemmDrill : public Drill {
   Index b_bytes_;
   Index c_bytes_;
   Memory memory_;
-  Memory woke_;
   std::unique_ptr<Gemm> gemm_;
   std::uint64_t key_ = 0;  // Of the latest step.
 };

@@ -7,6 +7,7 @@ namespace shakedown {
 namespace {
 
 constexpr Index kWarmUpBytes = 4096;
+constexpr int kNone = -1;  // In the place of a stage.
 
 class MemoryDrill : public Drill {
  public:
@@ -41,7 +42,7 @@ class MemoryDrill : public Drill {
 
   WordPattern pattern(int stage, const StepInput& input) const {
     using Kind = WordPattern::Kind;
-    if (stage < 0 || stage >= std::ssize(plan().stages)) return {};
+    if (stage == kNone) return {};
     const std::uint64_t inversion = stage % 2 == 0 ? 0 : ~0ULL;
     switch (static_cast<Pattern>(stage - stage % 2)) {
       case Pattern::address:
@@ -53,12 +54,16 @@ class MemoryDrill : public Drill {
 
   // The passes of a step go the same way, so that none begins with what the cache still holds.
   void work(int stage, const StepInput& input) override {
-    engine().pass({view(0), pattern(stage - 1, input), pattern(stage, input), input.step % 2 == 1,
-                   stage > 0 ? verdict(stage - 1) : nullptr});
+    pass(stage == input.first() ? kNone : stage - 1, stage, input);
   }
 
   void check(int stage, const StepInput& input) override {
-    if (stage + 1 == std::ssize(plan().stages)) work(stage + 1, input);
+    if (stage + 1 == input.end(plan())) pass(stage, kNone, input);
+  }
+
+  void pass(int read, int written, const StepInput& input) {
+    engine().pass({view(0), pattern(read, input), pattern(written, input), input.step % 2 == 1,
+                   read == kNone ? nullptr : verdict(read)});
   }
 
   Memory memory_;

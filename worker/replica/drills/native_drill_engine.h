@@ -4,6 +4,7 @@
 
 #include "worker/replica/drills/pattern_kernels.h"
 #include "worker/replica/drills/product_kernels.h"
+#include "worker/replica/units/vote.h"
 
 namespace shakedown {
 
@@ -47,6 +48,11 @@ class NativeDrillEngine : public DrillEngine {
     constexpr Index kSamples = 32;
     with_bits(size_of(check.results[0].type),
               [&]<class Bits>() { exec_.for_each_row(kSamples, SampleProducts<Bits>{check}); });
+  }
+
+  void vote(const UnitVote& vote) override {
+    exec_.tally(vote.shape.copies * vote.shape.words(),
+                VoteOnCopies{vote, {&vote.verdict->count, vote.digest, vote.sms_tested}});
   }
 
   void fill(const Payload& payload) override {

@@ -75,6 +75,8 @@ class Op {
   virtual std::string algorithm() const { return {}; }
   // Whether the next forward pass adds the bias itself.
   virtual bool take_bias(TensorView /*bias*/) { return false; }
+  // Whether each backward pass needs a forward pass of its own.
+  virtual bool backward_consumes_state() const { return false; }
   // What it does in another way than the workload asks.
   virtual std::string gap() const { return {}; }
 };

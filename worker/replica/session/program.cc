@@ -43,6 +43,7 @@ pb::ReplicaEvent list_devices(const Backend& backend) {
       if (!identity.architecture.empty()) info.set_architecture(identity.architecture);
       if (identity.memory_bytes) info.set_memory_bytes(*identity.memory_bytes);
       if (identity.display_watchdog) info.set_display_watchdog(*identity.display_watchdog);
+      info.mutable_cores()->Add(identity.cores.begin(), identity.cores.end());
       if (identity.limits) *info.mutable_limits() = describe(*identity.limits);
     }
   } catch (const std::exception& error) {

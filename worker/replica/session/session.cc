@@ -88,6 +88,10 @@ void Session::obey(const pb::ReplicaCommand& command) {
     case pb::ReplicaCommand::kInspect:
       *reply.mutable_inspection() = part().inspect(command.inspect());
       break;
+    case pb::ReplicaCommand::kRepeat:
+      drain_to(0);
+      *reply.mutable_repeated() = part().repeat(command.repeat());
+      break;
     case pb::ReplicaCommand::kFinish:
       drain_to(0);
       *reply.mutable_finished() = part().finish();

@@ -5,10 +5,12 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "base/mix.h"
 #include "base/ranges.h"
 #include "proto/protocol.h"
 #include "worker/replica/step/probe_schedule.h"
 #include "workloads/graph/packing.h"
+#include "workloads/kinds/units.h"
 #include "workloads/plan/arena.h"
 
 namespace shakedown {
@@ -20,10 +22,19 @@ bool is_due(const Fault& fault, const FaultInjector::Moment& now) {
   return fault.lasting() ? now.step >= fault.step() : now.step == fault.step();
 }
 
-bool is_its_stage(const Fault& fault, const FaultInjector::Moment& now) {
+bool is_its_layer(const Fault& fault, const FaultInjector::Moment& now) {
   return now.stage.runs_a_layer() && static_cast<Pass>(fault.pass()) == now.stage.pass &&
-         (fault.lasting() || static_cast<int>(fault.call()) == now.stage.call) &&
          fault.layer() == now.runner.graph().nodes[now.stage.node].name;
+}
+
+bool is_its_call(const Fault& fault, const FaultInjector::Moment& now) {
+  return is_its_layer(fault, now) && static_cast<int>(fault.call()) == now.stage.call;
+}
+
+// There a bad SM spoils a result inside the kernel. Elsewhere it spoils the finished tensor.
+bool is_inside_a_unit(const Fault& fault, const FaultInjector::Moment& now) {
+  return fault.kind() == Fault::BAD_SM && now.stage.node >= 0 &&
+         now.runner.graph().nodes[now.stage.node].kind_name == kUnitNode;
 }
 
 // The weight of the fault's layer, if this stage sends or receives it. A lasting fault also comes
@@ -80,7 +91,10 @@ void leave_no_core_file() {
 }  // namespace
 
 FaultInjector::FaultInjector(Device& device, const Faults& faults)
-    : device_(device), clock_(device.allocate(8)), discarded_(device.allocate(8)) {
+    : device_(device),
+      on_cpu_(!device.identity().limits),
+      clock_(device.allocate(8)),
+      discarded_(device.allocate(8)) {
   device.clear(clock_.get(), 8);
   for (const Fault& fault : faults) {
     if (fault.kind() == Fault::OOM && fault.step() == 0)
@@ -90,8 +104,22 @@ FaultInjector::FaultInjector(Device& device, const Faults& faults)
   }
 }
 
+bool FaultInjector::is_its_stage(const Fault& fault, const Moment& now) const {
+  if (fault.kind() == Fault::BAD_SM)
+    return unit_used_by(now.runner.graph(), now.stage, on_cpu_) == fault.unit();
+  return fault.lasting() ? is_its_layer(fault, now) : is_its_call(fault, now);
+}
+
+std::optional<std::uint64_t> FaultInjector::strikes_now(const Fault& fault, const Moment& now) {
+  if (!is_its_stage(fault, now)) return std::nullopt;
+  const std::uint64_t noise = derive(fault.element(), calls_++);
+  const bool surely = fault.sure() && now.step == fault.step() && is_its_call(fault, now);
+  if (!surely && noise % fault.every() != 0) return std::nullopt;
+  return mix(noise);
+}
+
 bool FaultInjector::needs_every_stage(const Runner& runner, std::uint32_t step,
-                                      const Faults& faults) {
+                                      const Faults& faults) const {
   for (const Fault& fault : faults) {
     for (int index = 0; const Stage& stage : runner.plan().stages) {
       const Moment then{runner, step, stage};
@@ -125,6 +153,9 @@ void FaultInjector::before(const Moment& now, const Faults& faults) {
       if (const auto* weight = weight_in_transit(fault, now, Action::send))
         flip(now, weight->fixed, fault);
       if (is_its_transfer(fault, now)) flip(now, now.stage.sent, fault);
+    } else if (is_inside_a_unit(fault, now)) {
+      if (const std::optional<std::uint64_t> noise = strikes_now(fault, now))
+        device_.multiprocessors().spoil_next_run({fault.sm(), 1ULL << fault.bit(), *noise});
     } else if (fault.kind() == Fault::FLIP_WEIGHT && is_its_stage(fault, now)) {
       flip(now, now.runner.plan().layers[now.stage.node].parameters.at(0).value, fault);
     } else if (is_its_stage(fault, now)) {
@@ -149,6 +180,10 @@ void FaultInjector::after(const Moment& now, const Faults& faults) {
              fault);
     } else if ((kind == Fault::FLIP || kind == Fault::STUCK) && is_its_stage(fault, now)) {
       flip(now, now.runner.plan().result_of(now.stage), fault);
+    } else if (fault.every() > 0 && !is_inside_a_unit(fault, now)) {
+      const std::optional<std::uint64_t> noise = strikes_now(fault, now);
+      if (noise && (kind == Fault::FLAKY || device_.multiprocessors().can_use(fault.sm())))
+        flip(now, now.runner.plan().result_of(now.stage), fault, *noise);
     } else if (kind == Fault::NOT_A_NUMBER && is_its_stage(fault, now)) {
       const TensorView target = now.runner.view(now.runner.plan().result_of(now.stage));
       const std::uint64_t sign = std::uint64_t{1} << (8 * size_of(target.type) - 1);
@@ -186,9 +221,10 @@ void FaultInjector::overread(const Moment& now, const Fault& fault) {
                           {discarded_.get(), read.type, 1});
 }
 
-void FaultInjector::flip(const Moment& now, TensorId tensor, const Fault& fault) {
+void FaultInjector::flip(const Moment& now, TensorId tensor, const Fault& fault,
+                         std::uint64_t noise) {
   const TensorView target = now.runner.view(tensor);
-  device_.engine().alter(target, static_cast<Index>(fault.element() % target.elements), 0,
+  device_.engine().alter(target, static_cast<Index>((fault.element() + noise) % target.elements), 0,
                          std::uint64_t{1} << fault.bit() % (8 * size_of(target.type)));
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "proto/fault.pb.h"
 #include "worker/replica/step/runner.h"
@@ -22,19 +23,24 @@ class FaultInjector {
   FaultInjector(Device& device, const Faults& faults);
 
   // Whether a fault is to strike a stage that a fused step does not show.
-  static bool needs_every_stage(const Runner& runner, std::uint32_t step, const Faults& faults);
+  bool needs_every_stage(const Runner& runner, std::uint32_t step, const Faults& faults) const;
 
   // See StepRunner::run.
   void before(const Moment& now, const Faults& faults);
   void after(const Moment& now, const Faults& faults);
 
  private:
+  bool is_its_stage(const pb::Fault& fault, const Moment& now) const;
+  // Of a fault that strikes at random: noise for where, if it strikes this call.
+  std::optional<std::uint64_t> strikes_now(const pb::Fault& fault, const Moment& now);
   void break_down(const Moment& now, const pb::Fault& fault);
   void overread(const Moment& now, const pb::Fault& fault);
-  void flip(const Moment& now, TensorId tensor, const pb::Fault& fault);
+  void flip(const Moment& now, TensorId tensor, const pb::Fault& fault, std::uint64_t noise = 0);
   void spin(Delay delay);
 
   Device& device_;
+  bool on_cpu_;
+  std::uint64_t calls_ = 0;
   Memory clock_;
   Memory discarded_;
 };

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
+#include <limits>
 #include <optional>
 
 #include "worker/replica/device/device.h"
@@ -20,6 +22,15 @@ struct StepInput {
   std::uint32_t step = 0;  // Gives the round, and with it the weights.
   std::uint32_t shard = 0;
   StepMode mode = StepMode::stage_by_stage;
+  // A step that goes stage by stage can end before a stage. Later ones can then run that stage
+  // alone, on what that step has left.
+  int end_stage = std::numeric_limits<int>::max();
+  std::optional<int> only_stage;
+
+  int first() const { return only_stage.value_or(0); }
+  int end(const StepPlan& plan) const {
+    return only_stage ? *only_stage + 1 : std::min(end_stage, static_cast<int>(plan.stages.size()));
+  }
 };
 
 // The readings of the device's clock in a step's results.
@@ -37,6 +48,9 @@ class Runner {
 
   // Where a tensor lies in the latest step.
   virtual TensorView view(TensorId id) const = 0;
+
+  // Whether a stage that runs alone gives a verdict on its result, and not only digests.
+  virtual bool checks_a_lone_stage() const { return false; }
 
   // On the device: a word for each probe of the latest step, the runner's own, and its StepTimes.
   const std::uint64_t* results() const { return result(0); }

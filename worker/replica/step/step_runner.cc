@@ -86,7 +86,7 @@ void StepRunner::run(const StepInput& input, const Reduction& reduction, const S
   for (std::size_t probe = 0; probe < pending_digests_.size(); ++probe)
     pending_digests_[probe] = {result(probe)};
   auto fusion = mode_ == StepMode::stage_by_stage ? plan().fusions.end() : plan().fusions.begin();
-  for (int first = 0, last = 0; first < std::ssize(plan().stages); first = ++last) {
+  for (int first = input.first(), last = first; first < input.end(plan()); first = ++last) {
     const bool fused = fusion != plan().fusions.end() && fusion->first_stage == first;
     if (fused) last = fusion->last_stage;
     const auto stages = std::span(plan().stages).subspan(first, last - first + 1);
@@ -133,7 +133,10 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
       return generate(stage,
                       derive(input.seed, Stream::state, input.step / kStepsPerRound, stage.node));
     case Action::forward: return ops_[stage.node]->forward(operands(stage.node, input));
-    case Action::backward: return ops_[stage.node]->backward(operands(stage.node, input));
+    case Action::backward:
+      if (input.only_stage && ops_[stage.node]->backward_consumes_state())
+        ops_[stage.node]->forward(operands(stage.node, input));
+      return ops_[stage.node]->backward(operands(stage.node, input));
     case Action::sum_gradients:
       offer_all(plan().layers[stage.node].gradient_terms, terms_);
       return engine.sum(terms_, view(plan().layers[stage.node].output_gradient));

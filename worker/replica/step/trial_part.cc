@@ -63,7 +63,9 @@ void TrialPart::submit(const pb::Round& round) {
 
 void TrialPart::run_step(StepInput input, const Faults& faults, const Runner::StageHook& look) {
   const bool exposed =
-      look || synchronise_ || FaultInjector::needs_every_stage(runner(), input.step, faults);
+      look || synchronise_ ||
+      input.end(runner().plan()) - input.first() < std::ssize(runner().plan().stages) ||
+      injector_.needs_every_stage(runner(), input.step, faults);
   input.mode = exposed ? StepMode::stage_by_stage : StepMode::fused;
   run(
       input,
@@ -91,6 +93,27 @@ pb::Inspection TrialPart::inspect(const pb::Inspect& request) const {
   pb::Inspection inspection = held_->inspect(request);
   *inspection.mutable_reference() = held_reference_;
   return inspection;
+}
+
+pb::Repeated TrialPart::repeat(const pb::Repeat& request) {
+  if (request.stage() >= runner().plan().stages.size())
+    throw std::invalid_argument("a stage that the plan does not have");
+  const auto stage = static_cast<int>(request.stage());
+  StepInput input{seed_, request.step(), request.shard()};
+  if (!repeater_ || repeater_->stage() != &runner().plan().stages[stage]) {
+    input.end_stage = stage;
+    run_step(input, request.faults(), {});
+    repeater_.emplace(runner(), stage);
+  }
+  input.only_stage = stage;
+  std::vector<std::uint64_t> results(runner().result_words());
+  return repeater_->repeat(request, [&] {
+    run_step(input, request.faults(), {});
+    device_.copy(results.data(), runner().results(), 8 * std::ssize(results));
+    pb::StepFacts facts;
+    if (runner().checks_a_lone_stage()) summarise(input.step, results, facts);
+    return StageRepeater::Call{results, std::move(*facts.mutable_mismatches())};
+  });
 }
 
 std::optional<TrialPart::Outcome> TrialPart::poll() {

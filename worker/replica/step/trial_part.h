@@ -9,6 +9,7 @@
 #include "worker/replica/step/fault_injector.h"
 #include "worker/replica/step/held_tensor.h"
 #include "worker/replica/step/runner.h"
+#include "worker/replica/step/stage_repeater.h"
 
 namespace shakedown {
 
@@ -39,6 +40,8 @@ class TrialPart {
   std::optional<Outcome> poll();
   // Of the tensor that a round last held.
   pb::Inspection inspect(const pb::Inspect& request) const;
+  // It waits for the device, and no round may be in flight.
+  pb::Repeated repeat(const pb::Repeat& request);
 
   pb::Finished finish();
 
@@ -82,6 +85,7 @@ class TrialPart {
   std::vector<std::unique_ptr<Download>> spare_downloads_;
   std::optional<HeldTensor> held_;
   pb::Comparison held_reference_;
+  std::optional<StageRepeater> repeater_;
 };
 
 }  // namespace shakedown

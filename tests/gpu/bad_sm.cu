@@ -1,0 +1,110 @@
+// Preloaded, it makes cuBLASLt go wrong in ways that depend on the SMs.
+//
+// With BAD_SM=N it flips a bit of a product if SM N can run the product's stream. It does so in one
+// call of BAD_SM_EVERY, from call BAD_SM_CALL on, and in the same element if BAD_SM_FIXED is set.
+//
+// With BAD_SPLIT it plants nothing, but runs a product in a way that a healthy Hopper gets wrong:
+// in clusters of four blocks, on 66 SMs that were split off without regard to clusters. It does
+// that with "all" products, or with those that were confined to "subsets".
+#include <cublasLt.h>
+#include <cuda.h>
+#include <cuda_runtime.h>
+#include <dlfcn.h>
+
+#include <chrono>
+#include <cstdint>
+#include <cstdlib>
+#include <random>
+#include <string>
+
+#define FROM_DRIVER(function) \
+  reinterpret_cast<decltype(function)*>(dlsym(dlopen("libcuda.so.1", RTLD_LAZY), #function))
+
+namespace {
+
+__device__ unsigned long long latest_spoilt;
+
+__global__ void spoil_on(unsigned bad, unsigned long long call, std::uint16_t* element) {
+  unsigned sm = 0;
+#ifdef __CUDA_ARCH__
+  asm volatile("mov.u32 %0, %%smid;" : "=r"(sm));
+  for (const long long began = clock64(); clock64() - began < 10'000;) {
+  }
+#endif
+  if (sm == bad && threadIdx.x == 0 && atomicExch(&latest_spoilt, call) != call) *element ^= 1;
+}
+
+std::uint64_t setting(const char* name, std::uint64_t otherwise) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? otherwise : std::strtoull(text, nullptr, 10);
+}
+
+void spoil(void* result, cudaStream_t stream) {
+  static std::uint64_t calls = 0;
+  static std::mt19937_64 random(std::chrono::steady_clock::now().time_since_epoch().count());
+  if (++calls <= setting("BAD_SM_CALL", 0) || random() % setting("BAD_SM_EVERY", 1) != 0) return;
+  const std::uint64_t element = setting("BAD_SM_FIXED", 0) != 0 ? 12345 : random() % 100'000;
+  cudaLaunchConfig_t shape{1024, 1024, 0, stream};
+  cudaLaunchKernelEx(&shape, spoil_on, setting("BAD_SM", 0), calls,
+                     static_cast<std::uint16_t*>(result) + element);
+}
+
+cudaStream_t make_bad_split() {
+  CUdevResource all{};
+  CUdevResource half{};
+  CUdevResourceDesc description = nullptr;
+  CUgreenCtx context = nullptr;
+  CUstream stream = nullptr;
+  unsigned groups = 1;
+  FROM_DRIVER(cuDeviceGetDevResource)(0, &all, CU_DEV_RESOURCE_TYPE_SM);
+  FROM_DRIVER(cuDevSmResourceSplitByCount)
+  (&half, &groups, &all, nullptr, CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, 66);
+  FROM_DRIVER(cuDevResourceGenerateDesc)(&description, &half, 1);
+  FROM_DRIVER(cuGreenCtxCreate)(&context, description, 0, CU_GREEN_CTX_DEFAULT_STREAM);
+  FROM_DRIVER(cuGreenCtxStreamCreate)(&stream, context, CU_STREAM_NON_BLOCKING, 0);
+  return stream;
+}
+
+bool takes_the_bad_split(cudaStream_t stream) {
+  const char* which = std::getenv("BAD_SPLIT");
+  if (which == nullptr) return false;
+  CUgreenCtx context = nullptr;
+  FROM_DRIVER(cuStreamGetGreenCtx)(stream, &context);
+  return context != nullptr || std::string(which) == "all";
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-*): the names are cuBLASLt's.
+extern "C" cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                                         const void* alpha, const void* a,
+                                         cublasLtMatrixLayout_t a_layout, const void* b,
+                                         cublasLtMatrixLayout_t b_layout, const void* beta,
+                                         const void* c, cublasLtMatrixLayout_t c_layout, void* d,
+                                         cublasLtMatrixLayout_t d_layout,
+                                         const cublasLtMatmulAlgo_t* algorithm, void* workspace,
+                                         size_t bytes, cudaStream_t stream) {
+  static auto* const real =
+      reinterpret_cast<decltype(cublasLtMatmul)*>(dlsym(RTLD_NEXT, "cublasLtMatmul"));
+  static auto* const configure = reinterpret_cast<decltype(cublasLtMatmulAlgoConfigSetAttribute)*>(
+      dlsym(RTLD_NEXT, "cublasLtMatmulAlgoConfigSetAttribute"));
+  cublasLtMatmulAlgo_t chosen = *algorithm;
+  const auto multiply = [&](cudaStream_t on) {
+    return real(handle, operation, alpha, a, a_layout, b, b_layout, beta, c, c_layout, d, d_layout,
+                &chosen, workspace, bytes, on);
+  };
+  if (!takes_the_bad_split(stream)) {
+    const cublasStatus_t status = multiply(stream);
+    if (status == CUBLAS_STATUS_SUCCESS && std::getenv("BAD_SM") != nullptr) spoil(d, stream);
+    return status;
+  }
+  static cudaStream_t bad_split = make_bad_split();
+  const auto shape =
+      static_cast<std::uint16_t>(setting("BAD_CLUSTER", CUBLASLT_CLUSTER_SHAPE_4x1x1));
+  configure(&chosen, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, &shape, sizeof shape);
+  cudaStreamSynchronize(stream);
+  const cublasStatus_t status = multiply(bad_split);
+  cudaStreamSynchronize(bad_split);
+  return status;
+}
+// NOLINTEND(readability-*)
