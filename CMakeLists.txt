@@ -32,8 +32,8 @@ endif()
 # What scripts/bundle takes: the product, and the tests that need a GPU.
 add_custom_target(bundled_programs DEPENDS shakedown)
 if(TARGET shakedown-gpu-tests)
-  add_dependencies(bundled_programs shakedown-gpu-tests bad-cublas bad-network no-peer-access)
+  add_dependencies(bundled_programs shakedown-gpu-tests bad-cublas bad-sm bad-network no-peer-access)
   set_target_properties(shakedown-gpu-tests PROPERTIES INSTALL_RPATH "$ORIGIN/.")
-  install(TARGETS shakedown-gpu-tests bad-cublas bad-network no-peer-access
+  install(TARGETS shakedown-gpu-tests bad-cublas bad-sm bad-network no-peer-access
     DESTINATION libexec/shakedown COMPONENT gpu_tests EXCLUDE_FROM_ALL)
 endif()

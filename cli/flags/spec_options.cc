@@ -77,11 +77,11 @@ std::vector<SpecFlag> spec_table() {
       {{"no-diagnose", "", "Run no experiment to explain a finding"},
        [](Spec& spec, Text text) { spec.set_no_diagnose(parse_bool(text)); }},
       {{"diagnose-for", "TIME",
-        "Time limit for finding the causes of one workload's failures (2m; CPU 5m)"},
+        "Time limit for finding the causes of one workload's failures (2m; a wrong bit 3m; CPU "
+        "5m)"},
        [](Spec& spec, Text text) { *spec.mutable_diagnose_for() = parse_time(text); }},
       {{"repeats", "N",
-        "After a wrong bit, repeat its operation until N calls were right (half of --diagnose-for; "
-        "CPU 10000)"},
+        "How often the operation of a wrong bit must be right to be transient (CPU 10000)"},
        [](Spec& spec, Text text) {
          spec.set_repeats(parse_whole(text, 0, 1'000'000'000'000'000));
        }},

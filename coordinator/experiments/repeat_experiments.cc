@@ -15,6 +15,7 @@ constexpr std::size_t kMostControls = 2;
 // A fault that every replay had needs only a few calls, to see whether they agree.
 constexpr std::uint64_t kCallsOfASteadyFault = 100;
 constexpr Seconds kLongestUnits = 15s;
+constexpr Milliseconds kSuspectsExit = 2s;
 
 // The stage of the largest linear layer. cuDNN's kernels might wait for SMs that a part lacks.
 const Stage* find_largest_product(const PlannedWorkload& model) {
@@ -48,7 +49,8 @@ RepeatExperiments::RepeatExperiments(Fleet& fleet, RunObserver& observer, Report
   fleet_.on_each_poll([this](const std::vector<Fleet::Event>& events) { advance(events); });
 }
 
-// With no wrong call it takes half of the budget. Where there is a control, that keeps a quarter.
+// With no wrong call it takes a third of the budget. Where there is a control, that keeps a
+// quarter.
 RepeatExperiments::Inquiry& RepeatExperiments::begin(const TrialRunner::Ended& trial,
                                                      const Member& member,
                                                      const pb::Finding& finding,
@@ -57,7 +59,7 @@ RepeatExperiments::Inquiry& RepeatExperiments::begin(const TrialRunner::Ended& t
   inquiry.time_left = like_devices(member).empty() ? 0ms : settings_.budget / 4;
   inquiry.spec.cancel_at = fleet_.now() + settings_.budget - inquiry.time_left;
   inquiry.repeats.emplace(fleet_, inquiry.spec, finding.operation(),
-                          RepeatSearch::Limits{clean_calls, fleet_.now() + settings_.budget / 2,
+                          RepeatSearch::Limits{clean_calls, fleet_.now() + settings_.budget / 3,
                                                inquiry.model.kind->uses_a_library});
   return inquiry;
 }
@@ -111,7 +113,7 @@ std::optional<pb::Operation> RepeatExperiments::choose_operation(const TrialRunn
   return operation_of(model.plan, stage->first_probe);
 }
 
-std::map<std::uint32_t, std::string> RepeatExperiments::follow_passes(
+RepeatExperiments::FollowUp RepeatExperiments::follow_passes(
     const std::vector<TrialRunner::Ended>& trials) {
   std::vector<Inquiry*> begun;
   for (const TrialRunner::Ended& trial : trials) {
@@ -126,29 +128,28 @@ std::map<std::uint32_t, std::string> RepeatExperiments::follow_passes(
     }
   }
   wait_while([&] { return std::ranges::any_of(begun, &Inquiry::is_busy); });
-  std::map<std::uint32_t, std::string> unfinished;
+  FollowUp outcome;
   for (const Inquiry* inquiry : begun) {
-    if (inquiry->is_reported) continue;
     const TrialResult& result = inquiry->repeats->trial().result();
     const std::optional<SmSearch>& parts = inquiry->repeats->search().sm_search();
     const std::uint32_t id = inquiry->spec.members[0].id;
-    if (!inquiry->spec.workload->has_repeat()) {
+    if (inquiry->is_reported) {
+      outcome.failed.push_back(id);
+    } else if (!inquiry->spec.workload->has_repeat()) {
       if (!parts || parts->outcome() != SmSearch::Outcome::parts_agree)
         builder_.note_gap(
-            "A lone GPU's SMs against each other, in a model: it could not run on parts of the "
-            "GPU");
+            "A lone GPU's SMs against each other, in a model: its parts could not be compared");
     } else if (result.completed) {
       const F::Experiment& first = inquiry->known.experiments(0);
       observer_.on_note(fmt::format("Replica {}, {}: {}", id, first.change(), first.outcome()));
     } else {
       builder_.add(result.findings);
-      if (result.findings.empty())
-        unfinished[id] = fmt::format("replica {} did not finish its repeats", id);
+      (result.findings.empty() ? outcome.unfinished : outcome.failed).push_back(id);
     }
   }
   inquiries_.remove_if([](const Inquiry& one) { return !one.is_reported; });
   catch_up();
-  return unfinished;
+  return outcome;
 }
 
 void RepeatExperiments::advance(const std::vector<Fleet::Event>& events) {
@@ -299,7 +300,8 @@ void RepeatExperiments::wait_while(const std::function<bool()>& is_busy) {
 void RepeatExperiments::catch_up() {
   wait_while([&] {
     return std::ranges::any_of(inquiries_, [&](const Inquiry& one) {
-      return one.is_busy() && fleet_.shares_gpu(one.spec.members[0].id);
+      return one.is_busy() &&
+             (fleet_.shares_gpu(one.spec.members[0].id) || builder_.are_fit(one.spec.members));
     });
   });
   for (Inquiry& inquiry : inquiries_) {
@@ -310,6 +312,15 @@ void RepeatExperiments::catch_up() {
 void RepeatExperiments::finish() {
   wait_while([&] { return std::ranges::any_of(inquiries_, &Inquiry::is_busy); });
   catch_up();
+  // The run waits only for fit replicas to leave, and would take these for stuck.
+  const Members suspects =
+      mapped(inquiries_, [](const Inquiry& one) { return one.spec.members[0]; });
+  for (const Member& member : suspects) {
+    const Fleet::Replica& replica = fleet_.replica(member.id);
+    if (replica.alive && !replica.stopped && !builder_.are_fit({member}))
+      fleet_.stop(member.id, 0ms);
+  }
+  fleet_.await(kSuspectsExit, [&] { return fleet_.is_vacant(suspects); });
 }
 
 }  // namespace shakedown

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <list>
-#include <map>
 #include <set>
 
 #include "coordinator/experiments/repeat_trial.h"
@@ -19,6 +18,11 @@ class RepeatExperiments {
     std::uint64_t clean_calls = 0;  // With 0, no finding's operation is repeated.
   };
 
+  struct FollowUp {
+    ReplicaIds failed;
+    ReplicaIds unfinished;  // With the workload's `repeat`.
+  };
+
   RepeatExperiments(Fleet& fleet, RunObserver& observer, ReportBuilder& builder, Settings settings);
   RepeatExperiments(const RepeatExperiments&) = delete;
   RepeatExperiments& operator=(const RepeatExperiments&) = delete;
@@ -31,9 +35,8 @@ class RepeatExperiments {
 
   // Has the members of trials that passed repeat the workload's `repeat`. Without one, a GPU that
   // had no peer compares its parts on the model's largest product, once for each unit: one that is
-  // always wrong in the same way agrees with itself. Returns those that did not do as they were
-  // asked, and why.
-  std::map<std::uint32_t, std::string> follow_passes(const std::vector<TrialRunner::Ended>& trials);
+  // always wrong in the same way agrees with itself.
+  FollowUp follow_passes(const std::vector<TrialRunner::Ended>& trials);
   // Waits for those that would disturb another replica, and runs the controls that are due.
   void catch_up();
   void finish();

@@ -34,7 +34,7 @@ std::vector<std::string> lasting_faults(const pb::Report& report, std::uint32_t 
 
 // It allows for ten times the mean distance between two wrong calls.
 std::string command_for(const pb::Report& report, const F& finding) {
-  constexpr double kLeastSeconds = 120;
+  constexpr double kLeastSeconds = 180;
   const pb::Repeats& repeats = finding.repeats();
   std::vector<std::string> words = {"shakedown", "run", kWorkloadFile, "--seed",
                                     std::to_string(report.seed())};
@@ -42,7 +42,7 @@ std::string command_for(const pb::Report& report, const F& finding) {
   if (repeats.wrong_calls() > 0) {
     const double share = 10 / static_cast<double>(repeats.wrong_calls());
     const double calls = std::max(100.0, std::ceil(share * static_cast<double>(repeats.calls())));
-    const double seconds = std::max(kLeastSeconds, std::ceil(4 * share * repeats.seconds()));
+    const double seconds = std::max(kLeastSeconds, std::ceil(10 * share * repeats.seconds()));
     append(words, std::array<std::string, 4>{"--repeats", fmt::format("{:.0f}", calls),
                                              "--diagnose-for", fmt::format("{:.0f}s", seconds)});
   }

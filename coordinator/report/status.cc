@@ -217,6 +217,7 @@ std::map<std::string, pb::DeviceHistory> history_of(const pb::RunSummary& summar
     brief.clear_conditions();
     brief.clear_experiments();
     brief.clear_reproducer();
+    brief.clear_repeats();
     for (const auto& [device, culprit] : named) {
       const auto entry = all.find(device);
       if (entry == all.end()) continue;

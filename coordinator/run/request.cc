@@ -212,6 +212,7 @@ RunRequest make_request(const pb::RunSpec& spec, const Platform& platform) {
   if (spec.has_timeout()) request.timeout = to_time(spec.timeout());
   if (platform.on_cpu) request.diagnosis_budget = kCpuDiagnosisBudget;
   if (spec.has_diagnose_for()) request.diagnosis_budget = to_time(spec.diagnose_for());
+  if (platform.on_cpu || spec.has_diagnose_for()) request.repeat_budget = request.diagnosis_budget;
   if (platform.on_cpu) request.repeats = kCpuRepeats;
   if (spec.has_repeats()) request.repeats = spec.repeats();
   request.expected = read_expectations(spec, platform);

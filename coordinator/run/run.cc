@@ -70,7 +70,7 @@ class Run {
         fleet_(streams, observer),
         builder_(fleet_, observer, std::move(report)),
         report_(builder_.report()),
-        repeats_(fleet_, observer, builder_, {request_.diagnosis_budget, request_.repeats}),
+        repeats_(fleet_, observer, builder_, {request_.repeat_budget, request_.repeats}),
         criteria_(request_) {
     request_.slots.resize(request_.workloads.size());
   }

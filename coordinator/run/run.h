@@ -31,6 +31,7 @@ struct RunRequest {
   Expectations expected;
   std::chrono::milliseconds timeout{60'000};
   std::chrono::milliseconds diagnosis_budget{120'000};  // For each workload, or each sweep of one.
+  std::chrono::milliseconds repeat_budget{180'000};     // For each wrong bit.
   std::uint64_t repeats = std::numeric_limits<std::uint64_t>::max();  // See pb::RunSpec.
 };
 

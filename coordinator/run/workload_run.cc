@@ -192,15 +192,17 @@ class WorkloadRun {
   }
 
   void repeat_operations() {
-    const std::size_t known = builder_.findings().size();
-    for (const auto& [replica, why] : repeats_.follow_passes(completed_)) {
-      builder_.report().add_inconclusive(fmt::format("{}: {}", workload_.name(), why));
-      finished_.erase(replica);
+    const auto [failed, unfinished] = repeats_.follow_passes(completed_);
+    for (const std::uint32_t replica : unfinished) finished_.erase(replica);
+    if (!unfinished.empty())
+      builder_.report().add_inconclusive(fmt::format("{}: {} did not finish the repeats",
+                                                     workload_.name(), name_replicas(unfinished)));
+    for (const std::uint32_t replica : failed) {
+      pb::TrialSummary& summary = *result_.add_trials();
+      summary.add_replicas(replica);
+      summary.set_verdict(pb::FAIL);
+      summary.set_experiment(true);
     }
-    if (builder_.findings().size() == known) return;
-    pb::TrialSummary& summary = *result_.add_trials();
-    summary.set_verdict(pb::FAIL);
-    summary.set_experiment(true);
   }
 
   // Of the finding as the report builder has it now, unless it has been taken in or looked into.

@@ -3,14 +3,18 @@
 // With BAD_SM=N it flips a bit of a product if SM N can run the product's stream. It does so in one
 // call of BAD_SM_EVERY, from call BAD_SM_CALL on, and in the same element if BAD_SM_FIXED is set.
 //
-// With BAD_SPLIT it plants nothing, but runs a product in a way that a healthy Hopper gets wrong:
-// in clusters of four blocks, on 66 SMs that were split off without regard to clusters. It does
-// that with "all" products, or with those that were confined to "subsets".
+// With BAD_CLUSTERS it runs every product in clusters of four blocks, which pairs of SMs refuse.
+//
+// With BAD_SPLIT it plants nothing, but makes the calls with which a healthy Hopper gives wrong
+// bits. It clears the result and tries such a product on 2, 4 and 10 SMs, which is refused, and
+// then runs it on 66. Nothing waits for the clearing, so it overwrites a part of that result. It
+// does this to "all" products, or to those that were confined to "subsets".
 #include <cublasLt.h>
 #include <cuda.h>
 #include <cuda_runtime.h>
 #include <dlfcn.h>
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <cstdlib>
@@ -49,17 +53,17 @@ void spoil(void* result, cudaStream_t stream) {
                      static_cast<std::uint16_t*>(result) + element);
 }
 
-cudaStream_t make_bad_split() {
+cudaStream_t split_off(unsigned sms) {
   CUdevResource all{};
-  CUdevResource half{};
+  CUdevResource group{};
   CUdevResourceDesc description = nullptr;
   CUgreenCtx context = nullptr;
   CUstream stream = nullptr;
   unsigned groups = 1;
   FROM_DRIVER(cuDeviceGetDevResource)(0, &all, CU_DEV_RESOURCE_TYPE_SM);
   FROM_DRIVER(cuDevSmResourceSplitByCount)
-  (&half, &groups, &all, nullptr, CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, 66);
-  FROM_DRIVER(cuDevResourceGenerateDesc)(&description, &half, 1);
+  (&group, &groups, &all, nullptr, CU_DEV_SM_RESOURCE_SPLIT_IGNORE_SM_COSCHEDULING, sms);
+  FROM_DRIVER(cuDevResourceGenerateDesc)(&description, &group, 1);
   FROM_DRIVER(cuGreenCtxCreate)(&context, description, 0, CU_GREEN_CTX_DEFAULT_STREAM);
   FROM_DRIVER(cuGreenCtxStreamCreate)(&stream, context, CU_STREAM_NON_BLOCKING, 0);
   return stream;
@@ -71,6 +75,16 @@ bool takes_the_bad_split(cudaStream_t stream) {
   CUgreenCtx context = nullptr;
   FROM_DRIVER(cuStreamGetGreenCtx)(stream, &context);
   return context != nullptr || std::string(which) == "all";
+}
+
+std::uint64_t bytes_in_bf16(cublasLtMatrixLayout_t layout) {
+  static auto* const ask = reinterpret_cast<decltype(cublasLtMatrixLayoutGetAttribute)*>(
+      dlsym(RTLD_NEXT, "cublasLtMatrixLayoutGetAttribute"));
+  std::uint64_t rows = 0;
+  std::uint64_t columns = 0;
+  ask(layout, CUBLASLT_MATRIX_LAYOUT_ROWS, &rows, sizeof rows, nullptr);
+  ask(layout, CUBLASLT_MATRIX_LAYOUT_COLS, &columns, sizeof columns, nullptr);
+  return 2 * rows * columns;
 }
 
 }  // namespace
@@ -93,18 +107,24 @@ extern "C" cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmul
     return real(handle, operation, alpha, a, a_layout, b, b_layout, beta, c, c_layout, d, d_layout,
                 &chosen, workspace, bytes, on);
   };
-  if (!takes_the_bad_split(stream)) {
+  const bool splits = takes_the_bad_split(stream);
+  const std::uint16_t shape = CUBLASLT_CLUSTER_SHAPE_4x1x1;
+  if (splits || setting("BAD_CLUSTERS", 0) != 0)
+    configure(&chosen, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, &shape, sizeof shape);
+  if (!splits) {
     const cublasStatus_t status = multiply(stream);
     if (status == CUBLAS_STATUS_SUCCESS && std::getenv("BAD_SM") != nullptr) spoil(d, stream);
     return status;
   }
-  static cudaStream_t bad_split = make_bad_split();
-  const auto shape =
-      static_cast<std::uint16_t>(setting("BAD_CLUSTER", CUBLASLT_CLUSTER_SHAPE_4x1x1));
-  configure(&chosen, CUBLASLT_ALGO_CONFIG_CLUSTER_SHAPE_ID, &shape, sizeof shape);
+  static const std::array subsets = {split_off(2), split_off(4), split_off(10), split_off(66)};
   cudaStreamSynchronize(stream);
-  const cublasStatus_t status = multiply(bad_split);
-  cudaStreamSynchronize(bad_split);
+  cublasStatus_t status = CUBLAS_STATUS_NOT_SUPPORTED;
+  for (std::size_t i = 0; i < subsets.size() && status != CUBLAS_STATUS_SUCCESS; ++i) {
+    cudaMemsetAsync(d, 0, bytes_in_bf16(d_layout), subsets.at(i));
+    status = multiply(subsets.at(i));
+    cudaGetLastError();
+  }
+  for (cudaStream_t subset : subsets) cudaStreamSynchronize(subset);
   return status;
 }
 // NOLINTEND(readability-*)

@@ -140,7 +140,7 @@ TEST(Gpu, EachUnitRunsOnce) {
 
 TEST(Gpu, KeepsWorkToASubsetOfItsSms) {
   Multiprocessors& sms = gpu().device->multiprocessors();
-  const UnitMemory memory(*gpu().device);
+  UnitMemory memory(*gpu().device);
   const auto sms_used = [&] {
     SmIds used(memory.shape().copies);
     sms.run(memory.call("shuffle", 0, {}));

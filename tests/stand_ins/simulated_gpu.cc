@@ -144,7 +144,7 @@ class Gpu {
     } else if (drill.has_memory()) {
       step.set_forward_ns(
           nanoseconds(2.0 * static_cast<double>(step.checked_bytes()), gpu_.memory_gbps));
-    } else {
+    } else if (!drill.has_units()) {
       std::uint64_t total = 0;
       for (int stage = 0; stage < step.transfer_ns_size(); ++stage) {
         step.set_transfer_ns(stage,

@@ -46,8 +46,8 @@ std::string describe(const SmSearch& search, bool on_gpu) {
       return fmt::format("{} of {} calls were wrong with {}, and none of {} without",
                          commas(search.wrong_with()), commas(search.calls_with()),
                          name_sms(search.sms(), on_gpu), commas(search.calls_without()));
-    case SmSearch::Outcome::parts_agree: return "none was at odds with the others";
-    case SmSearch::Outcome::no_single_sm: return "it was wrong on subsets that share none";
+    case SmSearch::Outcome::parts_agree: return "all agreed";
+    case SmSearch::Outcome::no_single_sm: return "the wrong results follow no single one";
     case SmSearch::Outcome::hidden: return "it did not show there";
     case SmSearch::Outcome::refused:
       return search.refusal().empty() ? "not run: the device has too few parts to choose from"

@@ -11,9 +11,11 @@ namespace {
 constexpr std::uint32_t kControls = 3;
 constexpr std::uint32_t kDifferentTurns = 4;
 
-// How likely a fault in no SM may be to give the same evidence, and the same when time is up.
+// How likely a fault in no SM may be to give the same evidence. A rare fault gives evidence
+// slowly, so once the controls have taken long, or time is up, less will do.
 constexpr double kLargestChance = 1e-5;
 constexpr double kLargestChanceAtTheEnd = 1e-3;
+constexpr double kLongControlSeconds = 30;
 
 // These three count calls in units of the mean distance between two wrong calls.
 constexpr double kBatchLength = 0.25;
@@ -125,7 +127,10 @@ void SmSearch::judge_thirds() {
     phase_ = Phase::halves;
     return;
   }
-  outcome_ = Outcome::parts_agree;
+  const bool agree = std::ranges::all_of(turn_, [&](const pb::Repeated& part) {
+    return only_digest(part) && only_digest(part) == only_digest(turn_[0]);
+  });
+  outcome_ = agree ? Outcome::parts_agree : Outcome::no_single_sm;
 }
 
 // Of an odd number of candidates, both subsets have the middle one.
@@ -150,7 +155,8 @@ void SmSearch::judge_controls() {
   for (std::size_t control = 1; control < turn_.size(); ++control) without_.add(turn_[control]);
   if (without_.wrong() > 0 || (right_ && without_.usual() != right_)) {
     outcome_ = Outcome::no_single_sm;
-  } else if (is_proven(kLargestChance)) {
+  } else if (is_proven(without_.seconds() < kLongControlSeconds ? kLargestChance
+                                                                : kLargestChanceAtTheEnd)) {
     outcome_ = Outcome::found;
   } else if (has_waited_in_vain(quiet_calls_)) {
     leave_split(Outcome::hidden);

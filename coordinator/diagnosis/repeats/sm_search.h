@@ -19,8 +19,8 @@ class SmSearch {
   enum class Outcome {
     searching,
     found,
-    parts_agree,   // The whole device always gives the same, and no part of it is at odds.
-    no_single_sm,  // It is wrong without the candidate too.
+    parts_agree,   // The whole device always gives the same, and so do its parts.
+    no_single_sm,  // Subsets are wrong, but not just those with one group.
     refused,
     hidden,  // No subset showed the fault.
     out_of_time,

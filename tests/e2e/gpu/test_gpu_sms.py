@@ -104,6 +104,33 @@ def test_a_wrong_result_of_a_healthy_gpu_is_caught_and_blamed_on_no_sm(shakedown
         assert result.only_finding("cause", "sms") == (cause, [])
 
 
+def test_a_product_that_pairs_of_sms_refuse_is_traced_to_a_larger_group(shakedown):
+    words = ("run", "gemm", "--set", "gemm.size=4096", "--steps", 3, "--repeats", 300, "--json")
+    result = shakedown(*words, env=preloaded(shakedown, BAD_SM=77, BAD_CLUSTERS=1))
+    (sms,) = result.only_finding("sms")
+    assert (77 in sms, len(sms)) == (True, 8), result.experiments()
+    result = shakedown(*words, "--inject", "flip", env=preloaded(shakedown, BAD_CLUSTERS=1))
+    assert result.only_finding("cause", "sms") == ("TRANSIENT", [])
+    assert result.experiments()["repeat it on subsets of the SMs"] == "all agreed"
+
+
+def test_replicas_that_share_a_bad_sm_do_not_blame_the_library(shakedown):
+    words = ("run", "gemm", "--set", "gemm.size=4096", "--steps", 3, "--replicas", 2, "--json")
+    result = shakedown(*words, env=preloaded(shakedown, BAD_SM=77))
+    assert result.only_finding("cause", "replicas", "sms") == ("DEVICE", [0, 1], [76, 77])
+
+
+def test_a_short_operation_is_repeated_under_heat(shakedown):
+    fault = "bad-sm:unit=fp32,every=5000"
+    result = shakedown("run", "units", "--seed", 1, "--inject", fault, "--json")
+    repeats, rate = result.only_finding("repeats", "rate")
+    speed = int(repeats["calls"]) / repeats["seconds"]
+    watts = max(reading["sample"]["watts"] for reading in repeats["readings"])
+    print(f"{speed:.0f} calls a second at {watts} W; rate {rate}")
+    assert watts > 0.5 * result.report["devices"][0]["health"]["limit_watts"]
+    assert result.report["replicas"][0]["errors"] == []
+
+
 def test_a_lone_healthy_gpu_compares_its_parts(shakedown):
     report = shakedown("run", "transformer", "mlp", "--steps", 3, "--json").report
     assert (report["verdict"], report["findings"]) == ("PASS", [])

@@ -45,7 +45,11 @@ def test_a_pass_records_its_command_and_criteria_in_every_form(shakedown, servic
     service.token = "hush-hush"
     service.start().workers("a", replicas=1)
     flags = *GEMM, "--expect-gpus", 1, "--expect-hosts", "./hosts", "--baseline", baseline
-    variables = {"SHAKEDOWN_MIN": "tflops=1e-09", "SHAKEDOWN_COORDINATOR": ""}
+    variables = {
+        "SHAKEDOWN_MIN": "tflops=1e-09",
+        "SHAKEDOWN_REPEATS": "0",
+        "SHAKEDOWN_COORDINATOR": "",
+    }
     for words in (("run", *flags, *own), ("submit", *flags, "--out", "out")):
         if words[0] == "submit":
             variables["SHAKEDOWN_COORDINATOR"] = service.address

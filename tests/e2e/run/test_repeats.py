@@ -73,8 +73,13 @@ def test_units_name_the_core_and_the_unit(shakedown, two_cores):
 
 @pytest.mark.usefixtures("two_cores")
 def test_a_fault_of_every_core_names_none(shakedown, small):
-    for workload in ("units", small):
-        words = ("run", workload, "--steps", 3, "--seed", 1, "--inject", "flaky:every=2")
+    # To `units`, a stuck bit is a bad cell of the memory that the cores write to.
+    for workload, fault in (
+        ("units", "stuck"),
+        ("units", "flaky:every=2"),
+        (small, "flaky:every=2"),
+    ):
+        words = ("run", workload, "--steps", 3, "--seed", 1, "--inject", fault)
         assert shakedown(*words, *ON_CPU).only_finding("cause", "sms") == ("DEVICE", [])
 
 
@@ -90,7 +95,10 @@ def test_the_core_behind_a_layer_is_found_and_the_evidence_shows_it_again(
     (folder,) = shakedown.directory.glob("out/runs/*/evidence-replica-1")
     assert f"Evidence for the vendor: {folder.relative_to(shakedown.directory)}/" in result.err
     part = json.loads((folder / "finding.json").read_text())
-    assert (part["findings"], part["devices"]) == (result.report["findings"], result.report["devices"])
+    assert (part["findings"], part["devices"]) == (
+        result.report["findings"],
+        result.report["devices"],
+    )
     readme = (folder / "README.txt").read_text()
     for words in ("THIS IS A TEST", f"core {two_cores[0]}, unit fp32", "1 call in", ": bit "):
         assert words in readme

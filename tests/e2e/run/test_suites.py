@@ -21,7 +21,7 @@ def test_a_suite_runs_every_kind_and_devices_first(shakedown, suite):
     result = shakedown("run", suite, "--backend", "cpu", "--duration", "1s", *SMALL, "--json")
     assert result.code == 0, result.err
     kinds = [one["kind"] for one in result.report["workloads"]]
-    assert set(kinds) == {"memory", "gemm", "copy", "collective", "train"}
+    assert set(kinds) == {"memory", "gemm", "units", "copy", "collective", "train"}
     assert "links in copy" not in str(result.report["not_covered"])
     assert kinds[:2] == ["memory", "gemm"]
 

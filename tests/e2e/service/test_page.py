@@ -140,7 +140,7 @@ def test_report_html_stands_alone_and_has_the_reproducer(shakedown, browser):
     assert browser.texts(".tile > span") == ["– untested", "? suspect", "? suspect"]  # noqa: RUF001
     assert browser.texts(".host h3") == browser.texts("#workloads td:first-child") == [NASTY]
     (command,) = browser.await_text("#criteria pre")
-    assert shlex.split(command) == result.report["command"]
+    assert shlex.split(command) == ["SHAKEDOWN_REPEATS=10", *result.report["command"]]
     assert browser.driver.execute_script("return performance.getEntriesByType('resource')") == []
     assert not browser.overflows()
     dark = browser.each("body", "getComputedStyle(one).backgroundColor")

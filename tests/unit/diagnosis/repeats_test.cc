@@ -55,10 +55,10 @@ F wrong_bit(F::Cause cause = F::TRANSIENT) {
 }
 
 F search_on(const Behaviour& behaviour, std::uint64_t seed = 1) {
-  constexpr Milliseconds kBudget = 120s;
+  constexpr Milliseconds kBudget = 175s;
   const std::vector<pb::SmSplit> splits = {split_into(2), split_into(8)};
   std::mt19937_64 random(seed);
-  RepeatSearch search({}, {.clean_until = kBudget / 2, .searches_sms = true});
+  RepeatSearch search({}, {.clean_until = kBudget / 3, .searches_sms = true});
   for (Milliseconds now = 3s; now < kBudget;) {
     const std::optional<pb::Repeat> request = search.next(now);
     if (!request) break;
@@ -74,7 +74,7 @@ F search_on(const Behaviour& behaviour, std::uint64_t seed = 1) {
       ++(*batch.mutable_digests())[behaviour(call)];
     if (batch.digests().contains(0)) batch.set_refusal("REFUSED");
     batch.set_calls(request->calls());
-    batch.set_seconds(1.8e-3 * static_cast<double>(batch.calls() * kSmCount) /
+    batch.set_seconds(2e-3 * static_cast<double>(batch.calls() * kSmCount) /
                       static_cast<double>(sms.size()));
     now += 5ms + std::chrono::ceil<Milliseconds>(std::chrono::duration<double>(batch.seconds()));
     search.record(batch);
@@ -153,9 +153,9 @@ TEST(RepeatSearch, SaysHowManyRepeatsWereClean) {
   const F finding = search_on([](const SimulatedCall&) { return kRightDigest; });
   EXPECT_EQ(finding.cause(), F::TRANSIENT);
   EXPECT_FALSE(finding.has_rate());
-  EXPECT_GT(finding.repeats().calls(), 30'000);
+  EXPECT_GT(finding.repeats().calls(), 25'000);
   EXPECT_LT(finding.repeats().seconds(), 60);
-  EXPECT_THAT(finding.explanation(), HasSubstr("right in 3"));
+  EXPECT_THAT(finding.explanation(), HasSubstr("right in 2"));
 }
 
 CallTally tally_of(std::uint64_t calls, std::uint64_t wrong) {

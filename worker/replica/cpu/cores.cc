@@ -69,7 +69,7 @@ class Cores : public Multiprocessors {
       const int place = static_cast<int>((first + visit) % size.sms);
       const bool is_there = size.sms == 1 || keep_to_cores({all_[place]});
       for (int turn = 0; turn < each; ++turn) {
-        const int copy = place * each + turn;
+        const int copy = (place * each + turn + call.first_copy) % size.copies;
         call.sms[copy] = is_there ? static_cast<std::uint32_t>(sched_getcpu()) : kNoSm;
         for (int index = 0; index < size.threads; ++index) {
           UnitThread thread(call, size, {copy, index, call.sms[copy]});

@@ -1,9 +1,9 @@
 // A GPU's SMs. A stream of a green context keeps any kernel, a library's too, to that context's
 // SMs.
 //
-// Subsets are always joined from the smallest groups. A large group that the driver splits off
-// without regard to the GPU's clusters makes some of cuBLASLt's kernels give wrong results on a
-// healthy GPU. On a joined subset those kernels are refused instead.
+// Pairs of SMs cannot run clusters of more than two blocks, so a library may refuse them. What was
+// enqueued before the refusal still runs, and slowly. It would overwrite the next subset's results
+// on a healthy GPU, so every change of the stream waits for the old one.
 #include <algorithm>
 #include <map>
 

@@ -57,6 +57,9 @@ struct UnitCall {
   std::uint64_t* results = nullptr;  // By copy, then by epoch, then by thread.
   std::uint32_t* sms = nullptr;      // Which has computed each copy.
   std::uint64_t* storage = nullptr;
+  // The first SM computes this copy. It changes with each call, or a bad cell of the memory or of
+  // the L2 cache would always seem to be the fault of the same SM.
+  int first_copy = 0;
 };
 
 class Multiprocessors {

@@ -18,8 +18,11 @@ class UnitMemory {
   std::uint64_t* results() const { return reinterpret_cast<std::uint64_t*>(results_.get()); }
   std::uint32_t* sms() const { return reinterpret_cast<std::uint32_t*>(sms_.get()); }
 
-  UnitCall call(std::string_view unit, std::uint64_t key, const OperandValues& values) const {
-    return {unit, key, values, results(), sms(), reinterpret_cast<std::uint64_t*>(storage_.get())};
+  UnitCall call(std::string_view unit, std::uint64_t key, const OperandValues& values) {
+    first_copy_ = (first_copy_ + 1) % shape_.copies;
+    return {unit,       key,   values,
+            results(),  sms(), reinterpret_cast<std::uint64_t*>(storage_.get()),
+            first_copy_};
   }
 
  private:
@@ -27,6 +30,7 @@ class UnitMemory {
   Memory results_;
   Memory sms_;
   Memory storage_;
+  int first_copy_ = 0;
 };
 
 }  // namespace shakedown

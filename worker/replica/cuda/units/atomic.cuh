@@ -20,9 +20,9 @@ struct AtomicUnit {
     unsigned* own = words + kContested + thread.column();
     auto* number = reinterpret_cast<float*>(own + thread.threads());
     __syncthreads();
-    if (thread.index() < kContested) atomicExch(words + thread.index(), 0);
-    atomicExch(own, 0);
-    atomicExch(number, 0);
+    if (thread.index() < kContested) words[thread.index()] = 0;
+    *own = 0;
+    *number = 0;
     __syncthreads();
     for (int turn = 0; turn < turns; ++turn) {
       const std::uint64_t noise = thread.draw();

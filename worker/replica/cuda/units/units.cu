@@ -29,11 +29,11 @@ __global__ void __launch_bounds__(kUnitThreads, 1)
                 SmDefect defect, int shared_words) {
   extern __shared__ __align__(128) std::uint64_t shared[];  // NOLINT: CUDA's only form for this.
   const std::uint32_t sm = own_sm();
-  const UnitThread::Place place{static_cast<int>(blockIdx.x), static_cast<int>(threadIdx.x), sm,
-                                shared, shared_words};
+  const int copy = (static_cast<int>(blockIdx.x) + call.first_copy) % shape.copies;
+  const UnitThread::Place place{copy, static_cast<int>(threadIdx.x), sm, shared, shared_words};
   UnitThread(call, shape, place).compute<Unit>(defect);
   // A block that gave way to another process can go on elsewhere.
-  if (threadIdx.x == 0) call.sms[blockIdx.x] = own_sm() == sm ? sm : kNoSm;
+  if (threadIdx.x == 0) call.sms[copy] = own_sm() == sm ? sm : kNoSm;
 }
 
 // Each block waits a little, so that the others go to other SMs.
