@@ -12,8 +12,8 @@ namespace shakedown {
 namespace {
 
 constexpr std::size_t kMostControls = 2;
-// A fault that every replay had needs only a few calls, to see whether they agree.
-constexpr std::uint64_t kCallsOfASteadyFault = 100;
+// A fault that every replay had comes back as soon as the device is as hot again.
+constexpr Milliseconds kTimeToHeat = 15s;
 constexpr Seconds kLongestUnits = 15s;
 constexpr Milliseconds kSuspectsExit = 2s;
 
@@ -58,9 +58,11 @@ RepeatExperiments::Inquiry& RepeatExperiments::begin(const TrialRunner::Ended& t
   Inquiry& inquiry = inquiries_.emplace_back(trial, member, finding);
   inquiry.time_left = like_devices(member).empty() ? 0ms : settings_.budget / 4;
   inquiry.spec.cancel_at = fleet_.now() + settings_.budget - inquiry.time_left;
-  inquiry.repeats.emplace(fleet_, inquiry.spec, finding.operation(),
-                          RepeatSearch::Limits{clean_calls, fleet_.now() + settings_.budget / 3,
-                                               inquiry.model.kind->uses_a_library});
+  Milliseconds clean = settings_.budget / 3;
+  if (finding.has_rate()) clean = std::min(clean, fleet_.on_cpu() ? 0ms : kTimeToHeat);
+  inquiry.repeats.emplace(
+      fleet_, inquiry.spec, finding.operation(),
+      RepeatSearch::Limits{clean_calls, fleet_.now() + clean, inquiry.model.kind->uses_a_library});
   return inquiry;
 }
 
@@ -93,9 +95,7 @@ void RepeatExperiments::look_into(const TrialRunner::Ended& trial) {
       continue;
     observer_.on_note(fmt::format("Repeating the operation that writes {} on replica {}",
                                   finding.operation().tensor(), member.id));
-    begin(trial, member, finding,
-          finding.has_rate() ? std::min(settings_.clean_calls, kCallsOfASteadyFault)
-                             : settings_.clean_calls);
+    begin(trial, member, finding, settings_.clean_calls);
   }
 }
 

@@ -93,12 +93,10 @@ std::string readme(const pb::Report& report, const F& finding, const pb::DeviceI
         "device.\n\n";
   text += "The device\n\n" + identify(device) + "\nThe fault\n\n" +
           describe_finding(report, finding, "");
-  text +=
-      fmt::format("\nTo see it again, run this in this folder{}. It then exits with 1.\n\n  {}\n",
-                  finding.repeats().wrong_calls() > 0 || !finding.sms().empty()
-                      ? ""
-                      : ", beside two healthy devices of the same model",
-                  command_for(report, finding));
+  text += fmt::format(
+      "\nTo see it again, run this in this folder{}. It then exits with 1.\n\n  {}\n",
+      finding.repeats().wrong_calls() > 0 ? "" : ", beside two healthy devices of the same model",
+      command_for(report, finding));
   return text +
          "\nfinding.json has the same facts, and the device's error counters. telemetry.csv has "
          "its\n"

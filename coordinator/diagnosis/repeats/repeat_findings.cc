@@ -16,9 +16,9 @@ constexpr double kExpectedToShow = 3;
 
 std::string commas(std::uint64_t number) { return with_commas(static_cast<std::int64_t>(number)); }
 
-std::string count_wrong(const CallTally& tally) {
-  if (tally.wrong() == 0) return "all agreed";
-  return fmt::format("{} {} wrong", commas(tally.wrong()), tally.wrong() == 1 ? "was" : "were");
+std::string count_wrong(std::uint64_t wrong) {
+  if (wrong == 0) return "all agreed";
+  return fmt::format("{} {} wrong", commas(wrong), wrong == 1 ? "was" : "were");
 }
 
 // The SMs that were outvoted, unless chance explains that there are so few.
@@ -40,13 +40,14 @@ std::vector<std::uint32_t> steadily_outvoted(const F& finding, const CallTally& 
   return chance <= kLargestChance ? sms : std::vector<std::uint32_t>();
 }
 
-std::string describe(const SmSearch& search, bool on_gpu) {
+std::string describe(const SmSearch& search, bool has_recurred, bool on_gpu) {
   switch (search.outcome()) {
     case SmSearch::Outcome::found:
       return fmt::format("{} of {} calls were wrong with {}, and none of {} without",
                          commas(search.wrong_with()), commas(search.calls_with()),
                          name_sms(search.sms(), on_gpu), commas(search.calls_without()));
-    case SmSearch::Outcome::parts_agree: return "all agreed";
+    case SmSearch::Outcome::parts_agree:
+      return has_recurred ? "undecided: it was too seldom wrong" : "all agreed";
     case SmSearch::Outcome::no_single_sm: return "the wrong results follow no single one";
     case SmSearch::Outcome::hidden: return "it did not show there";
     case SmSearch::Outcome::refused:
@@ -98,15 +99,15 @@ F judge_repeats(F finding, const PlannedWorkload& model, const RepeatSearch& sea
   const CallTally& whole = search.whole();
   const bool on_gpu = is_gpu(device.member.device);
   finding.mutable_repeats()->set_calls(whole.calls());
-  finding.mutable_repeats()->set_wrong_calls(whole.wrong());
+  finding.mutable_repeats()->set_wrong_calls(search.wrong_calls());
   finding.mutable_repeats()->set_seconds(whole.seconds());
   add_experiment(finding, fmt::format("repeat the operation {} times", commas(whole.calls())),
-                 count_wrong(whole));
+                 count_wrong(search.wrong_calls()));
   const std::optional<SmSearch>& sms = search.sm_search();
   // Of a fault that has not come back, a search that could not begin says nothing.
   if (sms && (search.has_recurred() || sms->outcome() != SmSearch::Outcome::refused)) {
     add_experiment(finding, on_gpu ? "repeat it on subsets of the SMs" : "repeat it on some cores",
-                   describe(*sms, on_gpu));
+                   describe(*sms, search.has_recurred(), on_gpu));
   }
   // Several replicas on one GPU cannot tell it from the library, but an SM can.
   if (finding.cause() == F::LIBRARY && !search.has_found_sms()) return finding;
@@ -117,7 +118,7 @@ F judge_repeats(F finding, const PlannedWorkload& model, const RepeatSearch& sea
 
   blame_device(finding);
   add_host(finding, device.member.host);
-  finding.set_rate(whole.wrong() > 0 ? whole.rate() : 1);
+  finding.set_rate(static_cast<double>(search.wrong_calls()) / static_cast<double>(whole.calls()));
   const std::vector<std::uint32_t> bad =
       search.has_found_sms() ? sms->sms() : steadily_outvoted(finding, whole, device.sms);
   finding.mutable_sms()->Assign(bad.begin(), bad.end());
@@ -149,8 +150,14 @@ std::uint64_t calls_of_a_control(const F& finding) {
 
 void judge_controls(F& finding, const PlannedWorkload& model, const CallTally& suspect,
                     std::span<const Control> controls) {
-  if (controls.empty())
+  const bool may_be_the_library = finding.sms().empty() && model.kind->uses_a_library;
+  if (controls.empty()) {
+    if (may_be_the_library)
+      finding.set_action(
+          "Take the device out of service. Before you return it, run the command of its evidence "
+          "on a healthy device, to rule out the library.");
     return add_experiment(finding, "repeat it on a control", "not run: there is no like device");
+  }
   bool any_wrong = false;
   bool any_right = false;
   for (const auto& [replica, tally] : controls) {
@@ -160,12 +167,12 @@ void judge_controls(F& finding, const PlannedWorkload& model, const CallTally& s
     const bool differs = suspect.wrong() == 0 && tally.usual() != suspect.usual();
     add_experiment(finding,
                    fmt::format("repeat it {} times on replica {}", commas(tally.calls()), replica),
-                   tally.wrong() > 0 ? count_wrong(tally)
+                   tally.wrong() > 0 ? count_wrong(tally.wrong())
                    : !suffices       ? "undecided: too few calls"
                    : differs         ? "all agreed, on another result"
                                      : "all agreed");
   }
-  if (!any_wrong || any_right || !finding.sms().empty() || !model.kind->uses_a_library) return;
+  if (!any_wrong || any_right || !may_be_the_library) return;
   blame_library(finding, model, "Other devices cannot repeat their results either");
   finding.set_explanation("The same operation is also wrong on every device that it was tried on.");
   finding.clear_hosts();

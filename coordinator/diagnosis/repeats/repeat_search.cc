@@ -12,12 +12,11 @@ constexpr std::uint64_t kEnoughWrongCalls = 10;
 
 std::optional<pb::Repeat> RepeatSearch::next(Milliseconds now) {
   const std::uint64_t wrong = whole_.wrong();
-  if (limits_.searches_sms && whole_.calls() > 0 && !is_searching() && !has_found_sms()) {
-    const bool is_due =
-        wrong == 0 ? !std::exchange(searched_while_steady_, true)
-                   : wrong >= kEnoughWrongCalls && !std::exchange(searched_with_a_rate_, true);
-    if (is_due) sm_search_.emplace(splits_, whole_);
-  }
+  // A device can become steadily wrong, and then its few right calls look like the wrong ones. So
+  // the parts are compared again after every change.
+  if (limits_.searches_sms && whole_.calls() > 0 && !is_searching() && !has_found_sms() &&
+      std::exchange(wrong_at_last_search_, wrong) != wrong)
+    sm_search_.emplace(splits_, whole_, wrong >= kEnoughWrongCalls);
   pb::Repeat request = operation_;
   if (is_searching()) {
     request.MergeFrom(sm_search_->next());

@@ -33,7 +33,11 @@ class RepeatSearch {
   bool has_found_sms() const {
     return sm_search_ && sm_search_->outcome() == SmSearch::Outcome::found;
   }
-  bool has_recurred() const { return whole_.wrong() > 0 || has_found_sms(); }
+  // On the whole device.
+  std::uint64_t wrong_calls() const {
+    return has_found_sms() ? sm_search_->wrong_on_the_whole() : whole_.wrong();
+  }
+  bool has_recurred() const { return wrong_calls() > 0; }
   // The latest batch that had a wrong element to show.
   const std::optional<pb::Repeated>& example() const { return example_; }
 
@@ -47,8 +51,7 @@ class RepeatSearch {
   CallTally whole_;
   std::vector<pb::SmSplit> splits_;
   std::optional<SmSearch> sm_search_;
-  bool searched_while_steady_ = false;
-  bool searched_with_a_rate_ = false;
+  std::optional<std::uint64_t> wrong_at_last_search_;
   std::optional<pb::Repeated> example_;
 };
 

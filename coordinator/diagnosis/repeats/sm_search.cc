@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/mix.h"
+
 namespace shakedown {
 namespace {
 
@@ -29,26 +31,26 @@ std::optional<std::uint64_t> only_digest(const pb::Repeated& batch) {
 
 }  // namespace
 
-SmSearch::SmSearch(std::vector<pb::SmSplit> splits, CallTally whole)
-    : splits_(std::move(splits)), whole_(std::move(whole)) {
+SmSearch::SmSearch(std::vector<pb::SmSplit> splits, CallTally whole, bool has_a_rate)
+    : splits_(std::move(splits)), whole_(std::move(whole)), has_a_rate_(has_a_rate) {
   begin_split();
 }
 
 // Without a third part, nothing says which of two steady results is the wrong one.
 void SmSearch::begin_split() {
-  while (split_ < splits_.size() && groups() < (is_steady() ? 3U : 2U)) ++split_;
+  while (split_ < splits_.size() && groups() < (has_a_rate_ ? 2U : 3U)) ++split_;
   if (split_ == splits_.size()) {
     if (outcome_ == Outcome::searching) outcome_ = Outcome::refused;
     return;
   }
   outcome_ = Outcome::searching;
-  phase_ = is_steady() ? Phase::thirds : Phase::halves;
+  phase_ = groups() >= 3 ? Phase::thirds : Phase::halves;
   candidates_.resize(groups());
   std::iota(candidates_.begin(), candidates_.end(), 0);
   right_.reset();
   turn_.clear();
   with_ = without_ = {};
-  quiet_calls_ = wrong_turns_ = wrong_against_right_ = 0;
+  quiet_calls_ = wrong_turns_ = 0;
 }
 
 void SmSearch::leave_split(Outcome why) {
@@ -84,8 +86,12 @@ std::vector<SmSearch::Groups> SmSearch::plan_turn() const {
   return lacking;
 }
 
+// In a fixed order, a fault with a period of its own could always strike the same subset.
+std::size_t SmSearch::first_of(std::size_t subsets) const { return derive(1, turns_) % subsets; }
+
 pb::Repeat SmSearch::next() const {
-  const Groups lacking = plan_turn()[turn_.size()];
+  const std::vector<Groups> subsets = plan_turn();
+  const Groups& lacking = subsets[(first_of(subsets.size()) + turn_.size()) % subsets.size()];
   pb::Repeat request;
   request.mutable_subset()->set_split(split_);
   request.mutable_subset()->mutable_without()->Add(lacking.begin(), lacking.end());
@@ -101,6 +107,7 @@ void SmSearch::record(const pb::Repeated& batch) {
   }
   turn_.push_back(batch);
   if (turn_.size() < plan_turn().size()) return;
+  std::ranges::rotate(turn_, turn_.end() - static_cast<std::ptrdiff_t>(first_of(turn_.size())));
   switch (phase_) {
     case Phase::thirds: judge_thirds(); break;
     case Phase::halves: judge_halves(); break;
@@ -116,17 +123,18 @@ bool SmSearch::is_wrong(const pb::Repeated& batch) const {
   return !digest || (right_ && digest != right_);
 }
 
-// One SM is in only one of them. If it is bad, the whole device differs from the other two as well.
+// An SM that is always wrong in the same way shows only against the right result. It is in one
+// part, so the other two have that. The whole device must have given another, or both.
 void SmSearch::judge_thirds() {
   for (std::size_t odd = 0; odd < 3; ++odd) {
     const std::optional<std::uint64_t> others = only_digest(turn_[(odd + 1) % 3]);
-    if (!others || others != only_digest(turn_[(odd + 2) % 3]) ||
-        others == only_digest(turn_[odd]) || others == whole_.usual())
-      continue;
-    right_ = others;
-    phase_ = Phase::halves;
-    return;
+    const std::optional<std::uint64_t> own = only_digest(turn_[odd]);
+    if (!others || others != only_digest(turn_[(odd + 2) % 3]) || others == own) continue;
+    if (is_steady() ? !whole_.has_given(*others) : own && whole_.has_given(*others))
+      right_ = others;
   }
+  phase_ = Phase::halves;
+  if (right_ || has_a_rate_) return;
   const bool agree = std::ranges::all_of(turn_, [&](const pb::Repeated& part) {
     return only_digest(part) && only_digest(part) == only_digest(turn_[0]);
   });
@@ -150,7 +158,6 @@ void SmSearch::judge_controls() {
   const bool wrong = is_wrong(turn_[0]);
   with_.add(turn_[0]);
   wrong_turns_ += wrong ? 1 : 0;
-  wrong_against_right_ += wrong ? turn_[0].calls() : 0;
   quiet_calls_ = wrong ? 0 : quiet_calls_ + turn_[0].calls();
   for (std::size_t control = 1; control < turn_.size(); ++control) without_.add(turn_[control]);
   if (without_.wrong() > 0 || (right_ && without_.usual() != right_)) {

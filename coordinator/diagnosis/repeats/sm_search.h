@@ -19,16 +19,16 @@ class SmSearch {
   enum class Outcome {
     searching,
     found,
-    parts_agree,   // The whole device always gives the same, and so do its parts.
+    parts_agree,
     no_single_sm,  // Subsets are wrong, but not just those with one group.
     refused,
     hidden,  // No subset showed the fault.
     out_of_time,
   };
 
-  // `whole` is what the whole device gave. If that was always the same it may still be wrong, which
-  // three parts of the device decide first.
-  SmSearch(std::vector<pb::SmSplit> splits, CallTally whole);
+  // `whole` is what the whole device gave. Unless that has a good rate, the search goes on only if
+  // three parts of the device show at once that one of them is wrong.
+  SmSearch(std::vector<pb::SmSplit> splits, CallTally whole, bool has_a_rate);
 
   // With its subset, its calls and its right digest only. Not after an outcome.
   pb::Repeat next() const;
@@ -41,7 +41,10 @@ class SmSearch {
   // These are for the outcome `found`.
   std::vector<std::uint32_t> sms() const;
   std::uint64_t calls_with() const { return with_.calls(); }
-  std::uint64_t wrong_with() const { return right_ ? wrong_against_right_ : with_.wrong(); }
+  std::uint64_t wrong_with() const { return right_ ? with_.other_than(*right_) : with_.wrong(); }
+  std::uint64_t wrong_on_the_whole() const {
+    return right_ ? whole_.other_than(*right_) : whole_.wrong();
+  }
   std::uint64_t calls_without() const { return without_.calls(); }
 
  private:
@@ -53,6 +56,7 @@ class SmSearch {
   bool is_wrong(const pb::Repeated& batch) const;
   // The groups that each subset of the next turn lacks.
   std::vector<Groups> plan_turn() const;
+  std::size_t first_of(std::size_t subsets) const;
   void begin_split();
   void leave_split(Outcome why);
   void judge_thirds();
@@ -63,19 +67,19 @@ class SmSearch {
 
   std::vector<pb::SmSplit> splits_;
   CallTally whole_;
+  bool has_a_rate_;
   Outcome outcome_ = Outcome::searching;
   std::string refusal_;
   std::size_t split_ = 0;
   Phase phase_ = Phase::thirds;
   Groups candidates_;
-  std::optional<std::uint64_t> right_;  // Known only if the whole device is steadily wrong.
+  std::optional<std::uint64_t> right_;  // If the thirds have shown it.
   std::vector<pb::Repeated> turn_;      // A batch for each of its subsets so far.
   std::uint32_t turns_ = 0;
   std::uint64_t quiet_calls_ = 0;  // On each subset, since one was last wrong.
   CallTally with_;
   CallTally without_;
   std::uint64_t wrong_turns_ = 0;
-  std::uint64_t wrong_against_right_ = 0;
 };
 
 }  // namespace shakedown

@@ -17,7 +17,7 @@ void CallTally::add(const pb::Repeated& batch) {
 std::uint64_t CallTally::wrong() const {
   if (calls_ - failed_ <= 1) return failed_;
   const std::optional<std::uint64_t> digest = usual();
-  return calls_ - (digest ? digests_.at(*digest) : 0);
+  return digest ? other_than(*digest) : calls_;
 }
 
 std::optional<std::uint64_t> CallTally::usual() const {

@@ -22,6 +22,9 @@ class CallTally {
   std::uint64_t wrong_batches() const { return wrong_batches_; }
   // The most frequent digest, if any came twice.
   std::optional<std::uint64_t> usual() const;
+  std::uint64_t other_than(std::uint64_t digest) const {
+    return calls_ - (has_given(digest) ? digests_.at(digest) : 0);
+  }
   bool has_given(std::uint64_t digest) const { return digests_.contains(digest); }
   const std::map<std::uint32_t, std::uint64_t>& outvoted() const { return outvoted_; }
 

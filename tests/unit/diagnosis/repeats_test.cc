@@ -110,6 +110,30 @@ TEST(RepeatSearch, FindsAnSmThatIsSeldomWrongWithinTheBudget) {
   }
 }
 
+TEST(RepeatSearch, FindsAnSmThatIsAlwaysWrongOnceItIsHot) {
+  for (const int cold_calls : {1, 5, 20, 500}) {
+    int calls = 0;
+    const F finding = search_on([&](const SimulatedCall& call) -> std::uint64_t {
+      return ++calls > cold_calls && call.has(77) ? 7 : kRightDigest;
+    });
+    EXPECT_THAT(finding.sms(), ElementsAre(76, 77)) << cold_calls;
+    EXPECT_GT(finding.rate(), cold_calls < 20 ? 0.5 : 0);
+  }
+}
+
+TEST(RepeatSearch, IsNotMisledByAFaultWithAPeriod) {
+  for (const int period : {12, 16, 24, 36, 100, 496, 500, 1000}) {
+    for (const bool in_an_sm : {false, true}) {
+      int calls = 0;
+      const F finding = search_on([&](const SimulatedCall& call) -> std::uint64_t {
+        return ++calls % period == 0 && (!in_an_sm || call.has(77)) ? 7 : kRightDigest;
+      });
+      EXPECT_EQ(Sms(finding.sms().begin(), finding.sms().end()), (in_an_sm ? Sms{76, 77} : Sms()))
+          << period;
+    }
+  }
+}
+
 TEST(RepeatSearch, BlamesNoSmForAFaultOfTheWholeDevice) {
   for (std::uint32_t seed = 0; seed < 150; ++seed) {
     const std::uint64_t every = std::array{1, 2, 30}.at(seed % 3);
