@@ -14,6 +14,7 @@ namespace {
 constexpr std::size_t kMostControls = 2;
 // A fault that every replay had comes back as soon as the device is as hot again.
 constexpr Milliseconds kTimeToHeat = 15s;
+constexpr std::uint64_t kCallsWithoutHeat = 100;
 constexpr Seconds kLongestUnits = 15s;
 constexpr Milliseconds kSuspectsExit = 2s;
 
@@ -31,14 +32,26 @@ const Stage* find_largest_product(const PlannedWorkload& model) {
   return best;
 }
 
+// Whether it is a wrong bit of one device in that trial, in an operation that can run alone.
+bool has_a_lone_suspect(const F& finding, const TrialSpec& spec, const Members& everyone) {
+  const auto is_with_the_first = [&](std::uint32_t id) {
+    return unit_of(everyone[id]) == unit_of(everyone[finding.replicas(0)]);
+  };
+  return finding.kind() == F::SILENT_CORRUPTION && finding.workload() == spec.workload->name() &&
+         finding.setting() == spec.setting && !finding.replicas().empty() &&
+         contains(spec.members, finding.replicas(0), &Member::id) &&
+         std::ranges::all_of(finding.replicas(), is_with_the_first) &&
+         find_lone_stage(spec.model->plan, finding.operation());
+}
+
 }  // namespace
 
 RepeatExperiments::Inquiry::Inquiry(const TrialRunner::Ended& trial, const Member& member,
                                     pb::Finding finding)
-    : model(*trial.spec.model), spec(as_experiment(trial)), base(std::move(finding)), known(base) {
+    : spec(as_experiment(trial)), base(std::move(finding)), known(base) {
   keep_the_share(spec);
-  spec.model = &model;
   spec.members = {member};
+  spec.group = spec.members;
   spec.ports.clear();
   spec.experiment = "the failing operation alone";
 }
@@ -56,47 +69,41 @@ RepeatExperiments::Inquiry& RepeatExperiments::begin(const TrialRunner::Ended& t
                                                      const pb::Finding& finding,
                                                      std::uint64_t clean_calls) {
   Inquiry& inquiry = inquiries_.emplace_back(trial, member, finding);
-  inquiry.time_left = like_devices(member).empty() ? 0ms : settings_.budget / 4;
+  inquiry.spec.model = &models_.try_emplace(trial.spec.workload, *trial.spec.model).first->second;
+  if (std::ranges::any_of(fleet_.members(),
+                          [&](const Member& one) { return are_alike(member, one); }))
+    inquiry.time_left = settings_.budget / 4;
   inquiry.spec.cancel_at = fleet_.now() + settings_.budget - inquiry.time_left;
   Milliseconds clean = settings_.budget / 3;
-  if (finding.has_rate()) clean = std::min(clean, fleet_.on_cpu() ? 0ms : kTimeToHeat);
-  inquiry.repeats.emplace(
-      fleet_, inquiry.spec, finding.operation(),
-      RepeatSearch::Limits{clean_calls, fleet_.now() + clean, inquiry.model.kind->uses_a_library});
+  if (finding.has_rate()) clean = std::min(clean, kTimeToHeat);
+  if (finding.has_rate() && fleet_.on_cpu()) clean_calls = std::min(clean_calls, kCallsWithoutHeat);
+  inquiry.repeats.emplace(fleet_, inquiry.spec, finding.operation(),
+                          RepeatSearch::Limits{clean_calls, fleet_.now() + clean,
+                                               inquiry.spec.model->kind->uses_a_library});
   return inquiry;
 }
 
 void RepeatExperiments::look_into(const TrialRunner::Ended& trial) {
   if (settings_.clean_calls == 0 || !trial.spec.diagnose || observer_.interruption()) return;
-  const Findings findings = builder_.findings();
-  for (const F& finding : findings) {
-    if (finding.kind() != F::SILENT_CORRUPTION || finding.replicas().empty() ||
-        finding.workload() != trial.spec.workload->name() ||
-        finding.setting() != trial.spec.setting ||
-        !find_lone_stage(trial.spec.model->plan, finding.operation()))
-      continue;
+  for (const F& finding : Findings(builder_.findings())) {
+    if (!has_a_lone_suspect(finding, trial.spec, fleet_.members())) continue;
     const Member& member = fleet_.members()[finding.replicas(0)];
-    const auto is_elsewhere = [&](std::uint32_t id) {
-      return unit_of(fleet_.members()[id]) != unit_of(member);
-    };
-    const auto is_on_it = [&](const Inquiry& one) {
-      return one.spec.members[0].id == member.id && (one.is_reported || one.is_busy());
-    };
-    // Other experiments may want a replica that has a second finding.
-    const auto also_names_it = [&](const F& other) {
-      return &other != &finding && other.severity() == F::ERROR &&
-             contains(other.replicas(), member.id);
-    };
-    // Those that share a GPU would race for its memory.
-    const bool is_crowded = trial.spec.workload->has_memory() && fleet_.shares_gpu(member.id);
-    if (!contains(trial.spec.members, member.id, &Member::id) || fleet_.is_lost(member.id) ||
-        is_crowded || std::ranges::any_of(finding.replicas(), is_elsewhere) ||
-        std::ranges::any_of(inquiries_, is_on_it) || std::ranges::any_of(findings, also_names_it))
-      continue;
+    if (!is_available(member, trial.spec)) continue;
     observer_.on_note(fmt::format("Repeating the operation that writes {} on replica {}",
                                   finding.operation().tensor(), member.id));
     begin(trial, member, finding, settings_.clean_calls);
   }
+}
+
+// Other experiments may want a replica that has a second finding. Those that share a GPU would race
+// for its memory in `memory`.
+bool RepeatExperiments::is_available(const Member& suspect, const TrialSpec& spec) const {
+  const auto errors = std::ranges::count_if(builder_.findings(), [&](const F& one) {
+    return one.severity() == F::ERROR && contains(one.replicas(), suspect.id);
+  });
+  const auto has_it = [&](const Inquiry& one) { return one.spec.members[0].id == suspect.id; };
+  return errors == 1 && !fleet_.is_lost(suspect.id) && std::ranges::none_of(inquiries_, has_it) &&
+         !(spec.workload->has_memory() && fleet_.shares_gpu(suspect.id));
 }
 
 std::optional<pb::Operation> RepeatExperiments::choose_operation(const TrialRunner::Ended& trial,
@@ -153,14 +160,25 @@ RepeatExperiments::FollowUp RepeatExperiments::follow_passes(
 }
 
 void RepeatExperiments::advance(const std::vector<Fleet::Event>& events) {
-  for (RepeatTrial& control : controls_) control.advance(events);
+  std::map<std::uint32_t, Trial*> running;
+  const auto enrol = [&](Trial& trial) {
+    if (!trial.is_over()) running[trial.spec().members[0].id] = &trial;
+  };
+  for (RepeatTrial& control : controls_) enrol(control.trial());
+  for (Inquiry& inquiry : inquiries_)
+    enrol(inquiry.units ? *inquiry.units : inquiry.repeats->trial());
+  for (const Fleet::Event& event : events) {
+    if (const auto found = running.find(event.replica); found != running.end())
+      found->second->take(event.replica, event.message);
+  }
+  for (RepeatTrial& control : controls_) control.tick();
   for (Inquiry& inquiry : inquiries_) {
     if (inquiry.is_busy() && !may_go_on(inquiry)) {
       inquiry.repeats->cancel();
       if (inquiry.units) inquiry.units->cancel();
     }
-    inquiry.repeats->advance(events);
-    if (inquiry.units) advance_lone_trial(*inquiry.units, events, fleet_.now());
+    inquiry.repeats->tick();
+    if (inquiry.units) tick_in_time(*inquiry.units, fleet_.now());
     take_news(inquiry);
   }
 }
@@ -170,7 +188,8 @@ void RepeatExperiments::take_news(Inquiry& inquiry) {
   const RepeatTrial& repeats = *inquiry.repeats;
   if (inquiry.units && inquiry.units->is_over()) {
     F finding = inquiry.known;
-    name_the_unit(finding, inquiry.units->result().findings, inquiry.spec.members[0]);
+    const TrialResult& result = inquiry.units->result();
+    if (result.judged_rounds > 0) name_the_unit(finding, result.findings, inquiry.spec.members[0]);
     inquiry.units.reset();
     publish(inquiry, finding);
   }
@@ -229,13 +248,13 @@ void RepeatExperiments::run_controls(Inquiry& inquiry) {
   const auto controls = mapped(ended, [](const RepeatTrial& one) {
     return Control{one.trial().spec().members[0].id, one.search().whole()};
   });
-  judge_controls(finding, inquiry.model, inquiry.repeats->search().whole(), controls);
+  judge_controls(finding, *inquiry.spec.model, inquiry.repeats->search().whole(), controls);
   publish(inquiry, finding);
   // Unless the library is at fault, a control that was wrong is a second bad device.
   for (const RepeatTrial& control : ended) {
     if (finding.cause() != F::DEVICE || !control.search().has_recurred()) continue;
-    F own =
-        suspect_operation(inquiry.model, finding.operation(), control.trial().spec().members[0]);
+    F own = suspect_operation(*inquiry.spec.model, finding.operation(),
+                              control.trial().spec().members[0]);
     own.set_setting(finding.setting());
     builder_.add({control.judge(own)});
   }
@@ -251,18 +270,22 @@ void RepeatExperiments::publish(Inquiry& inquiry, const pb::Finding& finding) {
   }
 }
 
+bool RepeatExperiments::are_alike(const Member& suspect, const Member& other) const {
+  const auto& devices = fleet_.hardware().devices();
+  return !fleet_.is_lost(other.id) && unit_of(other) != unit_of(suspect) &&
+         devices.at(other.device).info.model() == devices.at(suspect.device).info.model();
+}
+
 // One replica of each other device of that model, the fit first. An unfit one will do if it only
 // has a wrong bit of its own.
 Members RepeatExperiments::like_devices(const Member& suspect) const {
-  const auto& devices = fleet_.hardware().devices();
   Members candidates = builder_.fit(fleet_.members());
   for (const Inquiry& other : inquiries_) {
     if (other.is_reported && may_go_on(other)) candidates.push_back(other.spec.members[0]);
   }
-  std::set<std::string> taken = {unit_of(suspect)};
+  std::set<std::string> taken;
   return filtered(candidates, [&](const Member& one) {
-    return devices.at(one.device).info.model() == devices.at(suspect.device).info.model() &&
-           taken.insert(unit_of(one)).second;
+    return are_alike(suspect, one) && taken.insert(unit_of(one)).second;
   });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <list>
+#include <map>
 #include <set>
 
 #include "coordinator/experiments/repeat_trial.h"
@@ -47,7 +48,6 @@ class RepeatExperiments {
 
     bool is_busy() const { return !repeats->trial().is_over() || (units && !units->is_over()); }
 
-    PlannedWorkload model;
     TrialSpec spec;
     pb::Finding base;   // As it was before the repeats.
     pb::Finding known;  // With what they have shown.
@@ -64,11 +64,13 @@ class RepeatExperiments {
                  std::uint64_t clean_calls);
   std::optional<pb::Operation> choose_operation(const TrialRunner::Ended& trial,
                                                 const Member& member);
+  bool is_available(const Member& suspect, const TrialSpec& spec) const;
   void advance(const std::vector<Fleet::Event>& events);
   void take_news(Inquiry& inquiry);
   void begin_units(Inquiry& inquiry);
   void run_controls(Inquiry& inquiry);
   void publish(Inquiry& inquiry, const pb::Finding& finding);
+  bool are_alike(const Member& suspect, const Member& other) const;
   Members like_devices(const Member& suspect) const;
   const pb::Finding* find_in_report(const pb::Finding& finding) const;
   bool may_go_on(const Inquiry& inquiry) const;
@@ -78,6 +80,8 @@ class RepeatExperiments {
   RunObserver& observer_;
   ReportBuilder& builder_;
   Settings settings_;
+  // Its own copies, since an inquiry can outlast its workload.
+  std::map<const pb::Workload*, PlannedWorkload> models_;
   std::list<Inquiry> inquiries_;
   std::list<RepeatTrial> controls_;
   std::set<std::pair<std::string, std::string>> compared_;  // The device and the unit.

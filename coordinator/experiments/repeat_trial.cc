@@ -24,12 +24,8 @@ TrialSpec led_by(RepeatSearch& search, TrialSpec spec) {
 
 }  // namespace
 
-void advance_lone_trial(Trial& trial, const std::vector<Fleet::Event>& events, Milliseconds now) {
-  if (trial.is_over()) return;
-  for (const Fleet::Event& event : events) {
-    if (event.replica == trial.spec().members[0].id) trial.take(event.replica, event.message);
-  }
-  trial.tick();
+void tick_in_time(Trial& trial, Milliseconds now) {
+  if (!trial.is_over()) trial.tick();
   if (!trial.is_over() && now >= trial.spec().cancel_at) trial.cancel();
 }
 
@@ -39,9 +35,9 @@ RepeatTrial::RepeatTrial(Fleet& fleet, TrialSpec spec, const pb::Operation& oper
       search_(request_for(spec.model->plan, operation), limits),
       trial_(fleet, led_by(search_, std::move(spec))) {}
 
-void RepeatTrial::advance(const std::vector<Fleet::Event>& events) {
+void RepeatTrial::tick() {
   if (trial_.is_over()) return;
-  advance_lone_trial(trial_, events, fleet_.now());
+  tick_in_time(trial_, fleet_.now());
   if (trial_.is_over()) search_.stop();
   const auto& sample = fleet_.hardware().devices().at(trial_.spec().members[0].device).latest;
   if (search_.whole().calls() == 0 || !sample || readings_.size() == kMostReadings) return;

@@ -14,10 +14,11 @@ class RepeatTrial {
   RepeatTrial(Fleet& fleet, TrialSpec spec, const pb::Operation& operation,
               RepeatSearch::Limits limits);
 
-  // It takes its own events from those of a poll.
-  void advance(const std::vector<Fleet::Event>& events);
+  // After its trial has been given its events.
+  void tick();
   void cancel();
 
+  Trial& trial() { return trial_; }
   const Trial& trial() const { return trial_; }
   const RepeatSearch& search() const { return search_; }
   // The finding with all that has been learnt so far.
@@ -33,7 +34,7 @@ class RepeatTrial {
   std::vector<pb::Repeats::Reading> readings_;
 };
 
-// Gives a trial of one replica its events and its tick, or cancels it if its time is up.
-void advance_lone_trial(Trial& trial, const std::vector<Fleet::Event>& events, Milliseconds now);
+// Also cancels it if its time is up.
+void tick_in_time(Trial& trial, Milliseconds now);
 
 }  // namespace shakedown

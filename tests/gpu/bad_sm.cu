@@ -22,7 +22,7 @@
 #include <string>
 
 #define FROM_DRIVER(function) \
-  reinterpret_cast<decltype(function)*>(dlsym(dlopen("libcuda.so.1", RTLD_LAZY), #function))
+  (reinterpret_cast<decltype(function)*>(dlsym(dlopen("libcuda.so.1", RTLD_LAZY), #function)))
 
 namespace {
 

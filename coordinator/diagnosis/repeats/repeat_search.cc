@@ -29,7 +29,8 @@ std::optional<pb::Repeat> RepeatSearch::next(Milliseconds now) {
       wrong == 0 ? static_cast<double>(limits_.clean_calls - whole_.calls()) : 1 / whole_.rate();
   request.set_calls(whole_.batch_size(wanted));
   request.set_list_splits(limits_.searches_sms && whole_.calls() == 0);
-  if (wrong > 0 && whole_.usual()) request.set_right_digest(*whole_.usual());
+  const std::optional<std::uint64_t> usual = whole_.usual();
+  if (wrong > 0 && usual) request.set_right_digest(*usual);
   return request;
 }
 

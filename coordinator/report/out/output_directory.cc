@@ -123,7 +123,7 @@ void OutputDirectory::save(ResultFiles files, const std::vector<std::string>* in
   }
 }
 
-void OutputDirectory::save_evidence(const pb::Report& report) {
+void OutputDirectory::save_evidence(const pb::Report& report) const {
   for (const pb::Finding& finding : report.findings()) {
     const std::string name = evidence_folder(finding);
     if (name.empty()) continue;

@@ -40,7 +40,7 @@ class OutputDirectory {
   void save(const ResultFiles& files) { save(files, nullptr); }
 
   // A folder for each finding that has evidence for a vendor. The top level gets no copy.
-  void save_evidence(const pb::Report& report);
+  void save_evidence(const pb::Report& report) const;
 
   // A log is made when a replica first prints, and stops growing at a limit. Its copy follows at
   // the next save.

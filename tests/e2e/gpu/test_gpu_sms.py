@@ -56,7 +56,8 @@ def test_units_name_the_sm_and_the_unit(shakedown, full):
 
     with ThreadPoolExecutor(4) as pool:
         faults = list(pool.map(one, range(100 if full else 4)))
-    print(len(faults), "faults; different SMs and units:", [len(set(of)) for of in zip(*faults)])
+    sms, units = zip(*faults, strict=True)
+    print(f"{len(faults)} faults, in {len(set(sms))} SMs and {len(set(units))} units")
 
 
 @pytest.mark.parametrize(

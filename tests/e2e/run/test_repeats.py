@@ -50,7 +50,9 @@ def test_a_fault_of_one_call_in_1000_is_the_devices_and_a_flip_is_not(shakedown,
         assert replicas == [int(injected(result.report)["replica"])], seed
         if kind == "flip":
             assert (cause, rate, repeats["wrong_calls"]) == ("TRANSIENT", None, "0"), seed
-            assert "right in 10,00" in result.only_finding("explanation")[0]
+            calls = int(repeats["calls"])
+            assert f"right in {calls:,} repeats" in result.only_finding("explanation")[0]
+            assert calls >= 10_000 or repeats["seconds"] > 60
             return True
         assert cause == "DEVICE", seed
         return 1 / 3000 < rate < 3 / 1000

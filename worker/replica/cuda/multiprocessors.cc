@@ -19,11 +19,6 @@ constexpr unsigned kGreenContextVersion = 12050;
 #define GREEN(function, ...) \
   check_driver(DRIVER(function, kGreenContextVersion)(__VA_ARGS__), #function)
 
-CUresult destroy_green_context(CUgreenCtx context) {
-  static auto* const destroy = DRIVER(cuGreenCtxDestroy, kGreenContextVersion);
-  return destroy(context);
-}
-
 struct GreenStream {
   GreenStream(CUdevice device, std::vector<CUdevResource> groups) {
     CUdevResourceDesc description = nullptr;
@@ -36,7 +31,8 @@ struct GreenStream {
     stream.reset(made_stream);
   }
 
-  Owned<CUgreenCtx, destroy_green_context> context;
+  std::unique_ptr<std::remove_pointer_t<CUgreenCtx>, decltype(&cuGreenCtxDestroy)> context{
+      nullptr, DRIVER(cuGreenCtxDestroy, kGreenContextVersion)};
   Stream stream;
   SmIds sms;
 };

@@ -62,10 +62,10 @@ void TrialPart::submit(const pb::Round& round) {
 }
 
 void TrialPart::run_step(StepInput input, const Faults& faults, const Runner::StageHook& look) {
-  const bool exposed =
-      look || synchronise_ ||
-      input.end(runner().plan()) - input.first() < std::ssize(runner().plan().stages) ||
-      injector_.needs_every_stage(runner(), input.step, faults);
+  const bool is_partial =
+      input.end(runner().plan()) - input.first() < std::ssize(runner().plan().stages);
+  const bool exposed = look || synchronise_ || is_partial ||
+                       injector_.needs_every_stage(runner(), input.step, faults);
   input.mode = exposed ? StepMode::stage_by_stage : StepMode::fused;
   run(
       input,

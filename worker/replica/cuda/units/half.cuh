@@ -13,7 +13,7 @@ struct HalfArithmetic {
     return kBrainFloat ? NumberFormat{kBf16} : NumberFormat{kFp16};
   }
   static __device__ std::uint32_t on_pairs(std::uint32_t a, std::uint32_t b, std::uint32_t c) {
-    if constexpr (kBrainFloat) {
+    if constexpr (kBrainFloat) {  // NOLINT(bugprone-branch-clone): the instructions differ.
       asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
     } else {
       asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
