@@ -252,6 +252,7 @@ void RepeatExperiments::run_controls(Inquiry& inquiry) {
   publish(inquiry, finding);
   // Unless the library is at fault, a control that was wrong is a second bad device.
   for (const RepeatTrial& control : ended) {
+    builder_.add(control.trial().result().findings);
     if (finding.cause() != F::DEVICE || !control.search().has_recurred()) continue;
     F own = suspect_operation(*inquiry.spec.model, finding.operation(),
                               control.trial().spec().members[0]);

@@ -48,9 +48,8 @@ struct TrialSpec {
   pb::Start::Transport transport_off = pb::Start::NONE;
   std::map<std::uint32_t, std::vector<std::string>> ports;  // By id: the only ones to use.
   bool diagnose = true;
-  RepeatSearch* repeats =
-      nullptr;                    // In the place of the rounds, its one member does what this asks.
-  std::vector<pb::Fault> faults;  // Passed on to the replicas, and read by nothing else.
+  RepeatSearch* repeats = nullptr;  // Leads its one member, in the place of the rounds.
+  std::vector<pb::Fault> faults;    // Passed on to the replicas, and read by nothing else.
 
   bool counts() const { return experiment.empty(); }
 };

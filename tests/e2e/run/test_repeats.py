@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import shutil
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -132,6 +133,17 @@ def test_a_control_that_has_the_fault_too(shakedown, small, others, causes):
     result = shakedown("run", small, "--steps", 3, "--seed", 1, *words, *ON_CPU)
     assert result.findings("cause", "replicas") == [(c, [i]) for i, c in enumerate(causes)]
     assert bool(shakedown.hostfiles()[1]) == (causes != ["LIBRARY"])
+
+
+def test_a_control_that_breaks_down_gets_a_finding(shakedown, small):
+    words = ("run", small, "--steps", 3, "--seed", 1, "--replicas", 2, "--repeats", "1e12")
+    process = shakedown.start(*words, "--inject", "flaky:replica=0,every=30000", *ON_CPU)
+    wait_until(lambda: (r := shakedown.saved_report()) and r["workloads"][0]["verdict"] == "FAIL")
+    os.kill(shakedown.saved_report()["replicas"][1]["pid"], signal.SIGKILL)
+    assert shakedown.finish(process).findings("kind", "replicas") == [
+        ("CRASH", [1]),
+        ("SILENT_CORRUPTION", [0]),
+    ]
 
 
 def test_the_others_go_on_meanwhile_and_the_budget_holds(shakedown, small):
