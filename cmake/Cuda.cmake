@@ -67,7 +67,7 @@ if(CMAKE_VERSION VERSION_LESS 3.25.2)  # Older versions do not know that nvcc ha
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 endif()
 set(CMAKE_CUDA_STANDARD 20)
-find_package(CUDAToolkit 12 REQUIRED)
+find_package(CUDAToolkit 12.5 REQUIRED)
 if(CUDAToolkit_VERSION_MAJOR GREATER_EQUAL 13)  # Not every driver for CUDA 12 can unpack it.
   string(APPEND CMAKE_CUDA_FLAGS " --compress-mode=size")
 endif()

@@ -32,6 +32,14 @@ const Stage* find_largest_product(const PlannedWorkload& model) {
   return best;
 }
 
+// A library may fail on a part of a healthy GPU, so that is no finding.
+std::string why_not_compared(const TrialResult& result) {
+  if (result.findings.empty()) return "its parts could not be compared";
+  const F& failure = result.findings[0];
+  return fmt::format("the comparison ended with {}{}", F::Kind_Name(failure.kind()),
+                     failure.error().empty() ? "" : ": " + failure.error());
+}
+
 // Whether it is a wrong bit of one device in that trial, in an operation that can run alone.
 bool has_a_lone_suspect(const F& finding, const TrialSpec& spec, const Members& everyone) {
   const auto is_with_the_first = [&](std::uint32_t id) {
@@ -144,8 +152,8 @@ RepeatExperiments::FollowUp RepeatExperiments::follow_passes(
       outcome.failed.push_back(id);
     } else if (!inquiry->spec.workload->has_repeat()) {
       if (!parts || parts->outcome() != SmSearch::Outcome::parts_agree)
-        builder_.note_gap(
-            "A lone GPU's SMs against each other, in a model: its parts could not be compared");
+        builder_.note_gap("A lone GPU's SMs against each other, in a model: " +
+                          why_not_compared(result));
     } else if (result.completed) {
       const F::Experiment& first = inquiry->known.experiments(0);
       observer_.on_note(fmt::format("Replica {}, {}: {}", id, first.change(), first.outcome()));

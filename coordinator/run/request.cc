@@ -130,11 +130,13 @@ class WorkloadReader {
       workload.clear_length();
       workload.MergeFrom(length_);
     }
-    if (2 * to_time(workload.gemm().pulse()) > request_.timeout) {
-      throw InputError(fmt::format(
-          "{}: gemm.pulse: such a long pause would look like a hang; give a --timeout of "
-          "at least twice the pulse",
-          printable(workload.name())));
+    const Milliseconds pulse =
+        std::max(to_time(workload.gemm().pulse()), to_time(workload.units().pulse()));
+    if (2 * pulse > request_.timeout) {
+      throw InputError(
+          fmt::format("{}: {}.pulse: such a long pause would look like a hang; give a --timeout of "
+                      "at least twice the pulse",
+                      printable(workload.name()), kind_of(workload)));
     }
     return static_cast<int>(request_.workloads.size()) - 1;
   }

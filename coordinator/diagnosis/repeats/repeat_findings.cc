@@ -51,7 +51,7 @@ std::string describe(const SmSearch& search, bool has_recurred, bool on_gpu) {
     case SmSearch::Outcome::no_single_sm: return "the wrong results follow no single one";
     case SmSearch::Outcome::hidden: return "it did not show there";
     case SmSearch::Outcome::refused:
-      return search.refusal().empty() ? "not run: the device has too few parts to choose from"
+      return search.refusal().empty() ? "not run: the device could not be split into enough parts"
                                       : "refused with " + search.refusal();
     case SmSearch::Outcome::searching:
     case SmSearch::Outcome::out_of_time: break;

@@ -68,6 +68,16 @@ def run(shakedown, *flags, **options):
 
 
 @pytest.mark.usefixtures("machine")
+def test_a_lone_gpu_says_if_its_parts_were_not_compared(shakedown):
+    # The stand-in's parts are cores, and one core cannot be split.
+    one_core = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    for gpus, gaps in (("A", 1), ("A B C", 0)):
+        result = run(shakedown, env={"STAND_IN_GPUS": gpus}, under=one_core)
+        assert (result.code, result.findings("kind")) == (0, [])
+        assert sum("could not be compared" in gap for gap in result.report["not_covered"]) == gaps
+
+
+@pytest.mark.usefixtures("machine")
 def test_healthy_gpus_at_their_power_cap_pass_with_their_readings(shakedown):
     result = shakedown("run", "mlp", "--duration", "1.5s", "--expect-gpus", 3, "--json")
     assert (result.code, result.findings("kind")) == (0, [])

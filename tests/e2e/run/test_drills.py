@@ -198,6 +198,7 @@ def test_a_collective_of_one_replica_is_never_a_pass(shakedown):
         ("gemm: {precision: fp8, k: 100}", "gemm.k: needs a multiple of 16 in fp8"),
         ("gemm: {products: 4}", "gemm.products: needs a multiple of 3"),
         ("gemm: {pulse: 40s}", "would look like a hang"),
+        ("units: {pulse: 40s}", "units.pulse: such a long pause would look like a hang"),
         ("memory: {percent: 100}", "memory.percent: needs a value above 0"),
         ("memory: {size: lots}", "memory.size: needs a size such as"),
         ("collective: {smallest: 2M, largest: 1MiB}", "collective.smallest: is more than"),
