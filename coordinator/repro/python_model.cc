@@ -73,7 +73,10 @@ PythonModel::PythonModel(const Graph& graph, std::string layout)
 
 std::string PythonModel::helpers() const {
   std::set<std::string_view> classes;
-  for (const Node& node : graph_.nodes) classes.insert(node.definition->pytorch.helper);
+  for (const Node& node : graph_.nodes) {
+    const PytorchForm& form = node.definition->pytorch;
+    classes.insert(node.fp8 ? form.fp8_helper : form.helper);
+  }
   return fmt::format("{}", fmt::join(classes, ""));
 }
 

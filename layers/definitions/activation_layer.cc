@@ -43,16 +43,26 @@ Estimate sigmoid_gradient(const LayerView& l, Index i) {
   return Estimate().add(l.dy(i) * l.y(i)).add(-l.dy(i) * l.y(i) * l.y(i));
 }
 
+void build_gelu(NodeBuilder& b) {
+  b.node.layer_options = GeluOptions{b.layer.gelu().tanh()};
+  keep_shape_and_input(b);
+}
+
+// GELU is x (1 + s) / 2, where s runs from -1 to 1. These are s and its slope.
+std::pair<double, double> gelu_step(const LayerView& l, double x) {
+  const double peak = std::sqrt(2 / std::numbers::pi);
+  if (!l.node.options<GeluOptions>().tanh)
+    return {std::erf(x / std::numbers::sqrt2), peak * std::exp(-x * x / 2)};
+  const double step = std::tanh(peak * (x + 0.044715 * x * x * x));
+  return {step, (1 - step * step) * peak * (1 + 3 * 0.044715 * x * x)};
+}
 Estimate gelu_output(const LayerView& l, Index i) {
   const double x = l.x(i);
-  return Estimate().add(x / 2).add(x / 2 * std::erf(x / std::numbers::sqrt2));
+  return Estimate().add(x / 2).add(x / 2 * gelu_step(l, x).first);
 }
 Estimate gelu_gradient(const LayerView& l, Index i) {
-  const double x = l.x(i);
-  return Estimate()
-      .add(l.dy(i) / 2)
-      .add(l.dy(i) / 2 * std::erf(x / std::numbers::sqrt2))
-      .add(l.dy(i) * x * std::exp(-x * x / 2) / std::sqrt(2 * std::numbers::pi));
+  const auto [step, slope] = gelu_step(l, l.x(i));
+  return Estimate().add(l.dy(i) / 2).add(l.dy(i) / 2 * step).add(l.dy(i) / 2 * l.x(i) * slope);
 }
 
 // With e = exp(x) and n = e (e + 2), tanh(log(1 + e)) is n / (n + 2). From x = 50 on it is 1.
@@ -106,6 +116,11 @@ Estimate rare_gradient(const LayerView& l, Index i) {
   return {.ambiguous = true};
 }
 
+std::string call_gelu(const PytorchCall& c) {
+  return fmt::format("F.gelu({}{})", c.x,
+                     c.node.options<GeluOptions>().tanh ? ", approximate=\"tanh\"" : "");
+}
+
 std::string call_scale(const PytorchCall& c) {
   const auto& scale = c.node.options<RareFunction>();
   return fmt::format("{} * {} + {}", c.x, scale.slope, scale.offset);
@@ -128,7 +143,11 @@ LayerDefinitions activation_layer() {
   return {rectifier({"relu", keep_shape_and_output, {relu_output, relu_gradient}, same}),
           {"tanh", keep_shape_and_output, {tanh_output, tanh_gradient}, same},
           {"sigmoid", keep_shape_and_output, {sigmoid_output, sigmoid_gradient}, same},
-          rectifier({"gelu", keep_shape_and_input, {gelu_output, gelu_gradient}, same}),
+          rectifier({.name = "gelu",
+                     .build = build_gelu,
+                     .reference = {gelu_output, gelu_gradient},
+                     .pytorch = {call_gelu},
+                     .reads_back_results = true}),
           rectifier({"mish", keep_shape_and_input, {mish_output, mish_gradient}, same}),
           {"scale", build_rare<scale>, rare, {call_scale}},
           rectifier({"relu6", build_rare<relu6>, rare, same}),

@@ -20,6 +20,16 @@ inline void keep_shape_and_output(NodeBuilder& b) {
   b.node.backward_reads_output = true;
 }
 
+inline double probability(const std::string& field, double value) {
+  if (value >= 0 && value < 1) return value;
+  throw SpecError(field, "needs a value from 0 up to, but not including, 1");
+}
+
+inline double positive(const std::string& field, double value) {
+  if (value >= 1e-30 && value <= 1e30) return value;
+  throw SpecError(field, "needs a value from 1e-30 to 1e30");
+}
+
 inline std::string call_module(const PytorchCall& c) {
   return fmt::format("{}({})", c.module, c.x);
 }

@@ -6,10 +6,8 @@ namespace {
 
 void build_dropout(NodeBuilder& b) {
   const auto& spec = b.layer.dropout();
-  const double p = spec.has_p() ? spec.p() : 0.5;
-  if (std::isnan(p) || p < 0 || p >= 1)
-    throw SpecError("p", "needs a value from 0 up to, but not including, 1");
-  b.node.layer_options = DropoutOptions{p};
+  b.node.layer_options = DropoutOptions{probability("p", spec.has_p() ? spec.p() : 0.5),
+                                        spec.whole_samples() ? count_elements(b.in()) : 1};
   b.node.shape = b.in();
   b.node.saved = {{b.node.name + ".mask", b.graph.elements(b.node), b.graph.activation_type}};
 }
@@ -22,7 +20,10 @@ Estimate dropout_output(const LayerView& l, Index i) { return masked(l, i, l.x(i
 Estimate dropout_gradient(const LayerView& l, Index i) { return masked(l, i, l.dy(i)); }
 
 std::string call_dropout(const PytorchCall& c) {
-  return fmt::format("F.dropout({}, {})", c.x, c.node.options<DropoutOptions>().probability);
+  const auto& [p, together] = c.node.options<DropoutOptions>();
+  if (together == 1) return fmt::format("F.dropout({}, {})", c.x, p);
+  return fmt::format("{0} * F.dropout({0}.new_ones(len({0}), {1}), {2})", c.x,
+                     fmt::join(Dims(c.node.shape.size(), 1), ", "), p);
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 #include "layers/definitions/definition.h"
+#include "layers/kernels/embedding.h"
 
 namespace shakedown {
 namespace {
@@ -12,6 +13,8 @@ void build_embedding(NodeBuilder& b) {
   const Dims table = {dimension("count", spec.count()), b.node.shape[1]};
   count_elements(table);
   b.node.parameters = {{b.node.name + ".weight", table, {0, std::sqrt(3.0)}}};
+  b.node.layer_options = EmbeddingOptions{
+      spec.has_padding() ? dimension("padding", spec.padding(), 0, table[0] - 1) : -1};
   b.node.backward_reads_input = true;
 }
 
@@ -25,12 +28,15 @@ Estimate embedding_output(const LayerView& l, Index element) {
 Estimate embedding_gradient(const LayerView& l, Index element) {
   const std::vector<double>& dy = l.dy_channel(element % l.out().count);
   const Index id = element / l.out().count;
+  if (id == l.node.options<EmbeddingOptions>().padding) return {};
   return sum_of(std::ssize(dy),
                 [&](Index i) { return static_cast<Index>(l.x(i)) == id ? dy[i] : 0; });
 }
 
 std::string embedding_module(const Graph& /*graph*/, const Node& node) {
-  return fmt::format("nn.Embedding({})", fmt::join(node.parameters[0].dims, ", "));
+  const Index padding = node.options<EmbeddingOptions>().padding;
+  return fmt::format("nn.Embedding({}{})", fmt::join(node.parameters[0].dims, ", "),
+                     padding < 0 ? "" : fmt::format(", padding_idx={}", padding));
 }
 
 }  // namespace

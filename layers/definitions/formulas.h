@@ -18,6 +18,7 @@ struct Estimate {
   Index terms = 0;
   bool ambiguous = false;  // More than one value is right.
   double slack = 0;        // Allowed besides, for rounding on the way that the terms do not show.
+  bool exact = false;      // It is a count or an id.
 
   Estimate& add(double term) {
     value += term;
@@ -59,13 +60,18 @@ struct LayerView {
   const Node& node;
   const LayerTensors& ids;
   StageTensors& tensors;
-  std::size_t which = 0;  // The input or the parameter whose gradient is asked for.
+  std::size_t which = 0;  // The input, the parameter or the saved tensor that is asked about.
 
   TensorId input(std::size_t k = 0) const { return plan.layers[node.inputs[k]].output; }
   double x(Index i) const { return tensors.at(input(), i); }
+  double x(std::size_t k, Index i) const { return tensors.at(input(k), i); }
   double y(Index i) const { return tensors.at(ids.output, i); }
   double dy(Index i) const { return tensors.at(ids.output_gradient, i); }
   double saved(int k, Index i) const { return tensors.at(ids.saved[k], i); }
+  // Of the top_k that a routed layer reads.
+  double routing(int k, Index i) const {
+    return tensors.at(plan.layers[node.inputs.back()].saved[k], i);
+  }
   double weight(Index i) const { return tensors.at(ids.uses[0].working, i); }
   double bias(Index i) const {
     return ids.uses.size() > 1 ? tensors.at(ids.uses[1].working, i) : 0;

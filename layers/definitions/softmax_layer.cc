@@ -11,7 +11,8 @@ void build_cross_entropy(NodeBuilder& b) {
                                     kMaxDimension, b.described_input()));
   }
   b.node.shape = {count_elements(b.in()) / classes};
-  b.node.saved = {{"loss.target", b.graph.elements(b.node), DType::i32}};
+  b.node.saved = {{"loss.target", b.graph.elements(b.node), DType::i32},
+                  {"loss.log_sum", b.graph.elements(b.node), b.graph.master_type}};
 }
 
 // Softmax of an element, as one over the sum of its row's exponentials relative to its own.
@@ -45,6 +46,12 @@ Estimate log_softmax_gradient(const LayerView& l, Index element) {
       .add(l.dy(element));
 }
 
+Estimate log_sum_of_row(const LayerView& l, Index row) {
+  const Index first = l.in().element_of(0, row);
+  const Estimate logarithm = log_softmax_output(l, first);
+  return {l.x(first) - logarithm.value, 1, logarithm.terms};
+}
+
 Estimate cross_entropy(const LayerView& l, Index row) {
   const auto target = static_cast<Index>(l.saved(0, row));
   if (target < 0 || target >= l.in().count) return {.ambiguous = true};
@@ -74,7 +81,10 @@ LayerDefinitions softmax_layer() {
            keep_shape_and_output,
            {log_softmax_output, log_softmax_gradient},
            {call_softmax}},
-          {"cross_entropy", build_cross_entropy, {cross_entropy, cross_entropy_gradient}}};
+          {.name = "cross_entropy",
+           .build = build_cross_entropy,
+           .reference = {cross_entropy, cross_entropy_gradient, {}, {nullptr, log_sum_of_row}},
+           .reads_back_results = true}};
 }
 
 }  // namespace shakedown

@@ -55,6 +55,39 @@ struct NarrowGelu {
   }
 };
 
+struct TanhGelu {
+  static constexpr double kSlope = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  static constexpr double kCubic = 0.044715;
+
+  // Half of 1 + tanh(u) is the sigmoid of 2u.
+  template <class A>
+  static SHAKEDOWN_KERNEL A gate(A x) {
+    return Sigmoid{}(static_cast<A>(2 * kSlope) * x * (1 + static_cast<A>(kCubic) * x * x));
+  }
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A x) const {
+    return x * gate(x);
+  }
+  template <class A>
+  SHAKEDOWN_KERNEL A operator()(A x, A gradient) const {
+    const A open = gate(x);
+    const A inner = static_cast<A>(2 * kSlope) * (1 + static_cast<A>(3 * kCubic) * x * x);
+    return gradient * open * (1 + x * (1 - open) * inner);
+  }
+};
+
+struct GeluOptions {
+  bool tanh = false;
+};
+
+template <class Exec, class T>
+std::unique_ptr<Op> make_gelu(Exec& exec, const OpSpec& spec) {
+  using Exact = std::conditional_t<sizeof(T) == 2, NarrowGelu, Gelu>;
+  return spec.node.options<GeluOptions>().tanh
+             ? make_kernel<Activation<Exec, T, TanhGelu>>(exec, spec)
+             : make_kernel<Activation<Exec, T, Exact>>(exec, spec);
+}
+
 struct Mish {
   template <class A>
   static SHAKEDOWN_KERNEL A gate(A x) {
@@ -154,8 +187,7 @@ Kernels<Exec> activations_kernels() {
           {"tanh", make_kernel<Activation<Exec, T, Tanh>>},
           {"sigmoid", make_kernel<Activation<Exec, T, Sigmoid>>},
           {"mish", make_kernel<Activation<Exec, T, Mish>>},
-          {"gelu",
-           make_kernel<Activation<Exec, T, std::conditional_t<sizeof(T) == 2, NarrowGelu, Gelu>>>},
+          {"gelu", make_gelu<Exec, T>},
           {"scale", make_kernel<RareActivation<Exec, T>>},
           {"relu6", make_kernel<RareActivation<Exec, T>>},
           {"leaky_relu", make_kernel<RareActivation<Exec, T>>},

@@ -5,14 +5,50 @@
 #include <cmath>
 #include <memory>
 
-#include "worker/replica/ops/engine.h"
+#include "worker/replica/ops/data.h"
 
 namespace shakedown {
 
-struct AttentionOptions {
-  Index heads = 0;
+enum AttentionPart { kQueries, kKeys, kValues, kAttentionParts };
+
+// Which keys a query sees.
+struct AttentionMask {
+  Index keys = 0;
   bool causal = false;
+  Index window = 0;  // As many as there are keys, if there is none.
+
+  SHAKEDOWN_KERNEL Index first(Index query) const {
+    return std::max<Index>(end(query) - window, 0);
+  }
+  SHAKEDOWN_KERNEL Index end(Index query) const { return causal ? query + 1 : keys; }
 };
+
+struct AttentionOptions {
+  // Some neighbouring columns of one of the inputs, head after head.
+  struct Part {
+    std::size_t input = 0;
+    Index first = 0;
+    Index heads = 0;
+    Index length = 0;  // These two are the input's shape.
+    Index width = 0;
+  };
+
+  std::array<Part, kAttentionParts> parts;
+  Index depth = 0;
+  AttentionMask mask;
+  double scale = 1;
+  double dropout = 0;  // If there is any, the second saved tensor has the key of its draws.
+
+  Index heads() const { return parts[kQueries].heads; }
+  Index sharers() const { return heads() / parts[kKeys].heads; }  // Of a head of keys and values.
+  Part output() const { return {0, 0, heads(), parts[kQueries].length, heads() * depth}; }
+};
+
+// What dropout multiplies a probability by. `pair` counts the keys of all queries of all heads.
+SHAKEDOWN_KERNEL double dropout_factor(double dropout, std::uint32_t key, Index pair) {
+  return static_cast<double>(random_bits(mix(key), pair)) < dropout * 0x1p64 ? 0
+                                                                             : 1 / (1 - dropout);
+}
 
 // Between one head's columns of a tensor and a [length, depth] matrix.
 template <class T>
@@ -33,35 +69,55 @@ struct MoveHead {
   }
 };
 
+template <class A>
+struct AddMatrix {
+  const A* term;
+  A* total;
+
+  SHAKEDOWN_KERNEL void operator()(Index i) const { total[i] += term[i]; }
+};
+
 // Turns a query's scores into probabilities, and in the backward pass the gradients of those into
 // the gradients of the scores.
 template <class A>
 struct AttendRow {
   A* scores;
   A* gradients;  // Null in the forward pass.
-  A* log_sums;
-  Index length;
+  A* log_sums;   // Of all heads.
+  Index first_query;
+  AttentionMask mask;
   A scale;
-  bool causal;
+  double dropout;
+  const std::uint32_t* key;
 
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index query, const Team& team) const {
-    A* row = scores + query * length;
-    const Index seen = causal ? query + 1 : length;
-    const A log_sum = gradients == nullptr ? find_log_sum(row, seen, team) : log_sums[query];
-    team.each(length, [&](Index k) { row[k] = k < seen ? std::exp(row[k] * scale - log_sum) : 0; });
-    if (gradients == nullptr)
-      return team.each(1, [&](Index /*first*/) { log_sums[query] = log_sum; });
-    A* pull = gradients + query * length;
-    const A mean = team.sum(seen, [&](Index k) { return row[k] * pull[k]; });
-    team.each(length, [&](Index k) { pull[k] = row[k] * (pull[k] - mean) * scale; });
+    A* row = scores + query * mask.keys;
+    A& saved = log_sums[first_query + query];
+    const auto sees = [&](Index k) { return k >= mask.first(query) && k < mask.end(query); };
+    const auto score = [&](Index k) {
+      return sees(k) ? row[k] * scale : -static_cast<A>(HUGE_VAL);
+    };
+    const auto kept = [&](Index k) {
+      const Index pair = (first_query + query) * mask.keys + k;
+      return key == nullptr ? 1 : static_cast<A>(dropout_factor(dropout, *key, pair));
+    };
+    const A log_sum = gradients == nullptr ? find_log_sum(mask.end(query), score, team) : saved;
+    team.each(mask.keys, [&](Index k) { row[k] = sees(k) ? std::exp(score(k) - log_sum) : 0; });
+    if (gradients == nullptr) {
+      team.each(1, [&](Index /*first*/) { saved = log_sum; });
+    } else {
+      A* pull = gradients + query * mask.keys;
+      const A mean = team.sum(mask.end(query), [&](Index k) { return row[k] * pull[k] * kept(k); });
+      team.each(mask.keys, [&](Index k) { pull[k] = row[k] * (pull[k] * kept(k) - mean) * scale; });
+    }
+    team.each(key == nullptr ? 0 : mask.keys, [&](Index k) { row[k] *= kept(k); });
   }
 
-  template <class Team>
-  SHAKEDOWN_KERNEL A find_log_sum(const A* row, Index seen, const Team& team) const {
-    const A largest = team.max(seen, [&](Index k) { return row[k] * scale; });
-    return largest +
-           std::log(team.sum(seen, [&](Index k) { return std::exp(row[k] * scale - largest); }));
+  template <class Score, class Team>
+  static SHAKEDOWN_KERNEL A find_log_sum(Index end, const Score& score, const Team& team) {
+    const A largest = team.max(end, score);
+    return largest + std::log(team.sum(end, [&](Index k) { return std::exp(score(k) - largest); }));
   }
 };
 
@@ -72,42 +128,56 @@ class Attention : public Op {
       : exec_(exec),
         options_(spec.node.options<AttentionOptions>()),
         asks_for_cudnn_(Exec::kOnGpu && spec.graph.use_cudnn),
-        heads_(spec.graph.batch * options_.heads),
-        length_(spec.node.shape[0]),
-        width_(spec.node.shape[1]),
-        depth_(width_ / options_.heads) {
-    const GemmSpec::Matrix head{depth_, kAlignment};
-    const GemmSpec::Matrix square{length_, kAlignment};
+        heads_(spec.graph.batch * options_.heads()),
+        queries_(spec.node.shape[0]) {
+    const Index keys = options_.mask.keys;
+    const Index depth = options_.depth;
+    const GemmSpec::Matrix head{depth, kAlignment};
+    const GemmSpec::Matrix pairs{keys, kAlignment};
     const DType type = spec.graph.master_type;
     const bool tf32 = spec.graph.tf32;
-    compare_ = exec.plan_gemm(
-        {length_, length_, depth_, head, {depth_, kAlignment, true}, square, type, tf32});
-    mix_ = exec.plan_gemm({length_, depth_, length_, square, head, head, type, tf32});
-    mix_back_ = exec.plan_gemm(
-        {length_, depth_, length_, {length_, kAlignment, true}, head, head, type, tf32});
+    compare_ =
+        exec.plan_gemm({queries_, keys, depth, head, {depth, kAlignment, true}, pairs, type, tf32});
+    mix_ = exec.plan_gemm({queries_, depth, keys, pairs, head, head, type, tf32});
+    mix_back_ =
+        exec.plan_gemm({keys, depth, queries_, {keys, kAlignment, true}, head, head, type, tf32});
   }
 
   void forward(const Operands& tensors) override {
     const Matrices at = matrices();
+    if (options_.dropout > 0) {
+      exec_.for_each(1,
+                     FillIds{tensors.saved[1].as<std::int32_t>(), kMaxDimension, tensors.data_key});
+    }
     for (Index head = 0; head < heads_; ++head) {
       attend(tensors, head, at, nullptr);
-      mix_->run(at.scores, at.parts[2], at.result);
-      move(tensors.output, 1, 0, head, at.result, false);
+      mix_->run(at.scores, at.parts[kValues], at.result);
+      move(tensors.output, options_.output(), head, at.result, false);
     }
   }
 
   void backward(const Operands& tensors) override {
     const Matrices at = matrices();
+    const auto emit = [&](AttentionPart which, Index head, A* matrix) {
+      const AttentionOptions::Part& part = options_.parts[which];
+      if (tensors.input_gradients[part.input].data != nullptr)
+        move(tensors.input_gradients[part.input], part, head, matrix, false);
+    };
     for (Index head = 0; head < heads_; ++head) {
-      move(tensors.output_gradient, 1, 0, head, at.out_gradient, true);
+      move(tensors.output_gradient, options_.output(), head, at.out_gradient, true);
       attend(tensors, head, at, at.score_gradients);
-      const auto emit = [&](Index part, Gemm& product, const A* left, const A* right) {
-        product.run(left, right, at.result);
-        move(tensors.input_gradients[0], 3, part, head, at.result, false);
-      };
-      emit(0, *mix_, at.score_gradients, at.parts[1]);
-      emit(1, *mix_back_, at.score_gradients, at.parts[0]);
-      emit(2, *mix_back_, at.scores, at.out_gradient);
+      mix_->run(at.score_gradients, at.parts[kKeys], at.result);
+      emit(kQueries, head, at.result);
+      const Index sharer = head % options_.sharers();
+      for (const AttentionPart which : {kKeys, kValues}) {
+        A* total = at.shared_gradients[which - kKeys];
+        mix_back_->run(which == kKeys ? at.score_gradients : at.scores,
+                       which == kKeys ? at.parts[kQueries] : at.out_gradient,
+                       sharer == 0 ? total : at.result);
+        if (sharer > 0)
+          exec_.for_each(options_.mask.keys * options_.depth, AddMatrix<A>{at.result, total});
+        if (sharer + 1 == options_.sharers()) emit(which, head, total);
+      }
     }
   }
 
@@ -116,9 +186,11 @@ class Attention : public Op {
   }
 
   std::string gap() const override {
-    return asks_for_cudnn_ ? "cuDNN's fused attention: it has no deterministic kernel for this "
-                             "device, precision and head size, so the native one ran"
-                           : "";
+    if (!asks_for_cudnn_) return "";
+    return options_.dropout > 0
+               ? "cuDNN's fused attention: its dropout cannot be checked, so the native one ran"
+               : "cuDNN's fused attention: it has no deterministic kernel for this "
+                 "device, precision and head size, so the native one ran";
   }
 
  private:
@@ -126,7 +198,8 @@ class Attention : public Op {
   static constexpr Index kAlignment = 256;
 
   struct Matrices {
-    std::array<A*, 3> parts;  // The queries, the keys and the values.
+    std::array<A*, kAttentionParts> parts;
+    std::array<A*, 2> shared_gradients;  // Of the keys and the values.
     A* out_gradient;
     A* result;
     A* scores;
@@ -137,41 +210,46 @@ class Attention : public Op {
     const auto padded = [](Index count) {
       return (count + kAlignment - 1) / kAlignment * kAlignment;
     };
-    const Index head = padded(length_ * depth_);
-    const Index square = padded(length_ * length_);
-    A* at = static_cast<A*>(exec_.scratch((5 * head + 2 * square) * Index{sizeof(A)}));
+    const Index head = padded(std::max(queries_, options_.mask.keys) * options_.depth);
+    const Index pairs = padded(queries_ * options_.mask.keys);
+    A* at = static_cast<A*>(exec_.scratch((7 * head + 2 * pairs) * Index{sizeof(A)}));
     return {{at, at + head, at + 2 * head},
-            at + 3 * head,
-            at + 4 * head,
+            {at + 3 * head, at + 4 * head},
             at + 5 * head,
-            at + 5 * head + square};
+            at + 6 * head,
+            at + 7 * head,
+            at + 7 * head + pairs};
   }
 
   void attend(const Operands& tensors, Index head, const Matrices& at, A* gradients) {
-    for (Index part = 0; part < 3; ++part)
-      move(tensors.inputs[0], 3, part, head, at.parts.at(part), true);
-    compare_->run(at.parts[0], at.parts[1], at.scores);
-    if (gradients != nullptr) compare_->run(at.out_gradient, at.parts[2], gradients);
+    for (int which = 0; which < (head % options_.sharers() == 0 ? kAttentionParts : 1); ++which) {
+      const AttentionOptions::Part& part = options_.parts.at(which);
+      move(tensors.inputs[part.input], part, head, at.parts.at(which), true);
+    }
+    compare_->run(at.parts[kQueries], at.parts[kKeys], at.scores);
+    if (gradients != nullptr) compare_->run(at.out_gradient, at.parts[kValues], gradients);
     exec_.for_each_row(
-        length_, AttendRow<A>{at.scores, gradients, tensors.saved[0].as<A>() + head * length_,
-                              length_, 1 / std::sqrt(static_cast<A>(depth_)), options_.causal});
+        queries_,
+        AttendRow<A>{at.scores, gradients, tensors.saved[0].as<A>(), head * queries_, options_.mask,
+                     static_cast<A>(options_.scale), options_.dropout,
+                     options_.dropout > 0 ? tensors.saved[1].as<std::uint32_t>() : nullptr});
   }
 
-  // Of one part of a tensor whose rows have that many.
-  void move(TensorView tensor, Index parts, Index part, Index head, A* matrix, bool into_matrix) {
-    const Index row = parts * width_;
-    T* first = tensor.as<T>() + head / options_.heads * length_ * row + part * width_ +
-               head % options_.heads * depth_;
-    exec_.for_each(length_ * depth_, MoveHead<T>{first, matrix, depth_, row, into_matrix});
+  // `head` counts the queries' heads of all samples.
+  void move(TensorView tensor, const AttentionOptions::Part& part, Index head, A* matrix,
+            bool into_matrix) {
+    const Index own = head % options_.heads() * part.heads / options_.heads();
+    T* first = tensor.as<T>() + head / options_.heads() * part.length * part.width + part.first +
+               own * options_.depth;
+    exec_.for_each(part.length * options_.depth,
+                   MoveHead<T>{first, matrix, options_.depth, part.width, into_matrix});
   }
 
   Exec& exec_;
   AttentionOptions options_;
   bool asks_for_cudnn_;
   Index heads_;  // Of all samples.
-  Index length_;
-  Index width_;
-  Index depth_;
+  Index queries_;
   std::unique_ptr<Gemm> compare_;
   std::unique_ptr<Gemm> mix_;
   std::unique_ptr<Gemm> mix_back_;

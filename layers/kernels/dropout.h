@@ -6,6 +6,7 @@ namespace shakedown {
 
 struct DropoutOptions {
   double probability = 0;  // That an element becomes zero.
+  Index together = 1;      // So many neighbouring elements share one draw.
 };
 
 template <class T>
@@ -13,9 +14,11 @@ struct DrawMask {
   T* mask;
   std::uint64_t threshold;
   std::uint64_t key;
+  Index together;
 
   SHAKEDOWN_KERNEL void operator()(Index i) const {
-    mask[i] = static_cast<T>(random_bits(key, i) < threshold ? 0.0F : 1.0F);
+    mask[i] = static_cast<T>(random_bits(key, together == 1 ? i : i / together) < threshold ? 0.0F
+                                                                                            : 1.0F);
   }
 };
 
@@ -35,12 +38,13 @@ template <class Exec, class T>
 class Dropout : public Op {
  public:
   Dropout(Exec& exec, const OpSpec& spec)
-      : exec_(exec), probability_(spec.node.options<DropoutOptions>().probability) {}
+      : exec_(exec), options_(spec.node.options<DropoutOptions>()) {}
 
   void forward(const Operands& tensors) override {
     const TensorView mask = tensors.saved[0];
-    const auto threshold = static_cast<std::uint64_t>(probability_ * 0x1p64);
-    exec_.for_each(mask.elements, DrawMask<T>{mask.as<T>(), threshold, tensors.data_key});
+    const auto threshold = static_cast<std::uint64_t>(options_.probability * 0x1p64);
+    exec_.for_each(mask.elements,
+                   DrawMask<T>{mask.as<T>(), threshold, tensors.data_key, options_.together});
     apply(tensors.inputs[0], mask, tensors.output);
   }
   void backward(const Operands& tensors) override {
@@ -49,12 +53,13 @@ class Dropout : public Op {
 
  private:
   void apply(TensorView in, TensorView mask, TensorView out) {
-    exec_.for_each(out.elements, ApplyMask<T>{in.as<T>(), mask.as<T>(), out.as<T>(),
-                                              static_cast<Wide<T>>(1 / (1 - probability_))});
+    exec_.for_each(out.elements,
+                   ApplyMask<T>{in.as<T>(), mask.as<T>(), out.as<T>(),
+                                static_cast<Wide<T>>(1 / (1 - options_.probability))});
   }
 
   Exec& exec_;
-  double probability_;
+  DropoutOptions options_;
 };
 
 template <class Exec, class T>

@@ -5,6 +5,10 @@
 
 namespace shakedown {
 
+struct EmbeddingOptions {
+  Index padding = -1;  // The id whose row gets no gradient.
+};
+
 struct Tokens {
   const std::uint32_t* ids;
   Index length;
@@ -35,15 +39,23 @@ struct GatherTokens {
   Tokens tokens;
   const T* out_gradient;
   Wide<T>* table_gradient;
+  Index padding;
 
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index id, const Team& team) const {
     Wide<T>* sums = table_gradient + id * tokens.width;
     team.each(tokens.width, [&](Index c) { sums[c] = 0; });
-    for (Index position = 0; position < tokens.length; ++position) {
-      if (tokens.at(position) != id) continue;
-      const T* gradient = out_gradient + position * tokens.width;
-      team.each(tokens.width, [&](Index c) { sums[c] += static_cast<Wide<T>>(gradient[c]); });
+    // Most of a large vocabulary is in no stretch of the text, and the team finds that out at once.
+    constexpr Index kStretch = 256;
+    for (Index first = 0; first < tokens.length && id != padding; first += kStretch) {
+      int left = team.sum(std::min(Index{kStretch}, tokens.length - first),
+                          [&](Index i) { return tokens.at(first + i) == id ? 1 : 0; });
+      for (Index position = first; left > 0 && position < tokens.length; ++position) {
+        if (tokens.at(position) != id) continue;
+        const T* gradient = out_gradient + position * tokens.width;
+        team.each(tokens.width, [&](Index c) { sums[c] += static_cast<Wide<T>>(gradient[c]); });
+        --left;
+      }
     }
   }
 };
@@ -52,7 +64,10 @@ struct GatherTokens {
 template <class Exec, class T>
 class Embedding : public Op {
  public:
-  Embedding(Exec& exec, const OpSpec& spec) : exec_(exec), table_(spec.node.parameters[0].dims) {}
+  Embedding(Exec& exec, const OpSpec& spec)
+      : exec_(exec),
+        table_(spec.node.parameters[0].dims),
+        padding_(spec.node.options<EmbeddingOptions>().padding) {}
 
   void forward(const Operands& tensors) override {
     exec_.for_each(
@@ -60,8 +75,9 @@ class Embedding : public Op {
         LookUp<T>{tokens(tensors), tensors.parameters[0].as<Wide<T>>(), tensors.output.as<T>()});
   }
   void backward(const Operands& tensors) override {
-    exec_.for_each_row(table_[0], GatherTokens<T>{tokens(tensors), tensors.output_gradient.as<T>(),
-                                                  tensors.parameter_gradients[0].as<Wide<T>>()});
+    exec_.for_each_row(table_[0],
+                       GatherTokens<T>{tokens(tensors), tensors.output_gradient.as<T>(),
+                                       tensors.parameter_gradients[0].as<Wide<T>>(), padding_});
   }
 
  private:
@@ -72,6 +88,7 @@ class Embedding : public Op {
 
   Exec& exec_;
   Dims table_;
+  Index padding_;
 };
 
 template <class Exec, class T>

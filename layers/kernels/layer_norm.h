@@ -1,4 +1,4 @@
-// Layer norm over the features.
+// Layer norm over the features, and RMS norm, which is the same without a mean and a bias.
 #pragma once
 
 #include <cmath>
@@ -8,17 +8,21 @@
 
 namespace shakedown {
 
-inline constexpr double kLayerNormEpsilon = 1e-5;  // PyTorch's default.
+struct NormOptions {
+  double epsilon = 0;
+  Index groups = 1;  // Of a group norm.
+};
 
 // What both passes read. A row is so many groups of W features.
 template <class T, int W, class A = Wide<T>>
 struct NormalisedRows {
   const T* in;
   const A* weight;
-  A* mean;
+  A* mean;  // Null in an RMS norm.
   A* inverse_deviation;
   Channels channels;
 
+  SHAKEDOWN_KERNEL A mean_of(Index row) const { return mean == nullptr ? 0 : mean[row]; }
   SHAKEDOWN_KERNEL Index groups() const { return channels.count / W; }
   SHAKEDOWN_KERNEL Index stride() const { return W > 1 ? W : channels.inner; }
   SHAKEDOWN_KERNEL Index start(Index row) const {
@@ -42,26 +46,35 @@ template <class T, int W, class A = Wide<T>>
 struct LayerNormForward {
   NormalisedRows<T, W> rows;
   const A* bias;
+  A epsilon;
   T* out;
+  Totals<1> totals;  // The digest of that.
 
   template <class Team>
-  SHAKEDOWN_KERNEL void operator()(Index row, const Team& team) const {
-    const Index start = rows.start(row);
-    const auto read = [&](Index group) { return load<W>(rows.in + start + group * rows.stride()); };
-    const A mean = rows.average(team, read, [](const Lanes<T, W>& x, int k) { return x[k]; });
+  SHAKEDOWN_KERNEL void operator()(Index row, const Team& team, Counts<1>& digests) const {
+    const auto place = [&, start = rows.start(row)](Index group) {
+      return start + group * rows.stride();
+    };
+    const auto read = [&](Index group) { return load<W>(rows.in + place(group)); };
+    const A mean = rows.mean == nullptr
+                       ? 0
+                       : rows.average(team, read, [](const Lanes<T, W>& x, int k) { return x[k]; });
     const A variance = rows.average(
         team, read, [&](const Lanes<T, W>& x, int k) { return (x[k] - mean) * (x[k] - mean); });
-    const A inverse = 1 / std::sqrt(variance + static_cast<A>(kLayerNormEpsilon));
+    const A inverse = 1 / std::sqrt(variance + epsilon);
     team.each(1, [&](Index /*first*/) {
-      rows.mean[row] = mean;
+      if (rows.mean != nullptr) rows.mean[row] = mean;
       rows.inverse_deviation[row] = inverse;
     });
     team.each(rows.groups(), [&](Index group) {
       Lanes<T, W> y = read(group);
       const Lanes<T, W> gain = load<W>(rows.weight + group * W);
-      const Lanes<T, W> shift = load<W>(bias + group * W);
+      const Lanes<T, W> shift = bias == nullptr ? Lanes<T, W>{} : load<W>(bias + group * W);
       for (int k = 0; k < W; ++k) y[k] = (y[k] - mean) * inverse * gain[k] + shift[k];
-      store<W>(out + start + group * rows.stride(), y);
+      store<W>(out + place(group), y);
+    });
+    team.each(totals[0] == nullptr ? 0 : rows.groups(), [&](Index group) {
+      add_digest_of_stored<W>(digests[0], totals[0], out, place(group));
     });
   }
 };
@@ -78,7 +91,7 @@ struct LayerNormBackward {
       Lanes<T, W> normalised, pull;
     };
     const Index start = rows.start(row);
-    const A mean = rows.mean[row];
+    const A mean = rows.mean_of(row);
     const A inverse = rows.inverse_deviation[row];
     const auto read = [&](Index group) {
       const Index element = start + group * rows.stride();
@@ -92,7 +105,10 @@ struct LayerNormBackward {
     };
     const A slope = rows.average(
         team, read, [](const Group& own, int k) { return own.pull[k] * own.normalised[k]; });
-    const A shift = rows.average(team, read, [](const Group& own, int k) { return own.pull[k]; });
+    const A shift =
+        rows.mean == nullptr
+            ? 0
+            : rows.average(team, read, [](const Group& own, int k) { return own.pull[k]; });
     team.each(rows.groups(), [&](Index group) {
       Group own = read(group);
       for (int k = 0; k < W; ++k)
@@ -118,7 +134,7 @@ struct LayerNormSums {
   SHAKEDOWN_KERNEL int constants(Index /*channel*/) const { return 0; }
   SHAKEDOWN_KERNEL Fetched fetch(Place at) const {
     return {fetch_packed<W>(rows.in + at.element), fetch_packed<W>(out_gradient + at.element),
-            rows.mean[at.value], rows.inverse_deviation[at.value]};
+            rows.mean_of(at.value), rows.inverse_deviation[at.value]};
   }
   SHAKEDOWN_KERNEL void apply(int /*none*/, const Fetched& fetched, Place at, Sums& sums,
                               Counts<1>& digests) const {
@@ -135,11 +151,11 @@ struct LayerNormSums {
 template <class A>
 struct StoreBothSums {
   A* first;
-  A* second;
+  A* second;  // May be null.
 
   SHAKEDOWN_KERNEL void operator()(Index channel, double one, double other) const {
     first[channel] = static_cast<A>(one);
-    second[channel] = static_cast<A>(other);
+    if (second != nullptr) second[channel] = static_cast<A>(other);
   }
 };
 
@@ -149,13 +165,18 @@ class LayerNorm : public Op {
   LayerNorm(Exec& exec, const OpSpec& spec)
       : exec_(exec),
         channels_(channels_of(spec.graph, spec.node)),
-        adjacent_((spec.alignments[0] | spec.alignments[1]) % 16 == 0 ? channels_.adjacent() : 1) {}
+        adjacent_((spec.alignments[0] | spec.alignments.back()) % 16 == 0 ? channels_.adjacent()
+                                                                          : 1),
+        epsilon_(static_cast<A>(spec.node.options<NormOptions>().epsilon)) {}
 
   void forward(const Operands& tensors) override {
+    const TensorView out = tensors.output;
     with_lanes<T>(adjacent_, [&]<int W>() {
-      exec_.for_each_row(channels_.per_channel(),
-                         LayerNormForward<T, W>{rows<W>(tensors), tensors.parameters[1].as<A>(),
-                                                tensors.output.as<T>()});
+      exec_.tally_rows(channels_.per_channel(), LayerNormForward<T, W>{rows<W>(tensors),
+                                                                       second(tensors.parameters),
+                                                                       epsilon_,
+                                                                       out.as<T>(),
+                                                                       {out.claim<W>()}});
     });
   }
 
@@ -165,7 +186,7 @@ class LayerNorm : public Op {
       exec_.template sweep<W>(
           channels_, LayerNormSums<T, W>{rows<W>(tensors), gradient.as<T>(), {gradient.claim<W>()}},
           StoreBothSums<A>{tensors.parameter_gradients[0].as<A>(),
-                           tensors.parameter_gradients[1].as<A>()});
+                           second(tensors.parameter_gradients)});
       if (T* out = tensors.input_gradients[0].as<T>())
         exec_.for_each_row(channels_.per_channel(),
                            LayerNormBackward<T, W>{rows<W>(tensors), gradient.as<T>(), out});
@@ -177,18 +198,25 @@ class LayerNorm : public Op {
 
   template <int W>
   NormalisedRows<T, W> rows(const Operands& tensors) const {
-    return {tensors.inputs[0].as<T>(), tensors.parameters[0].as<A>(), tensors.saved[0].as<A>(),
-            tensors.saved[1].as<A>(), channels_};
+    return {tensors.inputs[0].as<T>(), tensors.parameters[0].as<A>(),
+            tensors.saved.size() > 1 ? tensors.saved[0].as<A>() : nullptr,
+            tensors.saved.back().as<A>(), channels_};
+  }
+
+  static A* second(const std::vector<TensorView>& list) {
+    return list.size() > 1 ? list[1].as<A>() : nullptr;
   }
 
   Exec& exec_;
   Channels channels_;
   Index adjacent_;
+  A epsilon_;
 };
 
 template <class Exec, class T>
 Kernels<Exec> layer_norm_kernels() {
-  return {{"layer_norm", make_kernel<LayerNorm<Exec, T>>}};
+  return {{"layer_norm", make_kernel<LayerNorm<Exec, T>>},
+          {"rms_norm", make_kernel<LayerNorm<Exec, T>>}};
 }
 
 }  // namespace shakedown

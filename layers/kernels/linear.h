@@ -5,8 +5,13 @@
 
 #include "worker/replica/ops/engine.h"
 #include "worker/replica/ops/executor.h"
+#include "worker/replica/ops/fp8_products.h"
 
 namespace shakedown {
+
+struct LinearOptions {
+  bool asks_for_fp8 = false;
+};
 
 struct ProductShape {
   Index rows = 0;
@@ -91,7 +96,9 @@ class Products {
 template <class Exec, class T>
 class Linear : public Op {
  public:
-  Linear(Exec& exec, const OpSpec& spec) : products_(exec, spec.graph, with_epilogue(spec)) {}
+  Linear(Exec& exec, const OpSpec& spec)
+      : products_(exec, spec.graph, with_epilogue(spec)),
+        misses_fp8_(spec.node.options<LinearOptions>().asks_for_fp8) {}
 
   bool take_bias(TensorView bias) override { return products_.set_bias(bias.as<T>()); }
 
@@ -110,6 +117,10 @@ class Linear : public Op {
   }
 
   std::string algorithm() const override { return products_.algorithm(); }
+  std::string gap() const override {
+    return misses_fp8_ ? "fp8 in linear layers whose sizes are no multiples of 16: they ran in bf16"
+                       : "";
+  }
 
  private:
   static ProductShape with_epilogue(const OpSpec& spec) {
@@ -119,11 +130,18 @@ class Linear : public Op {
   }
 
   Products<T> products_;
+  bool misses_fp8_;
 };
 
 template <class Exec, class T>
+std::unique_ptr<Op> make_linear(Exec& exec, const OpSpec& spec) {
+  return spec.node.fp8 ? make_kernel<Fp8Linear<Exec>>(exec, spec)
+                       : make_kernel<Linear<Exec, T>>(exec, spec);
+}
+
+template <class Exec, class T>
 Kernels<Exec> linear_kernels() {
-  return {{"linear", make_kernel<Linear<Exec, T>>}};
+  return {{"linear", make_linear<Exec, T>}};
 }
 
 }  // namespace shakedown

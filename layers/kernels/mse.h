@@ -1,6 +1,7 @@
 #pragma once
 
 #include "worker/replica/ops/data.h"
+#include "worker/replica/ops/digest.h"
 
 namespace shakedown {
 
@@ -21,15 +22,24 @@ struct SquaredError {
   }
 };
 
-template <class T>
+template <class T, int W>
 struct ErrorGradient {
   const T* predicted;
   const Wide<T>* target;
   T* out;
   Wide<T> factor;
+  Totals<2> totals;  // The digests of the first two.
 
-  SHAKEDOWN_KERNEL void operator()(Index i) const {
-    out[i] = static_cast<T>((static_cast<Wide<T>>(predicted[i]) - target[i]) * factor);
+  SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
+    const Packed<T, W> stored = fetch_packed<W>(predicted + i * W);
+    const Packed<Wide<T>, W> wanted = fetch_packed<W>(target + i * W);
+    Lanes<T, W> error = widen(stored);
+    for (int k = 0; k < W; ++k) error[k] = (error[k] - wanted.values[k]) * factor;
+    store<W>(out + i * W, error);
+    Counts<2> digests{};
+    add_digest(digests[0], totals[0], stored, i * W);
+    add_digest(digests[1], totals[1], wanted, i * W);
+    return digests;
   }
 };
 
@@ -53,9 +63,16 @@ class MeanSquaredError : public Op {
   void backward(const Operands& tensors) override {
     const auto factor =
         static_cast<Wide<T>>(2 * loss_scale_ / static_cast<double>(samples_.elements()));
-    exec_.for_each(samples_.elements(),
-                   ErrorGradient<T>{tensors.inputs[0].as<T>(), tensors.saved[0].as<Wide<T>>(),
-                                    tensors.input_gradients[0].as<T>(), factor});
+    const TensorView predicted = tensors.inputs[0];
+    const TensorView target = tensors.saved[0];
+    with_lanes<T>(predicted.elements, [&]<int W>() {
+      exec_.tally(predicted.elements / W,
+                  ErrorGradient<T, W>{predicted.as<T>(),
+                                      target.as<Wide<T>>(),
+                                      tensors.input_gradients[0].as<T>(),
+                                      factor,
+                                      {predicted.claim<W>(), target.claim<W>()}});
+    });
   }
 
  private:

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "worker/replica/ops/data.h"
+#include "worker/replica/ops/digest.h"
 #include "worker/replica/ops/layout.h"
 #include "worker/replica/ops/row.h"
 
@@ -90,38 +91,75 @@ class Softmax : public Op {
   bool logarithm_;
 };
 
-// The target is compared and never used as an index, so that a corrupt one does no further harm.
-template <class T>
-struct NegativeLogLikelihood {
-  const T* in;
-  const std::int32_t* target = nullptr;
-  Wide<T>* out;
+// The logits of each position, as so many groups of W classes. The target is compared and never
+// used as an index, so that a corrupt one does no further harm.
+template <class T, int W, class A = Wide<T>>
+struct Logits {
+  const T* values;
+  const std::int32_t* target;
+  A* log_sums;
   Channels channels;
+
+  SHAKEDOWN_KERNEL Index groups() const { return channels.count / W; }
+  SHAKEDOWN_KERNEL Index place(Index row, Index group) const {
+    return W > 1 ? row * channels.count + group * W : channels.element_of(group, row);
+  }
+};
+
+template <class T, int W, class A = Wide<T>>
+struct NegativeLogLikelihood {
+  Logits<T, W> logits;
+  A* out;
 
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index row, const Team& team) const {
-    const Exponentials<T> softmax({in, channels, row}, channels.count, team);
-    team.each(channels.count, [&](Index c) {
-      if (c == target[row]) out[row] = softmax.largest - softmax.x[c] + std::log(softmax.total);
+    const auto read = [&](Index group) {
+      return load<W>(logits.values + logits.place(row, group));
+    };
+    const A largest = team.max(logits.groups(), [&](Index group) {
+      const Lanes<T, W> x = read(group);
+      A most = x[0];
+      for (int k = 1; k < W; ++k) most = std::fmax(most, x[k]);
+      return most;
+    });
+    const Index target = logits.target[row];
+    A own = 0;
+    const A total = team.sum(logits.groups(), [&](Index group) {
+      const Lanes<T, W> x = read(group);
+      A sum = 0;
+      for (int k = 0; k < W; ++k) {
+        sum += std::exp(x[k] - largest);
+        if (group * W + k == target) own = x[k];
+      }
+      return sum;
+    });
+    team.each(logits.groups(), [&](Index group) {
+      if (group == 0) logits.log_sums[row] = largest + std::log(total);
+      if (group == target / W) out[row] = largest - own + std::log(total);
     });
   }
 };
 
-template <class T>
+template <class T, int W, class A = Wide<T>>
 struct NegativeLogLikelihoodGradient {
-  const T* in;
-  const std::int32_t* target = nullptr;
+  Logits<T, W> logits;
   T* in_gradient;
-  Channels channels;
-  Wide<T> factor;
+  A factor;
+  Totals<2> totals;  // The digests of the logits and of their gradient.
 
-  template <class Team>
-  SHAKEDOWN_KERNEL void operator()(Index row, const Team& team) const {
-    const Exponentials<T> softmax({in, channels, row}, channels.count, team);
-    const Row<T> dx(in_gradient, channels, row);
-    team.each(channels.count, [&](Index c) {
-      dx.set(c, factor * (softmax.probability(c) - (c == target[row] ? 1 : 0)));
-    });
+  SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
+    const Index row = W > 1 ? i / logits.groups() : logits.channels.value_of(i);
+    const Index first = W > 1 ? (i - row * logits.groups()) * W : logits.channels.channel_of(i);
+    const Packed<T, W> stored = fetch_packed<W>(logits.values + i * W);
+    Lanes<T, W> x = widen(stored);
+    for (int k = 0; k < W; ++k)
+      x[k] = factor *
+             (std::exp(x[k] - logits.log_sums[row]) - (first + k == logits.target[row] ? 1 : 0));
+    store<W>(in_gradient + i * W, x);
+    Counts<2> digests{};
+    add_digest(digests[0], totals[0], stored, i * W);
+    add_digest_of_stored<W>(digests[1], totals[1], in_gradient, i * W);
+    return digests;
   }
 };
 
@@ -138,18 +176,30 @@ class CrossEntropy : public Op {
   void forward(const Operands& tensors) override {
     auto* target = tensors.saved[0].as<std::int32_t>();
     exec_.for_each(channels_.per_channel(), FillIds{target, channels_.count, tensors.data_key});
-    exec_.for_each_row(channels_.per_channel(),
-                       NegativeLogLikelihood<T>{tensors.inputs[0].as<T>(), target,
-                                                tensors.output.as<Wide<T>>(), channels_});
+    with_lanes<T>(channels_.adjacent(), [&]<int W>() {
+      exec_.for_each_row(
+          channels_.per_channel(),
+          NegativeLogLikelihood<T, W>{logits<W>(tensors), tensors.output.as<Wide<T>>()});
+    });
   }
   void backward(const Operands& tensors) override {
-    exec_.for_each_row(channels_.per_channel(),
-                       NegativeLogLikelihoodGradient<T>{
-                           tensors.inputs[0].as<T>(), tensors.saved[0].as<std::int32_t>(),
-                           tensors.input_gradients[0].as<T>(), channels_, factor_});
+    const TensorView out = tensors.input_gradients[0];
+    with_lanes<T>(channels_.adjacent(), [&]<int W>() {
+      exec_.tally(out.elements / W, NegativeLogLikelihoodGradient<T, W>{
+                                        logits<W>(tensors),
+                                        out.as<T>(),
+                                        factor_,
+                                        {tensors.inputs[0].claim<W>(), out.claim<W>()}});
+    });
   }
 
  private:
+  template <int W>
+  Logits<T, W> logits(const Operands& tensors) const {
+    return {tensors.inputs[0].as<T>(), tensors.saved[0].as<std::int32_t>(),
+            tensors.saved[1].as<Wide<T>>(), channels_};
+  }
+
   Exec& exec_;
   Channels channels_;
   Wide<T> factor_;

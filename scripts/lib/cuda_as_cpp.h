@@ -8,6 +8,7 @@
 #define __launch_bounds__(...)
 
 void __syncthreads();
+void __syncwarp();
 unsigned __ballot_sync(unsigned mask, int vote);
 size_t __cvta_generic_to_shared(const void* pointer);
 

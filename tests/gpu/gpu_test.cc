@@ -183,6 +183,27 @@ TEST(Gpu, AttentionIsCudnnsWhereItHasAKernelAndSaysSoElsewhere) {
   }
 }
 
+TEST(Gpu, Fp8AgreesWithFp64AndFusesWithTheSameDigests) {
+  for (const LayerCase& model : fp8_cases()) {
+    SCOPED_TRACE(model.name);
+    expect_agreement_with_fp64(gpu(), train_of(model.fields));
+    expect_fusing_changes_no_digest(gpu(), train_of(model.fields));
+  }
+}
+
+// Groups of several tiles and of none, in the kernel for Hopper and in the other one.
+TEST(Gpu, LargeExpertsAgreeWithFp64) {
+  for (const std::string hidden : {"136", "70"}) {
+    for (const std::string precision : {"bf16", "fp16", "fp32"}) {
+      SCOPED_TRACE(hidden + " " + precision);
+      expect_agreement_with_fp64(
+          gpu(), train_of("input: [300, 264], batch: 2, precision: " + precision +
+                          ", layers: [{linear: {out: 264}}, {experts: {count: 3, top: 2, hidden: " +
+                          hidden + "}}]"));
+    }
+  }
+}
+
 TEST(Gpu, TheCudnnEngineUsesCudnnAndTheNativeOneDoesNot) {
   const auto algorithms = [](const std::string& engine) {
     std::string all;

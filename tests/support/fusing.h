@@ -4,8 +4,9 @@
 
 namespace shakedown {
 
-// In models with every kind of fusion and in all layer_cases(), with these assignments, a fused
-// step must give every digest that a step stage by stage gives.
+// A fused step must give every digest that a step stage by stage gives.
+void expect_fusing_changes_no_digest(TestDevice& subject, const pb::Train& train);
+// In models with every kind of fusion and in all layer_cases(), with these assignments.
 void expect_fusing_changes_no_digest(TestDevice& subject,
                                      const std::vector<std::string>& assignments);
 

@@ -31,6 +31,15 @@ pb::Train library_train(const std::string& name, const std::vector<std::string>&
   return load(name, assignments).workloads[0].spec.train();
 }
 
+std::vector<LayerCase> fp8_cases() {
+  return {{"fp8_padded",
+           "input: [7, 16], batch: 3, precision: fp8, layers: [{linear: {out: 48}}, {linear: {out: "
+           "32, bias: false}}, {linear: {out: 5}}]"},
+          {"fp8_llama",
+           "input: [136, 80], batch: 2, precision: fp8, layers: [{llama: {layers: 1, heads: 5, "
+           "kv_heads: 1, feedforward: 16}}]"}};
+}
+
 std::vector<LayerCase> layer_cases() {
   return {
       on_image("conv", 16, "{conv2d: {out: 8, kernel: 3, padding: 1}}"),
@@ -81,6 +90,36 @@ std::vector<LayerCase> layer_cases() {
        "input: [37, 32], batch: 2, layers: [{attention: {heads: 2, causal: true}}]"},
       {"transformer",
        "input: [5, 16], batch: 2, layers: [{transformer: {layers: 2, heads: 2, feedforward: 24}}]"},
+      on_sequence("attention_grouped",
+                  "{linear: {out: 24}}, {attention: {heads: 4, kv_heads: 2, rotary: true, causal: "
+                  "true, window: 3, bias: false}}"),
+      on_sequence("attention_dropout", "{attention: {heads: 3, dropout: 0.25, scale: 0.3}}"),
+      {"attention_across",
+       "input: [21, 32], batch: 2, layers: [{name: memory, input: {shape: [13, 5]}}, {attention: "
+       "{heads: 2, kv_heads: 1, rotary: true}, from: [input, memory]}]"},
+      {"attention_apart",
+       "input: [19, 32], batch: 2, layers: [{name: q, linear: {out: 64}}, {name: v, linear: {out: "
+       "32}, from: input}, {dot_product_attention: {heads: 4, kv_heads: 2, causal: true, window: "
+       "9}, from: [q, input, v]}]"},
+      on_sequence("rotary",
+                  "{linear: {out: 30}}, {rotary: {depth: 6, heads: 2, frequencies: [1, 0.3, 0]}}"),
+      on_features("rms_norm", 75, "{rms_norm: {epsilon: 0.5}}"),
+      on_image("rms_norm_channels", 8, "rms_norm"),
+      on_image("group_norm", 6, "{group_norm: {groups: 2}}"),
+      on_sequence("group_norm_sequence", "{group_norm: {groups: 3, epsilon: 0.1}}"),
+      on_features("gelu_tanh", 24,
+                  "{gelu: {tanh: true}}, {dropout: {p: 0.3, whole_samples: true}}"),
+      on_features("swiglu", 9,
+                  "{swiglu: {hidden: 5}}, {name: a, linear: {out: 16}}, {linear: {out: 16}, from: "
+                  "first}, {name: b, tanh: {}}, {gated_silu: {}, from: [a, b]}"),
+      on_sequence("experts", "{experts: {count: 5, top: 2, hidden: 7, normalize: false}}"),
+      {"experts_idle", "input: [16], batch: 3, layers: [{experts: {count: 9, top: 2, hidden: 8}}]"},
+      {"llama",
+       "input: [9, 32], batch: 2, layers: [{llama: {layers: 1, heads: 2, kv_heads: 1, feedforward: "
+       "48}}]"},
+      {"vocabulary",
+       "input: [9], batch: 3, loss: cross_entropy, layers: [{embedding: {count: 4, out: 16}}, "
+       "rms_norm, {linear: {out: 304, bias: false}}]"},
       on_sequence("lstm", "{lstm: {hidden: 8}}"),
       on_sequence("lstm_bidirectional", "{lstm: {hidden: 5, bidirectional: true}}"),
       on_sequence("lstm_stacked", "{lstm: {hidden: 6, layers: 3}}"),

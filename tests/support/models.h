@@ -28,4 +28,7 @@ inline std::ostream& operator<<(std::ostream& out, const LayerCase& layer) {
 // input gradient, a bias, strides and padding.
 std::vector<LayerCase> layer_cases();
 
+// In fp8: with rows that need padding, a bias, a layer that stays in bf16, and many patches.
+std::vector<LayerCase> fp8_cases();
+
 }  // namespace shakedown

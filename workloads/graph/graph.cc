@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 #include <set>
+#include <span>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -35,10 +36,12 @@ void apply_settings(const pb::Train& train, Role role, Graph& graph) {
   switch (train.precision()) {
     case pb::Train::FP64: graph.activation_type = graph.master_type = DType::f64; break;
     case pb::Train::FP16: graph.activation_type = DType::f16; break;
+    case pb::Train::FP8:
     case pb::Train::BF16: graph.activation_type = DType::bf16; break;
     default: break;
   }
   graph.tf32 = train.precision() == pb::Train::TF32;
+  graph.fp8 = train.precision() == pb::Train::FP8;
   graph.channels_last = train.layout() == pb::Train::NHWC;
   graph.use_cudnn = train.engine() == pb::Train::CUDNN;
   graph.data_parallel = train.replication() == pb::Train::DATA_PARALLEL;
@@ -65,6 +68,10 @@ class Builder {
     within("train.loss", [&] { append(loss_node(graph_)); });
     choose_tokens();
     reject_unread_layers();
+    if (graph_.fp8 && std::ranges::none_of(graph_.nodes, &Node::fp8)) {
+      throw SpecError("train.precision",
+                      "fp8 needs a linear layer whose inputs and outputs are multiples of 16");
+    }
   }
 
   // Listed layers and blocks first, then the others in execution order.
@@ -152,9 +159,9 @@ class Builder {
 
   void append(Node node) {
     count_elements({graph_.batch, count_elements(node.shape)});
-    node.needs_gradient = !node.parameters.empty() || std::ranges::any_of(node.inputs, [&](int i) {
-      return graph_.nodes[i].needs_gradient;
-    });
+    const auto needs_gradient = [&](int input) { return graph_.nodes[input].needs_gradient; };
+    node.needs_gradient = !node.parameters.empty() ||
+                          (node.tokens == 0 && std::ranges::any_of(node.inputs, needs_gradient));
     claim(node.name, last_node() + 1);
     for (const auto* tensors : {&node.parameters, &node.buffers}) {
       for (const Parameter& tensor : *tensors) {
@@ -178,20 +185,34 @@ class Builder {
       std::int64_t& tokens = graph_.nodes[node.inputs[0]].tokens;
       tokens = std::min(tokens > 0 ? tokens : kMaxDimension, node.parameters[0].dims[0]);
     }
-    const auto has_tokens = [&](int node) { return graph_.nodes[node].tokens > 0; };
     for (int node = 1; node <= last_node(); ++node) {
       const Node& reader = graph_.nodes[node];
-      if (!reader.is("embedding") && std::ranges::any_of(reader.inputs, has_tokens))
-        throw SpecError(fields_[node], "the input holds token ids, which only an embedding reads");
+      const bool takes_ids = reader.is("embedding") || reader.definition->is_routed;
+      for (const int input : std::span(reader.inputs).first(reader.inputs.size() - takes_ids)) {
+        if (graph_.nodes[input].tokens == 0) continue;
+        throw SpecError(fields_[node],
+                        graph_.nodes[input].is_input()
+                            ? "the input holds token ids, which only an embedding reads"
+                            : quote(graph_.nodes[input].name) +
+                                  " holds the ids of experts, which are only the last input of "
+                                  "dispatch, grouped_linear and combine");
+      }
     }
   }
 
   void reject_unread_layers() const {
     std::set<int> read;
-    for (const Node& node : graph_.nodes) read.insert(node.inputs.begin(), node.inputs.end());
+    std::set<int> trained;
+    for (const Node& node : graph_.nodes) {
+      read.insert(node.inputs.begin(), node.inputs.end());
+      if (node.needs_gradient) trained.insert(node.inputs.begin(), node.inputs.end());
+    }
     for (int node = 0; node < last_node(); ++node) {
       if (!read.contains(node))
         throw SpecError(fields_[node], "no later layer reads " + quote(graph_.nodes[node].name));
+      if (graph_.nodes[node].needs_gradient && !trained.contains(node))
+        throw SpecError(fields_[node], "only a top_k reads " + quote(graph_.nodes[node].name) +
+                                           ", so it gets no gradient; a combine must read it too");
     }
   }
 

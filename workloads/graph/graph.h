@@ -18,6 +18,7 @@ class Train;
 inline constexpr std::int64_t kMaxLayers = 4096;  // After blocks are expanded.
 inline constexpr std::int64_t kMaxTensorElements = std::int64_t{1} << 40;
 inline constexpr std::int64_t kMaxDimension = (std::int64_t{1} << 31) - 1;
+inline constexpr std::int64_t kMostExperts = 4096;
 inline constexpr std::size_t kMaxAxes = 6;  // Of one sample.
 inline constexpr std::size_t kLongestName = 200;
 
@@ -49,11 +50,14 @@ struct Parameter {
   bool is_own() const { return lender < 0; }
 };
 
-// What a forward pass keeps for the backward pass, beside its input and output.
+// A tensor that a layer writes beside its output and its gradients.
 struct Saved {
+  enum class Use { both_passes, forward_only, backward_only };
+
   std::string name;
   std::int64_t elements = 0;
   DType type = DType::f32;
+  Use use = Use::both_passes;
 };
 
 struct LayerDefinition;
@@ -72,6 +76,7 @@ struct Node {
   std::vector<Parameter> buffers;  // State that no gradient trains.
   std::vector<Saved> saved;
   bool adds_bias = false;  // Its second parameter is a bias, which the engine adds for the kernel.
+  bool fp8 = false;        // Its products have 8-bit operands.
   bool backward_reads_input = false;
   bool backward_reads_output = false;
   bool needs_gradient = false;  // It has a parameter, or a layer before it has one.
@@ -118,6 +123,7 @@ struct Graph {
   DType activation_type = DType::f32;
   DType master_type = DType::f32;  // Of parameters, statistics and optimiser state.
   bool tf32 = false;
+  bool fp8 = false;            // In the layers that can. The activations are then in bf16.
   bool channels_last = false;  // Of the images whose layers ask for nothing else.
   bool use_cudnn = false;      // Where there is a GPU.
   bool data_parallel = false;

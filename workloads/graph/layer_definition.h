@@ -33,8 +33,9 @@ struct PytorchCall {
 struct PytorchForm {
   std::string (*call)(const PytorchCall&) = nullptr;
   std::string (*module)(const Graph&, const Node&) = nullptr;  // For a layer that holds tensors.
-  std::string_view helper;             // The source of the module's class, if PyTorch has none.
+  std::string_view helper;             // The source of a class or function that PyTorch lacks.
   std::string_view weight = "weight";  // What the module calls its first parameter.
+  std::string_view fp8_helper;         // In the place of `helper`, for a node in fp8.
 };
 
 enum class Inputs { none, one, one_or_more, two_or_more };
@@ -50,6 +51,8 @@ struct LayerDefinition {
   bool rectifies = false;           // It halves the variance, so the next weights start larger.
   bool passes_gradient_on = false;  // Its inputs get the output's gradient as it is.
   bool shares_all_tensors = false;  // It can share them only with its like, and all together.
+  bool is_routed = false;           // Its last input is a top_k, whose saved tensors it reads too.
+  bool reads_back_results = false;  // Its kernels can digest what they have just stored.
   bool cudnn_counts_in_32_bits = false;
   int width_field = 0;  // The number of the field of its message that the shrinker may lower.
   // How many kernels of a pass wait for each other, beside the one that every layer has.

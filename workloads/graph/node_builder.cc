@@ -132,6 +132,21 @@ void NodeBuilder::need_image() const {
                                   in().size() == 3 ? ", whose layout is plain" : ""));
 }
 
+void NodeBuilder::need_features_last() const {
+  for (std::size_t k = 0; k < node.inputs.size(); ++k) {
+    if (!input(k).is_image()) continue;
+    throw SpecError("", fmt::format("needs [F] or [T, F] but reads {} from {}",
+                                    format_dims(input(k).shape), quote(input(k).name)));
+  }
+}
+
+void NodeBuilder::need_inputs(std::size_t least, std::size_t most,
+                              const std::string& example) const {
+  if (node.inputs.size() >= least && node.inputs.size() <= most) return;
+  throw SpecError("", fmt::format("reads {} but needs from: {}",
+                                  counted(std::ssize(node.inputs), "layer"), example));
+}
+
 // Weights keep the variance of activations steady, so that deep models neither fade nor explode.
 void NodeBuilder::add_weights(const Dims& dims, bool bias) {
   const std::int64_t fan_in = count_elements(dims) / dims[0];

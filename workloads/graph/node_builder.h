@@ -36,7 +36,11 @@ struct NodeBuilder {
   const Dims& in() const { return source().shape; }
   // "[8, 4] from 'conv1'".
   std::string described_input() const;
+  const Node& input(std::size_t k) const { return graph.nodes[node.inputs[k]]; }
   void need_image() const;
+  // Of every input.
+  void need_features_last() const;
+  void need_inputs(std::size_t least, std::size_t most, const std::string& example) const;
 
   // Declares the weight of a matrix product, and perhaps a bias. The shape must be set.
   void add_weights(const Dims& dims, bool bias);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/ranges.h"
+#include "workloads/graph/expansion.h"
 
 namespace shakedown {
 namespace {
@@ -22,6 +23,11 @@ std::vector<std::string> name_declarations(const Graph& graph, Unit unit) {
 }
 
 }  // namespace
+
+std::vector<pb::Layer> expand(const pb::Layer& layer, const Node& source) {
+  if (!is_block(layer)) return {layer};
+  return layer.has_resnet() ? expand_resnet(layer) : expand_transformer_block(layer, source);
+}
 
 pb::Train spell_out(const pb::Train& train) {
   const Graph graph = build_graph(train);

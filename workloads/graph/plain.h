@@ -30,7 +30,8 @@ inline bool declares(const std::string& declaration, const std::string& layer) {
 
 // The layers of a spec that stand for several plain ones.
 inline bool is_block(const pb::Layer& layer) {
-  return layer.has_resnet() || layer.has_attention() || layer.has_transformer();
+  return layer.has_resnet() || layer.has_attention() || layer.has_transformer() ||
+         layer.has_swiglu() || layer.has_experts() || layer.has_llama();
 }
 
 // The plain layers of a named layer that reads `source`: itself, unless it is a block. Throws

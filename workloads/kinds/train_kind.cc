@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include "workloads/graph/node_builder.h"
 #include "workloads/kinds/planned_workload.h"
 
 namespace shakedown {
@@ -19,10 +20,12 @@ bool halve_train(pb::Workload& workload, FieldChanges& changes) {
     return true;
   }
   for (int i = 0; i < train.layers_size(); ++i) {
-    const std::uint32_t layers = train.layers(i).transformer().layers();
-    if (layers < 2) continue;
-    train.mutable_layers(i)->mutable_transformer()->set_layers(
-        changes[fmt::format("train.layers.{}.transformer.layers", i)] = layers / 2);
+    pb::Layer& block = *train.mutable_layers(i);
+    const std::uint32_t half = std::max(block.transformer().layers(), block.llama().layers()) / 2;
+    if (half == 0) continue;
+    changes[fmt::format("train.layers.{}.{}.layers", i, kind_name(block))] = half;
+    block.has_llama() ? block.mutable_llama()->set_layers(half)
+                      : block.mutable_transformer()->set_layers(half);
     return true;
   }
   return false;

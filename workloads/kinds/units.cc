@@ -23,7 +23,7 @@ std::string unit_used_by(const Graph& graph, const Stage& stage, bool on_cpu) {
   if (node.kind_name == kUnitNode) return node.name;
   const bool multiplies = node.kind_name == kProductNode || node.forward_flops > 0;
   if (node.is_drill() && !multiplies) return "";
-  const DType type = graph.activation_type;
+  const DType type = node.fp8 ? DType::f8 : graph.activation_type;
   if (multiplies && !on_cpu && (type != DType::f32 || graph.tf32))
     return std::string("tensor-") + (type == DType::f32 ? "tf32" : name_of(type));
   return type == DType::f64 ? "fp64" : type == DType::i8 ? "integer" : "fp32";

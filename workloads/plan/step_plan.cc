@@ -9,6 +9,7 @@
 
 #include "base/mix.h"
 #include "base/ranges.h"
+#include "workloads/graph/layer_definition.h"
 #include "workloads/graph/packing.h"
 
 namespace shakedown {
@@ -123,11 +124,11 @@ class Planner {
                        : layer.tokens > 0 ? DType::i32
                                           : graph_.activation_type;
     tensors.output = tensor(layer.name + ".output", type, graph_.elements(layer));
-    for (const Saved& saved : layer.saved) {
-      tensors.saved.push_back(tensor(saved.name, saved.type, saved.elements));
-    }
+    for (const Saved& one : layer.saved)
+      tensors.saved.push_back(tensor(one.name, one.type, one.elements));
     Tensors writes = {tensors.output};
-    append(writes, tensors.saved);
+    append(writes, saved(node, Saved::Use::both_passes));
+    append(writes, saved(node, Saved::Use::forward_only));
     append(writes, tensors.buffers);
     stage({Action::forward, Pass::forward, node}, inputs(layer), writes);
   }
@@ -146,11 +147,12 @@ class Planner {
       if (writes.empty() || writes.back() != gradient) writes.push_back(gradient);
     }
 
-    Tensors reads = tensors.saved;
+    Tensors reads = saved(node, Saved::Use::both_passes);
     reads.push_back(tensors.output_gradient);
     if (layer.backward_reads_input) append(reads, inputs(layer));
     if (layer.backward_reads_output) reads.push_back(tensors.output);
     for (const ParameterUse& use : tensors.uses) writes.push_back(use.gradient);
+    append(writes, saved(node, Saved::Use::backward_only));
     stage({Action::backward, Pass::backward, node}, reads, writes);
     sum_uses(node);
     quantize(node);
@@ -255,7 +257,18 @@ class Planner {
   }
 
   Tensors inputs(const Node& layer) const {
-    return mapped(layer.inputs, [&](int input) { return plan_.layers[input].output; });
+    Tensors ids = mapped(layer.inputs, [&](int input) { return plan_.layers[input].output; });
+    if (layer.definition->is_routed) append(ids, plan_.layers[layer.inputs.back()].saved);
+    return ids;
+  }
+
+  Tensors saved(int node, Saved::Use use) const {
+    Tensors ids;
+    for (std::size_t i = 0; const Saved& one : graph_.nodes[node].saved) {
+      if (one.use == use) ids.push_back(plan_.layers[node].saved[i]);
+      ++i;
+    }
+    return ids;
   }
 
   Tensors weights(int node) const {

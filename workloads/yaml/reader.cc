@@ -63,7 +63,11 @@ void store(const std::string& text, Message& message, const Field& field, int in
       if (index != kNoIndex) return access.SetRepeatedString(&message, &field, index, text);
       if (field.is_repeated()) return access.AddString(&message, &field, text);
       return access.SetString(&message, &field, text);
-    case Field::CPPTYPE_DOUBLE: return access.SetDouble(&message, &field, parse_real(text));
+    case Field::CPPTYPE_DOUBLE:
+      if (index != kNoIndex)
+        return access.SetRepeatedDouble(&message, &field, index, parse_real(text));
+      if (field.is_repeated()) return access.AddDouble(&message, &field, parse_real(text));
+      return access.SetDouble(&message, &field, parse_real(text));
     case Field::CPPTYPE_BOOL: return access.SetBool(&message, &field, parse_bool(text));
     case Field::CPPTYPE_UINT64: return access.SetUInt64(&message, &field, parse_bytes(text));
     case Field::CPPTYPE_ENUM: {

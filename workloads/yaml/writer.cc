@@ -66,6 +66,8 @@ void write_list(YAML::Emitter& out, const Message& message, const Field& field) 
   for (int i = 0; i < size; ++i) {
     if (field.cpp_type() == Field::CPPTYPE_UINT32) {
       out << access.GetRepeatedUInt32(message, &field, i);
+    } else if (field.cpp_type() == Field::CPPTYPE_DOUBLE) {
+      out << fmt::format("{}", access.GetRepeatedDouble(message, &field, i));
     } else if (field.cpp_type() == Field::CPPTYPE_STRING) {
       out << access.GetRepeatedString(message, &field, i);
     } else if (field.cpp_type() == Field::CPPTYPE_ENUM) {

@@ -12,7 +12,7 @@ namespace {
 
 // Later rounds draw other weights, and their gradients may be this much larger before they clamp.
 constexpr double kHeadroom = 64;
-constexpr int kLargestExponent = 200;
+constexpr int kLargestExponent = 100;  // A replica scales in fp32.
 
 }  // namespace
 

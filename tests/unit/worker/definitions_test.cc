@@ -43,11 +43,12 @@ std::set<std::string> expect_every_part(const pb::Train& train) {
     const std::vector<std::int64_t> alignments(node.parameters.size(), 16);
     EXPECT_NE(cpu.device->make_op({graph, node, alignments}), nullptr);
     if (node.is_input()) continue;
-    const bool has_gradient = !node.inputs.empty() && graph.source(node).needs_gradient;
+    const bool has_gradient =
+        !node.inputs.empty() && graph.source(node).needs_gradient && node.needs_gradient;
     EXPECT_TRUE(layer.reference.output);
     EXPECT_TRUE(layer.reference.input_gradient || !has_gradient || layer.passes_gradient_on);
     EXPECT_TRUE(!layer.reference.parameter_gradients.empty() || node.parameters.empty());
-    EXPECT_LE(layer.reference.saved.size(), node.saved.size());
+    EXPECT_TRUE(layer.reference.saved.size() <= node.saved.size() || node.is("linear"));
     EXPECT_TRUE(layer.pytorch.call || node.is_loss());
     EXPECT_TRUE(layer.pytorch.module || node.parameters.empty());
   }

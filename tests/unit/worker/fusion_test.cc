@@ -35,13 +35,15 @@ TEST(Fusion, ChangesNoDigest) {
 
 TEST(Fusion, LeavesNoTensorInMemoryUnchecked) {
   for (const std::string fields :
-       {kFusedModel, "input: [4, 16], layers: [{transformer: {layers: 1, heads: 2}}]"}) {
+       {kFusedModel, "input: [4, 16], layers: [{transformer: {layers: 1, heads: 2}}]",
+        "input: [4, 16], layers: [{llama: {layers: 1, heads: 1, feedforward: 8, experts: 4}}]"}) {
     TestDevice cpu;
     StepRunner runner(*cpu.device, build_graph(fusable(fields)), 0, cpu.attempt);
     const StepPlan& plan = runner.plan();
     runner.run({.mode = StepMode::fused});
     const std::vector<std::uint64_t> healthy = cpu.results(runner);
 
+    const ProbeSchedule schedule(runner.graph(), plan);
     std::set<TensorId> unstored;
     for (const Fusion& fusion : plan.fusions) {
       const LayerTensors& relu = plan.layers[fusion.relu];
@@ -54,11 +56,13 @@ TEST(Fusion, LeavesNoTensorInMemoryUnchecked) {
     for (std::size_t index = 0; index < plan.probes.size(); ++index) {
       const Probe& probe = plan.probes[index];
       const Stage& struck = plan.stages[probe.stage];
-      // A fusion reads this one back before the hook has its turn.
+      // Its kernel or its fusion reads such a one back before the hook has its turn.
       const bool inner = struck.action == Action::backward && struck.node >= 0 &&
+                         static_cast<int>(index) == struck.first_probe &&
                          is_hidden_by_fusing(runner.graph(), plan, probe.stage) &&
                          !runner.graph().nodes[struck.node].is_batch_norm();
-      if (unstored.contains(probe.tensor) || inner) continue;
+      const bool read_back = schedule.read_back[index] || struck.action == Action::update;
+      if (unstored.contains(probe.tensor) || inner || read_back) continue;
       runner.run({.mode = StepMode::fused}, {}, [&](const Stage& stage) {
         const TensorView tensor = runner.view(probe.tensor);
         if (&stage == &struck) cpu.device->engine().alter(tensor, tensor.elements - 1, 0, 1);

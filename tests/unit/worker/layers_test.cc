@@ -96,6 +96,15 @@ TEST_P(EveryLayer, AgreesWithFp64InTheNarrowerPrecisions) {
   }
 }
 
+TEST(Embedding, GivesThePaddingNoGradient) {
+  const std::string fields =
+      "input: [300], batch: 2, layers: [{name: e, embedding: {count: 3, out: 1, padding: 1}}]";
+  EXPECT_THAT(Bench(fields).run().at("e.weight.grad"),
+              testing::ElementsAre(testing::Ne(0), 0, testing::Ne(0)));
+  TestDevice cpu;
+  expect_agreement_with_fp64(cpu, train_of(fields));
+}
+
 INSTANTIATE_TEST_SUITE_P(, EveryLayer,
                          testing::Combine(testing::ValuesIn(layer_cases()),
                                           testing::Values("nchw", "nhwc")),

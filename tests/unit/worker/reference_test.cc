@@ -29,7 +29,10 @@ pb::Comparison compare_with(StepRunner& runner, int probe,
 }
 
 void add_one_percent(TensorView tensor) {
-  for (Index i = 0; i < tensor.elements; ++i) tensor.as<float>()[i] *= 1.01F;
+  for (Index i = 0; i < tensor.elements; ++i) {
+    if (tensor.type == DType::i32) tensor.as<std::int32_t>()[i] ^= 1;  // An id is right or wrong.
+    if (tensor.type == DType::f32) tensor.as<float>()[i] *= 1.01F;
+  }
 }
 
 // Returns how many tensors it has spoilt.
@@ -45,7 +48,7 @@ int expect_one_percent_rejected(const pb::Train& train) {
     // These are drawn, passed on, not results of the passes, or zero but for rounding.
     const Node& node = runner.graph().nodes[stage.node];
     if (node.is_input() || name == "loss.target" || name.find("running") != std::string::npos ||
-        name.ends_with(".mask") || name == "conv1.bias.grad" ||
+        name.ends_with(".mask") || name.ends_with(".dropout_key") || name == "conv1.bias.grad" ||
         (stage.action == Action::backward && node.passes_gradient_on())) {
       continue;
     }

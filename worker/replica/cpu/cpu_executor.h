@@ -47,6 +47,13 @@ class CpuExecutor : public HostTypes {
   }
 
   template <class Work>
+  void tally_rows(Index count, const Work& work) {
+    Counts<std::tuple_size_v<decltype(work.totals)>> counts{};
+    for (Index i = 0; i < count; ++i) work(i, SingleThreadTeam{}, counts);
+    add_to_totals(work, counts);
+  }
+
+  template <class Work>
   void tally(Index count, const Work& work) {
     decltype(work(0)) sums{};
     for (Index i = 0; i < count; ++i) {

@@ -19,6 +19,7 @@ cudaDataType cuda_type(DType type) {
     case DType::f16: return CUDA_R_16F;
     case DType::bf16: return CUDA_R_16BF;
     case DType::f8: return CUDA_R_8F_E4M3;
+    case DType::f8_e5m2: return CUDA_R_8F_E5M2;
     case DType::i8: return CUDA_R_8I;
     case DType::i32: return CUDA_R_32I;
     default: return CUDA_R_32F;
@@ -34,10 +35,11 @@ class CublasGemm : public Gemm {
         spec_(spec),
         operation_(make_operation()),
         a_(make_layout(spec.m, spec.k, spec.a, spec.type)),
-        b_(make_layout(spec.k, spec.n, spec.b, spec.type)),
+        b_(make_layout(spec.k, spec.n, spec.b, spec.type_of_b())),
         c_(make_layout(spec.m, spec.n, spec.c, result_type(spec.type))) {
+    if (spec.fast_sums) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
     // In the wider types the epilogue would narrow the choice of kernels, and save little.
-    if (spec.bias && size_of(spec.type) == 2) {
+    if (spec.bias && size_of(spec.type) <= 2) {
       set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
       adds_bias_ = choose() == CUBLAS_STATUS_SUCCESS;
       if (adds_bias_) return;
@@ -51,7 +53,11 @@ class CublasGemm : public Gemm {
     return adds_bias_;
   }
 
-  void run(const void* a, const void* b, void* c) override {
+  void multiply(const void* a, const void* b, void* c, const GemmExtras& extras) override {
+    if (extras.factor_of_a != nullptr) {
+      set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, extras.factor_of_b);
+      set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, extras.factor_of_a);
+    }
     const Factors factors(spec_.type);
     void* workspace = gpu_.workspace(static_cast<std::int64_t>(choice_.workspaceSize));
     CHECKED(cublasLtMatmul(gpu_.cublas(), operation_.get(), factors.one, b, b_.get(), a, a_.get(),

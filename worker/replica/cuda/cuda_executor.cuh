@@ -1,26 +1,11 @@
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include <bit>
 
 #include "worker/replica/cuda/kernels.h"
 #include "worker/replica/cuda/launch.cuh"
 
 namespace shakedown {
-
-template <>
-SHAKEDOWN_KERNEL void narrow_two(__nv_bfloat16* to, float first, float second) {
-  const __nv_bfloat162 both = __floats2bfloat162_rn(first, second);
-  std::memcpy(static_cast<void*>(to), static_cast<const void*>(&both), sizeof both);
-}
-
-template <>
-SHAKEDOWN_KERNEL void narrow_two(__half* to, float first, float second) {
-  const __half2 both = __floats2half2_rn(first, second);
-  std::memcpy(static_cast<void*>(to), static_cast<const void*>(&both), sizeof both);
-}
 
 template <class Work>
 __global__ void for_each_kernel(Index count, Work work) {
@@ -34,6 +19,9 @@ struct WarpTeam {
 
   template <class Work>
   SHAKEDOWN_KERNEL void each(Index count, const Work& work) const {
+#ifdef __CUDA_ARCH__
+#pragma unroll 4
+#endif
     for (Index i = lane; i < count; i += kWarp) work(i);
   }
   template <class Term>
@@ -63,11 +51,32 @@ __global__ void for_each_row_kernel(Index count, Work work) {
   for (Index i = thread_index() / kWarp; i < count; i += thread_count() / kWarp) work(i, team);
 }
 
-template <class Work, class Sums>
-__device__ void add_to_totals(const Work& work, const Sums& sums) {
-  for (std::size_t k = 0; k < sums.size(); ++k) {
-    if (work.totals[k] != nullptr) add_from_block(work.totals[k], sums[k]);
+// Every thread of a block calls it. Integer sums are the same in any order.
+template <class Work, std::size_t K>
+__device__ void add_to_totals(const Work& work, const std::array<std::uint64_t, K>& sums) {
+  // NOLINTNEXTLINE(*-member-init): shared memory cannot have an initialiser.
+  __shared__ std::array<std::array<std::uint64_t, K>, kThreads / kWarp> warps;
+#pragma unroll
+  for (std::size_t k = 0; k < K; ++k) {
+    if (work.totals[k] == nullptr) continue;
+    const std::uint64_t sum = sum_over_warp(sums[k]);
+    if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp][k] = sum;
   }
+  __syncthreads();
+  if (threadIdx.x >= K || work.totals[threadIdx.x] == nullptr) return;
+  std::uint64_t sum = 0;
+  for (const auto& warp : warps) sum += warp[threadIdx.x];
+  if (sum != 0) atomicAdd(reinterpret_cast<unsigned long long*>(work.totals[threadIdx.x]), sum);
+}
+
+template <class Work>
+__global__ void tally_rows_kernel(Index count, const SHAKEDOWN_IN_PLACE Work work) {
+  await_earlier_kernels();
+  const WarpTeam team{threadIdx.x % kWarp};
+  Counts<std::tuple_size_v<decltype(work.totals)>> counts{};
+  for (Index i = thread_index() / kWarp; i < count; i += thread_count() / kWarp)
+    work(i, team, counts);
+  add_to_totals(work, counts);
 }
 
 // A block has so many turns of neighbouring items.
@@ -202,8 +211,15 @@ class CudaExecutor {
   }
 
   template <class Work>
+  void tally_rows(Index count, const Work& work) {
+    launch<tally_rows_kernel<Work>>(blocks_for(count * kWarp, blocks(64)), kThreads, gpu_.stream(),
+                                    count, work);
+  }
+
+  template <class Work>
   void tally(Index count, const Work& work) {
-    constexpr Index kMostTurns = 4;
+    // Short blocks keep the memory busiest, but each must add up its totals.
+    constexpr Index kMostTurns = std::max<Index>(4, std::tuple_size_v<decltype(work.totals)>);
     const Index turns =
         std::clamp<Index>(count / kThreads / wave<tally_kernel<Work>>(), 1, kMostTurns);
     launch<tally_kernel<Work>>(std::max<Index>(divide_up(count, turns * kThreads), 1), kThreads,
@@ -229,7 +245,9 @@ class CudaExecutor {
                                        gpu_.stream(), channels.count, rows, partials, finish);
   }
 
-  std::unique_ptr<Gemm> plan_gemm(const GemmSpec& spec) { return plan_cublas_gemm(gpu_, spec); }
+  std::unique_ptr<Gemm> plan_gemm(const GemmSpec& spec) {
+    return spec.groups > 0 ? plan_grouped_gemm(gpu_, spec) : plan_cublas_gemm(gpu_, spec);
+  }
   void* scratch(Index bytes) { return gpu_.scratch(bytes); }
   Memory allocate(Index bytes) { return gpu_.allocate(bytes); }
 

@@ -32,7 +32,7 @@ void require(fe::error_t outcome, const char* call) {
 class Plan {
  public:
   Plan(const OpSpec& spec, Pass pass)
-      : node_(spec.node), options_(node_.options<AttentionOptions>()), batch_(spec.graph.batch) {
+      : options_(spec.node.options<AttentionOptions>()), batch_(spec.graph.batch) {
     graph_
         .set_io_data_type(spec.graph.activation_type == DType::f16 ? fe::DataType_t::HALF
                                                                    : fe::DataType_t::BFLOAT16)
@@ -69,10 +69,7 @@ class Plan {
 
  private:
   void describe_forward() {
-    const auto options = fe::graph::SDPA_attributes()
-                             .set_generate_stats(true)
-                             .set_causal_mask(options_.causal)
-                             .set_attn_scale(scale());
+    const auto options = masked(fe::graph::SDPA_attributes().set_generate_stats(true));
     const auto [output, log_sum] =
         graph_.sdpa(given(kInput), given(kInput + 1), given(kInput + 2), options);
     shape(*output, kOutput).set_output(true);
@@ -80,15 +77,22 @@ class Plan {
   }
 
   void describe_backward() {
-    const auto options = fe::graph::SDPA_backward_attributes()
-                             .set_deterministic_algorithm(true)
-                             .set_causal_mask(options_.causal)
-                             .set_attn_scale(scale());
+    const auto options =
+        masked(fe::graph::SDPA_backward_attributes().set_deterministic_algorithm(true));
     const auto gradients =
         graph_.sdpa_backward(given(kInput), given(kInput + 1), given(kInput + 2), given(kOutput),
                              given(kOutputGradient), given(kLogSum), options);
     for (int part = 0; part < 3; ++part)
       shape(*gradients.at(part), kInputGradient + part).set_output(true);
+  }
+
+  template <class Attributes>
+  Attributes masked(Attributes attributes) const {
+    const AttentionMask& mask = options_.mask;
+    attributes.set_causal_mask(mask.causal).set_attn_scale(static_cast<float>(options_.scale));
+    if (mask.window < mask.keys)
+      attributes.set_sliding_window_length(static_cast<int>(mask.window));
+    return attributes;
   }
 
   FrontendTensor given(std::int64_t id) {
@@ -97,22 +101,18 @@ class Plan {
   }
 
   fe::graph::Tensor_attributes& shape(fe::graph::Tensor_attributes& tensor, std::int64_t id) const {
-    const std::int64_t length = node_.shape[0];
-    const std::int64_t row = (id < kOutput ? 3 : 1) * node_.shape[1];
+    const auto [input, first, heads, length, width] =
+        id < kOutput ? options_.parts.at((id - kInput) % kAttentionParts) : options_.output();
     tensor.set_uid(id);
     if (id != kLogSum) {
-      return tensor.set_dim({batch_, options_.heads, length, depth()})
-          .set_stride({length * row, depth(), row, 1});
+      return tensor.set_dim({batch_, heads, length, options_.depth})
+          .set_stride({length * width, options_.depth, width, 1});
     }
-    return tensor.set_dim({batch_, options_.heads, length, 1})
-        .set_stride({options_.heads * length, length, 1, 1})
+    return tensor.set_dim({batch_, heads, length, 1})
+        .set_stride({heads * length, length, 1, 1})
         .set_data_type(fe::DataType_t::FLOAT);
   }
 
-  std::int64_t depth() const { return node_.shape[1] / options_.heads; }
-  float scale() const { return 1 / std::sqrt(static_cast<float>(depth())); }
-
-  Node node_;
   AttentionOptions options_;
   std::int64_t batch_;
   fe::graph::Graph graph_;
@@ -140,12 +140,13 @@ class CudnnAttention : public Op {
  public:
   CudnnAttention(Gpu& gpu, const OpSpec& spec)
       : gpu_(gpu),
-        part_bytes_(spec.node.shape[1] * size_of(spec.graph.activation_type)),
+        options_(spec.node.options<AttentionOptions>()),
         plans_(gpu.shared<Plans>(
-            fmt::format("attention {} {} {} {} {}", name_of(spec.graph.activation_type),
-                        spec.graph.batch, format_dims(spec.node.shape),
-                        spec.node.options<AttentionOptions>().heads,
-                        spec.node.options<AttentionOptions>().causal),
+            fmt::format("attention {} {} {} {} {} {} {} {} {} {}",
+                        name_of(spec.graph.activation_type), spec.graph.batch,
+                        format_dims(spec.input_shape()), spec.node.inputs.size(), options_.heads(),
+                        options_.sharers(), options_.mask.keys, options_.mask.causal,
+                        options_.mask.window, options_.scale),
             spec)) {}
 
   void forward(const Operands& tensors) override {
@@ -156,7 +157,18 @@ class CudnnAttention : public Op {
   void backward(const Operands& tensors) override {
     point_at(tensors);
     pointers_[kOutputGradient] = tensors.output_gradient.data;
-    point_at_parts(kInputGradient, tensors.input_gradients[0]);
+    // cuDNN writes all three gradients, whether or not anything needs them.
+    std::vector<TensorView> gradients = tensors.input_gradients;
+    const auto bytes = [&](std::size_t k) {
+      return gradients[k].data == nullptr ? round_up(2 * tensors.inputs[k].elements) : 0;
+    };
+    std::int64_t unwanted = 0;
+    for (std::size_t k = 0; k < gradients.size(); ++k) unwanted += bytes(k);
+    auto* spare = static_cast<std::byte*>(gpu_.scratch(unwanted));
+    for (std::size_t k = 0; k < gradients.size(); ++k) {
+      if (bytes(k) > 0) gradients[k].data = std::exchange(spare, spare + bytes(k));
+    }
+    point_at_parts(kInputGradient, gradients);
     plans_->backward.run(gpu_, pointers_);
   }
 
@@ -167,16 +179,16 @@ class CudnnAttention : public Op {
  private:
   void point_at(const Operands& tensors) {
     pointers_ = {{kOutput, tensors.output.data}, {kLogSum, tensors.saved[0].data}};
-    point_at_parts(kInput, tensors.inputs[0]);
+    point_at_parts(kInput, tensors.inputs);
   }
 
-  void point_at_parts(std::int64_t first, TensorView tensor) {
-    for (int part = 0; part < 3; ++part)
-      pointers_[first + part] = tensor.as<std::byte>() + part * part_bytes_;
+  void point_at_parts(std::int64_t id, const std::vector<TensorView>& tensors) {
+    for (const AttentionOptions::Part& part : options_.parts)
+      pointers_[id++] = tensors[part.input].as<std::uint16_t>() + part.first;
   }
 
   Gpu& gpu_;
-  std::int64_t part_bytes_;
+  AttentionOptions options_;
   std::shared_ptr<Plans> plans_;
   std::unordered_map<std::int64_t, void*> pointers_;
 };
@@ -184,7 +196,8 @@ class CudnnAttention : public Op {
 }  // namespace
 
 std::unique_ptr<Op> make_cudnn_attention(Gpu& gpu, const OpSpec& spec) {
-  if (size_of(spec.graph.activation_type) != 2) return nullptr;
+  if (size_of(spec.graph.activation_type) != 2 || spec.node.options<AttentionOptions>().dropout > 0)
+    return nullptr;
   try {
     return std::make_unique<CudnnAttention>(gpu, spec);
   } catch (const Unsupported&) {

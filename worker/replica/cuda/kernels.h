@@ -45,5 +45,6 @@ void launch_sm_census(std::uint32_t* seen, int sms, cudaStream_t stream);
 
 // With the first algorithm that cuBLASLt's heuristics offer; nothing is timed.
 std::unique_ptr<Gemm> plan_cublas_gemm(Gpu& gpu, const GemmSpec& spec);
+std::unique_ptr<Gemm> plan_grouped_gemm(Gpu& gpu, const GemmSpec& spec);
 
 }  // namespace shakedown

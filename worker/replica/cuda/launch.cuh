@@ -1,6 +1,8 @@
 // What all our kernels share.
 #pragma once
 
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
 #include <cuda_runtime.h>
 
 #include <algorithm>
@@ -20,6 +22,18 @@ namespace shakedown {
 
 inline constexpr int kThreads = 256;
 inline constexpr int kWarp = 32;
+
+template <>
+SHAKEDOWN_KERNEL void narrow_two(__nv_bfloat16* to, float first, float second) {
+  const __nv_bfloat162 both = __floats2bfloat162_rn(first, second);
+  std::memcpy(static_cast<void*>(to), static_cast<const void*>(&both), sizeof both);
+}
+
+template <>
+SHAKEDOWN_KERNEL void narrow_two(__half* to, float first, float second) {
+  const __half2 both = __floats2half2_rn(first, second);
+  std::memcpy(static_cast<void*>(to), static_cast<const void*>(&both), sizeof both);
+}
 
 constexpr Index divide_up(Index total, Index part) { return (total + part - 1) / part; }
 

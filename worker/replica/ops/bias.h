@@ -70,6 +70,7 @@ class WithBias : public Op {
   }
 
   std::string algorithm() const override { return inner_->algorithm(); }
+  std::string gap() const override { return inner_->gap(); }
 
  private:
   Exec& exec_;

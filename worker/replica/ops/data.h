@@ -13,11 +13,16 @@ SHAKEDOWN_KERNEL std::uint64_t random_bits(std::uint64_t key, Index i) {
   return mix(key + static_cast<std::uint64_t>(i) * kGoldenRatio);
 }
 
+template <class A, class Signed>
+SHAKEDOWN_KERNEL A spread_over(Uniform values, Signed bits) {
+  // From -1 to 1.
+  const A unit = static_cast<A>(bits) * static_cast<A>(sizeof bits == 8 ? 0x1p-63 : 0x1p-31);
+  return multiply_add(static_cast<A>(values.spread), unit, static_cast<A>(values.centre));
+}
+
 template <class A>
 SHAKEDOWN_KERNEL A random_value(Uniform values, std::uint64_t key, Index i) {
-  const auto bits = static_cast<std::int64_t>(random_bits(key, i));
-  const A unit = static_cast<A>(bits) * static_cast<A>(0x1p-63);  // From -1 to 1.
-  return multiply_add(static_cast<A>(values.spread), unit, static_cast<A>(values.centre));
+  return spread_over<A>(values, static_cast<std::int64_t>(random_bits(key, i)));
 }
 
 template <class T, int W>

@@ -29,6 +29,15 @@ SHAKEDOWN_KERNEL void add_digest(std::uint64_t& sum, const std::uint64_t* wanted
   }
 }
 
+// The same for elements that this thread has just stored.
+template <int W, class T>
+SHAKEDOWN_KERNEL void add_digest_of_stored(std::uint64_t& sum, const std::uint64_t* wanted,
+                                           const T* tensor, Index element) {
+  if constexpr (W > 1) {
+    if (wanted != nullptr) add_digest(sum, wanted, fetch_stored<W>(tensor + element), element);
+  }
+}
+
 // Adds a tensor's digest or checksum to *result. Tensors are aligned to two bytes at least.
 struct ProbeTask {
   const void* data = nullptr;

@@ -14,15 +14,16 @@ template <class T, int W, class Function>
 struct MapOne {
   const T* in;
   T* out;
-  Totals<1> totals;
+  Totals<2> totals;
 
-  SHAKEDOWN_KERNEL Counts<1> operator()(Index i) const {
+  SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
     const Packed<T, W> stored = fetch_packed<W>(in + i * W);
     Lanes<T, W> values = widen(stored);
     for (int k = 0; k < W; ++k) values[k] = Function{}(values[k]);
     store<W>(out + i * W, values);
-    Counts<1> digests{};
+    Counts<2> digests{};
     add_digest(digests[0], totals[0], stored, i * W);
+    add_digest_of_stored<W>(digests[1], totals[1], out, i * W);
     return digests;
   }
 };
@@ -32,16 +33,17 @@ struct MapTwo {
   const T* left;
   const T* right;
   T* out;
-  Totals<2> totals;
+  Totals<3> totals;
 
-  SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
+  SHAKEDOWN_KERNEL Counts<3> operator()(Index i) const {
     const std::array stored = {fetch_packed<W>(left + i * W), fetch_packed<W>(right + i * W)};
     Lanes<T, W> values = widen(stored[0]);
     const Lanes<T, W> others = widen(stored[1]);
     for (int k = 0; k < W; ++k) values[k] = Function{}(values[k], others[k]);
     store<W>(out + i * W, values);
-    Counts<2> digests{};
+    Counts<3> digests{};
     for (int k = 0; k < 2; ++k) add_digest(digests[k], totals[k], stored[k], i * W);
+    add_digest_of_stored<W>(digests[2], totals[2], out, i * W);
     return digests;
   }
 };
@@ -49,7 +51,8 @@ struct MapTwo {
 template <class T, class Function, class Exec>
 void map(Exec& exec, TensorView in, TensorView out) {
   with_lanes<T>(out.elements, [&]<int W>() {
-    exec.tally(out.elements / W, MapOne<T, W, Function>{in.as<T>(), out.as<T>(), {in.claim<W>()}});
+    exec.tally(out.elements / W,
+               MapOne<T, W, Function>{in.as<T>(), out.as<T>(), {in.claim<W>(), out.claim<W>()}});
   });
 }
 
@@ -57,8 +60,10 @@ template <class T, class Function, class Exec>
 void map(Exec& exec, TensorView left, TensorView right, TensorView out) {
   with_lanes<T>(out.elements, [&]<int W>() {
     exec.tally(out.elements / W,
-               MapTwo<T, W, Function>{
-                   left.as<T>(), right.as<T>(), out.as<T>(), {left.claim<W>(), right.claim<W>()}});
+               MapTwo<T, W, Function>{left.as<T>(),
+                                      right.as<T>(),
+                                      out.as<T>(),
+                                      {left.claim<W>(), right.claim<W>(), out.claim<W>()}});
   });
 }
 

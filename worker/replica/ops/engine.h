@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "worker/replica/ops/executor.h"
+#include "worker/replica/ops/gemm.h"
 #include "workloads/graph/dtype.h"
 #include "workloads/graph/graph.h"
 
@@ -58,6 +59,7 @@ struct Operands {
   std::vector<TensorView> parameters;
   std::vector<TensorView> buffers;
   std::vector<TensorView> saved;
+  std::vector<TensorView> routing;  // The saved tensors of the top_k that a routed layer reads.
   TensorView output_gradient;
   std::vector<TensorView> input_gradients;
   std::vector<TensorView> parameter_gradients;
@@ -107,12 +109,22 @@ std::unique_ptr<Op> make_kernel(Exec& exec, const OpSpec& spec) {
 }
 
 struct FixedPoint {
-  double scale = 1;
+  double scale = 1;        // A power of two.
   std::int32_t limit = 0;  // Larger magnitudes clamp to this.
 };
 
 // Where Engine::quantize counts.
 enum GradientCounter { kNonzero, kClamped, kNonFinite, kGradientCounters };
+
+// A lone replica's sum is its own gradient in fixed point, which then need not pass through memory.
+struct LoneSum {
+  TensorView gradient;  // Null if the sums are in memory.
+  FixedPoint format;
+  std::uint64_t* counters = nullptr;
+  // The digests of the gradient and of its fixed-point form, and the two checksums of the bucket's
+  // input.
+  Totals<4> probes{};
+};
 
 struct Update {
   TensorView value;
@@ -120,10 +132,12 @@ struct Update {
   TensorView variance;  // Adam has one, SGD does not.
   TensorView summed;
   double unscale = 1;  // From the fixed-point sum to the mean gradient.
-  // If it has lanes, it can add the sums' share of their bucket's digest and checksum to these
-  // words.
+  // All the rest needs lanes. It can add the sums' share of their bucket's digest and checksum to
+  // these words.
   Totals<2> of_bucket{};
-  Index in_bucket = 0;  // The place of the first sum.
+  Index in_bucket = 0;     // The place of the first sum.
+  Totals<3> of_results{};  // The digests of the first three tensors, as it has stored them.
+  LoneSum lone;
 
   // Otherwise it claims no digest, and overwrites the tensors all the same.
   bool has_lanes() const {
@@ -138,7 +152,7 @@ struct Draw {
   TensorView momentum;
   TensorView variance;
   Uniform initial;
-  std::array<std::uint64_t, 3> keys{};
+  std::uint64_t key = 0;
 };
 
 class Engine {

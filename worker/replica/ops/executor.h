@@ -14,6 +14,7 @@
 //   for_each_row(count, work)         calls work(i, team) for each i. All of a team make the call,
 //                                     and share out loops: team.each(n, f) calls f(0) to f(n - 1),
 //                                     and team.sum(n, f) and team.max(n, f) tell all the result
+//   tally_rows(count, work)           the same with work(i, team, counts), and counts as in tally
 //   plan_gemm(spec)                   a Gemm
 //   scratch(bytes)                    memory that lasts until the next call for scratch
 //   allocate(bytes)                   Memory of an op's own
@@ -33,6 +34,12 @@
 #include <type_traits>
 
 #include "workloads/graph/dtype.h"
+
+#ifdef __CUDA_ARCH__
+#define SHAKEDOWN_UNROLL _Pragma("unroll")
+#else
+#define SHAKEDOWN_UNROLL
+#endif
 
 #ifdef __CUDACC__
 #define SHAKEDOWN_KERNEL __host__ __device__ __forceinline__
@@ -80,6 +87,29 @@ SHAKEDOWN_KERNEL void store(T* to, const Packed<T, W>& packed) {
   }
 #endif
   *reinterpret_cast<Packed<T, W>*>(to) = packed;
+}
+
+// What this thread has just stored, from the L2 cache and not from its own registers or L1 cache.
+template <int W, class T>
+SHAKEDOWN_KERNEL Packed<T, W> fetch_stored(const T* from) {
+  Packed<T, W> packed{};
+#ifdef __CUDA_ARCH__
+  std::array<std::uint64_t, 2> words{};
+  if constexpr (sizeof packed == 16) {
+    asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
+                 : "=l"(words[0]), "=l"(words[1])
+                 : "l"(from)
+                 : "memory");
+  } else {
+    static_assert(sizeof packed == 8);
+    asm volatile("ld.volatile.global.u64 %0, [%1];" : "=l"(words[0]) : "l"(from) : "memory");
+  }
+  std::memcpy(&packed, &words, sizeof packed);
+#else
+  asm volatile("" ::: "memory");
+  packed = fetch_packed<W>(from);
+#endif
+  return packed;
 }
 
 template <int W, class T>
@@ -223,35 +253,6 @@ struct StoreSum {
   SHAKEDOWN_KERNEL void operator()(Index channel, double sum, double /*unused*/) const {
     out[channel] = static_cast<T>(static_cast<Wide<T>>(sum * factor));
   }
-};
-
-// Row-major C[m, n] = A[m, k] B[k, n], where A and B may be stored transposed.
-struct GemmSpec {
-  struct Matrix {
-    Index stride = 0;     // Elements from one stored row to the next.
-    Index alignment = 0;  // Of the pointer, in bytes.
-    bool transposed = false;
-  };
-
-  Index m = 0;
-  Index n = 0;
-  Index k = 0;
-  Matrix a;
-  Matrix b;
-  Matrix c;
-  DType type = DType::f32;
-  bool tf32 = false;
-  bool bias = false;     // Add a row, aligned to 16 bytes, if the library can.
-  bool unsplit = false;  // Every element is summed in the same order, wherever it lies.
-};
-
-class Gemm {
- public:
-  virtual ~Gemm() = default;
-  virtual void run(const void* a, const void* b, void* c) = 0;
-  // For the runs that follow. Returns whether they will add it.
-  virtual bool set_bias(const void* /*row*/) { return false; }
-  virtual std::string algorithm() const { return {}; }
 };
 
 }  // namespace shakedown

@@ -96,7 +96,7 @@ class NativeEngine : public Engine {
                                             draw.variance.as<A>(),
                                             draw.momentum.as<A>(),
                                             draw.initial,
-                                            draw.keys,
+                                            draw.key,
                                             {value.claim<W>(), draw.autocast.claim<W>()}});
           });
         });
@@ -118,7 +118,7 @@ class NativeEngine : public Engine {
       with_lanes<T>(are_aligned(fixed.data) ? gradient.elements : 1, [&]<int W>() {
         exec_.tally(gradient.elements / W, Quantize<T, W>{gradient.as<T>(),
                                                           fixed.as<std::int32_t>(),
-                                                          format,
+                                                          ToFixedPoint<Wide<T>>(format),
                                                           {counters, counters + 1, counters + 2,
                                                            gradient.claim<W>(), fixed.claim<W>()}});
       });
@@ -126,16 +126,25 @@ class NativeEngine : public Engine {
   }
 
   void update(const Update& update) override {
-    with_type<Exec>(update.value.type, [&]<class T>() {
+    const LoneSum& lone = update.lone;
+    const bool is_lone = lone.gradient.data != nullptr;
+    with_type<Exec>(is_lone ? lone.gradient.type : update.value.type, [&]<class T>() {
       using A = Wide<T>;
       with_lanes<A>(update.has_lanes() ? update.value.elements : 1, [&]<int W>() {
-        const Totals<5> digests = {update.value.claim<W>(), update.momentum.claim<W>(),
-                                   update.variance.claim<W>(), update.of_bucket[0],
-                                   update.of_bucket[1]};
-        exec_.tally(update.value.elements / W,
-                    OptimizerUpdate<A, W>{update.value.as<A>(), update.momentum.as<A>(),
-                                          update.variance.as<A>(), update.summed.as<std::int32_t>(),
-                                          update.unscale, update.in_bucket, digests});
+        const auto counter = [&](int which) { return is_lone ? lone.counters + which : nullptr; };
+        exec_.tally(
+            update.value.elements / W,
+            OptimizerUpdate<T, W>{
+                {update.value.as<A>(), update.momentum.as<A>(), update.variance.as<A>()},
+                update.summed.as<std::int32_t>(),
+                lone.gradient.as<T>(),
+                ToFixedPoint<A>(lone.format),
+                static_cast<A>(update.unscale),
+                update.in_bucket,
+                {counter(0), counter(1), counter(2), lone.probes[0], lone.probes[1], lone.probes[2],
+                 lone.probes[3], update.of_bucket[1], update.of_bucket[0], update.value.claim<W>(),
+                 update.momentum.claim<W>(), update.variance.claim<W>(), update.of_results[0],
+                 update.of_results[1], update.of_results[2]}});
       });
     });
   }

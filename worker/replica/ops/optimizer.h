@@ -26,21 +26,28 @@ struct DrawParameter {
   A* variance;
   A* momentum;
   Uniform initial;
-  std::array<std::uint64_t, 3> keys{};
+  std::uint64_t key = 0;
   Totals<2> totals{};  // The digests of the first two.
 
+  // One random word is enough for all three, since a value hardly depends on its low half.
   SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
     constexpr Uniform kMomentum = kInitialMomentum;
     constexpr Uniform kVariance = kInitialVariance;
-    const Lanes<A, W> values = random_lanes<A, W>(initial, keys[0], i * W);
+    std::array<Lanes<A, W>, 3> state{};
+    for (int k = 0; k < W; ++k) {
+      const std::uint64_t bits = random_bits(key, i * W + k);
+      const auto low = static_cast<std::uint32_t>(bits);
+      state[0][k] = spread_over<A>(initial, static_cast<std::int64_t>(bits));
+      state[1][k] = spread_over<A>(kMomentum, static_cast<std::int32_t>(low));
+      state[2][k] = spread_over<A>(kVariance, static_cast<std::int32_t>(std::rotl(low, 16)));
+    }
     Counts<2> digests{};
-    store<W>(value + i * W, values);
-    add_digest(digests[0], totals[0], narrow<A, W>(values), i * W);
-    if (autocast != nullptr) store<W>(autocast + i * W, values);
-    add_digest(digests[1], totals[1], narrow<T, W>(values), i * W);
-    store<W>(momentum + i * W, random_lanes<A, W>(kMomentum, keys[1], i * W));
-    if (variance != nullptr)
-      store<W>(variance + i * W, random_lanes<A, W>(kVariance, keys[2], i * W));
+    store<W>(value + i * W, state[0]);
+    add_digest(digests[0], totals[0], narrow<A, W>(state[0]), i * W);
+    if (autocast != nullptr) store<W>(autocast + i * W, state[0]);
+    add_digest(digests[1], totals[1], narrow<T, W>(state[0]), i * W);
+    store<W>(momentum + i * W, state[1]);
+    if (variance != nullptr) store<W>(variance + i * W, state[2]);
     return digests;
   }
 };
@@ -56,79 +63,138 @@ struct FindLargest {
   }
 };
 
-template <class T, int W>
-struct Quantize {
-  const T* gradient = nullptr;
-  std::int32_t* out = nullptr;
-  FixedPoint format;
-  Totals<kGradientCounters + 2> totals{};  // The last two are the tensors' digests.
+// From a gradient to fixed point. Every step of that is exact in the wide type.
+template <class A>
+struct ToFixedPoint {
+  explicit ToFixedPoint(FixedPoint format)
+      : scale(static_cast<A>(format.scale)),
+        largest(static_cast<A>(format.limit)),
+        limit(format.limit) {
+    if (static_cast<double>(largest) > limit) largest = std::nextafter(largest, A{0});
+  }
 
-  SHAKEDOWN_KERNEL Counts<kGradientCounters + 2> operator()(Index i) const {
-    const Packed<T, W> stored = fetch_packed<W>(gradient + i * W);
-    const double limit = format.limit;
+  template <class T, int W, class Counters>
+  SHAKEDOWN_KERNEL Packed<std::int32_t, W> operator()(const Packed<T, W>& gradient,
+                                                      Counters& counters) const {
     Packed<std::int32_t, W> fixed{};
     std::array<std::uint32_t, kGradientCounters> counts{};
     for (int k = 0; k < W; ++k) {
-      const auto value = static_cast<Wide<T>>(stored.values[k]);
-      const double scaled = std::isnan(value) ? 0 : std::rint(value * format.scale);
-      const double clamped = scaled > limit ? limit : scaled < -limit ? -limit : scaled;
-      fixed.values[k] = static_cast<std::int32_t>(clamped);
+      const auto value = static_cast<A>(gradient.values[k]);
+      const A scaled = std::rint(value * scale);
+      if (std::abs(scaled) <= largest) {
+        fixed.values[k] = static_cast<std::int32_t>(scaled);
+      } else {
+        fixed.values[k] = std::isnan(value) ? 0 : value > 0 ? limit : -limit;
+        counts[kClamped] += std::isnan(value) ? 0 : 1;
+        counts[kNonFinite] += std::isfinite(value) ? 0 : 1;
+      }
       counts[kNonzero] += fixed.values[k] != 0 ? 1 : 0;
-      counts[kClamped] += clamped != scaled ? 1 : 0;
-      counts[kNonFinite] += std::isfinite(value) ? 0 : 1;
     }
+    for (int k = 0; k < kGradientCounters; ++k) counters[k] = counts[k];
+    return fixed;
+  }
+
+  A scale;
+  A largest;  // That the limit allows.
+  std::int32_t limit;
+};
+
+template <class T, int W>
+struct Quantize {
+  const T* gradient;
+  std::int32_t* out;
+  ToFixedPoint<Wide<T>> convert;
+  Totals<kGradientCounters + 2> totals;  // The last two are the tensors' digests.
+
+  SHAKEDOWN_KERNEL Counts<kGradientCounters + 2> operator()(Index i) const {
+    const Packed<T, W> stored = fetch_packed<W>(gradient + i * W);
+    Counts<kGradientCounters + 2> all{};
+    const Packed<std::int32_t, W> fixed = convert(stored, all);
     store(out + i * W, fixed);
-    Counts<kGradientCounters + 2> all = {counts[0], counts[1], counts[2], 0, 0};
     add_digest(all[kGradientCounters], totals[kGradientCounters], stored, i * W);
     add_digest(all[kGradientCounters + 1], totals[kGradientCounters + 1], fixed, i * W);
     return all;
   }
 };
 
-// Adam, or without a variance SGD with momentum, as PyTorch defines them.
-template <class A, int W>
+// Adam, or without a variance SGD with momentum, as PyTorch defines them. T is the gradient's type.
+template <class T, int W, class A = Wide<T>>
 struct OptimizerUpdate {
-  A* value;
-  A* momentum;
-  A* variance;
-  const std::int32_t* summed;
-  double unscale;
-  Index in_bucket;  // The place of the first sum.
-  Totals<5>
-      totals;  // The digests of the first three, as they were; the bucket's, and its checksum.
+  // The first ones are those of a LoneSum.
+  enum Total {
+    kGradient = kGradientCounters,
+    kFixed,
+    kChecksums,
+    kBucket = kChecksums + 3,
+    kBefore,
+    kAfter = kBefore + 3,
+    kTotals = kAfter + 3
+  };
 
-  SHAKEDOWN_KERNEL Counts<5> operator()(Index i) const {
-    const Packed<std::int32_t, W> sums = fetch_packed<W>(summed + i * W);
-    std::array<Packed<A, W>, 3> state = {fetch_packed<W>(value + i * W),
-                                         fetch_packed<W>(momentum + i * W)};
-    if (variance != nullptr) state[2] = fetch_packed<W>(variance + i * W);
-    Counts<5> digests{};
-    add_digest(digests[3], totals[3], sums, in_bucket + i * W);
+  std::array<A*, 3> state;  // The value, the momentum and the variance.
+  const std::int32_t* summed;
+  const T* gradient;
+  ToFixedPoint<A> convert;
+  A unscale;
+  Index in_bucket;  // The place of the first sum.
+  Totals<kTotals> totals;
+
+  SHAKEDOWN_KERNEL Counts<kTotals> operator()(Index i) const {
+    const Index first = i * W;
+    std::array<Packed<A, W>, 3> own = {fetch_packed<W>(state[0] + first),
+                                       fetch_packed<W>(state[1] + first)};
+    if (state[2] != nullptr) own[2] = fetch_packed<W>(state[2] + first);
+    Counts<kTotals> counts{};
+    const Packed<std::int32_t, W> sums = fetch_sums(first, counts);
+    std::array<Packed<A, W>, 3> moved = own;
     for (int k = 0; k < W; ++k)
-      digests[4] += static_cast<std::uint32_t>(2 * (in_bucket + i * W + k) + 1) *
-                    static_cast<std::uint32_t>(sums.values[k]);
-    for (int part = 0; part < 3; ++part)
-      add_digest(digests[part], totals[part], state[part], i * W);
-    for (int k = 0; k < W; ++k) {
-      move(static_cast<A>(sums.values[k] * unscale), state[0].values[k], state[1].values[k],
-           state[2].values[k]);
+      move(sums.values[k], moved[0].values[k], moved[1].values[k], moved[2].values[k]);
+    for (int part = 0; part < 3; ++part) {
+      if (state[part] != nullptr) store(state[part] + first, moved[part]);
     }
-    store(value + i * W, state[0]);
-    store(momentum + i * W, state[1]);
-    if (variance != nullptr) store(variance + i * W, state[2]);
-    return digests;
+    add_digest(counts[kBucket], totals[kBucket], sums, in_bucket + first);
+    std::uint32_t checksum = 0;
+    for (int k = 0; k < W; ++k) {
+      checksum += static_cast<std::uint32_t>(2 * (in_bucket + first + k) + 1) *
+                  static_cast<std::uint32_t>(sums.values[k]);
+    }
+    for (int part = 0; part < 3; ++part) {
+      counts[kChecksums + part] = checksum;
+      add_digest(counts[kBefore + part], totals[kBefore + part], own[part], first);
+    }
+    if constexpr (W > 1) {
+      // All three are under way before the first is needed.
+      for (int part = 0; part < 3; ++part) {
+        if (totals[kAfter + part] != nullptr) moved[part] = fetch_stored<W>(state[part] + first);
+      }
+    }
+    for (int part = 0; part < 3; ++part)
+      add_digest(counts[kAfter + part], totals[kAfter + part], moved[part], first);
+    return counts;
   }
 
-  SHAKEDOWN_KERNEL void move(A gradient, A& weight, A& mean, A& square) const {
-    if (variance == nullptr) {
-      mean = static_cast<A>(kMomentumDecay) * mean + gradient;
-      weight -= static_cast<A>(kLearningRate) * mean;
+  SHAKEDOWN_KERNEL Packed<std::int32_t, W> fetch_sums(Index first, Counts<kTotals>& counts) const {
+    if (gradient == nullptr) return fetch_packed<W>(summed + first);
+    const Packed<T, W> stored = fetch_packed<W>(gradient + first);
+    const Packed<std::int32_t, W> fixed = convert(stored, counts);
+    add_digest(counts[kGradient], totals[kGradient], stored, first);
+    add_digest(counts[kFixed], totals[kFixed], fixed, first);
+    return fixed;
+  }
+
+  // No product here can be contracted, so every form of this kernel rounds alike.
+  SHAKEDOWN_KERNEL void move(std::int32_t sum, A& weight, A& mean, A& square) const {
+    const auto rate = static_cast<A>(-kLearningRate);
+    const A pull = multiply_add(static_cast<A>(sum), unscale, A{0});
+    if (state[2] == nullptr) {
+      mean = multiply_add(static_cast<A>(kMomentumDecay), mean, pull);
+      weight = multiply_add(rate, mean, weight);
       return;
     }
-    mean += static_cast<A>(1 - kMomentumDecay) * (gradient - mean);
-    square += static_cast<A>(1 - kVarianceDecay) * (gradient * gradient - square);
-    weight -=
-        static_cast<A>(kLearningRate) * mean / (std::sqrt(square) + static_cast<A>(kAdamEpsilon));
+    mean = multiply_add(static_cast<A>(1 - kMomentumDecay), pull - mean, mean);
+    square =
+        multiply_add(static_cast<A>(1 - kVarianceDecay), multiply_add(pull, pull, -square), square);
+    weight = multiply_add(rate, mean / (std::sqrt(square) + static_cast<A>(kAdamEpsilon)), weight);
   }
 };
 

@@ -79,9 +79,10 @@ std::map<TensorId, BoundFormula> formulas_for(const Graph& graph, const StepPlan
     formulas[result] = [layer = LayerView{graph, plan, node, ids, tensors, which},
                         formula](Index element) { return formula(layer, element); };
   };
+  for (std::size_t i = 0; i < std::min(own.saved.size(), ids.saved.size()); ++i)
+    offer(ids.saved[i], own.saved[i], i);
   if (stage.action == Action::forward) {
     offer(ids.output, own.output);
-    for (std::size_t i = 0; i < own.saved.size(); ++i) offer(ids.saved[i], own.saved[i]);
   } else if (stage.action == Action::sum_gradients) {
     offer(ids.output_gradient, summed_gradient);
   } else if (stage.action == Action::sum_uses) {
@@ -152,9 +153,10 @@ void Reference::compare_tensor(int probe, const BoundFormula& formula, SampledTe
     if ((only && one.element != *only) || 2 * one.size() > tolerance.largest) continue;
     // Transforms spread the rounding of large elements to their small neighbours.
     const double size = one.size() + sizes / static_cast<double>(sample.size());
-    const double allowed = size * (tolerance.relative +
-                                   tolerance.each_term * static_cast<double>(one.estimate.terms)) +
-                           tolerance.smallest + one.estimate.slack;
+    const double relative =
+        tolerance.relative + tolerance.each_term * static_cast<double>(one.estimate.terms);
+    const double allowed =
+        one.estimate.exact ? 0.5 : size * relative + tolerance.smallest + one.estimate.slack;
     const double actual = tensors.at(id, one.element);
     const double error =
         std::isnan(actual) ? HUGE_VAL : std::abs(actual - one.estimate.value) / allowed;

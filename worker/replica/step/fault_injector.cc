@@ -90,8 +90,9 @@ void leave_no_core_file() {
 
 }  // namespace
 
-FaultInjector::FaultInjector(Device& device, const Faults& faults)
+FaultInjector::FaultInjector(Device& device, const Faults& faults, bool is_lone)
     : device_(device),
+      is_lone_(is_lone),
       on_cpu_(!device.identity().limits),
       clock_(device.allocate(8)),
       discarded_(device.allocate(8)) {
@@ -121,6 +122,9 @@ std::optional<std::uint64_t> FaultInjector::strikes_now(const Fault& fault, cons
 bool FaultInjector::needs_every_stage(const Runner& runner, std::uint32_t step,
                                       const Faults& faults) const {
   for (const Fault& fault : faults) {
+    // A lone replica's fused step has no bucket to spoil.
+    if (is_lone_ && (fault.kind() == Fault::CORRUPT_SEND || fault.kind() == Fault::CORRUPT_RECEIVE))
+      return true;
     for (int index = 0; const Stage& stage : runner.plan().stages) {
       const Moment then{runner, step, stage};
       if (is_due(fault, then) && is_its_stage(fault, then) &&

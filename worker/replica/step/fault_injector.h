@@ -20,7 +20,7 @@ class FaultInjector {
   };
 
   // Commits those of `faults` that come before a trial's set-up.
-  FaultInjector(Device& device, const Faults& faults);
+  FaultInjector(Device& device, const Faults& faults, bool is_lone);
 
   // Whether a fault is to strike a stage that a fused step does not show.
   bool needs_every_stage(const Runner& runner, std::uint32_t step, const Faults& faults) const;
@@ -39,6 +39,7 @@ class FaultInjector {
   void spin(Delay delay);
 
   Device& device_;
+  bool is_lone_;  // The trial has no other replica.
   bool on_cpu_;
   std::uint64_t calls_ = 0;
   Memory clock_;

@@ -6,12 +6,31 @@
 #include <set>
 
 #include "base/ranges.h"
+#include "workloads/graph/layer_definition.h"
 
 namespace shakedown {
 namespace {
 
 bool passes_through(const Graph& graph, const Stage& stage) {
   return stage.action == Action::backward && graph.nodes[stage.node].passes_gradient_on();
+}
+
+// A library's products take no digests. In fp8, our own kernels read their operands first.
+bool only_multiplies(const Node& node) { return node.forward_flops > 0 && !node.fp8; }
+
+// Whether the stage's first result is read back at once, because no later kernel of ours reads it.
+bool reads_back_its_result(const Graph& graph, const StepPlan& plan, const Stage& stage) {
+  if (!stage.runs_a_layer() || graph.nodes[stage.node].is_drill()) return false;
+  const Node& node = graph.nodes[stage.node];
+  if (!node.definition->reads_back_results) return false;
+  if (stage.action == Action::backward) {
+    const Node& source = graph.source(node);
+    return only_multiplies(source) && !source.has_bias() &&
+           plan.layers[node.inputs[0]].gradient_terms.size() == 1;
+  }
+  return std::ranges::all_of(graph.nodes, [&](const Node& reader) {
+    return !contains(reader.inputs, stage.node) || only_multiplies(reader);
+  });
 }
 
 // The numbers of the stages, by their action and node.
@@ -75,6 +94,7 @@ ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
       waiting(plan.tensors.size(), kNone),
       sources(plan.probes.size()),
       summed_in(find_buckets_for_updates(plan)),
+      read_back(plan.probes.size()),
       shares_a_launch(plan.stages.size()) {
   std::iota(sources.begin(), sources.end(), 0);
   StageIndex stages;
@@ -91,7 +111,19 @@ ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
       continue;
     const std::optional<int> last = last_chance(plan, stages, probe);
     if (last) waiting[probe.tensor] = index;
+    const Stage& stage = plan.stages[probe.stage];
+    read_back[index] = is_fp8(plan.tensors[probe.tensor].type) ||
+                       (index == stage.first_probe && reads_back_its_result(graph, plan, stage));
     due[last.value_or(probe.stage)].push_back(index);
+  }
+  for (const LayerTensors& layer : plan.layers) {
+    for (const ParameterTensors& parameter : layer.parameters) {
+      if (summed_in[parameter.index] == kNone) continue;
+      const Bucket& bucket = plan.buckets[summed_in[parameter.index]];
+      left_to_lone_updates.insert(left_to_lone_updates.end(),
+                                  {waiting[parameter.gradient], waiting[parameter.fixed],
+                                   bucket.input_checksum, bucket.input_checksum_after});
+    }
   }
   // These touch nothing but their own layer's lasting tensors.
   for (std::size_t index = 0; index + 1 < plan.stages.size(); ++index) {
@@ -104,6 +136,7 @@ ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
 
 bool is_hidden_by_fusing(const Graph& graph, const StepPlan& plan, int stage) {
   return passes_through(graph, plan.stages[stage]) ||
+         reads_back_its_result(graph, plan, plan.stages[stage]) ||
          std::ranges::any_of(plan.fusions, [&](const Fusion& fusion) {
            return stage >= fusion.first_stage && stage <= fusion.last_stage;
          });

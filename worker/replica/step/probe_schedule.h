@@ -10,7 +10,8 @@ namespace shakedown {
 // tensor anyway, and is taken by itself only if none has by the time that the memory is reused. The
 // checksums, and a weight's first digest, say when a value changed, and so do not wait. That
 // digest, and a gradient's in fixed point, can be taken as the value is written: the second digest,
-// or the checksum, reads it back.
+// or the checksum, reads it back. What only a library would read is read back by the kernel that
+// stores it, from the L2 cache.
 struct ProbeSchedule {
   static constexpr int kNone = -1;
 
@@ -21,6 +22,8 @@ struct ProbeSchedule {
   std::vector<std::int32_t> sources;  // For each probe, itself or an earlier one of the same bytes.
   // For each parameter, its bucket if the updates can take the probes of that bucket's sums.
   std::vector<int> summed_in;
+  std::vector<int> left_to_lone_updates;  // The probes of a LoneSum, for those parameters.
+  std::vector<bool> read_back;  // For each probe, whether its own stage's kernels may take it.
   std::vector<bool> shares_a_launch;  // For each stage, whether its probes can go with the next's.
 };
 

@@ -7,8 +7,10 @@
 #include <utility>
 
 #include "base/mix.h"
+#include "base/ranges.h"
 #include "proto/protocol.h"
 #include "worker/replica/ops/optimizer.h"
+#include "workloads/graph/layer_definition.h"
 
 namespace shakedown {
 namespace {
@@ -17,7 +19,7 @@ namespace {
 constexpr std::int64_t kMostQueuedBytes = 16 << 20;
 
 enum class Stream { state, data, unwritten };
-enum class Part { value, momentum, variance, buffer };
+enum class Part { parameter, buffer = 3 };
 
 // It has no variance. Only a replica's share of a global batch can be that small.
 void refuse_a_lone_value(const OpSpec& spec) {
@@ -30,6 +32,12 @@ void refuse_a_lone_value(const OpSpec& spec) {
 }
 
 }  // namespace
+
+FixedPoint Reduction::format(const ParameterTensors& parameter) const {
+  // With this limit the sum over all replicas cannot wrap around.
+  return {scales.empty() ? 1.0 : scales[parameter.index],
+          static_cast<std::int32_t>(std::numeric_limits<std::int32_t>::max() / replicas)};
+}
 
 std::vector<double> read_values(Device& device, TensorView tensor) {
   std::vector<std::byte> stored(tensor.elements * size_of(tensor.type));
@@ -45,6 +53,8 @@ std::vector<double> read_values(Device& device, TensorView tensor) {
     case DType::f16: widen.operator()<DType::f16>(); break;
     case DType::bf16: widen.operator()<DType::bf16>(); break;
     case DType::i32: widen.operator()<DType::i32>(); break;
+    case DType::f8: widen.operator()<DType::f8>(); break;
+    case DType::f8_e5m2: widen.operator()<DType::f8_e5m2>(); break;
     default: throw std::logic_error("no model has such a tensor");
   }
   return values;
@@ -85,6 +95,11 @@ void StepRunner::run(const StepInput& input, const Reduction& reduction, const S
   queued_bytes_ = 0;
   for (std::size_t probe = 0; probe < pending_digests_.size(); ++probe)
     pending_digests_[probe] = {result(probe)};
+  is_lone_ = mode_ != StepMode::stage_by_stage && reduction.collective != nullptr &&
+             reduction.replicas == 1;
+  if (is_lone_) {
+    for (const int probe : schedule_.left_to_lone_updates) pending_digests_[probe].taken = true;
+  }
   auto fusion = mode_ == StepMode::stage_by_stage ? plan().fusions.end() : plan().fusions.begin();
   for (int first = input.first(), last = first; first < input.end(plan()); first = ++last) {
     const bool fused = fusion != plan().fusions.end() && fusion->first_stage == first;
@@ -125,9 +140,6 @@ void StepRunner::perform(const Fusion& fusion, const StepInput& input) {
 
 void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduction& reduction) {
   Engine& engine = device().engine();
-  const auto scale = [&](const ParameterTensors& parameter) {
-    return reduction.scales.empty() ? 1.0 : reduction.scales[parameter.index];
-  };
   switch (stage.action) {
     case Action::generate:
       return generate(stage,
@@ -149,11 +161,9 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
       return;
     case Action::quantize:
       for (const ParameterTensors& parameter : plan().layers[stage.node].parameters) {
-        // With this limit the sum over all replicas cannot wrap around.
-        const auto limit = static_cast<std::int32_t>(std::numeric_limits<std::int32_t>::max() /
-                                                     reduction.replicas);
+        if (sums_alone(schedule_.summed_in[parameter.index])) continue;
         engine.quantize(offer(parameter.gradient), offer_as_written(stage, parameter.fixed),
-                        {scale(parameter), limit}, result(plan().probes.size()));
+                        reduction.format(parameter), result(plan().probes.size()));
       }
       return;
     case Action::inspect: return;
@@ -163,9 +173,8 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
         peers->receive(stage.bucket);
       return;
     case Action::update:
-      for (const ParameterTensors& parameter : plan().layers[stage.node].parameters) {
-        update(parameter, 1 / (scale(parameter) * reduction.replicas * graph().loss_scale()));
-      }
+      for (const ParameterTensors& parameter : plan().layers[stage.node].parameters)
+        update(stage, parameter, reduction);
       return;
   }
 }
@@ -173,6 +182,7 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
 void StepRunner::start_collective(int index, const Reduction& reduction) {
   const Bucket& bucket = plan().buckets[index];
   Collective* peers = reduction.among(bucket.group);
+  if (contains(schedule_.summed_in, index) && sums_alone(index)) return;
   if (peers == nullptr)
     return device().clear(view(bucket.output).data, plan().tensors[bucket.output].bytes());
   switch (bucket.operation) {
@@ -189,14 +199,11 @@ void StepRunner::generate(const Stage& stage, std::uint64_t state_key) {
   const std::size_t borrowed = layer.parameters.size() - tensors.parameters.size();
   for (std::size_t i = borrowed; i < layer.parameters.size(); ++i) {
     const ParameterTensors& parameter = tensors.parameters[i - borrowed];
-    const auto key = [&](Part part) { return derive(state_key, part, i); };
     engine.draw({offer_as_written(stage, parameter.value),
                  offer_as_written(
                      stage, parameter.working == parameter.value ? kNoTensor : parameter.working),
-                 view(parameter.momentum),
-                 view(parameter.variance),
-                 layer.parameters[i].initial,
-                 {key(Part::value), key(Part::momentum), key(Part::variance)}});
+                 view(parameter.momentum), view(parameter.variance), layer.parameters[i].initial,
+                 derive(state_key, Part::parameter, i)});
   }
   for (std::size_t i = 0; i < layer.buffers.size(); ++i) {
     engine.fill(view(tensors.buffers[i]), layer.buffers[i].initial,
@@ -204,27 +211,44 @@ void StepRunner::generate(const Stage& stage, std::uint64_t state_key) {
   }
 }
 
-void StepRunner::update(const ParameterTensors& parameter, double unscale) {
+void StepRunner::update(const Stage& stage, const ParameterTensors& parameter,
+                        const Reduction& reduction) {
+  const FixedPoint format = reduction.format(parameter);
   Update work{offer(parameter.value), offer(parameter.momentum), offer(parameter.variance),
-              view(parameter.summed), unscale};
-  const int bucket = schedule_.summed_in[parameter.index];
-  if (mode_ == StepMode::fused && bucket != ProbeSchedule::kNone) {
-    work.of_bucket = {result(plan().buckets[bucket].output_digest),
-                      result(plan().buckets[bucket].output_checksum)};
-    work.in_bucket = plan().tensors[parameter.summed].offset / size_of(DType::i32);
-  } else if (mode_ == StepMode::fused && !work.has_lanes()) {
-    for (const TensorId id : {parameter.value, parameter.momentum, parameter.variance}) {
+              view(parameter.summed),
+              1 / (format.scale * reduction.replicas * graph().loss_scale())};
+  const std::array state = {parameter.value, parameter.momentum, parameter.variance};
+  const int in = schedule_.summed_in[parameter.index];
+  if (sums_alone(in)) work.lone = {view(parameter.gradient), format, result(plan().probes.size())};
+  if (mode_ != StepMode::fused) return device().engine().update(work);
+
+  if (work.has_lanes()) {
+    for (std::size_t k = 0; k < state.size(); ++k)
+      work.of_results[k] = offer_as_written(stage, state[k]).claim<2>();
+  } else {
+    for (const TensorId id : state) {
       if (id != kNoTensor) queue(schedule_.waiting[id]);
     }
     take_probes(written_);
+  }
+  if (in != ProbeSchedule::kNone) {
+    const Bucket& bucket = plan().buckets[in];
+    work.of_bucket = {result(bucket.output_digest), result(bucket.output_checksum)};
+    work.in_bucket = plan().tensors[parameter.summed].offset / size_of(DType::i32);
+    if (is_lone_) {
+      work.lone.probes = {result(schedule_.waiting[parameter.gradient]),
+                          result(schedule_.waiting[parameter.fixed]), result(bucket.input_checksum),
+                          result(bucket.input_checksum_after)};
+    }
   }
   device().engine().update(work);
 }
 
 Operands& StepRunner::operands(int node, const StepInput& input) {
   const LayerTensors& tensors = plan().layers[node];
+  const Node& layer = graph().nodes[node];
   operands_.inputs.clear();
-  for (const int source : graph().nodes[node].inputs)
+  for (const int source : layer.inputs)
     operands_.inputs.push_back(offer(plan().layers[source].output));
   operands_.parameters.clear();
   operands_.parameter_gradients.clear();
@@ -234,6 +258,9 @@ Operands& StepRunner::operands(int node, const StepInput& input) {
   }
   offer_all(tensors.buffers, operands_.buffers);
   offer_all(tensors.saved, operands_.saved);
+  operands_.routing.clear();
+  if (layer.definition->is_routed)
+    offer_all(plan().layers[layer.inputs.back()].saved, operands_.routing);
   operands_.fused = {};
   operands_.output = offer(tensors.output);
   operands_.output_gradient = offer(tensors.output_gradient);
@@ -247,7 +274,7 @@ TensorView StepRunner::offer(TensorId id) {
   TensorView tensor = view(id);
   const int probe = id == kNoTensor ? ProbeSchedule::kNone : schedule_.waiting[id];
   if (mode_ == StepMode::fused && probe != ProbeSchedule::kNone &&
-      plan().probes[probe].stage < written_)
+      plan().probes[probe].stage < written_ + (schedule_.read_back[probe] ? 1 : 0))
     tensor.digest = &pending_digests_[probe];
   return tensor;
 }

@@ -16,6 +16,7 @@ struct Reduction {
   std::uint32_t replicas = 1;
   std::vector<double> scales;  // For each parameter; all 1 if empty.
 
+  FixedPoint format(const ParameterTensors& parameter) const;
   Collective* among(Bucket::Group group) const {
     switch (group) {
       case Bucket::Group::all_replicas: return collective;
@@ -51,7 +52,9 @@ class StepRunner : public Runner {
   void perform(const Fusion& fusion, const StepInput& input);
   void start_collective(int index, const Reduction& reduction);
   void generate(const Stage& stage, std::uint64_t state_key);
-  void update(const ParameterTensors& parameter, double unscale);
+  void update(const Stage& stage, const ParameterTensors& parameter, const Reduction& reduction);
+  // See LoneSum. `bucket` is from ProbeSchedule::summed_in.
+  bool sums_alone(int bucket) const { return is_lone_ && bucket != ProbeSchedule::kNone; }
   Operands& operands(int node, const StepInput& input);
   TensorView offer(TensorId id);
   TensorView offer_as_written(const Stage& stage, TensorId id);
@@ -67,7 +70,8 @@ class StepRunner : public Runner {
 
   // Of the step that is being enqueued.
   StepMode mode_ = StepMode::stage_by_stage;
-  int written_ = 0;  // Kernels may take the probes of the stages before this.
+  bool is_lone_ = false;  // It is fused, and its trial has no other replica.
+  int written_ = 0;       // Kernels may take the probes of the stages before this.
   std::vector<PendingDigest> pending_digests_;  // One for each probe.
   std::vector<ProbeTask> tasks_;
   std::int64_t queued_bytes_ = 0;  // Of those.

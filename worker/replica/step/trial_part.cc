@@ -13,7 +13,7 @@ TrialPart::TrialPart(Device& device, const pb::Prepare& request)
       seed_(request.seed()),
       role_{request.replica(), request.replicas()},
       synchronise_(request.synchronise()),
-      injector_(device, request.faults()) {}
+      injector_(device, request.faults(), request.replicas() == 1) {}
 
 pb::Prepared TrialPart::warm_up(const pb::Prepare& request) {
   while (spare_downloads_.size() < kMaxRoundsInFlight * kStepsPerRound)
