@@ -1,7 +1,7 @@
 """The part of `shakedown import` that runs in the user's Python.
 
 `command` is the entry point, and `reply` runs the stages. A subpackage imports only from those
-before it: `trace`, `model`, `graph`, `rules`, `translate`, `hazards`.
+before it: `trace`, `model`, `graph`, `idioms`, `rules`, `translate`, `hazards`.
 """
 
 

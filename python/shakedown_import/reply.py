@@ -17,6 +17,10 @@ from .trace.gradients import backward_from, kept_losses, own_losses
 from .translate.workload import write_workload
 
 MOST_OUTPUTS = 16
+NO_PADDING = (
+    "This is the model for batches without padding. With padding its attention reads a mask, "
+    "which the workload does not test."
+)
 
 
 def describe_optional_losses(subject: Subject, hazards: Hazards) -> Iterator[str]:
@@ -49,6 +53,8 @@ def make_reply(request: dict[str, Any]) -> dict[str, Any]:
     ddp = workload["train"]["replication"] == "ddp"
     workload["hazards"] = [one.text for one in found if ddp or not one.only_under_ddp]
     remarks = list(describe_optional_losses(subject, hazards))
+    if subject.first.assumes_no_padding:
+        remarks.append(NO_PADDING)
     if ddp and request["data_parallel"]:
         remarks.append("The model is wrapped in DDP, so --data-parallel gave only the replicas.")
     return {

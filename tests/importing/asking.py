@@ -4,16 +4,15 @@ import re
 import sys
 from pathlib import Path
 
+from shapes import inputs_of
+
 sys.path.append(sys.argv[1])
 
 from shakedown_import.command import answer
 
 
 def ask(source, expression, shapes, **flags):
-    inputs = []
-    for word in shapes.split():
-        shape, _, dtype = word.partition(":")
-        inputs.append({"name": "", "shape": [int(n) for n in shape.split("x")], "dtype": dtype})
+    inputs = inputs_of(shapes)
     request = {"source": str(Path(__file__).parent / source), "expression": expression}
     return answer(
         request | {"inputs": inputs, "ddp": 0, "data_parallel": 0, "autocast": ""} | flags

@@ -2,6 +2,7 @@
 
 import resource
 
+import language
 import lossy
 import on_meta
 from asking import ask, report, says
@@ -18,6 +19,12 @@ def judge_list(table, name):
     else:
         right = not every + left_out + workload["hazards"]
     return None if right else (every, left_out, workload["hazards"])
+
+
+def judge_near_miss(name):
+    _, words, inputs, *_ = *language.NEAR_MISSES[name], language.ROWS
+    listed = ask("language.py", f"NEAR_MISSES[{name!r}][0]", inputs)["workload"]["approximated"]
+    return None if words in "\n".join(listed) else listed or "nothing is listed"
 
 
 def judge_meta(expression, on_cpu, inputs):
@@ -66,6 +73,7 @@ PARALLELISM = [
 problems = {}
 for table in ("LEFT_OUT", "APPROXIMATED", "EXACT"):
     problems |= {f"{table}, {name}": judge_list(table, name) for name in getattr(lossy, table)}
+problems |= {name: judge_near_miss(name) for name in language.NEAR_MISSES}
 problems |= {one: judge_meta(one, *rest) for one, rest in on_meta.MODELS.items()}
 problems |= {str(case[:2]): judge_parallelism(*case) for case in PARALLELISM}
 report(problems | {"memory": judge_memory(), "remarks": judge_remarks()})

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 import torch
 import torch.distributed as dist
 import torch.distributed.nn
-import torch.nn.functional as F
 from hazardous import again, dropping, norm, plain, sometimes, two, words
 from torch import nn
 from zoo import Made, encoder
@@ -69,8 +68,13 @@ class Padded(nn.Module):
 class SkipsItsMask(Padded):
     """As Hugging Face's models do, if the mask hides nothing."""
 
+    def forward(self, x, mask):
+        return super().forward(x, None if mask.all() else mask == 0)
+
+
+class Unpadded(SkipsItsMask):
     def forward(self, x, attention_mask):
-        return super().forward(x, None if attention_mask.all() else attention_mask == 0)
+        return super().forward(x, attention_mask)
 
 
 class Reversed(torch.autograd.Function):
@@ -113,7 +117,7 @@ LEFT_OUT = {
     "of a group": Case(beside(lambda s, x: dist.new_group().allreduce([x]).wait()), "(allreduce)"),
     "with a gradient": Case(then(lambda s, x: dist.nn.all_reduce(x)), "(all_reduce): @"),
     "padding": Case(Padded, "mask is left out", "2x5x16 2x5:bool"),
-    "skipped mask": Case(SkipsItsMask, "mask is left out: attention_mask", "2x5x16 2x5:int64"),
+    "skipped mask": Case(SkipsItsMask, "mask is left out: mask", "2x5x16 2x5:int64"),
     "other than causal": Case(
         lambda: Made(
             lambda s, x: s.encoder(x, torch.ones(5, 5).triu(1)), encoder=encoder(batch_first=True)
@@ -172,10 +176,9 @@ APPROXIMATED = {
     "constant": Case(then(lambda s, x: x - s.level, level=level), "a constant is generated"),
     "global": Case(then(lambda s, x: x - MEAN), "a constant is generated"),
     "counter": Case(beside(lambda s, x: s.n.add_(1), n=lambda: torch.tensor(0)), "counter"),
-    "epsilon": Case(then(lambda s, x: s.n(x), n=lambda: nn.LayerNorm(8, 1e-12)), "epsilon"),
+    "epsilon": Case(then(lambda s, x: s.n(x), n=lambda: nn.BatchNorm1d(8, 1e-3)), "epsilon"),
     "cast": Case(then(lambda s, x: x.half().float()), "a cast to fewer bits"),
-    "tanh": Case(then(lambda s, x: F.gelu(x, approximate="tanh")), "GELU is the exact one"),
-    "padding_idx": Case(table(padding_idx=0), "padding_idx", "4x3:int64"),
+    "frequency": Case(table(scale_grad_by_freq=True), "not scaled by the frequency", "4x3:int64"),
     "idle input": Case(two(lambda s, x, y: plain(s, x)), "no layer reads an input", "4x8 4x2"),
     "no layer drop": Case(dropping(lambda: torch.rand([]), 0), "depends on chance is fixed: @"),
     "eval": Case(lambda: two(plain)().eval(), "in training mode: the model"),
@@ -187,6 +190,7 @@ EXACT = {
         changed(two(plain), lambda s: s.a.register_forward_hook(lambda *a: a[2].relu())), ""
     ),
     "norm": Case(then(lambda s, x: s.norm(x).relu_(), norm=norm), ""),
+    "mask of ones": Case(Unpadded, "", "2x5x16 2x5:int64"),
     "views": Case(beside(lambda s, x: x.detach().t()[0]), ""),
     "loads a module": Case(beside(lambda s, x: exec("import random; random.random()", {})), ""),
     "asks its size": Case(beside(lambda s, x: dist.get_world_size()), ""),

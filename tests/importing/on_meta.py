@@ -1,5 +1,6 @@
 """Models on the meta device."""
 
+import language
 import torch
 import zoo
 from torch import nn
@@ -58,6 +59,7 @@ MODELS = {
     "images().to('meta')": ("images()", "2x3x6x6"),
     "zoo.tied().to('meta')": ("zoo.tied()", "3x7:int64"),
     "nn.LazyLinear(3, device='meta')": ("nn.LazyLinear(3)", "4x8"),
+    "language.decoder().to('meta')": ("language.decoder()", f"{language.WORDS} {language.WORDS}"),
     "zoo.Tagger().to('meta')": ("zoo.Tagger()", "4x11:int64"),
 }
 if hasattr(torch.device, "__enter__"):

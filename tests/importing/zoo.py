@@ -185,6 +185,7 @@ EXACT = {
     "tagger, packed": (lambda: Tagger(packed=True), "4x11:int64 4:int64"),
     "tagger, one sample": (Tagger, "1x11:int64"),
     "encoder, time first": (encoder, "6x6x16"),
+    "dropout in attention": (lambda: encoder(0.1, batch_first=True), "2x5x16"),
     "tied": (tied, "3x7:int64"),
 }
 if hasattr(F, "scaled_dot_product_attention"):
@@ -231,7 +232,7 @@ APPROXIMATE = {
     "modules without a layer": (
         lambda: nn.Sequential(
             nn.ConvTranspose2d(3, 4, 2, 2),
-            nn.GroupNorm(2, 4),
+            nn.GroupNorm(2, 4, affine=False),
             nn.InstanceNorm2d(4, track_running_stats=True),
             nn.PReLU(),
             block(4, 4),
@@ -248,13 +249,12 @@ APPROXIMATE = {
         "3x5x4",
         ["gru"],
     ),
-    "attention by hand": (
+    "across samples": (
         lambda: Made(by_hand, qkv=nn.Linear(4, 12), out=nn.Linear(4, 2)),
         "3x5x4",
         None,
     ),
     "weight norm": (lambda: nn.utils.weight_norm(nn.Conv1d(4, 5, 3)), "3x4x9", []),
-    "dropout in attention": (lambda: encoder(0.1, batch_first=True), "2x5x16", []),
 }
 if hasattr(torch.jit, "script"):
     APPROXIMATE["compiled"] = (

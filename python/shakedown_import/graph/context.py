@@ -25,6 +25,9 @@ class Value:
     def viewed(self, index: torch.Tensor, batch: Batch | None) -> Value:
         return Value(self.layer, index, batch, self.name)
 
+    def is_same(self, other: Value) -> bool:
+        return self.layer == other.layer and torch.equal(self.index, other.index)
+
 
 class Misplaced(Unsupported):
     """A layer for images or sequences has the samples on another axis than was assumed."""

@@ -13,7 +13,7 @@ from ..trace.notes import Omission
 from .views import MOST_AXES, Move, Unsupported, plan_moves
 
 # The kinds that can share a weight without sharing all their tensors.
-SHARE_ALIKE = ("conv2d", "linear", "embedding", "layer_norm", "parameter")
+SHARE_ALIKE = ("conv2d", "linear", "embedding", "layer_norm", "rms_norm", "parameter")
 
 
 @dataclass(eq=False)

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import torch
 
 from .. import Refusal
+from ..idioms.experts import find_mixtures
+from ..idioms.groups import Graph
 from ..model.subject import Subject
-from ..trace.calls import Node, Site, Trace, attributes
+from ..trace.calls import Node, Seen, Site, Trace, attributes, replaced
 from ..trace.gradients import backward_of
 from ..trace.notes import MASK, Notes, Omission, collective
-from ..trace.steering import Endless, Steering
+from ..trace.steering import TESTS, Endless, Steering
 
 MOST_PASSES = 48
 LATE_STEP = 10**6
@@ -29,6 +31,8 @@ class Path(NamedTuple):
     kernels: frozenset[tuple[str, str]]
     collectives: list[tuple[str, str]]
     masked: list[str]  # The modules whose attention had a mask that depends on the data.
+    digest: int  # Of all its calls, with their arguments.
+    only_mixtures: bool  # Whether each of its choices of a top few is a known mixture's.
 
 
 @dataclass
@@ -36,6 +40,7 @@ class Branch:
     cause: str
     place: str
     paths: list[Path]  # The first is the one that was imported.
+    is_exact: bool = False  # The workload holds for every path that it is meant for.
 
     @property
     def optional(self) -> set[torch.Tensor]:
@@ -61,6 +66,8 @@ class Exploration:
             first, *others = branch.paths
             for name, place in (one for path in others for one in path.collectives):
                 notes.add(collective(name), place)
+            if branch.is_exact:
+                continue
             for name in (one for path in others for one in path.masked if one not in first.masked):
                 notes.add(MASK, name)
             if any(path.kernels - first.kernels for path in others):
@@ -80,7 +87,31 @@ def path_of(trace: Trace) -> Path:
     attention = (call for call in trace.calls if call.name == "scaled_dot_product_attention")
     masks = ((call.scope.name, call.arg(3, "attn_mask")) for call in attention)
     masked = [name for name, mask in masks if mask and mask.varies]
-    return Path(frozenset(backward_of(trace).counts), kernels, trace.collectives, masked)
+    choices = sum(call.name == "topk" for call in trace.calls)
+    mixtures = choices > 0 and bool(trace.forks) and len(find_mixtures(Graph(trace))) == choices
+    trained = frozenset(backward_of(trace).counts)
+    return Path(trained, kernels, trace.collectives, masked, digest_of(trace), mixtures)
+
+
+def digest_of(trace: Trace) -> int:
+    places: dict[Seen, int] = {}
+
+    def name(seen: Seen) -> Any:
+        return seen.name or places.setdefault(seen, len(places))
+
+    calls = [(call.name, call.args, call.kwargs, call.outputs) for call in trace.calls]
+    return hash(repr(replaced([list(trace.inputs.values()), calls, trace.outputs], Seen, name)))
+
+
+def is_exact(site: Site, paths: list[Path], steering: Steering) -> bool:
+    """Whether the other ways of a fork take nothing from what the workload claims."""
+    name, reads = site.key[-1], steering.reads.get(site)
+    if reads and not any(seen.varies for seen in reads):  # It asks whether there is padding.
+        return True
+    if name == "topk":
+        return len(paths) > len(site.ways) and all(path.only_mixtures for path in paths)
+    # A test that only warns or raises.
+    return name in TESTS and site.cause == "the data" and len({one.digest for one in paths}) == 1
 
 
 def keeps_tensors(node: Node) -> bool:
@@ -177,6 +208,8 @@ class Explorer:
                 self.found.untried.append(place)
                 continue
             passes = [one for way in ways for one in self.try_pass(steering.forced | {site: way})]
-            self.found.branches.append(Branch(site.cause, place, [usual, *(p for p, _ in passes)]))
+            paths = [usual, *(path for path, _ in passes)]
+            exact = is_exact(site, paths, steering)
+            self.found.branches.append(Branch(site.cause, place, paths, exact))
             for path, other in passes:
                 self.try_forks(other, path)

@@ -1,7 +1,7 @@
 """Wraps what a TorchFunctionMode does not see, before the user's file is loaded.
 
-That is custom autograd functions, checkpoints, torch.compile, and the random numbers of Python and
-NumPy. Outside a traced pass every wrapper only passes its call on.
+That is custom autograd functions, checkpoints, torch.compile, vmap, and the random numbers of
+Python and NumPy. Outside a traced pass every wrapper only passes its call on.
 """
 
 from __future__ import annotations
@@ -102,6 +102,24 @@ def compile_nothing(model: Any = None, **options: Any) -> Any:
     return compile_nothing if model is None else noting(model, COMPILED)
 
 
+def watch_vmap() -> None:
+    """Hugging Face's models make masks with it, and its steps are hidden from a mode."""
+
+    def recorded(step: Function) -> Function:
+        def run(tensor: Any, *args: Any) -> Any:
+            tracer = Tracer.active()
+            if tracer and not tensor.is_floating_point():
+                return tracer.record(step, "vmap", (tensor, *args), {})
+            return step(tensor, *args)
+
+        return run
+
+    module = sys.modules.get("torch._functorch.vmap")
+    for name in ("_add_batch_dim", "_remove_batch_dim"):
+        if hasattr(module, name):
+            setattr(module, name, recorded(getattr(module, name)))
+
+
 def steered(draw: Function) -> Function:
     def drawn(*args: Any, **kwargs: Any) -> Any:
         if not (tracer := Tracer.active()) or is_loading_a_module():
@@ -141,6 +159,7 @@ def watch_random_numbers() -> None:
 def intercept() -> None:
     watch_autograd_functions()
     watch_random_numbers()
+    watch_vmap()
     torch.utils.checkpoint.checkpoint = noting(torch.utils.checkpoint.checkpoint, RECOMPUTED)
     if hasattr(torch, "compile"):
         torch.compile = compile_nothing

@@ -1,7 +1,7 @@
 """Lets a model that is on the meta device run on the CPU, without memory for its weights.
 
 All its matrices are views of one mapping of zeros, which takes no memory until it is written.
-Products are not computed, but give random numbers. Everything else runs as it would on the CPU.
+Products with weights are not computed, but give random numbers. All else runs as on the CPU.
 """
 
 from __future__ import annotations
@@ -188,18 +188,24 @@ class Placeholders(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         if any(one.is_meta for one in leaves((args, kwargs), torch.Tensor)):
             args, kwargs = replaced((args, kwargs), torch.Tensor, self.stand_in)
-        if name_of(function).strip("_") not in PRODUCTS:
+        if name_of(function).strip("_") not in (*PRODUCTS, "cross_entropy"):
             return function(*args, **kwargs)
+        factors = list(leaves((args, kwargs), torch.Tensor))
+        if all(not one.requires_grad and one.numel() <= MOST_RANDOM_ELEMENTS for one in factors):
+            return function(*args, **kwargs)  # Its values may matter, as the angles of a rotary do.
         self.products += 1
         if self.products % PRODUCTS_A_TRIM == 0:
             # Between the small records of a trace, glibc does not reuse what large tensors free.
             ctypes.CDLL(None).malloc_trim(0)
-        factors = list(leaves((args, kwargs), torch.Tensor))
         shapes, options = replaced(
             (args, kwargs), torch.Tensor, lambda one: one.detach().to("meta")
         )
         try:
-            likes = function(*shapes, **options)
+            if name_of(function).endswith("grouped_mm"):  # The meta device has it only in bf16.
+                narrow = [one.bfloat16() for one in shapes[:2]]
+                likes = function(*narrow, *shapes[2:], **options).to(shapes[0].dtype)
+            else:
+                likes = function(*shapes, **options)
         except (RuntimeError, NotImplementedError):
             # The CPU either has the kernel that the meta device lacks, or words the error better.
             return function(*args, **kwargs)

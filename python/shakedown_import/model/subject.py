@@ -18,6 +18,7 @@ from ..trace.steering import Steering, seed
 from ..trace.tracing import Tracer
 from .distributed import Wrapped
 from .inputs import arguments_of, make_inputs
+from .padding import MASK_NAME, settle_attention_masks
 from .placeholders import Construction, Placeholders
 
 
@@ -148,8 +149,8 @@ class Subject:
         changed += self.holders_of_a_graph()
         self.changed = [one for one in dict.fromkeys(changed) if "num_batches_tracked" not in one]
         tokens = any(not seen.flows for seen in self.first.inputs.values())
-        if tokens and "attention_mask" in set(arguments_of(self.model)) - set(self.first.inputs):
-            self.notes.add("no --input gave attention_mask, so no padding mask was traced")
+        if tokens and MASK_NAME in set(arguments_of(self.model)) - set(self.first.inputs):
+            self.first.assumes_no_padding = True
 
     def holders_of_a_graph(self) -> list[str]:
         tensors = (*held(self.model, torch.Tensor), *self.model.named_buffers())
@@ -169,4 +170,6 @@ class Subject:
         # The model may change its inputs in place.
         given = [{k: v.clone() for k, v in one.items()} for one in (self.positional, self.named)]
         with users_code("the forward pass"), self.on_device(in_forward=True):
-            return Tracer(self.model, self.autocast, steering).run_forward(*given)
+            trace = Tracer(self.model, self.autocast, steering).run_forward(*given)
+        settle_attention_masks(trace)
+        return trace

@@ -136,3 +136,19 @@ def reduce(context: Context, call: Call) -> Results:
     if batch and len(output.shape) < len(source.shape):
         batch = batch._replace(axis=batch.axis - sum(axis < batch.axis for axis in axes))
     return [Value(layer, numbers(context.of_one_sample(output.shape, batch)), batch)]
+
+
+@rule("logits")
+def logits(context: Context, call: Call) -> Results:
+    """A row of classes for each label that a cross entropy counts."""
+    source, counted = call.args
+    value = context.value(source)
+    context.check_axis(value, 1)
+    batch = value.batch if context.samples > 1 else None
+    if batch:
+        place = batch._replace(axis=max(batch.axis - 1, 0))
+        counted = first_sample(counted.long(), place, context.samples, 0)
+    rows, kept = value.index.movedim(1, -1).flatten(0, -2), counted.flatten().nonzero()[:, 0]
+    first, count = int(kept[0]), len(kept)
+    rows = rows[first : first + count] if kept[-1] == first + count - 1 else rows[kept]
+    return [Value(value.layer, rows, batch and Batch(0, count), "logits")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..graph.context import Context, Results, Value, rule
-from ..graph.views import Unsupported, numbers
+from ..graph.views import Batch, Unsupported, numbers
 from ..trace.calls import Call, Seen
 
 LARGEST_NUMBER = 1e30
@@ -25,10 +25,8 @@ def activate(context: Context, call: Call) -> Results:
     if call.name == "elu" and call.arg(1, "alpha", 1) != 1:
         raise Unsupported("with an alpha")
     options = {"slope": call.arg(1, "negative_slope", 0.01)} if call.name == "leaky_relu" else {}
-    value = apply(context, context.value(call.operands[0]), call.name, **options)
-    if call.kwargs.get("approximate", "none") != "none":
-        value.layer.notes.append("GELU is the exact one, not that with tanh")
-    return [value]
+    options |= {"tanh": True} if call.kwargs.get("approximate") == "tanh" else {}
+    return [apply(context, context.value(call.operands[0]), call.name, **options)]
 
 
 @rule("hardtanh clamp clip")
@@ -51,6 +49,15 @@ def dropout(context: Context, call: Call) -> Results:
     if call.name != "dropout":
         value.layer.notes.append("dropout zeroes single values, not channels")
     return [value]
+
+
+@rule("stochastic_depth")
+def stochastic_depth(context: Context, call: Call) -> Results:
+    source, p = call.args
+    value = context.value(source)
+    if source.shape[0] != context.samples or (context.samples > 1 and value.batch != Batch(0)):
+        raise Unsupported("of anything but whole samples")
+    return [apply(context, value, "dropout", p=p, whole_samples=True)]
 
 
 def scale(context: Context, value: Value, by: float = 1, plus: float = 0) -> Value:

@@ -1,4 +1,4 @@
-"""The rules for convolutions, linear layers, norms, embeddings and pools."""
+"""The rules for convolutions, linear layers, embeddings and pools."""
 
 from __future__ import annotations
 
@@ -6,17 +6,18 @@ import math
 import re
 from typing import Any
 
+import torch
+
 from ..graph.context import Context, Misplaced, Results, Value, rule
 from ..graph.layers import Layer, parameter_of
-from ..graph.views import Batch, Unsupported, numbers
+from ..graph.views import Batch, Unsupported
 from ..trace.calls import Call, Seen, Shape
 from ..trace.notes import Omission
-from .moving import WIDEST_MAXIMUM
+from .moving import WIDEST_MAXIMUM, is_regular
 from .pointwise import join
 
 TRANSPOSES = ("t", "T", "mT", "transpose")
-EPSILON = 1e-5
-USUAL_NORM = "a norm has PyTorch's default epsilon and momentum"
+LARGEST_TABLE = 1 << 25  # Of an embedding that becomes a `parameter`, which each sample copies.
 
 
 def hold(
@@ -139,49 +140,21 @@ def convolve(context: Context, call: Call) -> Results:
     return [add_bias(context, result, bias, 1, output) if left else result]
 
 
-@rule("batch_norm")
-def batch_norm(context: Context, call: Call) -> Results:
-    source = call.arg(0, "input")
-    # torch.batch_norm has the parameters first, and F.batch_norm the statistics.
-    first = 3 if getattr(call.function, "__module__", "") == "torch.nn.functional" else 1
-    weight, bias = call.arg(first, "weight"), call.arg(first + 1, "bias")
-    statistics = [call.arg(4 - first, "running_mean"), call.arg(5 - first, "running_var")]
-    if not all(one and one.name and not one.flows for one in statistics):
-        raise Unsupported("without running statistics")
-    value, channels = context.value(source), source.shape[1]
-    context.check_axis(value, 1)
-    if context.is_image(value, [2]):
-        data = context.fetch(value)
-    else:
-        index = value.index.transpose(0, 1)
-        width = source.shape[-1] if context.is_image(value, [3, 4, 5]) else 1
-        data = context.fetch_as(
-            value, index.reshape(channels, -1, width), context.layout_of(source)
-        )
-    names = [parameter_of(weight), parameter_of(bias)]
-    layer = context.layer("batch_norm", [data])
-    hold(context, layer, names, (channels,), [one.name for one in statistics])
-    if not call.arg(5, "training", False):
-        layer.notes.append(Omission("a batch norm in eval mode runs as one in training mode"))
-    if (call.arg(6, "momentum", 0.1), call.arg(7, "eps", EPSILON)) != (0.1, EPSILON):
-        layer.notes.append(USUAL_NORM)
-    moved = tuple(value.index.transpose(0, 1).shape)
-    return [Value(layer, numbers(moved).transpose(0, 1), value.batch)]
-
-
-@rule("layer_norm")
-def layer_norm(context: Context, call: Call) -> Results:
-    source, weight = call.arg(0, "input"), call.arg(2, "weight")
-    value, names = context.value(source), [parameter_of(weight), parameter_of(call.arg(3, "bias"))]
-    count = len(weight.shape) if weight else 1
-    for axis in range(-count, 0):
-        context.check_axis(value, axis)
-    batch = value.batch if value.batch and value.batch.axis < len(source.shape) - count else None
-    rows = context.rows(value.viewed(value.index.flatten(-count), batch), -1)
-    layer = hold(context, context.layer("layer_norm", [rows]), names, rows.shape[-1:])
-    if call.arg(4, "eps", EPSILON) != EPSILON:
-        layer.notes.append(USUAL_NORM)
-    return [context.result(layer, source, value.batch)]
+def look_up(context: Context, ids: Seen, table: Seen, batch: Batch | None) -> Value | None:
+    """The rows of a parameter, if the ids are constants that a few moves can stand for."""
+    if ids.varies or ids.constant is None or not parameter_of(table):
+        return None
+    if math.prod(table.shape) > LARGEST_TABLE:
+        return None
+    rows = ids.constant.cpu().long()
+    if batch and context.samples > 1:
+        first = rows.narrow(batch.axis, 0, 1)
+        if batch.inner > 1 or not torch.equal(rows, first.expand_as(rows)):
+            return None
+        rows = first
+    whole = context.value(table)
+    value = whole.viewed(whole.index[rows], batch)
+    return value if is_regular(value) else None
 
 
 @rule("embedding")
@@ -193,19 +166,23 @@ def embed(context: Context, call: Call) -> Results:
     batch = context.guess_batch(ids)
     if len(ids.shape) > 1 and ids.shape[context.axis or 0] == context.samples:
         batch = batch or Batch(context.axis or 0)  # Constant ones, repeated for each sample.
+    options, (count, out) = call.kwargs, table.shape
+    given = options.get("padding_idx")
+    padding = {} if given is None else {"padding": given % count}
+    special = any(options.get(key) for key in ("sparse", "max_norm", "scale_grad_by_freq"))
+    pads = padding and ids.constant is not None and (ids.constant == padding["padding"]).any()
+    if not special and not pads and (rows := look_up(context, ids, table, batch)):
+        return [rows]
     tokens = context.source(ids, batch, flat=True)
-    count, out = table.shape
-    layer = context.layer(
-        "embedding", [tokens.layer], (*tokens.layer.shape, out), count=count, out=out
-    )
+    shape = (*tokens.layer.shape, out)
+    layer = context.layer("embedding", [tokens.layer], shape, count=count, out=out, **padding)
     hold(context, layer, [parameter_of(table)], table.shape)
-    options = call.kwargs
     if options.get("sparse"):
         layer.notes.append(Omission("a sparse gradient, which NCCL may refuse to sum, is dense"))
     if options.get("max_norm") is not None:
         layer.notes.append(Omission("an embedding's max_norm is left out"))
-    if options.get("padding_idx") is not None or options.get("scale_grad_by_freq"):
-        layer.notes.append("an embedding trains all rows alike, also that of padding_idx")
+    if options.get("scale_grad_by_freq"):
+        layer.notes.append("an embedding's gradient is not scaled by the frequency of its ids")
     return [context.result(layer, call.outputs[0], tokens.batch)]
 
 

@@ -70,6 +70,7 @@ class Call:
     records_gradient: bool
     within: str  # The custom autograd function that it is a part of.
     outputs: list[Seen] = field(default_factory=list)
+    parts: list[Call] = field(default_factory=list)  # The traced calls that it stands for.
 
     def arg(self, position: int, name: str, default: Any = None) -> Any:
         value = self.args[position] if position < len(self.args) else self.kwargs.get(name)
@@ -117,6 +118,12 @@ class Trace:
     strangers: dict[torch.Tensor, str] = field(default_factory=dict)
     # The tensors that no call made and no module has, with their ids.
     untraced: dict[Seen, int] = field(default_factory=dict)
+    forks: dict[Site, str] = field(default_factory=dict)  # As in Steering.
+    assumes_no_padding: bool = False
+
+
+def with_parts(calls: list[Call]) -> list[Call]:
+    return list(dict.fromkeys(one for call in calls for one in (*call.parts, call)))
 
 
 def leaves(value: Any, kind: type) -> Iterator[Any]:

@@ -47,6 +47,7 @@ class Steering:
         self.calls = 0
         self.forks: dict[Site, str] = {}  # With the place at which the value reaches Python.
         self.taken: dict[Site, set[Any]] = {}
+        self.reads: dict[Site, list[Seen]] = {}  # The tensors whose values reach Python there.
 
     def site(self, name: str, cause: str, ways: tuple[Any, ...]) -> Site:
         frame = caller()
@@ -95,6 +96,7 @@ class Steering:
             self.forks.setdefault(read.origin, call.place)
             return function(*args, **kwargs), None
         site = self.fork(call.name, "the data" if read.from_input else "a value", ways(call, read))
+        self.reads.setdefault(site, []).extend(call.operands)
         if site in self.forced and call.name in TESTS:
             return self.forced[site], None
         if site in self.forced:

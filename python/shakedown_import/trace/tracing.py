@@ -18,6 +18,7 @@ from .places import here
 from .steering import Steering
 
 BACKWARD_HOOK = Omission("a hook of the backward pass is left out")
+WRITE_INTO_A_VIEW = "a write into a view"
 
 
 def show_every_index() -> None:
@@ -68,7 +69,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self, model: nn.Module, autocast: AutocastWatch, steering: Steering) -> None:
         super().__init__()
-        self.trace = Trace(model)
+        self.trace = Trace(model, forks=steering.forks)
         self.autocast = autocast
         self.steering = steering
         self.modules = {id(module): name for name, module in model.named_modules()}
@@ -204,7 +205,7 @@ class Tracer(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         if not seen.name:
             self.add_output(call, tensor)
         if base and not base.name and not seen.name:
-            through = self.begin(None, "a write into a view", (base, self.see(tensor)), {})
+            through = self.begin(None, WRITE_INTO_A_VIEW, (base, self.see(tensor)), {})
             self.add_output(through, tensor._base)
 
     def begin(self, function: Function | None, name: str, args: Any, kwargs: Any) -> Call:

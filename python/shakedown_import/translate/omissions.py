@@ -9,11 +9,11 @@ from ..model.distributed import Wrapped
 from ..model.interception import COMPILED
 from ..model.placeholders import PRODUCTS
 from ..rules import moving
-from ..trace.calls import Call, Seen, Trace
+from ..trace.calls import Call, Seen, Trace, with_parts
 from ..trace.gradients import stops_gradient
 from ..trace.notes import MASK, Notes, Omission, collective
 from ..trace.steering import DRAWS
-from ..trace.tracing import BACKWARD_HOOK
+from ..trace.tracing import BACKWARD_HOOK, WRITE_INTO_A_VIEW
 
 PLAIN = ("long", "int", "bool", "zeros", "ones", "empty", "full", "arange")  # Casts and constants.
 PACKING = ("pack_padded_sequence", "pad_packed_sequence")
@@ -28,7 +28,7 @@ def computes(call: Call, read: set[Seen]) -> bool:
         return False
     varies = any(seen.flows or seen.varies for seen in call.operands)
     moves = RULES.get(call.name) in (moving.copy, moving.view)
-    return varies and not moves and call.name not in PLAIN
+    return varies and not moves and call.name not in (*PLAIN, WRITE_INTO_A_VIEW)
 
 
 def find_read(trace: Trace, translated: list[Call]) -> set[Seen]:
@@ -41,13 +41,14 @@ def find_read(trace: Trace, translated: list[Call]) -> set[Seen]:
 
 
 def note_dropped_calls(trace: Trace, translated: list[Call], read: set[Seen], notes: Notes) -> None:
+    parts = {part for call in translated for part in call.parts}
     told = {*translated, *(call for _, call in trace.updates)}
     packs = [call.place for call in trace.calls if call.name in PACKING]
     if packs:
         notes.add("packed sequences all have the full length", *packs)
     for call in trace.calls:
         # Packing sorts the lengths, and picks the sequences in that order.
-        if call.place in packs or (packs and call.name == "index_select"):
+        if call in parts or call.place in packs or (packs and call.name == "index_select"):
             continue
         where = f"{call.name} at {call.place}"
         if call not in told and computes(call, read):
@@ -60,6 +61,8 @@ def note_inputs(trace: Trace, read: set[Seen], notes: Notes) -> None:
     if any(seen.shape and not seen.requires_grad for seen in read.intersection(trace.untraced)):
         notes.add(Omission("what made a tensor outside PyTorch's Python calls is left out"))
     for name, seen in trace.inputs.items():
+        if not seen.varies:  # An attention mask that hides nothing.
+            continue
         if ("mask" in name or "pad" in name) and not (seen.flows and seen in read):
             notes.add(MASK, name)
         elif seen not in read:
@@ -95,6 +98,7 @@ def note_modules(model: nn.Module, notes: Notes) -> None:
 
 def note_omissions(trace: Trace, translated: list[Call], bugs: set[Call], notes: Notes) -> None:
     """The calls in `bugs` are told of as hazards."""
+    translated = with_parts(translated)
     for call in translated:
         stops = not call.within and stops_gradient(call) and call not in bugs
         if stops and any(seen.requires_grad for seen in call.operands):

@@ -9,7 +9,15 @@ from .. import Refusal
 from ..graph.context import RULES, Context, Misplaced, Samples
 from ..graph.layers import Layers, parameter_of
 from ..graph.views import Unsupported
-from ..rules import moving, pointwise, sequences, weighted  # noqa: F401 (they fill RULES)
+from ..rules import (  # noqa: F401 (they fill RULES)
+    attention,
+    experts,
+    moving,
+    norms,
+    pointwise,
+    sequences,
+    weighted,
+)
 from ..rules.opaque import stand_in
 from ..trace.calls import Call, Scope, Seen, Trace
 

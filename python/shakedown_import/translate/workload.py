@@ -9,9 +9,11 @@ import torch
 
 from .. import Refusal
 from ..graph.layers import Layer, Layers, fitted, parameter_of
+from ..idioms.joining import join_idioms
+from ..idioms.losses import adopt_loss
 from ..model.distributed import Wrapped
 from ..model.subject import Subject
-from ..trace.calls import Call
+from ..trace.calls import Call, with_parts
 from ..trace.devices import NARROW
 from ..trace.notes import Notes, Omission
 from .declarations import (
@@ -34,13 +36,14 @@ def choose_precision(translation: Translation, subject: Subject, asked: str, not
     types = {subject.types[name] for name in translation.layers.order if name in subject.types}
     if types - {torch.float32} and types != {torch.float64}:
         notes.add("weights are kept and packed in 32 bits, as under autocast")
-    products = [call for call in translation.calls if call.name in AUTOCAST]
+    calls = [one for one in with_parts(translation.calls) if any(s.flows for s in one.outputs)]
+    products = [call for call in calls if call.name in AUTOCAST]
     casts = [call.autocast for call in products] + sorted(types, key=str)
     narrow = next((one for one in casts if one in NARROW), None)
     tf32 = torch.backends.cuda.matmul.allow_tf32
     precision = asked or PRECISIONS.get(narrow) or ("tf32" if tf32 else "fp32")
     precision = "fp64" if types == {torch.float64} else precision
-    for call in translation.calls:
+    for call in calls:
         where = call.scope.name or call.place
         if precision != "fp64" and any(seen.dtype in WIDEST for seen in call.outputs):
             notes.add(Omission(f"what is in 64 bits or complex is in {precision} too"), where)
@@ -118,6 +121,8 @@ def write_workload(subject: Subject, bugs: set[Call], request: dict[str, Any]) -
     notes = trace.notes
     if plain := use_plain_weights(trace):
         notes.add(Omission("a weight is used as it is, not normalised or masked"), *plain)
+    loss = adopt_loss(trace)
+    join_idioms(trace)
     translation = translate(trace)
     layers = translation.layers
     inputs = (layer for layer in layers.all if layer.kind == "input" and len(layer.shape) <= 3)
@@ -146,6 +151,7 @@ def write_workload(subject: Subject, bugs: set[Call], request: dict[str, Any]) -
         "layout": layers.layout,
         "engine": "cudnn" if torch.backends.cudnn.enabled else "native",
         "replication": replication,
+        "loss": loss,
         "parameter_order": parameter_order(holders, [one for one in listed if one in holders]),
         "layers": [
             write_layer(layer, before, layers) for layer, before in zip(listed, [first, *listed])

@@ -1,5 +1,6 @@
 """From a PyTorch module to a workload."""
 
+import importlib.util
 import sys
 
 import pytest
@@ -10,8 +11,8 @@ from importing import CASE_1, MODELS, compare, import_model
 
 @pytest.mark.long
 def test_a_workload_computes_what_its_model_does_and_runs(shakedown):
-    workloads = compare(shakedown, "EXACT", "APPROXIMATE")
-    assert len(workloads) >= 20
+    workloads = compare(shakedown, "EXACT", "language.EXACT", "APPROXIMATE")
+    assert len(workloads) >= 26
     mixed = shakedown("check", "two layouts.json", "--set", "train.parameter_order=[mix]").out
     assert "misaligned address in first.1" in mixed and "(2 unaligned" in mixed
     flags = ("--steps", 3, "--replicas", 2, "--set", "train.global_batch=4", "--json")
@@ -30,6 +31,31 @@ def test_torchvisions_models_need_no_approximation(shakedown, full):
     flags = ("--steps", 3, "--replicas", 1, "--json")
     result = shakedown("run", *compare(shakedown, "TORCHVISION"), *flags, seconds=600)
     assert result.verdicts("workloads") == ["PASS"] * 5, result.err
+
+
+@pytest.fixture
+def needs_transformers(full):
+    if not (has_gpu or full):
+        pytest.skip(NOT_FULL)
+    if not importlib.util.find_spec("transformers"):
+        pytest.skip("needs transformers")
+
+
+def test_language_models_vit_and_convnext_need_no_approximation(shakedown, needs_transformers):
+    workloads = compare(shakedown, "libraries.EXACT")
+    result = shakedown("run", *workloads, "--steps", 3, "--replicas", 2, "--json", seconds=600)
+    assert result.verdicts("workloads") == ["PASS"] * len(workloads), result.err
+
+
+def test_mixed_precision_and_the_meta_device_change_no_layer(shakedown, needs_transformers):
+    inputs = [f"--input={name}=3x9:int64" for name in ("input_ids", "attention_mask", "labels")]
+    trains = []
+    for expression, *flags in (["EXACT[{!r}][0]"], ["on_meta({!r})", "--autocast", "bf16"]):
+        model = f"{MODELS}/libraries.py:{expression.format('Mistral, window')}"
+        result = import_model(shakedown, model, *inputs, *flags)
+        assert "Nothing was approximated" in result.err and "without padding" in result.err
+        trains.append(yaml.safe_load(result.out)["train"])
+    assert trains[0] | {"precision": "bf16"} == trains[1]
 
 
 @pytest.mark.parametrize(("arguments", "warns"), [("", True), ("link_first=False", False)])

@@ -43,7 +43,7 @@ def test_the_import_foresees_real_ddp_and_lists_what_it_drops(shakedown, script)
     result = shakedown(
         "-B", MODELS / script, package, shakedown.directory, program=python_with_torch()
     )
-    assert re.fullmatch(r"[6-9]\d models, 0 wrong\n", result.out), result.out + result.err
+    assert re.fullmatch(r"([6-9]|1\d)\d models, 0 wrong\n", result.out), result.out + result.err
 
 
 def test_a_hazard_goes_from_the_import_to_check_and_to_the_run(shakedown):
