@@ -18,12 +18,6 @@ constexpr std::uint64_t mix(std::uint64_t word, std::uint64_t factor = kMixFacto
   return word ^ (word >> 32);
 }
 
-constexpr std::uint64_t unmix(std::uint64_t word) {
-  constexpr std::uint64_t kInverse = 0xcfee444d8b59a89b;
-  static_assert(kMixFactor * kInverse == 1);
-  return mix(word, kInverse);
-}
-
 // The key for a part of whatever `key` stands for, as in derive(seed, round, shard).
 template <class... Parts>
 constexpr std::uint64_t derive(std::uint64_t key, Parts... parts) {

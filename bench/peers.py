@@ -1,19 +1,22 @@
 #!/usr/bin/env python3
 """Runs Shakedown, with every check on, beside its peers on the first GPU, and prints the ratios.
 
-Each figure is measured right after its peer's, for as long. Exits 1 if a ratio misses its target.
-docs/performance.md has the method.
+Each figure is measured right after its peer's, for as long. A model and its peer take turns, and
+their medians count. Exits 1 if a ratio misses its target. docs/performance.md has the method.
 """
 
 import argparse
 import json
 import os
 import re
+import select
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +24,24 @@ from typing import Any
 HERE = Path(__file__).resolve().parent
 GEMM_TERAFLOP = 2 * 8192**3 / 1e12
 COPIED_GIGABYTES = 2 * 4 * 2**30 / 1e9
+TIMEOUT_SECONDS = 900
+
+
+@dataclass
+class Targets:
+    of_compiled: float | None
+    checks: float | None = None  # The largest share of a step.
+    power: float | None = None
+    of_eager: float | None = None
+
+
+MODELS = {
+    "llama": Targets(1.0, checks=0.03, power=0.97),
+    "llama-fp8": Targets(1.05),
+    "moe": Targets(1.1),
+    "transformer": Targets(1.0, checks=0.08, power=0.97),
+    "resnet50": Targets(None, checks=0.15, of_eager=1.15),
+}
 
 
 @dataclass
@@ -49,7 +70,7 @@ class Row:
 def output_of(command: Sequence[object], directory: Path | None = None) -> str:
     words = [str(word) for word in command]
     result = subprocess.run(
-        words, cwd=directory, capture_output=True, text=True, timeout=900, check=False
+        words, cwd=directory, capture_output=True, text=True, timeout=TIMEOUT_SECONDS, check=False
     )
     if result.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")
@@ -70,38 +91,56 @@ class Bench:
 
     def ours(self, *words: str, replicas: int = 1) -> Any:
         length = ("--duration", f"{self.options.seconds}s")
-        return self.report(*words, *length, replicas=replicas)["workloads"][0]
+        return self.report(*words, *length, "--repeats", "0", replicas=replicas)["workloads"][0]
 
-    def pytorch(self, *tasks: str) -> list[dict[str, float]]:
-        command = [sys.executable, HERE / "torch_peer.py", self.options.seconds, *tasks]
-        return [json.loads(line) for line in output_of(command).splitlines()]
+    @contextmanager
+    def peer(self, task: str) -> Iterator[Callable[[], dict[str, float]]]:
+        """Starts PyTorch, and gives a function that has it measure the task once."""
+        command = [sys.executable, str(HERE / "torch_peer.py"), str(self.options.seconds), task]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as peer:
+
+            def answer(question: bytes) -> bytes:
+                assert peer.stdin and peer.stdout
+                peer.stdin.write(question)
+                ready, _, _ = select.select([peer.stdout], [], [], TIMEOUT_SECONDS)
+                return (peer.stdout.readline() if ready else b"") or sys.exit(f"{task} failed")
+
+            try:
+                answer(b"")
+                yield lambda: json.loads(answer(b"\n"))
+            finally:
+                peer.kill()
+
+    def pytorch(self, task: str) -> dict[str, float]:
+        with self.peer(task) as measure:
+            return measure()
 
     def power(self, name: str, ours: Any, target: float | None) -> Row:
         return Row(f"{name}, W", ours["watts"], "the power limit", self.limit_watts, target)
 
-    def model(self, name: str, target: float, most_for_checks: float) -> Iterator[Row]:
-        peers = self.pytorch(name, *([] if self.options.no_compile else [f"{name}-compile"]))
-        ours = self.ours(name)
+    def model(self, name: str) -> Iterator[Row]:
+        targets = MODELS[name]
+        with self.peer(f"{name}-compile") as measure:
+            turns = [(measure()["ms"], self.ours(name)) for _ in range(self.options.turns)]
+        pairs = ", ".join(f"{ours['step_ms']:.1f} and {theirs:.1f}" for theirs, ours in turns)
+        print(f"{name}, ms in each turn: {pairs}", file=sys.stderr)
+        ours = {key: statistics.median(own[key] for _, own in turns) for key in ("step_ms", "watts")}
+        compiled = statistics.median(theirs for theirs, _ in turns)
         what = f"{name}, ms a step"
-        yield Row(what, ours["step_ms"], "PyTorch eager", peers[0]["ms"], target, True)
-        for peer in peers[1:]:
-            yield Row(what, ours["step_ms"], "torch.compile", peer["ms"], None, True)
-        yield self.power(name, ours, 0.97 if name == "transformer" else None)
+        yield Row(what, ours["step_ms"], "torch.compile", compiled, targets.of_compiled, True)
+        if targets.of_eager:
+            eager = self.pytorch(f"{name}-eager")["ms"]
+            yield Row(what, ours["step_ms"], "PyTorch eager", eager, targets.of_eager, True)
+        yield self.power(name, ours, targets.power)
         tool = self.options.shakedown.parent.parent / "libexec/shakedown/shakedown-gpu-tests"
         cost = json.loads(output_of([tool, "step-cost", 6, name]))
-        checked, unchecked = cost["checked_ms"], cost["unchecked_ms"]
-        yield Row(what, checked, "itself, unchecked", unchecked, 1 - most_for_checks, True)
+        least = None if targets.checks is None else 1 - targets.checks
+        yield Row(what, cost["checked_ms"], "itself, unchecked", cost["unchecked_ms"], least, True)
         print(f"{name}, ms by stage: {cost['stages']}", file=sys.stderr)
-
-    def resnet50(self) -> Iterator[Row]:
-        return self.model("resnet50", 1.15, 0.15)
-
-    def transformer(self) -> Iterator[Row]:
-        return self.model("transformer", 1.0, 0.08)
 
     def gemm(self) -> Iterator[Row]:
         for precision in self.options.precisions.split(","):
-            (peer,) = self.pytorch(f"matmul-{precision}")
+            peer = self.pytorch(f"matmul-{precision}")
             ours = self.ours("gemm", "--set", f"gemm.precision={precision}")
             what = f"gemm {precision}, TFLOP/s"
             target = 0.97 if precision == "bf16" else None
@@ -120,7 +159,7 @@ class Bench:
         return "gpu-burn" + " -tc" * tensor_cores, float(rates[-1]) / 1000
 
     def memory(self) -> Iterator[Row]:
-        (peer,) = self.pytorch("copy")
+        peer = self.pytorch("copy")
         copied = 1e3 * COPIED_GIGABYTES / peer["ms"]
         yield Row("memory, GB/s", self.ours("memory")["memory_gbps"], "a copy", copied, 0.85)
 
@@ -141,15 +180,15 @@ class Bench:
         yield Row("all-reduce of 128 MiB, bus GB/s", ours, "nccl-tests", float(theirs), 0.95)
 
     def start(self) -> Iterator[Row]:
-        for name in ("resnet50", "transformer", "gemm"):
+        for name in ("llama", "transformer", "resnet50", "gemm"):
             began = time.monotonic()
-            self.report(name, "--steps", "3")
+            self.report(name, "--steps", "3", "--repeats", "0")
             took = time.monotonic() - began
-            yield Row(f"{name}, s for a whole run of 3 steps", took, "5 s", 5, None, True)
+            yield Row(f"{name}, s for a whole run of 3 steps", took, "10 s", 10, 1.0, True)
 
 
 def main() -> int:
-    parts = ["resnet50", "transformer", "gemm", "memory", "collective", "start"]
+    parts = [*MODELS, "gemm", "memory", "collective", "start"]
     parser = argparse.ArgumentParser(description=__doc__)
     built = HERE.parent / "build" / "bin" / "shakedown"
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
@@ -158,7 +197,7 @@ def main() -> int:
     parser.add_argument("--nccl-tests", type=Path, help="its directory of programs, built with MPI")
     parser.add_argument("--precisions", default="bf16,fp16,tf32,fp32,fp64", help="of gemm")
     parser.add_argument("--seconds", type=int, default=6, help="for each measurement")
-    parser.add_argument("--no-compile", action="store_true", help="leave torch.compile out")
+    parser.add_argument("--turns", type=int, default=3, help="of a model and its peer")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"unknown part: {', '.join(sorted(unknown))}")
@@ -168,7 +207,7 @@ def main() -> int:
     bench = Bench(options)
     missed = False
     for part in options.parts or parts:
-        for row in getattr(bench, part)():
+        for row in bench.model(part) if part in MODELS else getattr(bench, part)():
             print(row, flush=True)
             missed = missed or row.misses
     return 1 if missed else 0

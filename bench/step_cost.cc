@@ -83,6 +83,12 @@ void step_cost(const std::vector<std::string>& arguments) {
   const Reduction reduction{collective.get(), 1,
                             std::vector<double>(runner.plan().parameter_count, 0x1p24)};
 
+  for (const auto& [product, seconds] : runner.time_algorithms(1)) {
+    const auto usable = [](double time) { return time > 0 ? time : HUGE_VAL; };
+    device->algorithms.chosen[product] =
+        std::ranges::min_element(seconds, {}, usable) - seconds.begin();
+  }
+
   const auto time = [&](StepMode mode) {
     const auto began = Clock::now();
     for (std::uint32_t step = 0; step < steps; ++step) runner.run({1, step, 0, mode}, reduction);

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
-"""PyTorch's side of bench/peers.py: torch_peer.py SECONDS TASK... prints one line of JSON a task.
+"""PyTorch's side of bench/peers.py: torch_peer.py SECONDS TASK.
 
-A task is resnet50 or transformer, with -compile after it or not; matmul-PRECISION; or copy.
+A task is a model with -eager or -compile after it, matmul-PRECISION, or copy. The program prints an
+empty line when it is ready. For each line that it then reads, it prints a measurement as JSON.
 Nothing is checked, one batch is reused, and cuDNN may time its algorithms.
 """
 
@@ -13,33 +14,64 @@ import time
 from collections.abc import Callable
 
 import torch
+import torch_llama
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 Step = Callable[[], object]
 
 
-def training(name: str, compiled: bool) -> Step:
-    torch.backends.cudnn.benchmark = True
+def model_and_data(name: str) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
+    """As in Shakedown, the input is in bf16 and the targets are in fp32."""
     if name == "resnet50":
         import torchvision
 
-        model = torchvision.models.resnet50().to("cuda", memory_format=torch.channels_last)
-        batch = torch.randn(256, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
-        targets = torch.randn(256, 1000, device="cuda")
-    else:
+        resnet = torchvision.models.resnet50().to("cuda", memory_format=torch.channels_last)
+        images = torch.randn(256, 3, 224, 224, device="cuda").to(memory_format=torch.channels_last)
+        return resnet, images.bfloat16(), torch.randn(256, 1000, device="cuda")
+    model: torch.nn.Module
+    if name == "transformer":
         layer = torch.nn.TransformerEncoderLayer(
             2048, 16, 8192, 0.0, "gelu", batch_first=True, norm_first=True, device="cuda"
         )
         model = torch.nn.TransformerEncoder(layer, 8, enable_nested_tensor=False)
-        batch, targets = torch.randn(2, 8, 2048, 2048, device="cuda")
+        shape: tuple[int, ...] = (8, 2048, 2048)
+    else:
+        model, shape = torch_llama.build(name)
+    return model, torch.randn(shape, device="cuda").bfloat16(), torch.randn(shape, device="cuda")
+
+
+def fastest_attention() -> SDPBackend:
+    parts = torch.randn(3, 2, 16, 4096, 128, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+
+    def milliseconds(backend: SDPBackend) -> float:
+        def step() -> None:
+            with sdpa_kernel(backend):
+                heads = torch.nn.functional.scaled_dot_product_attention(*parts, is_causal=True)
+            heads.backward(heads.detach())
+
+        return hold(step, 0.1)["ms"]
+
+    return min((SDPBackend.CUDNN_ATTENTION, SDPBackend.FLASH_ATTENTION), key=milliseconds)
+
+
+def training(name: str, compiled: bool) -> Step:
+    torch.backends.cudnn.benchmark = True
+    attention = fastest_attention()
+    print(f"{name}: {attention}", file=sys.stderr)
+    model, batch, targets = model_and_data(name)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-5, fused=True)
-    forward = torch.compile(model) if compiled else model
+
+    def loss_of(x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.mse_loss(model(x).float(), targets)
+
+    forward = torch.compile(loss_of, fullgraph=True) if compiled else loss_of
 
     def step() -> None:
-        optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16):
-            loss = torch.nn.functional.mse_loss(forward(batch), targets)
+        with sdpa_kernel(attention), torch.autocast("cuda", torch.bfloat16):
+            loss = forward(batch)
         loss.backward()
         optimizer.step()
+        optimizer.zero_grad()
 
     return step
 
@@ -85,15 +117,18 @@ def hold(step: Step, seconds: float) -> dict[str, float]:
 
 
 def main() -> None:
-    for task in sys.argv[2:]:
-        name, _, option = task.partition("-")
-        if name == "matmul":
-            step = matmul(option)
-        else:
-            step = copy() if name == "copy" else training(name, option == "compile")
-        print(json.dumps(hold(step, float(sys.argv[1]))), flush=True)
-        del step
+    name, _, option = sys.argv[2].rpartition("-")
+    if name == "matmul":
+        step = matmul(option)
+    else:
+        step = copy() if option == "copy" else training(name, option == "compile")
+    step()
+    torch.cuda.empty_cache()
+    print(flush=True)
+    for _ in sys.stdin:
+        measured = hold(step, float(sys.argv[1]))
         torch.cuda.empty_cache()
+        print(json.dumps(measured), flush=True)
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ FOLDERS = [
     "worker/replica/cpu",
     "worker/replica/cuda",
     "worker/replica/cuda/units",
+    "worker/replica/cuda/hopper",
     "worker/replica/cuda/grouped",
     "coordinator/diagnosis/catalogue",
     "coordinator/diagnosis/findings",

@@ -11,6 +11,7 @@
 #include "coordinator/diagnosis/hardware/paths.h"
 #include "coordinator/fleet/observer.h"
 #include "coordinator/fleet/worker_streams.h"
+#include "coordinator/planning/algorithms.h"
 
 namespace shakedown {
 
@@ -61,6 +62,7 @@ class Fleet {
   const Topology& topology() const { return topology_; }
   bool is_lost(std::uint32_t id) const { return workers_[replicas_[id].rank].loss.has_value(); }
   CoordinatorPlace home() const { return home_; }
+  Algorithms& algorithms() { return algorithms_; }
   bool on_cpu() const { return on_cpu_; }
   bool shares_gpu(std::uint32_t id) const { return !on_cpu_ && replicas_[id].beside_on_device > 1; }
   // A GPU's SMs, or the cores that a replica on the CPU may use. None if they are not known.
@@ -132,6 +134,7 @@ class Fleet {
   std::vector<Replica> replicas_;
   Hardware hardware_;
   Topology topology_;
+  Algorithms algorithms_;
   std::vector<Event> pending_;
   std::function<void(const std::vector<Event>&)> listener_;
   CoordinatorPlace home_ = CoordinatorPlace::with_rank_0;

@@ -49,6 +49,14 @@ std::uint32_t fewest_rounds(const TrialSpec& spec) {
   return times_ports ? std::min(all, kPartnersOfAPort) : 1;
 }
 
+// Timing takes about two seconds, and means nothing on a shared GPU.
+bool is_worth_timing(const Fleet& fleet, const TrialSpec& spec) {
+  constexpr std::uint32_t kFewestRounds = 10;
+  const auto shares_gpu = [&](const Member& member) { return fleet.shares_gpu(member.id); };
+  return spec.counts() && !fleet.on_cpu() && std::ranges::none_of(spec.members, shares_gpu) &&
+         spec.end_round - spec.first_round >= kFewestRounds && spec.duration >= 3s;
+}
+
 }  // namespace
 
 Trial::Trial(Fleet& fleet, TrialSpec spec)
@@ -88,6 +96,7 @@ void Trial::prepare() {
 
 // A replica that is to take all memory goes last, or on a shared GPU it would take the others' too.
 void Trial::send_prepare(bool hogs) {
+  const bool times = is_worth_timing(fleet_, spec_);
   for (std::uint32_t rank = 0; rank < channel_.size(); ++rank) {
     pb::ReplicaCommand command;
     pb::Prepare& request = *command.mutable_prepare();
@@ -102,6 +111,8 @@ void Trial::send_prepare(bool hogs) {
     } else {
       *request.mutable_train() = spec_.workload->train();
       if (spec_.batch > 0) request.mutable_train()->set_batch(spec_.batch);
+      request.mutable_algorithms()->insert(fleet_.algorithms().begin(), fleet_.algorithms().end());
+      request.set_time_algorithms(times);
     }
     request.set_seed(spec_.seed);
     request.set_replica(rank);
@@ -132,6 +143,8 @@ void Trial::connect() {
   pb::ReplicaCommand command;
   pb::Connect& request = *command.mutable_connect();
   for (const double scale : agree_on_scales(channel_.warm_ups)) request.add_gradient_scales(scale);
+  const Algorithms timed = choose_algorithms(channel_.warm_ups, fleet_.algorithms());
+  request.mutable_algorithms()->insert(timed.begin(), timed.end());
   if (model_.spec.has_memory())
     memory_ = share_memory(model_.spec.memory(), spec_.members, channel_.warm_ups, sharers);
   for (std::uint32_t rank = 0; rank < channel_.size(); ++rank) {

@@ -16,7 +16,7 @@ struct TokenRows {
   const std::uint32_t* rows;
   Index choices;
   Index top;
-  Index width;
+  Divisor width;
 
   TokenRows(const Operands& tensors, Index features, Index ranks)
       : rows(tensors.routing[kRowOfChoice].as<std::uint32_t>()),
@@ -25,7 +25,7 @@ struct TokenRows {
         width(features) {}
 
   SHAKEDOWN_KERNEL Index start(Index choice) const {
-    return std::min<Index>(rows[choice], choices - 1) * width;
+    return std::min<Index>(rows[choice], choices - 1) * width.value();
   }
 };
 
@@ -39,14 +39,24 @@ struct CopyToRows {
   SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
     const Index token = i * W / places.width;
     const auto place = [&](Index rank) {
-      return places.start(token * places.top + rank) + i * W - token * places.width;
+      return places.start(token * places.top + rank) + i * W - token * places.width.value();
     };
     const Packed<T, W> stored = fetch_packed<W>(tokens + i * W);
     for (Index rank = 0; rank < places.top; ++rank) store(rows + place(rank), stored);
     Counts<2> digests{};
     add_digest(digests[0], totals[0], stored, i * W);
-    for (Index rank = 0; rank < places.top && totals[1] != nullptr; ++rank)
-      add_digest_of_stored<W>(digests[1], totals[1], rows, place(rank));
+    if constexpr (W > 1) {
+      constexpr int kAtOnce = 4;
+      for (Index first = 0; first < places.top && totals[1] != nullptr; first += kAtOnce) {
+        std::array<Index, kAtOnce> at{};
+        std::array<Packed<T, W>, kAtOnce> copies{};
+        for (int k = 0; k < kAtOnce; ++k) at[k] = place(std::min(first + k, places.top - 1));
+        for (int k = 0; k < kAtOnce; ++k) copies[k] = fetch_stored<W>(rows + at[k]);
+        for (int k = 0; k < kAtOnce; ++k) {
+          if (first + k < places.top) add_digest(digests[1], totals[1], copies[k], at[k]);
+        }
+      }
+    }
     return digests;
   }
 };
@@ -71,7 +81,7 @@ struct SumRows {
       std::array<Packed<T, W>, kAtOnce> stored{};
       SHAKEDOWN_UNROLL
       for (int k = 0; k < kAtOnce; ++k) {
-        at[k] = places.start(std::min(first + k, end - 1)) + i * W - token * places.width;
+        at[k] = places.start(std::min(first + k, end - 1)) + i * W - token * places.width.value();
         stored[k] = fetch_packed<W>(rows + at[k]);
       }
       SHAKEDOWN_UNROLL
@@ -91,7 +101,7 @@ struct SumRows {
 template <class T, class Exec>
 void sum_rows(Exec& exec, const TokenRows& places, TensorView rows, const Wide<T>* weights,
               TensorView tokens) {
-  with_lanes<T>(places.width, [&]<int W>() {
+  with_lanes<T>(places.width.value(), [&]<int W>() {
     exec.tally(tokens.elements / W,
                SumRows<T, W>{places, rows.as<T>(), weights, tokens.as<T>(), {rows.claim<W>()}});
   });
@@ -240,8 +250,8 @@ struct CombineBackward {
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index choice, const Team& team, Counts<1>& digests) const {
     const Index start = places.start(choice);
-    const Index groups = places.width / W;
-    const T* gradient = out_gradient + choice / places.top * places.width;
+    const Index groups = places.width.value() / W;
+    const T* gradient = out_gradient + choice / places.top * places.width.value();
     const A pull = team.sum(groups, [&](Index group) {
       const Lanes<T, W> row = load<W>(rows + start + group * W);
       const Lanes<T, W> dy = load<W>(gradient + group * W);
@@ -281,7 +291,7 @@ class Combine : public Op {
     const TensorView of_logits = tensors.input_gradients[1];
     A* of_weights = tensors.saved[1].as<A>();
     with_lanes<T>(width_, [&]<int W>() {
-      exec_.tally_rows(tensors.saved[0].elements,
+      exec_.tally_rows({tensors.saved[0].elements, 0},
                        CombineBackward<T, W>{{tensors, width_, options_.top},
                                              tensors.inputs[0].as<T>(),
                                              tensors.saved[0].as<A>(),

@@ -8,12 +8,12 @@ namespace shakedown {
 template <class T, int W, class A = Wide<T>>
 struct GatedRows {
   std::array<const T*, 2> inputs;
-  Index groups;  // Of W values in a row of the output, if there is only one input. Otherwise 0.
+  Divisor groups;  // Of W values in a row of the output.
+  Index apart;     // From a gate to its value, if there is only one input. Otherwise 0.
 
   SHAKEDOWN_KERNEL std::array<Index, 2> places(Index i) const {
-    if (groups == 0) return {i * W, i * W};
-    const Index gate = (i + i / groups * groups) * W;
-    return {gate, gate + groups * W};
+    const Index gate = i * W + i / groups * apart;
+    return {gate, gate + apart};
   }
 
   static SHAKEDOWN_KERNEL A sigmoid(A x) {
@@ -106,7 +106,8 @@ class GatedSilu : public Op {
   template <int W>
   GatedRows<T, W> rows(const Operands& tensors) const {
     return {{tensors.inputs.front().as<T>(), tensors.inputs.back().as<T>()},
-            is_packed_ ? width_ / W : 0};
+            Divisor(width_ / W),
+            is_packed_ ? width_ : 0};
   }
 
   // The halves of one tensor add to one digest.

@@ -132,7 +132,7 @@ class GroupNorm : public Op {
         batch_(spec.graph.batch) {}
 
   void forward(const Operands& tensors) override {
-    exec_.for_each_row(batch_ * options_.groups,
+    exec_.for_each_row(rows(),
                        GroupStatistics<T>{groups(tensors), static_cast<A>(options_.epsilon)});
     exec_.for_each(channels_.elements(),
                    GroupNormForward<T>{groups(tensors), tensors.parameters[1].as<A>(),
@@ -145,12 +145,15 @@ class GroupNorm : public Op {
                             StoreBothSums<A>{tensors.parameter_gradients[0].as<A>(),
                                              tensors.parameter_gradients[1].as<A>()});
     if (T* out = tensors.input_gradients[0].as<T>())
-      exec_.for_each_row(batch_ * options_.groups,
-                         GroupNormBackward<T>{groups(tensors), gradient, out});
+      exec_.for_each_row(rows(), GroupNormBackward<T>{groups(tensors), gradient, out});
   }
 
  private:
   using A = Wide<T>;
+
+  Rows rows() const {
+    return {batch_ * options_.groups, channels_.elements() / batch_ / options_.groups};
+  }
 
   NormalisedGroups<T> groups(const Operands& tensors) const {
     return {tensors.inputs[0].as<T>(),

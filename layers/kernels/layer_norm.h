@@ -172,11 +172,12 @@ class LayerNorm : public Op {
   void forward(const Operands& tensors) override {
     const TensorView out = tensors.output;
     with_lanes<T>(adjacent_, [&]<int W>() {
-      exec_.tally_rows(channels_.per_channel(), LayerNormForward<T, W>{rows<W>(tensors),
-                                                                       second(tensors.parameters),
-                                                                       epsilon_,
-                                                                       out.as<T>(),
-                                                                       {out.claim<W>()}});
+      exec_.tally_rows({channels_.per_channel(), channels_.count / W},
+                       LayerNormForward<T, W>{rows<W>(tensors),
+                                              second(tensors.parameters),
+                                              epsilon_,
+                                              out.as<T>(),
+                                              {out.claim<W>()}});
     });
   }
 
@@ -188,7 +189,7 @@ class LayerNorm : public Op {
           StoreBothSums<A>{tensors.parameter_gradients[0].as<A>(),
                            second(tensors.parameter_gradients)});
       if (T* out = tensors.input_gradients[0].as<T>())
-        exec_.for_each_row(channels_.per_channel(),
+        exec_.for_each_row({channels_.per_channel(), channels_.count / W},
                            LayerNormBackward<T, W>{rows<W>(tensors), gradient.as<T>(), out});
     });
   }

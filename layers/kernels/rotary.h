@@ -27,52 +27,52 @@ struct Rotate {
   const T* in;
   T* out;
   RotaryOptions options;
-  Index length;
+  Divisor groups;   // Of W pairs in a head.
+  Divisor batches;  // Of heads in a row.
+  Divisor length;
   Index heads;
   A direction;
   Totals<2> totals;  // The digests of the first two.
 
-  SHAKEDOWN_KERNEL Index groups() const { return options.depth / 2 / W; }
-  SHAKEDOWN_KERNEL Index batches() const { return (heads - 1) / kHeadsAtOnce + 1; }
-
   SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
-    const Index pair = i % groups() * W;
-    const Index first_head = i / groups() % batches() * kHeadsAtOnce;
-    const Index row = i / groups() / batches();
+    const Index batch = i / groups;
+    const Index row = batch / batches;
+    const Index pair = (i - batch * groups.value()) * W;
+    const Index first_head = (batch - row * batches.value()) * kHeadsAtOnce;
+    const auto here = static_cast<int>(std::min<Index>(heads - first_head, Index{kHeadsAtOnce}));
     const auto each_half = [&](const auto& work) {
+      Index at = (row * heads + first_head) * options.depth + pair;
       SHAKEDOWN_UNROLL
-      for (int k = 0; k < 2 * kHeadsAtOnce; ++k) {
-        if (first_head + k / 2 < heads)
-          work(k, (2 * (row * heads + first_head) + k) * (options.depth / 2) + pair);
+      for (int k = 0; k < 2 * kHeadsAtOnce; ++k, at += options.depth >> 1) {
+        if (k / 2 < here) work(k, at);
       }
     };
     std::array<Packed<T, W>, 2 * kHeadsAtOnce> halves{};
     each_half([&](int k, Index at) { halves[k] = fetch_packed<W>(in + at); });
     Lanes<T, W> sines{};
     Lanes<T, W> cosines{};
-    for (int k = 0; k < W; ++k) angle(row % length, pair + k, sines[k], cosines[k]);
+    const auto position = static_cast<double>(row % length);
+    for (int k = 0; k < W; ++k) angle(position, pair + k, sines[k], cosines[k]);
     Counts<2> digests{};
     each_half([&](int k, Index at) {
       Lanes<T, W> own = widen(halves[k]);
       const Lanes<T, W> other = widen(halves[k ^ 1]);
       const A sign = k % 2 == 0 ? -direction : direction;
-      for (int j = 0; j < W && first_head + k / 2 < options.turned; ++j)
-        own[j] = own[j] * cosines[j] + sign * other[j] * sines[j];
-      store<W>(out + at, own);
+      for (int j = 0; j < W; ++j) own[j] = own[j] * cosines[j] + sign * sines[j] * other[j];
+      store(out + at, first_head + k / 2 < options.turned ? narrow<T, W>(own) : halves[k]);
       add_digest(digests[0], totals[0], halves[k], at);
     });
     if constexpr (W > 1) {
       if (totals[1] == nullptr) return digests;
       each_half([&](int k, Index at) { halves[k] = fetch_stored<W>(out + at); });
-      each_half([&](int k, Index at) { add_digest(digests[1], totals[1], halves[k], at); });
+      each_half([&](int k, Index at) { digests[1] += digest_of(halves[k], at); });
     }
     return digests;
   }
 
   // Whole turns are dropped in fp64, so that a long sequence loses no precision.
-  SHAKEDOWN_KERNEL void angle(Index position, Index pair, A& sine, A& cosine) const {
-    const double turns =
-        static_cast<double>(position) * options.frequencies[pair] * (std::numbers::inv_pi / 2);
+  SHAKEDOWN_KERNEL void angle(double position, Index pair, A& sine, A& cosine) const {
+    const double turns = position * (std::numbers::inv_pi / 2) * options.frequencies[pair];
     const auto rest =
         static_cast<A>(turns - std::rint(turns)) * static_cast<A>(2 * std::numbers::pi);
 #ifdef __CUDA_ARCH__
@@ -97,14 +97,19 @@ class Rotary : public Op {
  private:
   void turn(TensorView in, TensorView out, Wide<T> direction) {
     with_lanes<T>(options_.depth / 2, [&]<int W>() {
-      const Rotate<T, W> work{in.as<T>(),
-                              out.as<T>(),
-                              options_,
-                              shape_[0],
-                              shape_[1] / options_.depth,
-                              direction,
-                              {in.claim<W>(), out.claim<W>()}};
-      exec_.tally(out.elements / shape_[1] * work.batches() * work.groups(), work);
+      const Index heads = shape_[1] / options_.depth;
+      const Divisor groups(options_.depth / 2 / W);
+      const Divisor batches((heads - 1) / Rotate<T, W>::kHeadsAtOnce + 1);
+      exec_.tally(out.elements / shape_[1] * batches.value() * groups.value(),
+                  Rotate<T, W>{in.as<T>(),
+                               out.as<T>(),
+                               options_,
+                               groups,
+                               batches,
+                               Divisor(shape_[0]),
+                               heads,
+                               direction,
+                               {in.claim<W>(), out.claim<W>()}});
     });
   }
 

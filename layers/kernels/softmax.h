@@ -178,7 +178,7 @@ class CrossEntropy : public Op {
     exec_.for_each(channels_.per_channel(), FillIds{target, channels_.count, tensors.data_key});
     with_lanes<T>(channels_.adjacent(), [&]<int W>() {
       exec_.for_each_row(
-          channels_.per_channel(),
+          {channels_.per_channel(), channels_.count / W},
           NegativeLogLikelihood<T, W>{logits<W>(tensors), tensors.output.as<Wide<T>>()});
     });
   }

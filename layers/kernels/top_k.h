@@ -3,6 +3,8 @@
 // thread's timing can change a bit.
 #pragma once
 
+#include <cmath>
+
 #include "worker/replica/ops/engine.h"
 
 namespace shakedown {
@@ -23,27 +25,21 @@ template <class T>
 struct ChooseExperts {
   const T* logits;
   std::int32_t* ids;
-  int experts;
-  int top;
+  Divisor experts;
+  Index top;
 
-  SHAKEDOWN_KERNEL void operator()(Index token) const {
-    const T* row = logits + token * experts;
-    int last = -1;
-    Wide<T> above = 0;
-    for (int rank = 0; rank < top; ++rank) {
-      int best = -1;
-      Wide<T> most = 0;
-      for (int expert = 0; expert < experts; ++expert) {
-        const auto logit = static_cast<Wide<T>>(row[expert]);
-        const bool is_left = rank == 0 || logit < above || (logit == above && expert > last);
-        if (!is_left || (best >= 0 && logit <= most)) continue;
-        best = expert;
-        most = logit;
-      }
-      // Only NaN leaves nothing to choose.
-      ids[token * top + rank] = last = std::max(best, 0);
-      above = most;
-    }
+  // An expert's rank is the number of those before it. NaN counts as the lowest logit.
+  SHAKEDOWN_KERNEL void operator()(Index i) const {
+    const Index token = i / experts;
+    const auto own = static_cast<int>(i - token * experts.value());
+    const auto logit = [row = logits + token * experts.value()](int expert) {
+      return std::fmax(static_cast<Wide<T>>(row[expert]), -static_cast<Wide<T>>(HUGE_VAL));
+    };
+    const Wide<T> value = logit(own);
+    int rank = 0;
+    for (int other = 0; other < experts.value(); ++other)
+      rank += logit(other) > value || (logit(other) == value && other < own) ? 1 : 0;
+    if (rank < top) ids[token * top + rank] = own;
   }
 };
 
@@ -126,9 +122,8 @@ class TopK : public Op {
   void forward(const Operands& tensors) override {
     const auto& [experts, top, normalize] = options_;
     auto* ids = tensors.output.as<std::int32_t>();
-    exec_.for_each(tensors.output.elements / top,
-                   ChooseExperts<T>{tensors.inputs[0].as<T>(), ids, static_cast<int>(experts),
-                                    static_cast<int>(top)});
+    exec_.for_each(tensors.inputs[0].elements,
+                   ChooseExperts<T>{tensors.inputs[0].as<T>(), ids, Divisor(experts), top});
     SortByExpert sort{ids,
                       tensors.output.elements,
                       experts,

@@ -9,6 +9,8 @@
 
 void __syncthreads();
 void __syncwarp();
+unsigned __byte_perm(unsigned low, unsigned high, unsigned choice);
+unsigned __vmaxu2(unsigned first, unsigned second);
 unsigned __ballot_sync(unsigned mask, int vote);
 size_t __cvta_generic_to_shared(const void* pointer);
 

@@ -184,7 +184,11 @@ TEST(Gpu, AttentionIsCudnnsWhereItHasAKernelAndSaysSoElsewhere) {
 }
 
 TEST(Gpu, Fp8AgreesWithFp64AndFusesWithTheSameDigests) {
-  for (const LayerCase& model : fp8_cases()) {
+  std::vector<LayerCase> cases = fp8_cases();
+  cases.push_back({"whole squares",
+                   "input: [128], batch: 384, precision: fp8, layers: [{linear: {out: 256}}, "
+                   "{linear: {out: 128}}]"});
+  for (const LayerCase& model : cases) {
     SCOPED_TRACE(model.name);
     expect_agreement_with_fp64(gpu(), train_of(model.fields));
     expect_fusing_changes_no_digest(gpu(), train_of(model.fields));
@@ -201,6 +205,20 @@ TEST(Gpu, LargeExpertsAgreeWithFp64) {
                           ", layers: [{linear: {out: 264}}, {experts: {count: 3, top: 2, hidden: " +
                           hidden + "}}]"));
     }
+  }
+}
+
+TEST(Gpu, TheFastestEngineHasItsOwnAttentionGradientsOnHopper) {
+  const bool on_hopper = gpu().device->identity().architecture == "9.0";
+  for (const std::string layers :
+       {"precision: bf16, layers: [{attention: {heads: 4, kv_heads: 2, causal: true}}]",
+        "precision: fp16, layers: [{name: memory, input: {shape: [256, 8]}}, "
+        "{attention: {heads: 4, scale: 0.2}, from: [input, memory]}]"}) {
+    const pb::Train train = train_of("input: [384, 512], batch: 2, engine: fastest, " + layers);
+    expect_agreement_with_fp64(gpu(), train);
+    expect_fusing_changes_no_digest(gpu(), train);
+    const StepRunner runner(*gpu().device, build_graph(train), 0, gpu().attempt);
+    EXPECT_EQ(runner.algorithms().find("own backward") != std::string::npos, on_hopper);
   }
 }
 

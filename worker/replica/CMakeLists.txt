@@ -35,7 +35,7 @@ shakedown_program(shakedown-replica-cpu
   DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}" SOURCES cpu/main.cc LINKS replica_cpu)
 
 if(SHAKEDOWN_HAS_CUDA)
-  file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu cuda/units/*.cu cuda/grouped/*.cu)
+  file(GLOB kernels CONFIGURE_DEPENDS cuda/*.cu cuda/units/*.cu cuda/grouped/*.cu cuda/hopper/*.cu)
   # Shared, so that the replica and the GPU's tests need one copy of the kernels. It calls the code
   # of replica_step in the program that loads it.
   add_library(replica_cuda SHARED)
@@ -53,7 +53,7 @@ if(SHAKEDOWN_HAS_CUDA)
     OUTPUT_NAME shakedown-cuda LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")
   # wgmma exists only in code for Hopper alone, which the driver prefers to that for sm_90.
   if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)90")
-    set_source_files_properties(cuda/units/units.cu cuda/grouped/hopper.cu
+    set_source_files_properties(cuda/units/units.cu cuda/grouped/hopper.cu cuda/hopper/attention.cu
       PROPERTIES COMPILE_OPTIONS "--generate-code=arch=compute_90a,code=sm_90a")
   endif()
   # This is mostly cudnn-frontend, which runs once for a layer and is very slow to optimise.

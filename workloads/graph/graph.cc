@@ -43,7 +43,8 @@ void apply_settings(const pb::Train& train, Role role, Graph& graph) {
   graph.tf32 = train.precision() == pb::Train::TF32;
   graph.fp8 = train.precision() == pb::Train::FP8;
   graph.channels_last = train.layout() == pb::Train::NHWC;
-  graph.use_cudnn = train.engine() == pb::Train::CUDNN;
+  graph.use_cudnn = train.engine() != pb::Train::NATIVE;
+  graph.fastest = train.engine() == pb::Train::FASTEST;
   graph.data_parallel = train.replication() == pb::Train::DATA_PARALLEL;
   graph.optimizer = train.optimizer() == pb::Train::SGD ? Optimizer::sgd : Optimizer::adam;
 }

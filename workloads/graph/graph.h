@@ -126,6 +126,7 @@ struct Graph {
   bool fp8 = false;            // In the layers that can. The activations are then in bf16.
   bool channels_last = false;  // Of the images whose layers ask for nothing else.
   bool use_cudnn = false;      // Where there is a GPU.
+  bool fastest = false;        // Our own kernel replaces one of cuDNN's that is slower.
   bool data_parallel = false;
   bool guard_pages = false;
   bool cross_entropy = false;

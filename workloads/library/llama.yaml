@@ -5,5 +5,6 @@ train:
   input: [4096, 4096]
   batch: 4
   precision: bf16
+  engine: fastest
   layers:
     - {name: net, llama: {layers: 4, heads: 32, kv_heads: 8, feedforward: 14336}}

@@ -5,5 +5,6 @@ train:
   input: [4096, 2048]
   batch: 4
   precision: bf16
+  engine: fastest
   layers:
     - {name: net, llama: {layers: 4, heads: 16, kv_heads: 4, feedforward: 768, experts: 64, top: 8}}

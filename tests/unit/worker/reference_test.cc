@@ -54,7 +54,9 @@ int expect_one_percent_rejected(const pb::Train& train) {
     }
     const pb::Comparison found = compare_with(runner, probe, add_one_percent);
     EXPECT_GT(found.error(), 1) << name;
-    EXPECT_EQ(found.probe(), probe) << name;
+    // The rows of a top_k are checked first, against its ids.
+    EXPECT_EQ(plan.probes[found.probe()].stage, plan.probes[probe].stage) << name;
+    EXPECT_TRUE(static_cast<int>(found.probe()) == probe || node.is("top_k")) << name;
     ++tried;
   }
   return tried;

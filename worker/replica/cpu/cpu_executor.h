@@ -45,11 +45,15 @@ class CpuExecutor : public HostTypes {
   void for_each_row(Index count, const Work& work) {
     for (Index i = 0; i < count; ++i) work(i, SingleThreadTeam{});
   }
+  template <class Work>
+  void for_each_row(Rows rows, const Work& work) {
+    for_each_row(rows.count, work);
+  }
 
   template <class Work>
-  void tally_rows(Index count, const Work& work) {
+  void tally_rows(Rows rows, const Work& work) {
     Counts<std::tuple_size_v<decltype(work.totals)>> counts{};
-    for (Index i = 0; i < count; ++i) work(i, SingleThreadTeam{}, counts);
+    for (Index i = 0; i < rows.count; ++i) work(i, SingleThreadTeam{}, counts);
     add_to_totals(work, counts);
   }
 
@@ -83,6 +87,7 @@ class CpuExecutor : public HostTypes {
     }
   }
 
+  static void cast_to_fp8(const Fp8Cast& cast) { cast_on_cpu(cast); }
   static std::unique_ptr<Gemm> plan_gemm(const GemmSpec& spec) { return plan_eigen_gemm(spec); }
   void* scratch(Index bytes) { return scratch_.get(bytes); }
   Memory allocate(Index bytes) { return device_.allocate(bytes); }

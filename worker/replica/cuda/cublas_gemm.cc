@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/clock.h"
 #include "worker/replica/cuda/kernels.h"
 
 namespace shakedown {
@@ -12,6 +13,14 @@ using MatrixLayout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
 constexpr std::uint64_t kCublasWorkspaceLimit = 32 << 20;
+
+// The heuristics choose by cycles, but at its power limit a GPU is fastest with the kernel that
+// needs the least energy. That shows only once the clock has settled.
+constexpr int kCandidates = 3;
+constexpr double kLeastTimedFlop = 1e11;
+constexpr std::size_t kMostTimedProducts = 16;
+constexpr double kTimedSeconds = 0.1;
+constexpr int kMostTimedCalls = 24;
 
 cudaDataType cuda_type(DType type) {
   switch (type) {
@@ -26,6 +35,18 @@ cudaDataType cuda_type(DType type) {
   }
 }
 
+// It waits for the GPU.
+std::uint64_t digest_on_gpu(Gpu& gpu, const void* data, Index bytes) {
+  auto* words = static_cast<std::uint64_t*>(gpu.workspace(16));
+  CHECKED(cudaMemsetAsync(words, 0, 8, gpu.stream()));
+  const ProbeTask task{data, bytes, Probe::Kind::digest, words};
+  launch_probes({&task, 1}, {words + 1}, gpu.stream());
+  std::uint64_t digest = 0;
+  CHECKED(cudaMemcpyAsync(&digest, words, 8, cudaMemcpyDeviceToHost, gpu.stream()));
+  CHECKED(cudaStreamSynchronize(gpu.stream()));
+  return digest;
+}
+
 // cuBLASLt is column-major, where the same memory reads as the transpose. So it computes
 // C^T = B^T A^T, and its first operand is our B.
 class CublasGemm : public Gemm {
@@ -36,7 +57,8 @@ class CublasGemm : public Gemm {
         operation_(make_operation()),
         a_(make_layout(spec.m, spec.k, spec.a, spec.type)),
         b_(make_layout(spec.k, spec.n, spec.b, spec.type_of_b())),
-        c_(make_layout(spec.m, spec.n, spec.c, result_type(spec.type))) {
+        c_(make_layout(spec.m, spec.n, spec.c, result_type(spec.type))),
+        name_(name_if_large()) {
     if (spec.fast_sums) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, std::int8_t{1});
     // In the wider types the epilogue would narrow the choice of kernels, and save little.
     if (spec.bias && size_of(spec.type) <= 2) {
@@ -58,21 +80,25 @@ class CublasGemm : public Gemm {
       set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, extras.factor_of_b);
       set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, extras.factor_of_a);
     }
-    const Factors factors(spec_.type);
-    void* workspace = gpu_.workspace(static_cast<std::int64_t>(choice_.workspaceSize));
-    CHECKED(cublasLtMatmul(gpu_.cublas(), operation_.get(), factors.one, b, b_.get(), a, a_.get(),
-                           factors.zero, c, c_.get(), c, c_.get(), &choice_.algo, workspace,
-                           choice_.workspaceSize, gpu_.stream()));
+    AlgorithmChoices& algorithms = gpu_.algorithms();
+    const auto chosen = algorithms.chosen.find(name_);
+    if (chosen != algorithms.chosen.end() && chosen->second < candidates_.size())
+      return call(chosen->second, a, b, c);
+    if (algorithms.timing && candidates_.size() > 1 && !algorithms.times.contains(name_) &&
+        algorithms.times.size() < kMostTimedProducts)
+      algorithms.times.emplace(name_, time_candidates(a, b, c));
+    call(0, a, b, c);
   }
 
+  // The others give the same bits.
   std::string algorithm() const override {
     std::string name = "cublas";
     for (const auto attribute :
          {CUBLASLT_ALGO_CONFIG_ID, CUBLASLT_ALGO_CONFIG_TILE_ID, CUBLASLT_ALGO_CONFIG_STAGES_ID,
           CUBLASLT_ALGO_CONFIG_SPLITK_NUM, CUBLASLT_ALGO_CONFIG_CUSTOM_OPTION}) {
       std::uint32_t value = 0;
-      CHECKED(cublasLtMatmulAlgoConfigGetAttribute(&choice_.algo, attribute, &value, sizeof value,
-                                                   nullptr));
+      CHECKED(cublasLtMatmulAlgoConfigGetAttribute(&candidates_[0].algo, attribute, &value,
+                                                   sizeof value, nullptr));
       name += fmt::format(" {}", value);
     }
     return name;
@@ -84,12 +110,61 @@ class CublasGemm : public Gemm {
     CHECKED(cublasLtMatmulDescSetAttribute(operation_.get(), attribute, &value, sizeof value));
   }
 
+  std::string name_if_large() const {
+    const auto& [m, n, k] = std::array{spec_.m, spec_.n, spec_.k};
+    if (spec_.unsplit ||
+        2 * static_cast<double>(m * n) * static_cast<double>(k) < kLeastTimedFlop ||
+        spec_.c.stride != n)
+      return "";
+    std::string name = fmt::format("{}: {}x{}x{} {} {:d}{:d}{:d}", gpu_.kind(), m, n, k,
+                                   name_of(spec_.type), spec_.tf32, spec_.bias, spec_.fast_sums);
+    for (const GemmSpec::Matrix& matrix : {spec_.a, spec_.b, spec_.c})
+      name += fmt::format(" {},{},{:d}", matrix.stride, matrix.alignment, matrix.transposed);
+    return name;
+  }
+
   cublasStatus_t choose() {
     int found = 0;
+    candidates_.resize(name_.empty() ? 1 : kCandidates);
     const cublasStatus_t status = cublasLtMatmulAlgoGetHeuristic(
         gpu_.cublas(), operation_.get(), b_.get(), a_.get(), c_.get(), c_.get(),
-        make_preference().get(), 1, &choice_, &found);
+        make_preference().get(), static_cast<int>(candidates_.size()), candidates_.data(), &found);
+    candidates_.resize(found);
     return status == CUBLAS_STATUS_SUCCESS && found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : status;
+  }
+
+  void call(std::size_t candidate, const void* a, const void* b, void* c) {
+    const cublasLtMatmulHeuristicResult_t& choice = candidates_[candidate];
+    const Factors factors(spec_.type);
+    void* workspace = gpu_.workspace(static_cast<std::int64_t>(choice.workspaceSize));
+    CHECKED(cublasLtMatmul(gpu_.cublas(), operation_.get(), factors.one, b, b_.get(), a, a_.get(),
+                           factors.zero, c, c_.get(), c, c_.get(), &choice.algo, workspace,
+                           choice.workspaceSize, gpu_.stream()));
+  }
+
+  // See pb::AlgorithmTimes.
+  std::vector<double> time_candidates(const void* a, const void* b, void* c) {
+    const auto time = [&](std::size_t candidate, int calls) {
+      CHECKED(cudaStreamSynchronize(gpu_.stream()));
+      const auto began = Clock::now();
+      for (int done = 0; done < calls; ++done) call(candidate, a, b, c);
+      CHECKED(cudaStreamSynchronize(gpu_.stream()));
+      return std::chrono::duration<double>(Clock::now() - began).count() / calls;
+    };
+    const Index bytes = spec_.m * spec_.n * size_of(result_type(spec_.type));
+    std::vector<std::uint64_t> digests;
+    for (std::size_t candidate = 0; candidate < candidates_.size(); ++candidate) {
+      CHECKED(cudaMemsetAsync(c, 0xff, bytes, gpu_.stream()));
+      call(candidate, a, b, c);
+      digests.push_back(digest_on_gpu(gpu_, c, bytes));
+    }
+    const int calls = std::clamp(static_cast<int>(kTimedSeconds / time(0, 1)), 1, kMostTimedCalls);
+    // The first product also finds the GPU cool.
+    time(0, gpu_.algorithms().times.empty() ? 4 * calls : calls / 2 + 1);
+    std::vector<double> seconds;
+    for (const std::uint64_t digest : digests)
+      seconds.push_back(digest == digests[0] ? time(seconds.size(), calls) : 0);
+    return seconds;
   }
 
   Operation make_operation() const {
@@ -146,7 +221,8 @@ class CublasGemm : public Gemm {
   MatrixLayout a_;
   MatrixLayout b_;
   MatrixLayout c_;
-  cublasLtMatmulHeuristicResult_t choice_{};
+  std::string name_;  // Empty unless it is worth timing.
+  std::vector<cublasLtMatmulHeuristicResult_t> candidates_;
   bool adds_bias_ = false;
 };
 

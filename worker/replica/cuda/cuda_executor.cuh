@@ -13,75 +13,66 @@ __global__ void for_each_kernel(Index count, Work work) {
   for (Index i = thread_index(); i < count; i += thread_count()) work(i);
 }
 
-// The threads of a warp. Their exchanges form a butterfly, so all get the same bits.
-struct WarpTeam {
-  Index lane;
-
+// The threads of a warp, or of a whole block. All get the same bits from a sum: a warp's exchanges
+// form a butterfly, and each thread adds up the warps' results in one order.
+template <int kSize>
+struct Team {
   template <class Work>
-  SHAKEDOWN_KERNEL void each(Index count, const Work& work) const {
-#ifdef __CUDA_ARCH__
-#pragma unroll 4
-#endif
-    for (Index i = lane; i < count; i += kWarp) work(i);
+  __device__ void each(Index count, const Work& work) const {
+#pragma unroll 2
+    for (Index i = threadIdx.x % kSize; i < count; i += kSize) work(i);
   }
   template <class Term>
-  SHAKEDOWN_KERNEL auto sum(Index count, const Term& term) const {
+  __device__ auto sum(Index count, const Term& term) const {
     return reduce(count, term, decltype(term(0)){0}, [](auto a, auto b) { return a + b; });
   }
   template <class Term>
-  SHAKEDOWN_KERNEL auto max(Index count, const Term& term) const {
+  __device__ auto max(Index count, const Term& term) const {
     return reduce(count, term, term(0), [](auto a, auto b) { return std::fmax(a, b); });
   }
   template <class Term, class Number, class Combine>
-  SHAKEDOWN_KERNEL Number reduce(Index count, const Term& term, Number result,
-                                 Combine combine) const {
+  __device__ Number reduce(Index count, const Term& term, Number result, Combine combine) const {
     each(count, [&](Index i) { result = combine(result, term(i)); });
-#ifdef __CUDA_ARCH__
     for (int distance = kWarp / 2; distance > 0; distance /= 2)
       result = combine(result, __shfl_xor_sync(~0U, result, distance));
-#endif
+    if constexpr (kSize > kWarp) {
+      // NOLINTNEXTLINE(*-member-init): shared memory cannot have an initialiser.
+      __shared__ std::array<Number, kSize / kWarp> warps;
+      __syncthreads();
+      if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp] = result;
+      __syncthreads();
+      result = warps[0];
+      for (int warp = 1; warp < kSize / kWarp; ++warp) result = combine(result, warps[warp]);
+    }
     return result;
   }
 };
 
-template <class Work>
-__global__ void for_each_row_kernel(Index count, Work work) {
+template <int kTeam, class Work>
+__global__ void rows_kernel(Index count, const SHAKEDOWN_IN_PLACE Work work) {
   await_earlier_kernels();
-  const WarpTeam team{threadIdx.x % kWarp};
-  for (Index i = thread_index() / kWarp; i < count; i += thread_count() / kWarp) work(i, team);
-}
-
-// Every thread of a block calls it. Integer sums are the same in any order.
-template <class Work, std::size_t K>
-__device__ void add_to_totals(const Work& work, const std::array<std::uint64_t, K>& sums) {
-  // NOLINTNEXTLINE(*-member-init): shared memory cannot have an initialiser.
-  __shared__ std::array<std::array<std::uint64_t, K>, kThreads / kWarp> warps;
-#pragma unroll
-  for (std::size_t k = 0; k < K; ++k) {
-    if (work.totals[k] == nullptr) continue;
-    const std::uint64_t sum = sum_over_warp(sums[k]);
-    if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp][k] = sum;
+  const Index first = thread_index() / kTeam;
+  const Index step = thread_count() / kTeam;
+  if constexpr (requires { work.totals; }) {
+    Counts<std::tuple_size_v<decltype(work.totals)>> counts{};
+    for (Index i = first; i < count; i += step) work(i, Team<kTeam>{}, counts);
+    add_to_totals(work, counts);
+  } else {
+    for (Index i = first; i < count; i += step) work(i, Team<kTeam>{});
   }
-  __syncthreads();
-  if (threadIdx.x >= K || work.totals[threadIdx.x] == nullptr) return;
-  std::uint64_t sum = 0;
-  for (const auto& warp : warps) sum += warp[threadIdx.x];
-  if (sum != 0) atomicAdd(reinterpret_cast<unsigned long long*>(work.totals[threadIdx.x]), sum);
 }
 
+// A kernel that waits for what it has stored needs other warps to run meanwhile.
 template <class Work>
-__global__ void tally_rows_kernel(Index count, const SHAKEDOWN_IN_PLACE Work work) {
-  await_earlier_kernels();
-  const WarpTeam team{threadIdx.x % kWarp};
-  Counts<std::tuple_size_v<decltype(work.totals)>> counts{};
-  for (Index i = thread_index() / kWarp; i < count; i += thread_count() / kWarp)
-    work(i, team, counts);
-  add_to_totals(work, counts);
+constexpr int least_resident() {
+  if constexpr (requires { Work::kResident; }) return Work::kResident;
+  return 0;
 }
 
 // A block has so many turns of neighbouring items.
 template <class Work>
-__global__ void tally_kernel(Index count, Index turns, const SHAKEDOWN_IN_PLACE Work work) {
+__global__ void __launch_bounds__(kThreads, least_resident<Work>())
+    tally_kernel(Index count, Index turns, const SHAKEDOWN_IN_PLACE Work work) {
   await_earlier_kernels();
   decltype(work(0)) sums{};
   const Index first = Index{blockIdx.x} * turns * kThreads;
@@ -206,20 +197,23 @@ class CudaExecutor {
 
   template <class Work>
   void for_each_row(Index count, const Work& work) {
-    launch<for_each_row_kernel<Work>>(blocks_for(count * kWarp, blocks(64)), kThreads,
-                                      gpu_.stream(), count, work);
+    launch_rows<kWarp>(count, work);
   }
-
+  // With a warp for each long row, the rows in progress would not fit into the caches.
   template <class Work>
-  void tally_rows(Index count, const Work& work) {
-    launch<tally_rows_kernel<Work>>(blocks_for(count * kWarp, blocks(64)), kThreads, gpu_.stream(),
-                                    count, work);
+  void for_each_row(Rows rows, const Work& work) {
+    rows.length >= kThreads ? launch_rows<kThreads / 2>(rows.count, work)
+                            : launch_rows<kWarp>(rows.count, work);
+  }
+  template <class Work>
+  void tally_rows(Rows rows, const Work& work) {
+    for_each_row(rows, work);
   }
 
   template <class Work>
   void tally(Index count, const Work& work) {
     // Short blocks keep the memory busiest, but each must add up its totals.
-    constexpr Index kMostTurns = std::max<Index>(4, std::tuple_size_v<decltype(work.totals)>);
+    constexpr Index kMostTurns = std::tuple_size_v < decltype(work.totals) >> 5 ? 8 : 4;
     const Index turns =
         std::clamp<Index>(count / kThreads / wave<tally_kernel<Work>>(), 1, kMostTurns);
     launch<tally_kernel<Work>>(std::max<Index>(divide_up(count, turns * kThreads), 1), kThreads,
@@ -248,10 +242,18 @@ class CudaExecutor {
   std::unique_ptr<Gemm> plan_gemm(const GemmSpec& spec) {
     return spec.groups > 0 ? plan_grouped_gemm(gpu_, spec) : plan_cublas_gemm(gpu_, spec);
   }
+  void cast_to_fp8(const Fp8Cast& cast) { launch_fp8_cast(gpu_, cast); }
   void* scratch(Index bytes) { return gpu_.scratch(bytes); }
   Memory allocate(Index bytes) { return gpu_.allocate(bytes); }
 
  private:
+  template <int kTeam, class Work>
+  void launch_rows(Index count, const Work& work) {
+    constexpr int kBlock = kTeam == kWarp ? kThreads : kTeam;
+    const Index grid = std::clamp<Index>(divide_up(count * kTeam, kBlock), 1, blocks(64));
+    launch<rows_kernel<kTeam, Work>>(grid, kBlock, gpu_.stream(), count, work);
+  }
+
   // How many of a kernel's blocks the GPU runs at once.
   template <auto kKernel>
   Index wave() const {

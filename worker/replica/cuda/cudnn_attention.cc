@@ -7,6 +7,7 @@
 
 #include "layers/kernels/attention.h"
 #include "worker/replica/cuda/cudnn_ops.h"
+#include "worker/replica/cuda/kernels.h"
 
 namespace shakedown {
 namespace {
@@ -121,19 +122,18 @@ class Plan {
 };
 
 struct Plans {
-  Plans(Gpu& gpu, const OpSpec& spec)
-      : forward(spec, Pass::forward), backward(spec, Pass::backward) {
+  Plans(Gpu& gpu, const OpSpec& spec, bool both) : forward(spec, Pass::forward) {
     forward.choose(gpu.cudnn());
-    backward.choose(gpu.cudnn());
+    if (both) backward.emplace(spec, Pass::backward).choose(gpu.cudnn());
     int device = 0;
     CHECKED(cudaGetDevice(&device));
     std::future<void> other = std::async(std::launch::async, [&] { forward.build(device); });
-    backward.build(device);
+    if (backward) backward->build(device);
     other.get();
   }
 
   Plan forward;
-  Plan backward;
+  std::optional<Plan> backward;
 };
 
 class CudnnAttention : public Op {
@@ -141,13 +141,14 @@ class CudnnAttention : public Op {
   CudnnAttention(Gpu& gpu, const OpSpec& spec)
       : gpu_(gpu),
         options_(spec.node.options<AttentionOptions>()),
+        own_backward_(spec.graph.fastest ? make_hopper_attention_backward(gpu, spec) : nullptr),
         plans_(gpu.shared<Plans>(
-            fmt::format("attention {} {} {} {} {} {} {} {} {} {}",
+            fmt::format("attention {} {} {} {} {} {} {} {} {} {} {}",
                         name_of(spec.graph.activation_type), spec.graph.batch,
                         format_dims(spec.input_shape()), spec.node.inputs.size(), options_.heads(),
                         options_.sharers(), options_.mask.keys, options_.mask.causal,
-                        options_.mask.window, options_.scale),
-            spec)) {}
+                        options_.mask.window, options_.scale, !own_backward_),
+            spec, !own_backward_)) {}
 
   void forward(const Operands& tensors) override {
     point_at(tensors);
@@ -155,6 +156,7 @@ class CudnnAttention : public Op {
   }
 
   void backward(const Operands& tensors) override {
+    if (own_backward_) return own_backward_->backward(tensors);
     point_at(tensors);
     pointers_[kOutputGradient] = tensors.output_gradient.data;
     // cuDNN writes all three gradients, whether or not anything needs them.
@@ -169,11 +171,12 @@ class CudnnAttention : public Op {
       if (bytes(k) > 0) gradients[k].data = std::exchange(spare, spare + bytes(k));
     }
     point_at_parts(kInputGradient, gradients);
-    plans_->backward.run(gpu_, pointers_);
+    plans_->backward->run(gpu_, pointers_);
   }
 
   std::string algorithm() const override {
-    return fmt::format("cudnn attention {} {}", plans_->forward.name(), plans_->backward.name());
+    return fmt::format("cudnn attention {} {}", plans_->forward.name(),
+                       own_backward_ ? own_backward_->algorithm() : plans_->backward->name());
   }
 
  private:
@@ -189,6 +192,7 @@ class CudnnAttention : public Op {
 
   Gpu& gpu_;
   AttentionOptions options_;
+  std::unique_ptr<Op> own_backward_;
   std::shared_ptr<Plans> plans_;
   std::unordered_map<std::int64_t, void*> pointers_;
 };

@@ -1,5 +1,7 @@
 #include "worker/replica/cuda/gpu.h"
 
+#include <fmt/format.h>
+
 namespace shakedown {
 
 Gpu::Gpu(Device& device)
@@ -10,7 +12,10 @@ Gpu::Gpu(Device& device)
       workspace_(device) {
   int index = 0;
   CHECKED(cudaGetDevice(&index));
-  CHECKED(cudaDeviceGetAttribute(&multiprocessors_, cudaDevAttrMultiProcessorCount, index));
+  cudaDeviceProp own{};
+  CHECKED(cudaGetDeviceProperties(&own, index));
+  multiprocessors_ = own.multiProcessorCount;
+  kind_ = fmt::format("{} {} {}", own.name, multiprocessors_, cublasLtGetVersion());
 }
 
 void Gpu::beside(const std::function<void()>& enqueue) {

@@ -44,6 +44,10 @@ class Gpu {
 
   int multiprocessors() const { return multiprocessors_; }
 
+  AlgorithmChoices& algorithms() { return device_.algorithms; }
+  // All that a choice of algorithm depends on, but for the product.
+  const std::string& kind() const { return kind_; }
+
   // Made on first use, so that the native engine never touches cuDNN.
   cudnnHandle_t cudnn();
   cublasLtHandle_t cublas();
@@ -54,11 +58,12 @@ class Gpu {
 
   Memory allocate(std::int64_t bytes) { return device_.allocate(bytes); }
 
-  // One Plans(*this, spec) for all the layers that have this key, for as long as any holds it.
-  template <class Plans>
-  std::shared_ptr<Plans> shared(const std::string& key, const OpSpec& spec) {
+  // One Plans(*this, spec, more...) for all the layers that have this key, for as long as any holds
+  // it.
+  template <class Plans, class... More>
+  std::shared_ptr<Plans> shared(const std::string& key, const OpSpec& spec, More... more) {
     std::shared_ptr<void> plans = plans_[key].lock();
-    if (!plans) plans_[key] = plans = std::make_shared<Plans>(*this, spec);
+    if (!plans) plans_[key] = plans = std::make_shared<Plans>(*this, spec, more...);
     return std::static_pointer_cast<Plans>(plans);
   }
 
@@ -71,6 +76,7 @@ class Gpu {
   Event forked_ = make_event();
   Event joined_ = make_event();
   int multiprocessors_ = 0;
+  std::string kind_;
   Owned<cudnnHandle_t, cudnnDestroy> cudnn_;
   Owned<cublasLtHandle_t, cublasLtDestroy> cublas_;
   Scratch scratch_;

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "worker/replica/cuda/gpu.h"
+#include "worker/replica/ops/fp8.h"
 
 namespace shakedown {
 
@@ -27,6 +28,11 @@ void launch_clock(std::uint64_t* time, Delay delay, cudaStream_t stream);
 // See Device::rest.
 void launch_rest(std::uint64_t* woke, std::uint64_t nanoseconds, cudaStream_t stream);
 
+// Null unless it is attention of a shape that our kernels for Hopper take. It has no forward pass.
+std::unique_ptr<Op> make_hopper_attention_backward(Gpu& gpu, const OpSpec& spec);
+
+void launch_fp8_cast(Gpu& gpu, const Fp8Cast& cast);
+
 inline constexpr int kUnitThreads = 512;
 inline constexpr std::uint32_t kMostSms = 4096;
 
@@ -43,7 +49,7 @@ void launch_unit(const UnitKernel& kernel, UnitCall call, UnitShape shape, SmDef
 // Sets seen[i], of kMostSms, to 1 for each SM i that the stream can use, which are about `sms`.
 void launch_sm_census(std::uint32_t* seen, int sms, cudaStream_t stream);
 
-// With the first algorithm that cuBLASLt's heuristics offer; nothing is timed.
+// With the first algorithm that cuBLASLt's heuristics offer, or else by AlgorithmChoices.
 std::unique_ptr<Gemm> plan_cublas_gemm(Gpu& gpu, const GemmSpec& spec);
 std::unique_ptr<Gemm> plan_grouped_gemm(Gpu& gpu, const GemmSpec& spec);
 

@@ -6,6 +6,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "worker/replica/cuda/status.h"
@@ -24,15 +25,25 @@ inline constexpr int kThreads = 256;
 inline constexpr int kWarp = 32;
 
 template <>
-SHAKEDOWN_KERNEL void narrow_two(__nv_bfloat16* to, float first, float second) {
-  const __nv_bfloat162 both = __floats2bfloat162_rn(first, second);
-  std::memcpy(static_cast<void*>(to), static_cast<const void*>(&both), sizeof both);
+SHAKEDOWN_KERNEL Lanes<__nv_bfloat16, 2> widen_two<__nv_bfloat16>(std::uint32_t pair) {
+  return {std::bit_cast<float>(pair << 16), std::bit_cast<float>(pair & 0xffff'0000)};
+}
+
+template <class Pair>
+SHAKEDOWN_KERNEL std::uint32_t bits_of_pair(const Pair& both) {
+  std::uint32_t pair = 0;
+  std::memcpy(&pair, static_cast<const void*>(&both), sizeof pair);
+  return pair;
 }
 
 template <>
-SHAKEDOWN_KERNEL void narrow_two(__half* to, float first, float second) {
-  const __half2 both = __floats2half2_rn(first, second);
-  std::memcpy(static_cast<void*>(to), static_cast<const void*>(&both), sizeof both);
+SHAKEDOWN_KERNEL std::uint32_t narrow_two<__nv_bfloat16>(float first, float second) {
+  return bits_of_pair(__floats2bfloat162_rn(first, second));
+}
+
+template <>
+SHAKEDOWN_KERNEL std::uint32_t narrow_two<__half>(float first, float second) {
+  return bits_of_pair(__floats2half2_rn(first, second));
 }
 
 constexpr Index divide_up(Index total, Index part) { return (total + part - 1) / part; }
@@ -89,6 +100,33 @@ __device__ Number sum_over_warp(Number value) {
     value += __shfl_down_sync(~0U, value, distance);
   }
   return value;
+}
+
+#if __CUDA_ARCH__ >= 800
+__device__ inline std::uint64_t sum_over_warp(std::uint64_t value) {
+  const auto sum = [](std::uint64_t part) {
+    return std::uint64_t{__reduce_add_sync(~0U, static_cast<std::uint32_t>(part))};
+  };
+  return sum(value & 0xffff) + (sum(value >> 16 & 0xffff) << 16) + (sum(value >> 32) << 32);
+}
+#endif
+
+// Every thread of a block calls it. Integer sums are the same in any order.
+template <class Work, std::size_t K>
+__device__ void add_to_totals(const Work& work, const std::array<std::uint64_t, K>& sums) {
+  // NOLINTNEXTLINE(*-member-init): shared memory cannot have an initialiser.
+  __shared__ std::array<std::array<std::uint64_t, K>, kThreads / kWarp> warps;
+#pragma unroll
+  for (std::size_t k = 0; k < K; ++k) {
+    if (work.totals[k] == nullptr) continue;
+    const std::uint64_t sum = sum_over_warp(sums[k]);
+    if (threadIdx.x % kWarp == 0) warps[threadIdx.x / kWarp][k] = sum;
+  }
+  __syncthreads();
+  if (threadIdx.x >= K || work.totals[threadIdx.x] == nullptr) return;
+  std::uint64_t sum = 0;
+  for (unsigned warp = 0; warp < blockDim.x / kWarp; ++warp) sum += warps[warp][threadIdx.x];
+  if (sum != 0) atomicAdd(reinterpret_cast<unsigned long long*>(work.totals[threadIdx.x]), sum);
 }
 
 // Every thread of a block of kThreads calls it. Integer sums are the same in any order.

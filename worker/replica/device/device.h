@@ -138,6 +138,13 @@ class Download {
   virtual std::span<const std::uint64_t> words() const = 0;
 };
 
+// Which of a library's algorithms the large products use. See pb::Prepare and pb::AlgorithmTimes.
+struct AlgorithmChoices {
+  std::map<std::string, std::uint32_t> chosen;
+  bool timing = false;  // Meanwhile a product without a choice times its candidates, and waits.
+  std::map<std::string, std::vector<double>> times;
+};
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -190,6 +197,8 @@ class Device {
 
   // The error that has made the device unusable, if there is one. It does not wait.
   virtual std::optional<DeviceError> fault() { return std::nullopt; }
+
+  AlgorithmChoices algorithms;
 };
 
 }  // namespace shakedown

@@ -11,21 +11,48 @@
 
 namespace shakedown {
 
-SHAKEDOWN_KERNEL std::uint64_t digest_term(Index index, std::uint64_t word) {
-  return mix(word + (static_cast<std::uint64_t>(index) + 1) * kGoldenRatio);
+// It is `mix` with a factor of 32 bits, which takes a GPU half as many instructions. The position
+// goes into the word's low half.
+inline constexpr std::uint64_t kDigestFactor = 0xb5ad4ecd;
+
+SHAKEDOWN_KERNEL std::uint32_t digest_position(Index index) {
+  return (static_cast<std::uint32_t>(index) + 1) * static_cast<std::uint32_t>(kGoldenRatio >> 32);
 }
 
-// Adds the terms of W elements, the first of which is `element`, if they are wanted.
+SHAKEDOWN_KERNEL std::uint64_t digest_term(Index index, std::uint64_t word) {
+#ifdef __CUDA_ARCH__
+  // The compiler would add the two halves of each product in an instruction of their own.
+  auto low = static_cast<std::uint32_t>(word) ^ digest_position(index);
+  auto high = static_cast<std::uint32_t>(word >> 32);
+  for (int round = 0; round < 2; ++round) {
+    asm("{ .reg .b64 product; .reg .b32 carried; xor.b32 %0, %0, %1; mul.wide.u32 product, %0, %2;"
+        "mov.b64 {%0, carried}, product; mad.lo.u32 %1, %1, %2, carried; }"
+        : "+r"(low), "+r"(high)
+        : "n"(static_cast<std::uint32_t>(kDigestFactor)));
+  }
+  return std::uint64_t{high} << 32 | (low ^ high);
+#else
+  return mix(word ^ digest_position(index), kDigestFactor);
+#endif
+}
+
+// The terms of W elements, the first of which is `element`.
+template <class T, int W>
+SHAKEDOWN_KERNEL std::uint64_t digest_of(const Packed<T, W>& packed, Index element) {
+  std::array<std::uint64_t, sizeof packed / 8> words{};
+  std::memcpy(&words, &packed, sizeof words);
+  const auto first = static_cast<Index>(static_cast<std::uint64_t>(element) / (8 / sizeof(T)));
+  std::uint64_t sum = 0;
+  for (int k = 0; k < static_cast<int>(words.size()); ++k) sum += digest_term(first + k, words[k]);
+  return sum;
+}
+
+// Adds them if they are wanted.
 template <class T, int W>
 SHAKEDOWN_KERNEL void add_digest(std::uint64_t& sum, const std::uint64_t* wanted,
                                  const Packed<T, W>& packed, Index element) {
   if constexpr (W > 1) {
-    if (wanted == nullptr) return;
-    std::array<std::uint64_t, sizeof packed / 8> words{};
-    std::memcpy(&words, &packed, sizeof words);
-    const auto first = static_cast<Index>(static_cast<std::uint64_t>(element) / (8 / sizeof(T)));
-    for (int k = 0; k < static_cast<int>(words.size()); ++k)
-      sum += digest_term(first + k, words[k]);
+    if (wanted != nullptr) sum += digest_of(packed, element);
   }
 }
 
@@ -76,7 +103,9 @@ struct ProbeTask {
 
   // The word that has this term in a digest.
   static std::uint64_t word_with(Index index, std::uint64_t term) {
-    return unmix(term) - (static_cast<std::uint64_t>(index) + 1) * kGoldenRatio;
+    constexpr std::uint64_t kInverse = 0xbfdf24da76074e05;
+    static_assert(kDigestFactor * kInverse == 1);
+    return mix(term, kInverse) ^ digest_position(index);
   }
 
   // Of a tensor in host memory.

@@ -121,9 +121,7 @@ struct LoneSum {
   TensorView gradient;  // Null if the sums are in memory.
   FixedPoint format;
   std::uint64_t* counters = nullptr;
-  // The digests of the gradient and of its fixed-point form, and the two checksums of the bucket's
-  // input.
-  Totals<4> probes{};
+  Totals<2> digests{};  // Of the gradient, and of its fixed-point form.
 };
 
 struct Update {

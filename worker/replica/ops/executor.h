@@ -11,10 +11,12 @@
 //                                     sums, counts). Counts go to work.totals, and sums to
 //                                     finish(channel, first, second). work.reads() lists the
 //                                     tensors that it fetches from
-//   for_each_row(count, work)         calls work(i, team) for each i. All of a team make the call,
+//   for_each_row(rows, work)          calls work(i, team) for each i. All of a team make the call,
 //                                     and share out loops: team.each(n, f) calls f(0) to f(n - 1),
-//                                     and team.sum(n, f) and team.max(n, f) tell all the result
-//   tally_rows(count, work)           the same with work(i, team, counts), and counts as in tally
+//                                     and team.sum(n, f) and team.max(n, f) tell all the result.
+//                                     `rows` is a count, or Rows
+//   tally_rows(rows, work)            the same with work(i, team, counts), and counts as in tally
+//   cast_to_fp8(cast)                 see Fp8Cast
 //   plan_gemm(spec)                   a Gemm
 //   scratch(bytes)                    memory that lasts until the next call for scratch
 //   allocate(bytes)                   Memory of an op's own
@@ -67,26 +69,46 @@ struct alignas(sizeof(T) * W < 16 ? sizeof(T) * W : 16) Packed {
   std::array<T, W> values;
 };
 
+// Given 16-bit floats one by one, the compiler would take each word apart and put it together
+// again.
+template <class T, int W>
+concept InPairs = W >
+1 && !std::is_arithmetic_v<T>;
+
+template <class T, int W>
+requires InPairs<T, W>
+struct alignas(2 * W) Packed<T, W> {
+  std::array<std::uint32_t, W / 2> pairs;
+};
+
 template <class T>
 inline constexpr int kFullLanes = 16 / sizeof(T);
 
 // These move up to 16 bytes at a time, and need a pointer aligned for that.
 template <int W, class T>
 SHAKEDOWN_KERNEL Packed<T, W> fetch_packed(const T* from) {
+#ifdef __CUDA_ARCH__
   return *reinterpret_cast<const Packed<T, W>*>(from);
+#else
+  Packed<T, W> packed{};
+  std::memcpy(static_cast<void*>(&packed), from, sizeof packed);
+  return packed;
+#endif
 }
 
 template <int W, class T>
 SHAKEDOWN_KERNEL void store(T* to, const Packed<T, W>& packed) {
 #ifdef __CUDA_ARCH__
-  // Left to itself, the compiler can split a store of 16-bit elements into eight.
-  if constexpr (sizeof(T) == 2 && W == 8) {
+  // Left to itself, the compiler can split such a store into four.
+  if constexpr (sizeof packed == 16) {
     uint4 words;
     std::memcpy(&words, &packed, sizeof words);
     return __stwb(reinterpret_cast<uint4*>(to), words);
   }
-#endif
   *reinterpret_cast<Packed<T, W>*>(to) = packed;
+#else
+  std::memcpy(static_cast<void*>(to), &packed, sizeof packed);
+#endif
 }
 
 // What this thread has just stored, from the L2 cache and not from its own registers or L1 cache.
@@ -94,15 +116,18 @@ template <int W, class T>
 SHAKEDOWN_KERNEL Packed<T, W> fetch_stored(const T* from) {
   Packed<T, W> packed{};
 #ifdef __CUDA_ARCH__
-  std::array<std::uint64_t, 2> words{};
+  std::array<std::uint32_t, 4> words{};
   if constexpr (sizeof packed == 16) {
-    asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
-                 : "=l"(words[0]), "=l"(words[1])
+    asm volatile("ld.volatile.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3])
                  : "l"(from)
                  : "memory");
   } else {
     static_assert(sizeof packed == 8);
-    asm volatile("ld.volatile.global.u64 %0, [%1];" : "=l"(words[0]) : "l"(from) : "memory");
+    asm volatile("ld.volatile.global.v2.u32 {%0, %1}, [%2];"
+                 : "=r"(words[0]), "=r"(words[1])
+                 : "l"(from)
+                 : "memory");
   }
   std::memcpy(&packed, &words, sizeof packed);
 #else
@@ -112,25 +137,43 @@ SHAKEDOWN_KERNEL Packed<T, W> fetch_stored(const T* from) {
   return packed;
 }
 
+// A device that converts two values at once has its own forms of these two.
+template <class T>
+SHAKEDOWN_KERNEL Lanes<T, 2> widen_two(std::uint32_t pair) {
+  std::array<T, 2> both{};
+  std::memcpy(static_cast<void*>(&both), &pair, sizeof pair);
+  return {static_cast<float>(both[0]), static_cast<float>(both[1])};
+}
+
+template <class T>
+SHAKEDOWN_KERNEL std::uint32_t narrow_two(float first, float second) {
+  const std::array<T, 2> both = {static_cast<T>(first), static_cast<T>(second)};
+  std::uint32_t pair = 0;
+  std::memcpy(&pair, &both, sizeof pair);
+  return pair;
+}
+
 template <int W, class T>
 SHAKEDOWN_KERNEL Lanes<T, W> widen(const Packed<T, W>& packed) {
   Lanes<T, W> lanes;
-  for (int k = 0; k < W; ++k) lanes[k] = static_cast<Wide<T>>(packed.values[k]);
+  for (int k = 0; k < W; ++k) {
+    if constexpr (InPairs<T, W>) {
+      lanes[k] = widen_two<T>(packed.pairs[k / 2])[k % 2];
+    } else {
+      lanes[k] = static_cast<Wide<T>>(packed.values[k]);
+    }
+  }
   return lanes;
-}
-
-// A device that rounds two values at once has its own.
-template <class T>
-SHAKEDOWN_KERNEL void narrow_two(T* to, Wide<T> first, Wide<T> second) {
-  to[0] = static_cast<T>(first);
-  to[1] = static_cast<T>(second);
 }
 
 template <class T, int W>
 SHAKEDOWN_KERNEL Packed<T, W> narrow(const Lanes<T, W>& lanes) {
   Packed<T, W> packed{};
-  if constexpr (W == 1) packed.values[0] = static_cast<T>(lanes[0]);
-  for (int k = 1; k < W; k += 2) narrow_two(&packed.values[k - 1], lanes[k - 1], lanes[k]);
+  if constexpr (InPairs<T, W>) {
+    for (int k = 0; k < W; k += 2) packed.pairs[k / 2] = narrow_two<T>(lanes[k], lanes[k + 1]);
+  } else {
+    for (int k = 0; k < W; ++k) packed.values[k] = static_cast<T>(lanes[k]);
+  }
   return packed;
 }
 
@@ -154,6 +197,30 @@ SHAKEDOWN_KERNEL A multiply_add(A a, A b, A c) {
 #endif
 }
 
+// Divides by multiplying, which is several times faster on a GPU. The product of a dividend and the
+// divisor must be below 2^64.
+class Divisor {
+ public:
+  explicit Divisor(Index divisor)
+      : value_(divisor), inverse_(divisor > 1 ? ~0ULL / divisor + 1 : 0) {}
+
+  SHAKEDOWN_KERNEL Index value() const { return value_; }
+  friend SHAKEDOWN_KERNEL Index operator/(Index dividend, const Divisor& by) {
+#ifdef __CUDA_ARCH__
+    return by.value_ > 1 ? static_cast<Index>(__umul64hi(dividend, by.inverse_)) : dividend;
+#else
+    return dividend / by.value_;
+#endif
+  }
+  friend SHAKEDOWN_KERNEL Index operator%(Index dividend, const Divisor& by) {
+    return dividend - dividend / by * by.value_;
+  }
+
+ private:
+  Index value_;
+  [[maybe_unused]] std::uint64_t inverse_;
+};
+
 // Raises a device word to at least `value`. Threads may race.
 SHAKEDOWN_KERNEL void raise_to(std::uint64_t* word, std::uint64_t value) {
   if (value <= *word) return;
@@ -161,6 +228,16 @@ SHAKEDOWN_KERNEL void raise_to(std::uint64_t* word, std::uint64_t value) {
   atomicMax(reinterpret_cast<unsigned long long*>(word), value);
 #else
   *word = value;
+#endif
+}
+
+// Threads may race.
+SHAKEDOWN_KERNEL void add_to(std::uint64_t* word, std::uint64_t count) {
+  if (count == 0) return;
+#ifdef __CUDA_ARCH__
+  atomicAdd(reinterpret_cast<unsigned long long*>(word), count);
+#else
+  *word += count;
 #endif
 }
 
@@ -222,6 +299,11 @@ struct Channels {
   }
   // How many channels lie side by side, for with_lanes.
   Index adjacent() const { return inner == 1 ? count : 1; }
+};
+
+struct Rows {
+  Index count;
+  Index length;  // Of a team's loops. Long rows get larger teams.
 };
 
 // Of W neighbouring channels.

@@ -19,10 +19,7 @@ template <class Exec>
 class Fp8Linear : public Op {
  public:
   Fp8Linear(Exec& exec, const OpSpec& spec)
-      : exec_(exec),
-        inputs_(spec.input_shape().back()),
-        outputs_(spec.node.shape.back()),
-        range_(exec.allocate(8)) {
+      : exec_(exec), inputs_(spec.input_shape().back()), outputs_(spec.node.shape.back()) {
     const Index rows = spec.graph.elements(spec.node) / outputs_;
     const Index alignment = spec.graph.alignment();
     const auto product = [&](Index m, Index n, Index k, DType type) {
@@ -41,13 +38,13 @@ class Fp8Linear : public Op {
   bool take_bias(TensorView bias) override { return forward_->set_bias(bias.data); }
 
   void forward(const Operands& tensors) override {
-    cast<DType::f8>(tensors, kFp8Input, tensors.inputs[0], inputs_);
-    cast<DType::f8>(tensors, kFp8Weight, tensors.parameters[0], inputs_);
+    cast(tensors, kFp8Input, tensors.inputs[0], inputs_);
+    cast(tensors, kFp8Weight, tensors.parameters[0], inputs_);
     multiply(*forward_, tensors, {kFp8Input, 0}, {kFp8Weight, 0}, tensors.output);
   }
 
   void backward(const Operands& tensors) override {
-    cast<DType::f8_e5m2>(tensors, kFp8Gradient, tensors.output_gradient, outputs_);
+    cast(tensors, kFp8Gradient, tensors.output_gradient, outputs_);
     multiply(*weight_gradient_, tensors, {kFp8Gradient, kFp8Transposed},
              {kFp8Input, kFp8Transposed}, tensors.parameter_gradients[0]);
     if (tensors.input_gradients[0].data == nullptr) return;
@@ -60,31 +57,24 @@ class Fp8Linear : public Op {
   }
 
  private:
-  using T = typename Exec::BFloat16;
   using Copy = std::pair<Fp8Operand, int>;
 
   static TensorView part(const Operands& tensors, Fp8Operand operand, int which) {
     return tensors.saved[operand * kFp8Parts + which];
   }
 
-  template <DType kType>
   void cast(const Operands& tensors, Fp8Operand operand, TensorView source, Index columns) {
-    auto* range = reinterpret_cast<std::uint64_t*>(range_.get());
-    exec_.for_each(1, ClearWord{range});
-    exec_.for_each_row((source.elements - 1) / FindRange<T>::kStretch + 1,
-                       FindRange<T>{source.as<T>(), source.elements, range});
     const TensorView straight = part(tensors, operand, 0);
     const TensorView transposed = part(tensors, operand, kFp8Transposed);
     const TensorView scale = part(tensors, operand, kFp8Scale);
-    const CastToFp8<T, kType> work{source.as<T>(),
-                                   source.elements / columns,
-                                   columns,
-                                   range,
-                                   straight.as<std::uint8_t>(),
-                                   transposed.as<std::uint8_t>(),
-                                   scale.as<float>(),
-                                   {source.claim<8>(), straight.claim<8>(), transposed.claim<8>()}};
-    exec_.tally(work.items(), work);
+    exec_.cast_to_fp8({source.as<std::uint16_t>(),
+                       source.elements / columns,
+                       columns,
+                       straight.type,
+                       straight.as<std::uint8_t>(),
+                       transposed.as<std::uint8_t>(),
+                       scale.as<float>(),
+                       {source.claim<8>(), straight.claim<8>(), transposed.claim<8>()}});
   }
 
   static void multiply(Gemm& product, const Operands& tensors, Copy a, Copy b, TensorView c) {
@@ -98,7 +88,6 @@ class Fp8Linear : public Op {
   Exec& exec_;
   Index inputs_;
   Index outputs_;
-  Memory range_;
   std::unique_ptr<Gemm> forward_;
   std::unique_ptr<Gemm> weight_gradient_;
   std::unique_ptr<Gemm> input_gradient_;

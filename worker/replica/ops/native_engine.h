@@ -116,11 +116,11 @@ class NativeEngine : public Engine {
                 std::uint64_t* counters) override {
     with_type<Exec>(gradient.type, [&]<class T>() {
       with_lanes<T>(are_aligned(fixed.data) ? gradient.elements : 1, [&]<int W>() {
-        exec_.tally(gradient.elements / W, Quantize<T, W>{gradient.as<T>(),
-                                                          fixed.as<std::int32_t>(),
-                                                          ToFixedPoint<Wide<T>>(format),
-                                                          {counters, counters + 1, counters + 2,
-                                                           gradient.claim<W>(), fixed.claim<W>()}});
+        exec_.tally(gradient.elements / W,
+                    Quantize<T, W>{gradient.as<T>(),
+                                   fixed.as<std::int32_t>(),
+                                   {format, counters},
+                                   {counters + kNonzero, gradient.claim<W>(), fixed.claim<W>()}});
       });
     });
   }
@@ -131,18 +131,17 @@ class NativeEngine : public Engine {
     with_type<Exec>(is_lone ? lone.gradient.type : update.value.type, [&]<class T>() {
       using A = Wide<T>;
       with_lanes<A>(update.has_lanes() ? update.value.elements : 1, [&]<int W>() {
-        const auto counter = [&](int which) { return is_lone ? lone.counters + which : nullptr; };
         exec_.tally(
             update.value.elements / W,
             OptimizerUpdate<T, W>{
                 {update.value.as<A>(), update.momentum.as<A>(), update.variance.as<A>()},
                 update.summed.as<std::int32_t>(),
                 lone.gradient.as<T>(),
-                ToFixedPoint<A>(lone.format),
+                {lone.format, lone.counters},
                 static_cast<A>(update.unscale),
                 update.in_bucket,
-                {counter(0), counter(1), counter(2), lone.probes[0], lone.probes[1], lone.probes[2],
-                 lone.probes[3], update.of_bucket[1], update.of_bucket[0], update.value.claim<W>(),
+                {is_lone ? lone.counters + kNonzero : nullptr, lone.digests[0], lone.digests[1],
+                 update.of_bucket[0], update.of_bucket[1], update.value.claim<W>(),
                  update.momentum.claim<W>(), update.variance.claim<W>(), update.of_results[0],
                  update.of_results[1], update.of_results[2]}});
       });

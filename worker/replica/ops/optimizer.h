@@ -66,34 +66,56 @@ struct FindLargest {
 // From a gradient to fixed point. Every step of that is exact in the wide type.
 template <class A>
 struct ToFixedPoint {
-  explicit ToFixedPoint(FixedPoint format)
-      : scale(static_cast<A>(format.scale)),
+  ToFixedPoint(FixedPoint format, std::uint64_t* gradient_counters)
+      : counters(gradient_counters),
+        scale(static_cast<A>(format.scale)),
         largest(static_cast<A>(format.limit)),
         limit(format.limit) {
     if (static_cast<double>(largest) > limit) largest = std::nextafter(largest, A{0});
   }
 
-  template <class T, int W, class Counters>
-  SHAKEDOWN_KERNEL Packed<std::int32_t, W> operator()(const Packed<T, W>& gradient,
-                                                      Counters& counters) const {
-    Packed<std::int32_t, W> fixed{};
-    std::array<std::uint32_t, kGradientCounters> counts{};
+  // Returns how many are not zero, and counts the rare others at once.
+  template <class T, int W>
+  SHAKEDOWN_KERNEL std::uint32_t operator()(const Packed<T, W>& gradient,
+                                            Packed<std::int32_t, W>& fixed) const {
+    const Lanes<T, W> values = widen(gradient);
+    bool all_fit = true;
     for (int k = 0; k < W; ++k) {
-      const auto value = static_cast<A>(gradient.values[k]);
-      const A scaled = std::rint(value * scale);
-      if (std::abs(scaled) <= largest) {
-        fixed.values[k] = static_cast<std::int32_t>(scaled);
-      } else {
-        fixed.values[k] = std::isnan(value) ? 0 : value > 0 ? limit : -limit;
-        counts[kClamped] += std::isnan(value) ? 0 : 1;
-        counts[kNonFinite] += std::isfinite(value) ? 0 : 1;
-      }
-      counts[kNonzero] += fixed.values[k] != 0 ? 1 : 0;
+      const bool fits = std::abs(values[k] * scale) <= largest;
+      fixed.values[k] = nearest(values[k] * scale, fits);
+      all_fit = all_fit && fits;
     }
-    for (int k = 0; k < kGradientCounters; ++k) counters[k] = counts[k];
-    return fixed;
+    if (!all_fit) clamp<W>(values, fixed);
+    std::uint32_t nonzero = 0;
+    for (int k = 0; k < W; ++k) nonzero += fixed.values[k] != 0 ? 1 : 0;
+    return nonzero;
   }
 
+  // Of a value that does not fit, anything.
+  static SHAKEDOWN_KERNEL std::int32_t nearest(A value, [[maybe_unused]] bool fits) {
+#ifdef __CUDA_ARCH__
+    return sizeof(A) == 4 ? __float2int_rn(value) : __double2int_rn(value);
+#else
+    return fits ? static_cast<std::int32_t>(std::rint(value)) : 0;
+#endif
+  }
+
+  template <int W>
+  SHAKEDOWN_KERNEL void clamp(const std::array<A, W>& values,
+                              Packed<std::int32_t, W>& fixed) const {
+    std::uint32_t clamped = 0;
+    std::uint32_t non_finite = 0;
+    for (int k = 0; k < W; ++k) {
+      if (std::abs(values[k] * scale) <= largest) continue;
+      fixed.values[k] = std::isnan(values[k]) ? 0 : values[k] > 0 ? limit : -limit;
+      clamped += std::isnan(values[k]) ? 0 : 1;
+      non_finite += std::isfinite(values[k]) ? 0 : 1;
+    }
+    add_to(counters + kClamped, clamped);
+    add_to(counters + kNonFinite, non_finite);
+  }
+
+  std::uint64_t* counters;
   A scale;
   A largest;  // That the limit allows.
   std::int32_t limit;
@@ -104,28 +126,30 @@ struct Quantize {
   const T* gradient;
   std::int32_t* out;
   ToFixedPoint<Wide<T>> convert;
-  Totals<kGradientCounters + 2> totals;  // The last two are the tensors' digests.
+  Totals<3> totals;  // How many are not zero, and the tensors' digests.
 
-  SHAKEDOWN_KERNEL Counts<kGradientCounters + 2> operator()(Index i) const {
+  SHAKEDOWN_KERNEL Counts<3> operator()(Index i) const {
     const Packed<T, W> stored = fetch_packed<W>(gradient + i * W);
-    Counts<kGradientCounters + 2> all{};
-    const Packed<std::int32_t, W> fixed = convert(stored, all);
+    Packed<std::int32_t, W> fixed{};
+    Counts<3> counts = {convert(stored, fixed), 0, 0};
     store(out + i * W, fixed);
-    add_digest(all[kGradientCounters], totals[kGradientCounters], stored, i * W);
-    add_digest(all[kGradientCounters + 1], totals[kGradientCounters + 1], fixed, i * W);
-    return all;
+    add_digest(counts[1], totals[1], stored, i * W);
+    add_digest(counts[2], totals[2], fixed, i * W);
+    return counts;
   }
 };
 
 // Adam, or without a variance SGD with momentum, as PyTorch defines them. T is the gradient's type.
 template <class T, int W, class A = Wide<T>>
 struct OptimizerUpdate {
-  // The first ones are those of a LoneSum.
+  static constexpr int kResident = sizeof(A) == 4 ? 3 : 0;
+  // The first three are those of a LoneSum.
   enum Total {
-    kGradient = kGradientCounters,
+    kNotZero,
+    kGradient,
     kFixed,
-    kChecksums,
-    kBucket = kChecksums + 3,
+    kBucket,
+    kChecksum,
     kBefore,
     kAfter = kBefore + 3,
     kTotals = kAfter + 3
@@ -158,10 +182,9 @@ struct OptimizerUpdate {
       checksum += static_cast<std::uint32_t>(2 * (in_bucket + first + k) + 1) *
                   static_cast<std::uint32_t>(sums.values[k]);
     }
-    for (int part = 0; part < 3; ++part) {
-      counts[kChecksums + part] = checksum;
+    counts[kChecksum] = checksum;
+    for (int part = 0; part < 3; ++part)
       add_digest(counts[kBefore + part], totals[kBefore + part], own[part], first);
-    }
     if constexpr (W > 1) {
       // All three are under way before the first is needed.
       for (int part = 0; part < 3; ++part) {
@@ -176,7 +199,8 @@ struct OptimizerUpdate {
   SHAKEDOWN_KERNEL Packed<std::int32_t, W> fetch_sums(Index first, Counts<kTotals>& counts) const {
     if (gradient == nullptr) return fetch_packed<W>(summed + first);
     const Packed<T, W> stored = fetch_packed<W>(gradient + first);
-    const Packed<std::int32_t, W> fixed = convert(stored, counts);
+    Packed<std::int32_t, W> fixed{};
+    counts[kNotZero] = convert(stored, fixed);
     add_digest(counts[kGradient], totals[kGradient], stored, first);
     add_digest(counts[kFixed], totals[kFixed], fixed, first);
     return fixed;
@@ -194,7 +218,20 @@ struct OptimizerUpdate {
     mean = multiply_add(static_cast<A>(1 - kMomentumDecay), pull - mean, mean);
     square =
         multiply_add(static_cast<A>(1 - kVarianceDecay), multiply_add(pull, pull, -square), square);
-    weight = multiply_add(rate, mean / (std::sqrt(square) + static_cast<A>(kAdamEpsilon)), weight);
+    weight = multiply_add(rate * mean, inverse_size(square), weight);
+  }
+
+  // A GPU's approximations are good to two units in the last place, and take a tenth as long.
+  static SHAKEDOWN_KERNEL A inverse_size(A square) {
+#ifdef __CUDA_ARCH__
+    if constexpr (sizeof(A) == 4) {
+      asm("sqrt.approx.ftz.f32 %0, %0; add.rn.f32 %0, %0, %1; rcp.approx.ftz.f32 %0, %0;"
+          : "+f"(square)
+          : "f"(static_cast<A>(kAdamEpsilon)));
+      return square;
+    }
+#endif
+    return 1 / (std::sqrt(square) + static_cast<A>(kAdamEpsilon));
   }
 };
 

@@ -15,6 +15,7 @@ Trainer::Trainer(Device& device, const pb::Prepare& request, std::optional<Stage
       reduction_{.replicas = role().replicas} {}
 
 pb::Prepared Trainer::run_alone(const pb::Prepare& request) {
+  runner_.device().algorithms = {{request.algorithms().begin(), request.algorithms().end()}};
   pb::Prepared prepared;
   *prepared.mutable_reference() = compare_step(request);
   if (prepared.reference().error() > 1) {
@@ -22,6 +23,11 @@ pb::Prepared Trainer::run_alone(const pb::Prepare& request) {
                                    prepared.reference().SerializeAsString());
   }
   for (const double largest : largest_gradients()) prepared.add_largest_gradients(largest);
+  if (request.time_algorithms()) {
+    for (const auto& [product, seconds] : runner_.time_algorithms(seed()))
+      (*prepared.mutable_algorithm_times())[product].mutable_seconds()->Add(seconds.begin(),
+                                                                            seconds.end());
+  }
 
   const Graph& graph = runner_.graph();
   std::string text = is_packed(graph, role().rank) ? ", packed parameters" : "";
@@ -57,6 +63,8 @@ void Trainer::connect(const pb::Connect& request, Rendezvous& rendezvous) {
   if (request.gradient_scales_size() != runner_.plan().parameter_count) {
     throw std::invalid_argument("the coordinator's scales do not match the model's parameters");
   }
+  runner_.device().algorithms.chosen.insert(request.algorithms().begin(),
+                                            request.algorithms().end());
   reduction_.collective = &join(rendezvous);
   reduction_.scales.assign(request.gradient_scales().begin(), request.gradient_scales().end());
 }

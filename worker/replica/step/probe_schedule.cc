@@ -116,10 +116,13 @@ ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
                        (index == stage.first_probe && reads_back_its_result(graph, plan, stage));
     due[last.value_or(probe.stage)].push_back(index);
   }
+  lone_sources = sources;
   for (const LayerTensors& layer : plan.layers) {
     for (const ParameterTensors& parameter : layer.parameters) {
       if (summed_in[parameter.index] == kNone) continue;
       const Bucket& bucket = plan.buckets[summed_in[parameter.index]];
+      lone_sources[bucket.input_checksum] = lone_sources[bucket.input_checksum_after] =
+          bucket.output_checksum;
       left_to_lone_updates.insert(left_to_lone_updates.end(),
                                   {waiting[parameter.gradient], waiting[parameter.fixed],
                                    bucket.input_checksum, bucket.input_checksum_after});

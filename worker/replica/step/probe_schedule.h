@@ -22,7 +22,10 @@ struct ProbeSchedule {
   std::vector<std::int32_t> sources;  // For each probe, itself or an earlier one of the same bytes.
   // For each parameter, its bucket if the updates can take the probes of that bucket's sums.
   std::vector<int> summed_in;
-  std::vector<int> left_to_lone_updates;  // The probes of a LoneSum, for those parameters.
+  // For those parameters of a lone replica: the probes that a LoneSum takes, and `sources` with one
+  // checksum for all three of a bucket.
+  std::vector<int> left_to_lone_updates;
+  std::vector<std::int32_t> lone_sources;
   std::vector<bool> read_back;  // For each probe, whether its own stage's kernels may take it.
   std::vector<bool> shares_a_launch;  // For each stage, whether its probes can go with the next's.
 };

@@ -65,9 +65,11 @@ StepRunner::StepRunner(Device& device, const Graph& model, std::uint32_t replica
     : Runner(device, model, plan_step(model, replica), kGradientCounters, marker),
       memory_(device, graph(), plan(), derive(replica, Stream::unwritten)),
       schedule_(graph(), plan()),
-      sources_(device.allocate(4 * std::ssize(schedule_.sources))),
+      sources_(device.allocate(8 * std::ssize(schedule_.sources))),
       pending_digests_(plan().probes.size()) {
   device.copy(sources_.get(), schedule_.sources.data(), 4 * std::ssize(schedule_.sources));
+  device.copy(sources_.get() + 4 * std::ssize(schedule_.sources), schedule_.lone_sources.data(),
+              4 * std::ssize(schedule_.sources));
   for (std::uint32_t index = 0; index < plan().stages.size(); ++index) {
     if (plan().stages[index].action != Action::forward) continue;
     attempt(StageMarker{0, index});
@@ -116,8 +118,17 @@ void StepRunner::run(const StepInput& input, const Reduction& reduction, const S
   }
   // The empty call loads the kernel during the warm-up.
   const Index repeated = mode_ == StepMode::fused ? std::ssize(schedule_.sources) : 0;
-  device().engine().repeat_words(result(0), {sources_.get(), DType::i32, repeated});
+  device().engine().repeat_words(
+      result(0), {sources_.get() + (is_lone_ ? 4 * repeated : 0), DType::i32, repeated});
   attempt(std::nullopt);
+}
+
+std::map<std::string, std::vector<double>> StepRunner::time_algorithms(std::uint64_t seed) {
+  AlgorithmChoices& algorithms = device().algorithms;
+  algorithms.timing = true;
+  run({seed});
+  algorithms.timing = false;
+  return std::exchange(algorithms.times, {});
 }
 
 void StepRunner::perform(const Fusion& fusion, const StepInput& input) {
@@ -236,9 +247,8 @@ void StepRunner::update(const Stage& stage, const ParameterTensors& parameter,
     work.of_bucket = {result(bucket.output_digest), result(bucket.output_checksum)};
     work.in_bucket = plan().tensors[parameter.summed].offset / size_of(DType::i32);
     if (is_lone_) {
-      work.lone.probes = {result(schedule_.waiting[parameter.gradient]),
-                          result(schedule_.waiting[parameter.fixed]), result(bucket.input_checksum),
-                          result(bucket.input_checksum_after)};
+      work.lone.digests = {result(schedule_.waiting[parameter.gradient]),
+                           result(schedule_.waiting[parameter.fixed])};
     }
   }
   device().engine().update(work);

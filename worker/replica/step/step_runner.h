@@ -39,6 +39,9 @@ class StepRunner : public Runner {
   void run(const StepInput& input, const Reduction& reduction = {}, const StageHook& after = {},
            const StageHook& before = {});
 
+  // Runs a step, and waits for it. See AlgorithmChoices.
+  std::map<std::string, std::vector<double>> time_algorithms(std::uint64_t seed);
+
   TensorView view(TensorId id) const override;
   // See read_values.
   std::vector<double> read(TensorId id) const;
@@ -65,7 +68,7 @@ class StepRunner : public Runner {
 
   TensorMemory memory_;
   ProbeSchedule schedule_;
-  Memory sources_;                        // The schedule's, on the device.
+  Memory sources_;                        // The schedule's two lists, on the device.
   std::vector<std::unique_ptr<Op>> ops_;  // One for each node.
 
   // Of the step that is being enqueued.

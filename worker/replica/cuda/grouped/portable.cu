@@ -37,11 +37,12 @@ struct Panel {
       const int column = (kDown ? outer : term) + i % kColumns;
       const Index left = row < range.count ? layout.stride - column : 0;
       const T* from = matrix + (range.first + row) * layout.stride + column;
-      Packed<T, W> part = aligned && left > 0 ? fetch_packed<W>(from) : narrow<T, W>({});
-      for (int k = 0; k < W; ++k) {
-        if (!aligned && k < left) part.values[k] = from[k];
+      T* to = &values[i / kColumns * kStride + i % kColumns];
+      if (aligned && left > 0) {
+        *reinterpret_cast<Packed<T, W>*>(to) = fetch_packed<W>(from);
+      } else {
+        for (int k = 0; k < W; ++k) to[k] = k < left ? from[k] : static_cast<T>(0.0F);
       }
-      *reinterpret_cast<Packed<T, W>*>(&values[i / kColumns * kStride + i % kColumns]) = part;
     }
   }
 

@@ -1,4 +1,4 @@
-// The instructions of sm_90a that a matrix product is built from. Addresses in shared memory are
+// The instructions of sm_90a that matrix products are built from. Addresses in shared memory are
 // 32-bit numbers. Code for any other GPU gets empty functions.
 #pragma once
 
@@ -33,6 +33,9 @@ struct Barrier {
     SHAKEDOWN_HOPPER("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(at), "r"(bytes)
                      : "memory");
   }
+  __device__ void arrive() const {
+    SHAKEDOWN_HOPPER("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(at) : "memory");
+  }
   // At the same place in that block of the cluster.
   __device__ void arrive_in(SHAKEDOWN_USED int block) const {
     SHAKEDOWN_HOPPER(
@@ -49,6 +52,12 @@ struct Barrier {
         : "memory");
   }
 };
+
+// For so many threads of the block.
+template <int kCount>
+__device__ void meet() {
+  SHAKEDOWN_HOPPER("bar.sync 1, %0;" ::"n"(kCount) : "memory");
+}
 
 // For all threads of the cluster. It also publishes barriers that were just prepared.
 __device__ inline void meet_in_cluster() {
@@ -81,6 +90,15 @@ __device__ inline void load_box(SHAKEDOWN_USED Corner from, SHAKEDOWN_USED Addre
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
       "[%5], [%0, {%1, %2, %3, %4}], [%6];" ::SHAKEDOWN_CORNER(from),
       "r"(to), "r"(done.at)
+      : "memory");
+}
+
+__device__ inline void load_bytes(SHAKEDOWN_USED const void* from, SHAKEDOWN_USED int bytes,
+                                  SHAKEDOWN_USED Address to, SHAKEDOWN_USED Barrier done) {
+  SHAKEDOWN_HOPPER(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(to),
+      "l"(from), "r"(bytes), "r"(done.at)
       : "memory");
 }
 
@@ -122,53 +140,92 @@ __device__ inline void store_square(SHAKEDOWN_USED Address half_row,
       : "memory");
 }
 
-// A thread's share of the 64 x 256 sums of four warps.
-using Sums = std::array<float, 128>;
+__device__ inline float power_of_two(float x) {
+#ifdef __CUDA_ARCH__
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+#endif
+  return x;
+}
 
-#define SHAKEDOWN_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
-#define SHAKEDOWN_16(i) \
-  SHAKEDOWN_4(i), SHAKEDOWN_4((i) + 4), SHAKEDOWN_4((i) + 8), SHAKEDOWN_4((i) + 12)
-#define SHAKEDOWN_64(i) \
-  SHAKEDOWN_16(i), SHAKEDOWN_16((i) + 16), SHAKEDOWN_16((i) + 32), SHAKEDOWN_16((i) + 48)
-#define SHAKEDOWN_TEN(t)                                                                           \
-  "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7, %" #t "8, %" #t \
-  "9, "
+// A thread's share of the 64 x N sums of four warps, and of 64 x 16 elements of A.
+template <std::size_t N>
+using Sums = std::array<float, N / 2>;
+using Fragment = std::array<std::uint32_t, 4>;
+
 // clang-format off
-#define SHAKEDOWN_MULTIPLY(types)                                                             \
-  SHAKEDOWN_HOPPER(                                                                           \
-      "{ .reg .pred add; setp.ne.b32 add, %130, 0;"                                           \
-      "wgmma.mma_async.sync.aligned.m64n256k16.f32." types " {"                               \
-      SHAKEDOWN_TEN() SHAKEDOWN_TEN(1) SHAKEDOWN_TEN(2) SHAKEDOWN_TEN(3) SHAKEDOWN_TEN(4)     \
-      SHAKEDOWN_TEN(5) SHAKEDOWN_TEN(6) SHAKEDOWN_TEN(7) SHAKEDOWN_TEN(8) SHAKEDOWN_TEN(9)    \
-      SHAKEDOWN_TEN(10) SHAKEDOWN_TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127}, " \
-      "%128, %129, add, 1, 1, %131, %132; }"                                                  \
-      : SHAKEDOWN_64(0), SHAKEDOWN_64(64)                                                     \
-      : "l"(a), "l"(b), "r"(int{add}), "n"(int{kDownA}), "n"(int{kDownB}))
-// clang-format on
+#define SHAKEDOWN_4(i) "+f"(sums[i]), "+f"(sums[(i) + 1]), "+f"(sums[(i) + 2]), "+f"(sums[(i) + 3])
+#define SHAKEDOWN_16(i) SHAKEDOWN_4(i), SHAKEDOWN_4((i) + 4), SHAKEDOWN_4((i) + 8), SHAKEDOWN_4((i) + 12)
+#define SHAKEDOWN_32(i) SHAKEDOWN_16(i), SHAKEDOWN_16((i) + 16)
+#define SHAKEDOWN_64(i) SHAKEDOWN_32(i), SHAKEDOWN_32((i) + 32)
+#define SHAKEDOWN_TEN(t) \
+  "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7, %" #t "8, %" #t "9, "
+#define SHAKEDOWN_THIRTY(a, b, c) SHAKEDOWN_TEN(a) SHAKEDOWN_TEN(b) SHAKEDOWN_TEN(c)
+#define SHAKEDOWN_SIXTY SHAKEDOWN_THIRTY(, 1, 2) SHAKEDOWN_THIRTY(3, 4, 5)
+#define SHAKEDOWN_MULTIPLY_IN(types, width, add, operands, ...)                     \
+  SHAKEDOWN_HOPPER("{ .reg .pred add; setp.ne.b32 add, " add ", 0;"                 \
+                   "wgmma.mma_async.sync.aligned.m64n" width "k16.f32." types " {" \
+                   operands "; }" : __VA_ARGS__)
+#define SHAKEDOWN_MULTIPLY(...)                      \
+  if constexpr (std::is_same_v<T, __nv_bfloat16>) {  \
+    SHAKEDOWN_MULTIPLY_IN("bf16.bf16", __VA_ARGS__); \
+  } else {                                           \
+    SHAKEDOWN_MULTIPLY_IN("f16.f16", __VA_ARGS__);   \
+  }
+#define SHAKEDOWN_SHARED "l"(a), "l"(b), "r"(int{add}), "n"(int{kDownA}), "n"(int{kDownB})
+
+// NOLINTBEGIN(bugprone-branch-clone): only the compiler for Hopper sees them differ.
 
 // Starts 16 terms of each sum. In a matrix that is "down", they lie in 16 rows and not in one.
-template <class T, bool kDownA, bool kDownB>
-__device__ void multiply(SHAKEDOWN_USED Sums& sums, SHAKEDOWN_USED std::uint64_t a,
+template <class T, bool kDownA, bool kDownB, std::size_t kCount>
+__device__ void multiply(SHAKEDOWN_USED std::array<float, kCount>& sums, SHAKEDOWN_USED std::uint64_t a,
                          SHAKEDOWN_USED std::uint64_t b, SHAKEDOWN_USED bool add) {
-  if constexpr (std::is_same_v<T, __nv_bfloat16>) {  // NOLINT(bugprone-branch-clone)
-    SHAKEDOWN_MULTIPLY("bf16.bf16");
+  if constexpr (kCount == 32) {
+    SHAKEDOWN_MULTIPLY("64", "%34", SHAKEDOWN_THIRTY(, 1, 2) "%30, %31}, %32, %33, add, 1, 1, %35, %36",
+                       SHAKEDOWN_32(0) : SHAKEDOWN_SHARED)
+  } else if constexpr (kCount == 64) {
+    SHAKEDOWN_MULTIPLY("128", "%66", SHAKEDOWN_SIXTY "%60, %61, %62, %63}, %64, %65, add, 1, 1, %67, %68",
+                       SHAKEDOWN_64(0) : SHAKEDOWN_SHARED)
   } else {
-    SHAKEDOWN_MULTIPLY("f16.f16");
+    SHAKEDOWN_MULTIPLY("256", "%130", SHAKEDOWN_SIXTY SHAKEDOWN_THIRTY(6, 7, 8) SHAKEDOWN_THIRTY(9, 10, 11)
+                       "%120, %121, %122, %123, %124, %125, %126, %127}, %128, %129, add, 1, 1, %131, %132",
+                       SHAKEDOWN_64(0), SHAKEDOWN_64(64) : SHAKEDOWN_SHARED)
   }
 }
 
-__device__ inline void begin_products() {
-  SHAKEDOWN_HOPPER("wgmma.fence.sync.aligned;" ::: "memory");
+// The same with A in registers, and a B that is "down".
+template <class T>
+__device__ void multiply(SHAKEDOWN_USED Sums<128>& sums, SHAKEDOWN_USED const Fragment& a,
+                         SHAKEDOWN_USED std::uint64_t b, SHAKEDOWN_USED bool add) {
+  SHAKEDOWN_MULTIPLY("128", "%69", SHAKEDOWN_SIXTY "%60, %61, %62, %63}, {%64, %65, %66, %67}, %68, add, 1, 1, 1",
+                     SHAKEDOWN_64(0) : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int{add}))
 }
 
-// Ends a batch of products, and waits for the batch before it.
-__device__ inline void await_earlier_products() {
-  SHAKEDOWN_HOPPER("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 1;" ::
-                       : "memory");
+// NOLINTEND(bugprone-branch-clone)
+// clang-format on
+
+__device__ inline void begin_batch() {
+  SHAKEDOWN_HOPPER("wgmma.fence.sync.aligned;" ::: "memory");
 }
-__device__ inline void await_sums(SHAKEDOWN_USED Sums& sums) {
-  SHAKEDOWN_HOPPER("wgmma.wait_group.sync.aligned 0;"
-                   : SHAKEDOWN_64(0), SHAKEDOWN_64(64)::"memory");
+__device__ inline void end_batch() {
+  SHAKEDOWN_HOPPER("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+// For all batches of products but the latest so many.
+template <int kLeft>
+__device__ void await_batches() {
+  SHAKEDOWN_HOPPER("wgmma.wait_group.sync.aligned %0;" ::"n"(kLeft) : "memory");
+}
+
+// Keeps the compiler from moving any use of these registers across this place.
+template <std::size_t kCount>
+__device__ void pin(SHAKEDOWN_USED std::array<float, kCount>& sums) {
+  if constexpr (kCount == 32) {  // NOLINT(bugprone-branch-clone)
+    SHAKEDOWN_HOPPER("" : SHAKEDOWN_32(0)::"memory");
+  } else if constexpr (kCount == 64) {
+    SHAKEDOWN_HOPPER("" : SHAKEDOWN_64(0)::"memory");
+  } else {
+    SHAKEDOWN_HOPPER("" : SHAKEDOWN_64(0), SHAKEDOWN_64(64)::"memory");
+  }
 }
 
 #undef SHAKEDOWN_HOPPER
@@ -176,8 +233,13 @@ __device__ inline void await_sums(SHAKEDOWN_USED Sums& sums) {
 #undef SHAKEDOWN_CORNER
 #undef SHAKEDOWN_4
 #undef SHAKEDOWN_16
+#undef SHAKEDOWN_32
 #undef SHAKEDOWN_64
 #undef SHAKEDOWN_TEN
+#undef SHAKEDOWN_THIRTY
+#undef SHAKEDOWN_SIXTY
+#undef SHAKEDOWN_MULTIPLY_IN
 #undef SHAKEDOWN_MULTIPLY
+#undef SHAKEDOWN_SHARED
 
 }  // namespace shakedown::hopper
