@@ -97,7 +97,9 @@ class Bench:
     def peer(self, task: str) -> Iterator[Callable[[], dict[str, float]]]:
         """Starts PyTorch, and gives a function that has it measure the task once."""
         command = [sys.executable, str(HERE / "torch_peer.py"), str(self.options.seconds), task]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as peer:
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
+        ) as peer:
 
             def answer(question: bytes) -> bytes:
                 assert peer.stdin and peer.stdout
@@ -124,7 +126,9 @@ class Bench:
             turns = [(measure()["ms"], self.ours(name)) for _ in range(self.options.turns)]
         pairs = ", ".join(f"{ours['step_ms']:.1f} and {theirs:.1f}" for theirs, ours in turns)
         print(f"{name}, ms in each turn: {pairs}", file=sys.stderr)
-        ours = {key: statistics.median(own[key] for _, own in turns) for key in ("step_ms", "watts")}
+        ours = {
+            key: statistics.median(own[key] for _, own in turns) for key in ("step_ms", "watts")
+        }
         compiled = statistics.median(theirs for theirs, _ in turns)
         what = f"{name}, ms a step"
         yield Row(what, ours["step_ms"], "torch.compile", compiled, targets.of_compiled, True)

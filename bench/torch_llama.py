@@ -41,7 +41,9 @@ def to_fp8(x: Tensor, kind: torch.dtype) -> tuple[Tensor, Tensor]:
 def scaled_product(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor], fast: bool) -> Tensor:
     """A times B transposed."""
     rows, columns = a[0].contiguous(), b[0].contiguous().t()
-    return torch._scaled_mm(rows, columns, a[1], b[1], out_dtype=torch.bfloat16, use_fast_accum=fast)
+    return torch._scaled_mm(
+        rows, columns, a[1], b[1], out_dtype=torch.bfloat16, use_fast_accum=fast
+    )
 
 
 class Fp8Product(torch.autograd.Function):
@@ -101,7 +103,9 @@ class Experts(nn.Module):
         tokens = x.flatten(0, 1).bfloat16()
         logits, chosen = self.router(tokens).topk(top)
         experts, order = chosen.flatten().sort(stable=True)
-        inverse = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device="cuda"))
+        inverse = torch.empty_like(order).scatter_(
+            0, order, torch.arange(len(order), device="cuda")
+        )
         ids = torch.arange(self.shape.experts, device="cuda")
         ends = torch.searchsorted(experts, ids, right=True, out_int32=True)
         rows = Reorder.apply(tokens[:, None].expand(-1, top, -1).flatten(0, 1), order, inverse)

@@ -41,7 +41,9 @@ def model_and_data(name: str) -> tuple[torch.nn.Module, torch.Tensor, torch.Tens
 
 
 def fastest_attention() -> SDPBackend:
-    parts = torch.randn(3, 2, 16, 4096, 128, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    parts = torch.randn(
+        3, 2, 16, 4096, 128, device="cuda", dtype=torch.bfloat16, requires_grad=True
+    )
 
     def milliseconds(backend: SDPBackend) -> float:
         def step() -> None:

@@ -70,6 +70,10 @@ void build_attention(NodeBuilder& b) {
   b.node.saved = {{b.node.name + ".log_sum", count_elements({b.graph.batch, heads, queries}),
                    b.graph.master_type}};
   if (options.dropout > 0) b.node.saved.push_back({b.node.name + ".dropout_key", 1, DType::i32});
+  // A fused backward pass that repeats bit for bit keeps the gradients of all scores.
+  if (b.graph.use_cudnn && size_of(b.graph.activation_type) == 2)
+    b.node.workspace_bytes =
+        2 * static_cast<double>(b.node.saved[0].elements) * static_cast<double>(mask.keys);
   const auto window = static_cast<double>(mask.window);
   const double seen =
       mask.causal ? window * (1 - window / static_cast<double>(2 * queries)) : window;

@@ -1,8 +1,8 @@
 // shakedown-gpu-tests dump-step cuda|cpu DIRECTORY WORKLOAD [FIELD=VALUE]...
 //
 // Runs one step on the first GPU or the CPU, and writes what another framework needs to repeat it:
-// the input, the targets, dropout's masks, the weights, the loss and the gradients, each as raw
-// doubles in a file of its name.
+// the input, the targets, dropout's masks, the chosen experts, the weights, the output, the loss
+// and the gradients, each as raw doubles in a file of its name.
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
@@ -26,10 +26,11 @@ void dump_step(const std::vector<std::string>& arguments) {
   std::optional<StageMarker> attempt;
   StepRunner runner(*device, build_graph(loaded.workloads[0].spec.train()), 0, attempt);
 
-  const auto save = [&](TensorId id, double divisor = 1) {
+  const auto save = [&](TensorId id, double divisor = 1, const std::string& name = "") {
     std::vector<double> values = runner.read(id);
     for (double& value : values) value /= divisor;
-    std::ofstream(directory / runner.plan().tensors[id].name, std::ios::binary)
+    std::ofstream(directory / (name.empty() ? runner.plan().tensors[id].name : name),
+                  std::ios::binary)
         .write(reinterpret_cast<const char*>(values.data()), 8 * std::ssize(values));
   };
   runner.run({.seed = 1}, {}, [&](const Stage& stage) {
@@ -37,10 +38,12 @@ void dump_step(const std::vector<std::string>& arguments) {
     const LayerTensors& layer = runner.plan().layers[stage.node];
     const Node& node = runner.graph().nodes[stage.node];
     if (stage.action == Action::forward &&
-        (node.is_input() || node.is_loss() || node.is("dropout"))) {
+        (node.is_input() || node.is_loss() || node.is("dropout") || node.is("top_k"))) {
       save(layer.output);
       for (const TensorId target : layer.saved) save(target);
     }
+    if (stage.action == Action::forward && node.is_loss())
+      save(runner.plan().layers[node.inputs[0]].output, 1, "output");
     for (const ParameterTensors& parameter : layer.parameters) {
       if (stage.action == Action::forward) save(parameter.value);
       if (stage.action == Action::quantize) save(parameter.gradient, runner.graph().loss_scale());

@@ -40,6 +40,25 @@ MODELS = {
           - {attention: {heads: 4, causal: true}}
           - {name: net, transformer: {layers: 2, heads: 2, feedforward: 40}}
           - {linear: {out: 5}}""",
+    "llama": """
+        input: [19, 32]
+        layers:
+          - {name: net, llama: {layers: 1, heads: 2, kv_heads: 1, feedforward: 40}}
+          - {name: memory, slice: {axis: 0, length: 11}}
+          - {attention: {heads: 2, scale: 0.3}, from: [net, memory]}
+          - {attention: {heads: 2, causal: true, window: 5, rotary: true, bias: false}}
+          - {group_norm: {groups: 4}}
+          - {swiglu: {hidden: 9}}
+          - {gelu: {tanh: true}}""",
+    "experts": """
+        input: [19]
+        layers:
+          - {embedding: {count: 7, out: 16, padding: 2}}
+          - {name: a, experts: {count: 5, top: 2, hidden: 8}}
+          - {rms_norm: {epsilon: 0.1}}
+          - {name: b, experts: {count: 3, top: 2, hidden: 5, normalize: false}}
+          - {linear: {out: 40, bias: false}}
+        loss: cross_entropy""",
     "moves": """
         input: [4, 9, 7]
         layers:
@@ -126,7 +145,7 @@ def any_model(seed):
             return {"lstm": sizes | {"bidirectional": draw.random() < 0.5}}
         return {"linear": {"out": width()}}
 
-    plain = ["sigmoid", "gelu", "mish", "softmax", "layer_norm", "dropout"]
+    plain = ["sigmoid", "gelu", "mish", "softmax", "layer_norm", "dropout", "rms_norm"]
     plain += [] if rank == 2 else ["batch_norm"]
     for block in "abc"[: draw.randint(1, 3)]:
         layers += [{"name": block} | trained(), {"name": f"{block}1", draw.choice(plain): {}}]
@@ -135,6 +154,10 @@ def any_model(seed):
         heads = {"heads": draw.choice((1, 2, 3)), "causal": draw.random() < 0.5}
         layers.append({"linear": {"out": heads["heads"] * draw.choice((1, 5, 8, 64))}})
         layers.append(draw.choice(({"attention": heads}, {"transformer": heads | {"layers": 1}})))
+    if rank < 3 and draw.random() < 0.4:
+        count = draw.choice((2, 3, 16))
+        experts = {"count": count, "top": draw.randint(1, count), "hidden": width()}
+        layers.append(draw.choice(({"experts": experts}, {"swiglu": {"hidden": width()}})))
     layers.append(trained() if rank == 3 else {"linear": {"out": width()}})
     train = {
         "input": shape,

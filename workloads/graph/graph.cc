@@ -63,7 +63,7 @@ class Builder {
     for (int i = 0; i < train_.layers_size(); ++i) {
       within(fmt::format("train.layers[{}]", i), [&] { add(named(train_.layers(i), i)); });
     }
-    if (!graph_.nodes.back().needs_gradient) {
+    if (std::ranges::none_of(graph_.nodes, &Node::needs_gradient)) {
       throw SpecError("train.layers", "no layer has parameters, so there is nothing to train");
     }
     within("train.loss", [&] { append(loss_node(graph_)); });
@@ -284,14 +284,16 @@ std::int64_t Graph::parameter_elements() const {
   return total;
 }
 
+double Graph::step_flops(const Node& node) const {
+  if (node.forward_flops == 0) return 0;
+  // The forward product, the weight's gradient, and the input's if anything needs it.
+  return node.forward_flops * (source(node).needs_gradient ? 3 : 2) * static_cast<double>(batch);
+}
+
 double Graph::step_flops() const {
   double total = 0;
-  for (const Node& node : nodes) {
-    if (node.forward_flops == 0) continue;
-    // The forward product, the weight's gradient, and the input's if anything needs it.
-    total += node.forward_flops * (source(node).needs_gradient ? 3 : 2);
-  }
-  return total * static_cast<double>(batch);
+  for (const Node& node : nodes) total += step_flops(node);
+  return total;
 }
 
 std::int64_t Graph::batch_of(Role role) const {

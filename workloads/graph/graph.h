@@ -80,6 +80,7 @@ struct Node {
   bool backward_reads_input = false;
   bool backward_reads_output = false;
   bool needs_gradient = false;  // It has a parameter, or a layer before it has one.
+  double workspace_bytes = 0;   // At most, if it is far more than any other layer's.
   double forward_flops = 0;     // Of one sample, in matrix products.
 
   template <class Options>
@@ -136,6 +137,7 @@ struct Graph {
   const Dims& input_shape(const Node& node) const { return source(node).shape; }
   std::int64_t elements(const Node& node) const { return batch * count_elements(node.shape); }
   std::int64_t parameter_elements() const;
+  double step_flops(const Node& node) const;
   double step_flops() const;
   // As DataParallel splits a global batch: equal shares, rounded up, for as long as they last.
   std::int64_t batch_of(Role role) const;

@@ -37,8 +37,13 @@ std::string fit(pb::Workload& workload, std::uint64_t memory) {
   const double room = static_cast<double>(memory) * (1 - kReserveShare) - kReserveBytes;
   const WorkloadKind& kind = definition_of(workload);
   FieldChanges changes;
-  while (static_cast<double>(kind.plan(workload).second.arena_bytes) > room &&
-         kind.halve(workload, changes)) {
+  const auto needed = [&] {
+    const auto [graph, plan] = kind.plan(workload);
+    double workspace = 0;
+    for (const Node& node : graph.nodes) workspace = std::max(workspace, node.workspace_bytes);
+    return static_cast<double>(plan.arena_bytes) + workspace;
+  };
+  while (needed() > room && kind.halve(workload, changes)) {
   }
   std::vector<std::string> settings;
   for (const auto& [field, value] : changes) settings.push_back(fmt::format("{}={}", field, value));

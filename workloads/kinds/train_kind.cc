@@ -12,6 +12,26 @@ std::pair<Graph, StepPlan> plan_train(const pb::Workload& workload) {
   return {std::move(graph), std::move(plan)};
 }
 
+// One layer of a Llama can still be too large.
+bool halve_llama(pb::Train& train, FieldChanges& changes) {
+  constexpr std::uint32_t kNarrowest = 1024;
+  const auto block = std::ranges::find_if(*train.mutable_layers(), &pb::Layer::has_llama);
+  if (block == train.layers().end()) return false;
+  pb::Layer::Llama& llama = *block->mutable_llama();
+  const std::string path =
+      fmt::format("train.layers.{}.llama.", block - train.mutable_layers()->begin());
+  if (train.batch() > 1) {
+    train.set_batch(changes["train.batch"] = 1);
+  } else if (llama.experts() >= 4 * std::max(llama.top(), 1U)) {
+    llama.set_experts(changes[path + "experts"] = llama.experts() / 2);
+  } else if (llama.feedforward() >= 2 * kNarrowest) {
+    llama.set_feedforward(changes[path + "feedforward"] = llama.feedforward() / 2);
+  } else {
+    return false;
+  }
+  return true;
+}
+
 bool halve_train(pb::Workload& workload, FieldChanges& changes) {
   pb::Train& train = *workload.mutable_train();
   if (const std::int64_t batch = build_graph(train).batch;
@@ -28,7 +48,7 @@ bool halve_train(pb::Workload& workload, FieldChanges& changes) {
                       : block.mutable_transformer()->set_layers(half);
     return true;
   }
-  return false;
+  return halve_llama(train, changes);
 }
 
 // Without `fit` a model runs as it was asked for, and fails where the GPU cannot do that.

@@ -26,7 +26,10 @@ workloads:
     share: 0.5
     backend: cuda
     set: [groups=node, "collective={precision: bf16, operations: [all_reduce, reduce_scatter], factor: 64}"]
-  - {workload: resnet50, share: 4, backend: cuda, set: [groups=node]}
+  - {workload: resnet50, share: 2, backend: cuda, set: [groups=node]}
+  - {workload: transformer, share: 2, backend: cuda, set: [groups=node]}
+  - {workload: llama-fp8, share: 4, backend: cuda, set: [groups=node]}
+  - {workload: moe, share: 4, backend: cuda, set: [groups=node]}
   - {workload: cnn, share: 4, backend: cpu, set: [groups=node]}
   - {workload: lstm, share: 0.5, set: [groups=node]}
   # Each network port, and then pairs of hosts.
@@ -46,8 +49,8 @@ workloads:
     name: collective-bf16
     backend: cuda
     set: ["collective={precision: bf16, operations: [all_reduce, reduce_scatter], factor: 64}"]
-  - {workload: transformer, share: 6, backend: cuda}
-  - workload: transformer
+  - {workload: llama, share: 10, backend: cuda}
+  - workload: llama
     share: 6
     backend: cpu
-    set: ["train.input=[32,32]", train.batch=2, "train.layers.net.transformer={layers: 2, heads: 4}"]
+    set: ["train.input=[32,32]", train.batch=2, "train.layers.net.llama={layers: 1, heads: 4, kv_heads: 2, feedforward: 48}"]

@@ -21,8 +21,10 @@ workloads:
   - {workload: units, name: units-pulse, share: 2, set: [units.pulse=100ms]}
   # Each node.
   - {workload: copy, share: 2}
-  - {workload: resnet50, share: 5, backend: cuda, set: [groups=node]}
+  - {workload: resnet50, share: 3, backend: cuda, set: [groups=node]}
   - {workload: resnet50, name: resnet50-tf32, share: 2, backend: cuda, set: [groups=node, train.precision=tf32]}
+  - {workload: llama-fp8, share: 10, backend: cuda, set: [groups=node]}
+  - {workload: moe, share: 8, backend: cuda, set: [groups=node]}
   - {workload: cnn, share: 7, backend: cpu, set: [groups=node]}
   # Each network port, pairs of hosts, and the whole.
   - workload: collective
@@ -34,11 +36,12 @@ workloads:
   - {workload: collective, name: collective-bf16, backend: cuda, set: [collective.precision=bf16]}
   - workload: transformer
     name: transformer-causal
-    share: 4
+    share: 3
     backend: cuda
     set: [train.precision=fp16, train.layers.net.transformer.causal=true]
-  - {workload: transformer, share: 8, backend: cuda}
-  - workload: transformer
+  - {workload: transformer, share: 2, backend: cuda}
+  - {workload: llama, share: 18, backend: cuda}
+  - workload: llama
     share: 12
     backend: cpu
-    set: ["train.input=[32,32]", train.batch=2, "train.layers.net.transformer={layers: 2, heads: 4}"]
+    set: ["train.input=[32,32]", train.batch=2, "train.layers.net.llama={layers: 1, heads: 4, kv_heads: 2, feedforward: 48}"]

@@ -21,6 +21,12 @@ constexpr std::uint32_t kNarrowestProduct = 2048;
 constexpr std::uint32_t kShortestSum = 512;
 constexpr std::uint32_t kFullSizeProduct = 4096;
 
+// Fitted to the built-in models on an H200: attention's share of a large product's speed, and how
+// often a checked byte passes through memory beside the products.
+constexpr double kAttentionShare = 0.6;
+constexpr double kImagePasses = 2;
+constexpr double kOtherPasses = 0.6;
+
 constexpr std::uint64_t kLargestDefaultMessage = std::uint64_t{4} << 30;  // As published figures.
 constexpr double kDefaultMessageSeconds = 0.05;
 
@@ -129,17 +135,26 @@ std::optional<ExpectedSpeed> expect_gemm(const Gpu& gpu, const pb::Gemm& gemm,
 
 std::optional<ExpectedSpeed> expect_training(const Gpu& gpu, const PlannedWorkload& model,
                                              const pb::Train& train) {
+  const Graph& graph = model.graph;
   pb::Gemm::Precision precision{};
   pb::Gemm::Precision_Parse(pb::Train::Precision_Name(train.precision()), &precision);
   const std::optional<ExpectedSpeed> products = expect_large_product(gpu, precision, std::nullopt);
+  const std::optional<ExpectedSpeed> others =
+      expect_large_product(gpu, graph.fp8 ? pb::Gemm::BF16 : precision, std::nullopt);
   const std::optional<ExpectedSpeed> memory = expect_memory(gpu, {});
-  const double flops = model.graph.step_flops();
-  if (!products || !memory || flops <= 0) return std::nullopt;
+  const double flops = graph.step_flops();
+  if (!products || !others || !memory || flops <= 0) return std::nullopt;
   auto calls = static_cast<double>(model.plan.stages.size());
-  for (const Node& node : model.graph.nodes) calls += static_cast<double>(2 * node.serial_steps());
-  const double seconds = 1e-12 * flops / products->value() +
-                         2e-9 * static_cast<double>(model.plan.probed_bytes) / memory->value() +
-                         1e-6 * calls * shares().model_stage_microseconds();
+  double seconds = 0;
+  for (const Node& node : graph.nodes) {
+    calls += static_cast<double>(2 * node.serial_steps());
+    const double share = node.is("dot_product_attention") ? kAttentionShare : 1;
+    seconds += 1e-12 * graph.step_flops(node) / (node.fp8 ? products : others)->value() / share;
+  }
+  const double passes =
+      std::ranges::any_of(graph.nodes, &Node::is_image) ? kImagePasses : kOtherPasses;
+  seconds += 1e-9 * passes * static_cast<double>(model.plan.probed_bytes) / memory->value() +
+             1e-6 * calls * shares().model_stage_microseconds();
   return ExpectedSpeed{products->limit, 1e-12 * flops / seconds / products->limit};
 }
 

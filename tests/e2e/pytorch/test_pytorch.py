@@ -1,6 +1,7 @@
 """One step against PyTorch on the same weights and data, and DataParallel's real packing."""
 
 import json
+import re
 import subprocess
 import types
 
@@ -104,10 +105,10 @@ def test_resnet_agrees_with_pytorch(shakedown, tmp_path, depth, precision, layou
         assert measure(ours) < slack * measure(theirs) + 1e-12
 
 
-def script_of(shakedown, *words):
+def script_of(shakedown, *words, edit=str):
     """The workload as `show --pytorch` writes it, imported."""
     module = types.ModuleType("script")
-    exec(shakedown("show", "--pytorch", *words).out, vars(module))
+    exec(edit(shakedown("show", "--pytorch", *words).out), vars(module))
     return module
 
 
@@ -128,7 +129,10 @@ TOLERANCES = {"fp64": 1e-12, "fp32": 2e-5, "fp16": 1e-2, "bf16": 6e-2}
 def test_every_layer_agrees_with_pytorch(shakedown, tmp_path, name, layout, engine):
     spec = tmp_path / "model.yaml"
     spec.write_text(f"train:{MODELS[name]}")
-    script = script_of(shakedown, spec)
+    # Rounding would make PyTorch choose other experts for some tokens, so it gets ours.
+    choices = r"(\w+)_choice_out = .*"
+    ours_chosen = r"\1_choice_out = load('\1.choice.output', (len(x), -1, 2)).long()"
+    script = script_of(shakedown, spec, edit=lambda text: re.sub(choices, ours_chosen, text))
     functional = torch.nn.functional
 
     def load(tensor, shape):
@@ -137,11 +141,12 @@ def test_every_layer_agrees_with_pytorch(shakedown, tmp_path, name, layout, engi
     def dropout(x, p):
         return x * load("drop.mask", x.shape) / (1 - p)
 
-    def attend(*tensors, **options):  # Before PyTorch 2 it had a private name.
-        return functional._scaled_dot_product_attention(*tensors, **options)[0]
+    def attend(*tensors, attn_mask=None, **options):  # Before PyTorch 2 it had a private name.
+        added = None if attn_mask is None else attn_mask.double().log()
+        return functional._scaled_dot_product_attention(*tensors, added, **options)[0]
 
     functions = {"scaled_dot_product_attention": attend} | vars(functional) | {"dropout": dropout}
-    script.F = types.SimpleNamespace(**functions)
+    script.F, script.load = types.SimpleNamespace(**functions), load
     shape = (BATCH, *json.loads(MODELS[name].split("input:")[1].splitlines()[0]))
     names = [tensor for tensor, _, _ in packing_of(shakedown, spec)]
     worst = {}
@@ -154,7 +159,7 @@ def test_every_layer_agrees_with_pytorch(shakedown, tmp_path, name, layout, engi
             for tensor, parameter in parameters.items():
                 parameter.copy_(load(tensor, parameter.shape))
         x = load("input.output", shape)
-        y = model(x.long() if name == "tokens" else x)
+        y = output = model(x.long() if "embedding" in MODELS[name] else x)
         if "cross_entropy" in MODELS[name]:
             y = (y.movedim(1, -1) if y.dim() == 4 else y).flatten(0, -2)
             loss = functional.cross_entropy(y, load("loss.target", (-1,)).long())
@@ -164,6 +169,7 @@ def test_every_layer_agrees_with_pytorch(shakedown, tmp_path, name, layout, engi
 
         exact = {tensor: parameter.grad for tensor, parameter in parameters.items()}
         ours = {tensor: load(f"{tensor}.grad", exact[tensor].shape) for tensor in exact}
+        assert (load("output", output.shape) - output).norm() < tolerance * output.norm(), precision
         worst[precision] = f"{errors(ours, exact).max():.1e}"
         assert len(list(tmp_path.glob("*.grad"))) == len(exact)
         assert load("loss.output", (-1,)).mean().item() == pytest.approx(loss.item(), rel=tolerance)
@@ -193,6 +199,48 @@ def test_the_transformer_is_pytorchs_pre_norm_encoder(shakedown, tmp_path):
     exact = {name: parameter.grad for name, parameter in parameters.items()}
     ours = {name: read(tmp_path, f"{name}.grad", exact[name].shape, "nchw") for name in exact}
     assert errors(ours, exact).max() < 1e-12
+
+
+@needs_gpu
+@pytest.mark.parametrize("workload", ["llama", "llama-fp8", "moe"])
+def test_language_models_are_as_exact_as_pytorchs_own(shakedown, tmp_path, workload):
+    """With the kernels of the full sizes. PyTorch's error in the same precision is the yardstick."""
+    experts = ", experts: 8, top: 2" if workload == "moe" else ""
+    block = f"{{layers: 1, heads: 4, kv_heads: 2, feedforward: 384{experts}}}"
+    settings = ["train.input=[512,512]", "train.batch=2", f"train.layers.net.llama={block}"]
+    dump_step(shakedown, tmp_path, workload, *settings)
+    words = [workload, *(word for setting in settings for word in ("--set", setting))]
+    names = [tensor for tensor, _, _ in packing_of(shakedown, *words)]
+    x, target = (
+        read(tmp_path, name, (2, 512, 512), "") for name in ("input.output", "loss.target")
+    )
+
+    def step(kind, *more):
+        chosen = r"\1 = chosen"
+        script = script_of(
+            shakedown,
+            *words,
+            *more,
+            edit=lambda text: re.sub(r"(\w+_choice_out) = .*", chosen, text),
+        )
+        if experts:
+            script.chosen = read(tmp_path, "net.layers.0.mlp.choice.output", (2, 512, 2), "").long()
+        model = script.Model().to(DEVICE, torch.promote_types(kind, torch.float32))
+        for name, parameter in zip(names, model.parameters(), strict=True):
+            parameter.data.copy_(read(tmp_path, name, parameter.shape, ""))
+        y = model(x.to(kind)).double()
+        torch.nn.functional.mse_loss(y, target).backward()
+        return {"output": y} | {
+            f"{name}.grad": one.grad for name, one in zip(names, model.parameters(), strict=True)
+        }
+
+    exact = step(torch.float64, "--set", "train.precision=fp64")
+    ours = errors({name: read(tmp_path, name, one.shape, "") for name, one in exact.items()}, exact)
+    theirs = errors(step(torch.bfloat16), exact)
+    print(
+        f"{workload}, ours and PyTorch's: output {ours[0]:.1e} {theirs[0]:.1e}, worst gradient {ours[1:].max():.1e} {theirs[1:].max():.1e}"
+    )
+    assert (ours < 1.3 * theirs).all(), (ours, theirs)
 
 
 @needs_gpu

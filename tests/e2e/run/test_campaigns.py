@@ -96,6 +96,62 @@ def test_flips_on_a_gpu(shakedown, full):
         describe(pool.map(one, range(67 if full else 2)))
 
 
+LANGUAGE_MODELS = ("llama", "llama-fp8", "moe")
+
+
+def test_flips_in_language_models_on_the_cpu(shakedown, full):
+    def one(seed):
+        workload = LANGUAGE_MODELS[seed % 3]
+        experts = ", experts: 4" if workload == "moe" else ""
+        block = f"train.layers.net.llama={{layers: 1, heads: 2, feedforward: 16{experts}}}"
+        words = (workload, "--set", "train.input=[5,16]", "--set", block, "--backend", "cpu")
+        return trace_flips(
+            shakedown, seed, ["replica=0"], *words, "--steps", 6, "--replicas", 1 + seed // 3 % 3
+        )
+
+    with ThreadPoolExecutor(2) as pool:
+        describe(pool.map(one, range(600) if full else (0, 1, 5)))
+
+
+@needs_gpu
+def test_flips_in_language_models_on_a_gpu(shakedown, full):
+    def one(seed):
+        # Most have one sequence and no replays, which saves time and changes no kernel.
+        quick = ("--set", "train.batch=1", "--no-diagnose") if seed % 25 else ()
+        words = (LANGUAGE_MODELS[seed % 3], "--replicas", 1, "--steps", 3, "--repeats", 0, *quick)
+        return trace_flips(shakedown, seed, ["replica=0"], *words)
+
+    with ThreadPoolExecutor(max(gpu_memory_gib() // 33, 1)) as pool:
+        describe(pool.map(one, range(200 if full else 3)))
+
+
+def gpu_memory_gib():
+    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits", "-i", "0"]
+    return int(subprocess.check_output(query, timeout=60)) // 1024
+
+
+@needs_gpu
+def test_healthy_language_models_give_no_finding(shakedown, full):
+    length = ("--duration", "100s") if full else ("--steps", 30)
+    result = shakedown("run", *LANGUAGE_MODELS, "--replicas", 1, *length, "--json", seconds=400)
+    assert (result.code, result.findings("summary")) == (0, [])
+    print(result.err)
+    for one in result.report["workloads"]:
+        print(
+            {
+                key: one.get(key)
+                for key in (
+                    "name",
+                    "steps",
+                    "step_ms",
+                    "watts",
+                    "reference_error",
+                    "clamped_gradients",
+                )
+            }
+        )
+
+
 @pytest.fixture
 def busy_cores():
     spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]

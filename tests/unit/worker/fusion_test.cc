@@ -61,8 +61,8 @@ TEST(Fusion, LeavesNoTensorInMemoryUnchecked) {
                          static_cast<int>(index) == struck.first_probe &&
                          is_hidden_by_fusing(runner.graph(), plan, probe.stage) &&
                          !runner.graph().nodes[struck.node].is_batch_norm();
-      const bool read_back = schedule.read_back[index] || struck.action == Action::update;
-      if (unstored.contains(probe.tensor) || inner || read_back) continue;
+      const bool is_stored = !unstored.contains(probe.tensor) && struck.action != Action::update;
+      if (!is_stored || inner || schedule.read_back[index]) continue;
       runner.run({.mode = StepMode::fused}, {}, [&](const Stage& stage) {
         const TensorView tensor = runner.view(probe.tensor);
         if (&stage == &struck) cpu.device->engine().alter(tensor, tensor.elements - 1, 0, 1);

@@ -134,7 +134,10 @@ struct Update {
   // these words.
   Totals<2> of_bucket{};
   Index in_bucket = 0;     // The place of the first sum.
-  Totals<3> of_results{};  // The digests of the first three tensors, as it has stored them.
+  Totals<3> of_results{};  // The digests of the first three tensors, as it leaves them.
+  // The next step draws its own state and writes it, as an optimiser in training would. So nothing
+  // reads these results but their digests.
+  bool stores = true;
   LoneSum lone;
 
   // Otherwise it claims no digest, and overwrites the tensors all the same.

@@ -140,6 +140,7 @@ class NativeEngine : public Engine {
                 {lone.format, lone.counters},
                 static_cast<A>(update.unscale),
                 update.in_bucket,
+                update.stores || W == 1,
                 {is_lone ? lone.counters + kNonzero : nullptr, lone.digests[0], lone.digests[1],
                  update.of_bucket[0], update.of_bucket[1], update.value.claim<W>(),
                  update.momentum.claim<W>(), update.variance.claim<W>(), update.of_results[0],

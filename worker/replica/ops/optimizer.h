@@ -161,6 +161,7 @@ struct OptimizerUpdate {
   ToFixedPoint<A> convert;
   A unscale;
   Index in_bucket;  // The place of the first sum.
+  bool stores;
   Totals<kTotals> totals;
 
   SHAKEDOWN_KERNEL Counts<kTotals> operator()(Index i) const {
@@ -174,7 +175,7 @@ struct OptimizerUpdate {
     for (int k = 0; k < W; ++k)
       move(sums.values[k], moved[0].values[k], moved[1].values[k], moved[2].values[k]);
     for (int part = 0; part < 3; ++part) {
-      if (state[part] != nullptr) store(state[part] + first, moved[part]);
+      if (stores && state[part] != nullptr) store(state[part] + first, moved[part]);
     }
     add_digest(counts[kBucket], totals[kBucket], sums, in_bucket + first);
     std::uint32_t checksum = 0;
@@ -185,14 +186,11 @@ struct OptimizerUpdate {
     counts[kChecksum] = checksum;
     for (int part = 0; part < 3; ++part)
       add_digest(counts[kBefore + part], totals[kBefore + part], own[part], first);
-    if constexpr (W > 1) {
-      // All three are under way before the first is needed.
-      for (int part = 0; part < 3; ++part) {
-        if (totals[kAfter + part] != nullptr) moved[part] = fetch_stored<W>(state[part] + first);
-      }
-    }
     for (int part = 0; part < 3; ++part)
       add_digest(counts[kAfter + part], totals[kAfter + part], moved[part], first);
+    // Without this use, an unchecked step could skip the update.
+    for (int k = 0; k < W && totals[kAfter] == nullptr; ++k)
+      counts[kAfter] += moved[0].values[k] > 0 ? 1 : 0;
     return counts;
   }
 

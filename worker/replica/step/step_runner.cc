@@ -228,6 +228,7 @@ void StepRunner::update(const Stage& stage, const ParameterTensors& parameter,
   Update work{offer(parameter.value), offer(parameter.momentum), offer(parameter.variance),
               view(parameter.summed),
               1 / (format.scale * reduction.replicas * graph().loss_scale())};
+  work.stores = mode_ == StepMode::stage_by_stage;
   const std::array state = {parameter.value, parameter.momentum, parameter.variance};
   const int in = schedule_.summed_in[parameter.index];
   if (sums_alone(in)) work.lone = {view(parameter.gradient), format, result(plan().probes.size())};
