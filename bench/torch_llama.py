@@ -46,7 +46,7 @@ def scaled_product(a: tuple[Tensor, Tensor], b: tuple[Tensor, Tensor], fast: boo
     )
 
 
-class Fp8Product(torch.autograd.Function):
+class Fp8Product(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
         x8, weight8 = to_fp8(x, torch.float8_e4m3fn), to_fp8(weight, torch.float8_e4m3fn)
@@ -63,13 +63,13 @@ class Fp8Product(torch.autograd.Function):
         )
 
 
-class Fp8Linear(nn.Linear):
+class Fp8Linear(nn.Linear):  # type: ignore[misc]
     def forward(self, x: Tensor) -> Tensor:
         y = Fp8Product.apply(x.flatten(0, -2).bfloat16(), self.weight.bfloat16())
         return y.unflatten(0, x.shape[:-1])
 
 
-class Reorder(torch.autograd.Function):
+class Reorder(torch.autograd.Function):  # type: ignore[misc]
     """Autograd's own backward pass would scatter with atomics, which is much slower."""
 
     @staticmethod
@@ -87,7 +87,7 @@ def gate(x: Tensor) -> Tensor:
     return F.silu(gates) * values
 
 
-class Experts(nn.Module):
+class Experts(nn.Module):  # type: ignore[misc]
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
@@ -115,7 +115,7 @@ class Experts(nn.Module):
         return (rows * logits.softmax(-1)[..., None]).sum(1).bfloat16().view_as(x)
 
 
-class Layer(nn.Module):
+class Layer(nn.Module):  # type: ignore[misc]
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape

@@ -27,7 +27,7 @@ workloads:
     backend: cuda
     set: [groups=node, "collective={precision: bf16, operations: [all_reduce, reduce_scatter], factor: 64}"]
   - {workload: resnet50, share: 2, backend: cuda, set: [groups=node]}
-  - {workload: transformer, share: 2, backend: cuda, set: [groups=node]}
+  - {workload: transformer, share: 2, backend: cuda, set: [groups=node, train.engine=cudnn]}
   - {workload: llama-fp8, share: 4, backend: cuda, set: [groups=node]}
   - {workload: moe, share: 4, backend: cuda, set: [groups=node]}
   - {workload: cnn, share: 4, backend: cpu, set: [groups=node]}

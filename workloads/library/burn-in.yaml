@@ -38,8 +38,8 @@ workloads:
     name: transformer-causal
     share: 3
     backend: cuda
-    set: [train.precision=fp16, train.layers.net.transformer.causal=true]
-  - {workload: transformer, share: 2, backend: cuda}
+    set: [train.engine=cudnn, train.precision=fp16, train.layers.net.transformer.causal=true]
+  - {workload: transformer, share: 2, backend: cuda, set: [train.engine=cudnn]}
   - {workload: llama, share: 18, backend: cuda}
   - workload: llama
     share: 12

@@ -5,5 +5,6 @@ train:
   input: [2048, 2048]
   batch: 8
   precision: bf16
+  engine: fastest
   layers:
     - {name: net, transformer: {layers: 8, heads: 16, feedforward: 8192}}

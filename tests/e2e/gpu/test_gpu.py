@@ -147,16 +147,15 @@ def test_compute_sanitizer_is_clean_on_language_models(shakedown, tool):
     """Hopper's kernels, rows for whole blocks, and both forms of the cast to fp8."""
     llama = "llama: {layers: 1, heads: 16, kv_heads: 4, feedforward: 48}"
     models = {
-        "fp8": f"input: [256, 2048], batch: 1, precision: fp8, engine: fastest, layers: [{{{llama}}}]",
+        "fp8": "input: [256, 2048], batch: 1, precision: fp8, engine: fastest, "
+        f"layers: [{{{llama}}}]",
         "experts": "input: [150, 72], batch: 2, precision: bf16, loss: cross_entropy, layers: ["
         "{linear: {out: 72}}, {experts: {count: 3, top: 2, hidden: 40}}, "
-        "{experts: {count: 9, top: 1, hidden: 5}}, {group_norm: {groups: 2}}, {linear: {out: 2048}}]",
+        "{experts: {count: 9, top: 1, hidden: 5}}, {group_norm: {groups: 2}}, "
+        "{linear: {out: 2048}}]",
     }
     specs = [shakedown.write(f"{name}.yaml", f"train: {{{text}}}") for name, text in models.items()]
-    options = (
-        f"--tool {tool} --kernel-name kns=shakedown" if tool != "initcheck" else "--tool initcheck"
-    )
-    result = sanitize(shakedown, options, *specs, "--replicas", 1, "--repeats", 0)
+    result = sanitize(shakedown, f"--tool {tool}", *specs, "--replicas", 1, "--repeats", 0)
     assert (result.code, "SUMMARY: 0 " in result.out) == (0, True), result.out[:5000]
 
 

@@ -204,7 +204,7 @@ def test_the_transformer_is_pytorchs_pre_norm_encoder(shakedown, tmp_path):
 @needs_gpu
 @pytest.mark.parametrize("workload", ["llama", "llama-fp8", "moe"])
 def test_language_models_are_as_exact_as_pytorchs_own(shakedown, tmp_path, workload):
-    """With the kernels of the full sizes. PyTorch's error in the same precision is the yardstick."""
+    """With the kernels of the full sizes. The yardstick is PyTorch's own error."""
     experts = ", experts: 8, top: 2" if workload == "moe" else ""
     block = f"{{layers: 1, heads: 4, kv_heads: 2, feedforward: 384{experts}}}"
     settings = ["train.input=[512,512]", "train.batch=2", f"train.layers.net.llama={block}"]
@@ -238,7 +238,8 @@ def test_language_models_are_as_exact_as_pytorchs_own(shakedown, tmp_path, workl
     ours = errors({name: read(tmp_path, name, one.shape, "") for name, one in exact.items()}, exact)
     theirs = errors(step(torch.bfloat16), exact)
     print(
-        f"{workload}, ours and PyTorch's: output {ours[0]:.1e} {theirs[0]:.1e}, worst gradient {ours[1:].max():.1e} {theirs[1:].max():.1e}"
+        f"{workload}, ours and PyTorch's: output {ours[0]:.1e} {theirs[0]:.1e}, "
+        f"worst gradient {ours[1:].max():.1e} {theirs[1:].max():.1e}"
     )
     assert (ours < 1.3 * theirs).all(), (ours, theirs)
 

@@ -116,12 +116,13 @@ def test_flips_in_language_models_on_the_cpu(shakedown, full):
 @needs_gpu
 def test_flips_in_language_models_on_a_gpu(shakedown, full):
     def one(seed):
-        # Most have one sequence and no replays, which saves time and changes no kernel.
-        quick = ("--set", "train.batch=1", "--no-diagnose") if seed % 25 else ()
+        # Most have two layers, one sequence and no replays, which saves time and memory.
+        small = ("--set", "train.batch=1", "--set", "train.layers.net.llama.layers=2")
+        quick = (*small, "--no-diagnose") if seed % 34 else ()
         words = (LANGUAGE_MODELS[seed % 3], "--replicas", 1, "--steps", 3, "--repeats", 0, *quick)
         return trace_flips(shakedown, seed, ["replica=0"], *words)
 
-    with ThreadPoolExecutor(max(gpu_memory_gib() // 33, 1)) as pool:
+    with ThreadPoolExecutor(max(gpu_memory_gib() // 19, 1)) as pool:
         describe(pool.map(one, range(200 if full else 3)))
 
 

@@ -213,7 +213,7 @@ class CudaExecutor {
   template <class Work>
   void tally(Index count, const Work& work) {
     // Short blocks keep the memory busiest, but each must add up its totals.
-    constexpr Index kMostTurns = std::tuple_size_v < decltype(work.totals) >> 5 ? 8 : 4;
+    constexpr Index kMostTurns = std::tuple_size_v < decltype(work.totals) >> 5 ? 16 : 4;
     const Index turns =
         std::clamp<Index>(count / kThreads / wave<tally_kernel<Work>>(), 1, kMostTurns);
     launch<tally_kernel<Work>>(std::max<Index>(divide_up(count, turns * kThreads), 1), kThreads,

@@ -111,6 +111,16 @@ SHAKEDOWN_KERNEL void store(T* to, const Packed<T, W>& packed) {
 #endif
 }
 
+// In a tally. On a GPU it also asks the L2 cache for the thread's next item, 256 items on, which
+// keeps the memory busy while the thread computes. That may lie past the end of the tensor.
+template <int W, class T>
+SHAKEDOWN_KERNEL Packed<T, W> fetch_with_next(const T* from) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from + 256 * W));
+#endif
+  return fetch_packed<W>(from);
+}
+
 // What this thread has just stored, from the L2 cache and not from its own registers or L1 cache.
 template <int W, class T>
 SHAKEDOWN_KERNEL Packed<T, W> fetch_stored(const T* from) {

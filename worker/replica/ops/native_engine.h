@@ -131,20 +131,20 @@ class NativeEngine : public Engine {
     with_type<Exec>(is_lone ? lone.gradient.type : update.value.type, [&]<class T>() {
       using A = Wide<T>;
       with_lanes<A>(update.has_lanes() ? update.value.elements : 1, [&]<int W>() {
-        exec_.tally(
-            update.value.elements / W,
-            OptimizerUpdate<T, W>{
-                {update.value.as<A>(), update.momentum.as<A>(), update.variance.as<A>()},
-                update.summed.as<std::int32_t>(),
-                lone.gradient.as<T>(),
-                {lone.format, lone.counters},
-                static_cast<A>(update.unscale),
-                update.in_bucket,
-                update.stores || W == 1,
-                {is_lone ? lone.counters + kNonzero : nullptr, lone.digests[0], lone.digests[1],
-                 update.of_bucket[0], update.of_bucket[1], update.value.claim<W>(),
-                 update.momentum.claim<W>(), update.variance.claim<W>(), update.of_results[0],
-                 update.of_results[1], update.of_results[2]}});
+        OptimizerUpdate<T, W> work{
+            {update.value.as<A>(), update.momentum.as<A>(), update.variance.as<A>()},
+            update.summed.as<std::int32_t>(),
+            lone.gradient.as<T>(),
+            {lone.format, lone.counters},
+            static_cast<A>(update.unscale),
+            update.in_bucket,
+            update.stores || W == 1,
+            {is_lone ? lone.counters + kNonzero : nullptr, lone.digests[0], lone.digests[1],
+             update.of_bucket[0], update.of_bucket[1], update.value.claim<W>(),
+             update.momentum.claim<W>(), update.variance.claim<W>(), update.of_results[0],
+             update.of_results[1], update.of_results[2]}};
+        work.is_usual = !work.stores && update.of_results[2] != nullptr;
+        exec_.tally(update.value.elements / W, work);
       });
     });
   }

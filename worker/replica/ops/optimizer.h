@@ -163,52 +163,61 @@ struct OptimizerUpdate {
   Index in_bucket;  // The place of the first sum.
   bool stores;
   Totals<kTotals> totals;
+  bool is_usual = false;  // Adam with every digest, and nothing to store.
 
+  // The usual case is compiled apart, because its tests would be a third of its instructions.
   SHAKEDOWN_KERNEL Counts<kTotals> operator()(Index i) const {
-    const Index first = i * W;
-    std::array<Packed<A, W>, 3> own = {fetch_packed<W>(state[0] + first),
-                                       fetch_packed<W>(state[1] + first)};
-    if (state[2] != nullptr) own[2] = fetch_packed<W>(state[2] + first);
-    Counts<kTotals> counts{};
-    const Packed<std::int32_t, W> sums = fetch_sums(first, counts);
-    std::array<Packed<A, W>, 3> moved = own;
-    for (int k = 0; k < W; ++k)
-      move(sums.values[k], moved[0].values[k], moved[1].values[k], moved[2].values[k]);
-    for (int part = 0; part < 3; ++part) {
-      if (stores && state[part] != nullptr) store(state[part] + first, moved[part]);
+    if constexpr (W > 1) {
+      if (is_usual) return update<true>(i * W);
     }
-    add_digest(counts[kBucket], totals[kBucket], sums, in_bucket + first);
+    return update<false>(i * W);
+  }
+
+  template <bool kUsual>
+  SHAKEDOWN_KERNEL Counts<kTotals> update(Index first) const {
+    const bool adam = kUsual || state[2] != nullptr;
+    Counts<kTotals> counts{};
+    const auto digest = [&](int total, const auto& packed, Index element) {
+      if constexpr (W > 1) {
+        if (kUsual || totals[total] != nullptr) counts[total] = digest_of(packed, element);
+      }
+    };
+    std::array<Packed<A, W>, 3> own{};
+    for (int part = 0; part < 3; ++part) {
+      if (part < 2 || adam) own[part] = fetch_with_next<W>(state[part] + first);
+    }
+    Packed<std::int32_t, W> sums{};
+    if (gradient == nullptr) {
+      sums = fetch_with_next<W>(summed + first);
+    } else {
+      const Packed<T, W> stored = fetch_with_next<W>(gradient + first);
+      counts[kNotZero] = convert(stored, sums);
+      digest(kGradient, stored, first);
+      digest(kFixed, sums, first);
+    }
+    digest(kBucket, sums, in_bucket + first);
+    for (int part = 0; part < 3; ++part) digest(kBefore + part, own[part], first);
     std::uint32_t checksum = 0;
     for (int k = 0; k < W; ++k) {
       checksum += static_cast<std::uint32_t>(2 * (in_bucket + first + k) + 1) *
                   static_cast<std::uint32_t>(sums.values[k]);
+      move(adam, sums.values[k], own[0].values[k], own[1].values[k], own[2].values[k]);
+      // Without this use, an unchecked step could skip the update.
+      if (!kUsual && totals[kAfter] == nullptr) counts[kAfter] += own[0].values[k] > 0 ? 1 : 0;
     }
     counts[kChecksum] = checksum;
-    for (int part = 0; part < 3; ++part)
-      add_digest(counts[kBefore + part], totals[kBefore + part], own[part], first);
-    for (int part = 0; part < 3; ++part)
-      add_digest(counts[kAfter + part], totals[kAfter + part], moved[part], first);
-    // Without this use, an unchecked step could skip the update.
-    for (int k = 0; k < W && totals[kAfter] == nullptr; ++k)
-      counts[kAfter] += moved[0].values[k] > 0 ? 1 : 0;
+    for (int part = 0; part < 3; ++part) {
+      if (!kUsual && stores && state[part] != nullptr) store(state[part] + first, own[part]);
+      digest(kAfter + part, own[part], first);
+    }
     return counts;
   }
 
-  SHAKEDOWN_KERNEL Packed<std::int32_t, W> fetch_sums(Index first, Counts<kTotals>& counts) const {
-    if (gradient == nullptr) return fetch_packed<W>(summed + first);
-    const Packed<T, W> stored = fetch_packed<W>(gradient + first);
-    Packed<std::int32_t, W> fixed{};
-    counts[kNotZero] = convert(stored, fixed);
-    add_digest(counts[kGradient], totals[kGradient], stored, first);
-    add_digest(counts[kFixed], totals[kFixed], fixed, first);
-    return fixed;
-  }
-
   // No product here can be contracted, so every form of this kernel rounds alike.
-  SHAKEDOWN_KERNEL void move(std::int32_t sum, A& weight, A& mean, A& square) const {
+  SHAKEDOWN_KERNEL void move(bool adam, std::int32_t sum, A& weight, A& mean, A& square) const {
     const auto rate = static_cast<A>(-kLearningRate);
     const A pull = multiply_add(static_cast<A>(sum), unscale, A{0});
-    if (state[2] == nullptr) {
+    if (!adam) {
       mean = multiply_add(static_cast<A>(kMomentumDecay), mean, pull);
       weight = multiply_add(rate, mean, weight);
       return;
