@@ -84,11 +84,11 @@ struct AttendRow {
   A* scores;
   A* gradients;  // Null in the forward pass.
   A* log_sums;   // Of all heads.
-  Index first_query;
+  Index first_query = 0;
   AttentionMask mask;
   A scale;
-  double dropout;
-  const std::uint32_t* key;
+  double dropout = 0;
+  const std::uint32_t* key = nullptr;
 
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index query, const Team& team) const {

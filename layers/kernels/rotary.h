@@ -30,9 +30,9 @@ struct Rotate {
   Divisor groups;   // Of W pairs in a head.
   Divisor batches;  // Of heads in a row.
   Divisor length;
-  Index heads;
+  Index heads = 0;
   A direction;
-  Totals<2> totals;  // The digests of the first two.
+  Totals<2> totals{};  // The digests of the first two.
 
   SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
     const Index batch = i / groups;

@@ -24,9 +24,9 @@ enum RoutingTensor {
 template <class T>
 struct ChooseExperts {
   const T* logits;
-  std::int32_t* ids;
+  std::int32_t* ids = nullptr;
   Divisor experts;
-  Index top;
+  Index top = 0;
 
   // An expert's rank is the number of those before it. NaN counts as the lowest logit.
   SHAKEDOWN_KERNEL void operator()(Index i) const {

@@ -197,13 +197,14 @@ TEST(Gpu, Fp8AgreesWithFp64AndFusesWithTheSameDigests) {
 
 // Groups of several tiles and of none, in the kernel for Hopper and in the other one.
 TEST(Gpu, LargeExpertsAgreeWithFp64) {
+  const std::string fields =
+      "input: [300, 264], batch: 2, layers: [{linear: {out: 264}}, {name: e, experts: {count: 3, "
+      "top: 2, hidden: 1}}]";
   for (const std::string hidden : {"136", "70"}) {
     for (const std::string precision : {"bf16", "fp16", "fp32"}) {
-      SCOPED_TRACE(hidden + " " + precision);
-      expect_agreement_with_fp64(
-          gpu(), train_of("input: [300, 264], batch: 2, precision: " + precision +
-                          ", layers: [{linear: {out: 264}}, {experts: {count: 3, top: 2, hidden: " +
-                          hidden + "}}]"));
+      SCOPED_TRACE(testing::Message() << hidden << " " << precision);
+      expect_agreement_with_fp64(gpu(), train_of(fields, {"train.layers.e.experts.hidden=" + hidden,
+                                                          "train.precision=" + precision}));
     }
   }
 }

@@ -34,13 +34,9 @@ void expect_fusing_changes_no_digest(TestDevice& subject, const pb::Train& train
   for (const std::uint32_t replicas : {1, 2}) {
     const Reduction reduction{&sum, replicas, std::vector<double>(plan.parameter_count, 0x1p33)};
     runner.run({3, 0, 0, StepMode::stage_by_stage}, reduction);
-    std::vector<std::uint64_t> expected = subject.results(runner);
+    const std::vector<std::uint64_t> expected = subject.results(runner);
     runner.run({3, 1, 0, StepMode::fused}, reduction);
-    std::vector<std::uint64_t> fused = subject.results(runner);
-    for (std::size_t probe = 0; probe < plan.probes.size(); ++probe) {
-      if (plan.probes[probe].kind != Probe::Kind::checksum) continue;
-      for (auto* results : {&expected, &fused}) (*results)[probe] &= 0xffff'ffff;
-    }
+    const std::vector<std::uint64_t> fused = subject.results(runner);
     const auto probe = std::ranges::mismatch(fused, expected).in1 - fused.begin();
     EXPECT_EQ(probe, std::ssize(fused))
         << replicas << " replicas: "

@@ -145,17 +145,18 @@ def test_compute_sanitizer_is_clean(shakedown, options, words):
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck", "initcheck"])
 def test_compute_sanitizer_is_clean_on_language_models(shakedown, tool):
     """Hopper's kernels, rows for whole blocks, and both forms of the cast to fp8."""
-    llama = "llama: {layers: 1, heads: 16, kv_heads: 4, feedforward: 48}"
     models = {
-        "fp8": "input: [256, 2048], batch: 1, precision: fp8, engine: fastest, "
-        f"layers: [{{{llama}}}]",
-        "experts": "input: [150, 72], batch: 2, precision: bf16, loss: cross_entropy, layers: ["
-        "{linear: {out: 72}}, {experts: {count: 3, top: 2, hidden: 40}}, "
-        "{experts: {count: 9, top: 1, hidden: 5}}, {group_norm: {groups: 2}}, "
-        "{linear: {out: 2048}}]",
+        "fp8": "input: [256, 256], batch: 1, precision: fp8, engine: fastest, "
+        "layers: [{llama: {layers: 1, heads: 2, kv_heads: 1, feedforward: 48}}]",
+        "experts": "input: [75, 72], batch: 2, precision: bf16, layers: [rms_norm, "
+        "{experts: {count: 3, top: 2, hidden: 40}}, {experts: {count: 9, top: 2, hidden: 5}}]",
+        "rows": "input: [2, 2048], batch: 2, precision: bf16, loss: cross_entropy, "
+        "layers: [rms_norm, layer_norm, {group_norm: {groups: 2}}]",
     }
     specs = [shakedown.write(f"{name}.yaml", f"train: {{{text}}}") for name, text in models.items()]
-    result = sanitize(shakedown, f"--tool {tool}", *specs, "--replicas", 1, "--repeats", 0)
+    # It counts too few barriers where several threads prepare one each.
+    options = f"--tool {tool}" + " --num-cuda-barriers 64" * (tool == "synccheck")
+    result = sanitize(shakedown, options, *specs, "--replicas", 1, "--repeats", 0)
     assert (result.code, "SUMMARY: 0 " in result.out) == (0, True), result.out[:5000]
 
 

@@ -55,7 +55,7 @@ TEST(Fp8, HasE4m3ForwardAndE5m2GradientsAndTheReferenceRejectsAWrongCopyOrScale)
     runner.run({}, {}, [&](const Stage& stage) {
       for (int probe = stage.first_probe; probe < stage.end_probe; ++probe) {
         if (plan.probes[probe].tensor != id) continue;
-        cpu.device->engine().alter(runner.view(id), 0, 0, 1U << (8 * size_of(tensor.type) - 2));
+        cpu.device->engine().alter(runner.view(id), 0, 0, 1ULL << (8 * size_of(tensor.type) - 2));
         reference.compare_element(probe, 0);
       }
     });

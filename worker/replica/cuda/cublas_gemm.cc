@@ -162,6 +162,7 @@ class CublasGemm : public Gemm {
     // The first product also finds the GPU cool.
     time(0, gpu_.algorithms().times.empty() ? 4 * calls : calls / 2 + 1);
     std::vector<double> seconds;
+    seconds.reserve(digests.size());
     for (const std::uint64_t digest : digests)
       seconds.push_back(digest == digests[0] ? time(seconds.size(), calls) : 0);
     return seconds;

@@ -211,7 +211,7 @@ SHAKEDOWN_KERNEL A multiply_add(A a, A b, A c) {
 // divisor must be below 2^64.
 class Divisor {
  public:
-  explicit Divisor(Index divisor)
+  explicit Divisor(Index divisor = 1)
       : value_(divisor), inverse_(divisor > 1 ? ~0ULL / divisor + 1 : 0) {}
 
   SHAKEDOWN_KERNEL Index value() const { return value_; }

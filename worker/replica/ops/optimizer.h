@@ -156,12 +156,12 @@ struct OptimizerUpdate {
   };
 
   std::array<A*, 3> state;  // The value, the momentum and the variance.
-  const std::int32_t* summed;
+  const std::int32_t* summed = nullptr;
   const T* gradient;
   ToFixedPoint<A> convert;
   A unscale;
-  Index in_bucket;  // The place of the first sum.
-  bool stores;
+  Index in_bucket = 0;  // The place of the first sum.
+  bool stores = true;
   Totals<kTotals> totals;
   bool is_usual = false;  // Adam with every digest, and nothing to store.
 
@@ -197,15 +197,13 @@ struct OptimizerUpdate {
     }
     digest(kBucket, sums, in_bucket + first);
     for (int part = 0; part < 3; ++part) digest(kBefore + part, own[part], first);
-    std::uint32_t checksum = 0;
     for (int k = 0; k < W; ++k) {
-      checksum += static_cast<std::uint32_t>(2 * (in_bucket + first + k) + 1) *
-                  static_cast<std::uint32_t>(sums.values[k]);
+      counts[kChecksum] += static_cast<std::uint32_t>(2 * (in_bucket + first + k) + 1) *
+                           static_cast<std::uint32_t>(sums.values[k]);
       move(adam, sums.values[k], own[0].values[k], own[1].values[k], own[2].values[k]);
       // Without this use, an unchecked step could skip the update.
       if (!kUsual && totals[kAfter] == nullptr) counts[kAfter] += own[0].values[k] > 0 ? 1 : 0;
     }
-    counts[kChecksum] = checksum;
     for (int part = 0; part < 3; ++part) {
       if (!kUsual && stores && state[part] != nullptr) store(state[part] + first, own[part]);
       digest(kAfter + part, own[part], first);

@@ -25,9 +25,9 @@ struct Tile {
   RowRange a;  // The stored rows of its group's three matrices.
   RowRange b;
   RowRange c;
-  int row;  // Within those of C.
-  int column;
-  int terms;
+  int row = 0;  // Within those of C.
+  int column = 0;
+  int terms = 0;
 };
 
 // Calls work(tile) for every `step`th tile from `next` on. The terms of a sum lie down the stored

@@ -210,7 +210,7 @@ class KeySpan {
   }
 
   __device__ void load(const KeyRing& ring, Turn turn, bool with_keys) const {
-    ring.begin_filling((with_keys ? 12 : 4) * kBoxBytes + sizeof(QueryNumbers));
+    ring.begin_filling((with_keys ? 12 : 4) * kBoxBytes + int{sizeof(QueryNumbers)});
     for (int i = 0; i < 8 && with_keys; ++i) {
       const Columns& part = p_.parts[kKeys + i / 4];
       load_box({&part.map,

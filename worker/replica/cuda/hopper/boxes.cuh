@@ -87,7 +87,7 @@ struct StageRing {
     filled().arrive_and_expect(bytes);
   }
 
-  Address base;
+  Address base = 0;
   int stage = 0;
   int parity = 0;
 };

@@ -74,10 +74,10 @@ inline constexpr std::uint64_t kWrappingStride = std::uint64_t{1} << 34;
 
 // A corner of a box, counted from the start of a range of rows.
 struct Corner {
-  const CUtensorMap* map;
+  const CUtensorMap* map = nullptr;
   RowRange range;
-  int row;
-  int column;
+  int row = 0;
+  int column = 0;
 };
 
 #define SHAKEDOWN_CORNER(corner)                                                               \
