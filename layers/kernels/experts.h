@@ -34,7 +34,7 @@ struct CopyToRows {
   TokenRows places;
   const T* tokens;
   T* rows;
-  Totals<2> totals;  // The digests of those two.
+  Totals<2> totals{};  // The digests of those two.
 
   SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
     const Index token = i * W / places.width;
@@ -69,7 +69,7 @@ struct SumRows {
   const T* rows;
   const A* weights;  // Of each choice, or null.
   T* tokens;
-  Totals<1> totals;  // The digest of the rows.
+  Totals<1> totals{};  // The digest of the rows.
 
   SHAKEDOWN_KERNEL Counts<1> operator()(Index i) const {
     const Index token = i * W / places.width;
@@ -193,7 +193,7 @@ class GroupedLinear : public Op {
 template <class T, class A = Wide<T>>
 struct RouterSoftmax {
   const T* logits;
-  const std::uint32_t* ids;
+  const std::uint32_t* ids = nullptr;
   RoutingOptions options;
   A* weights;  // Of each choice.
 
@@ -245,7 +245,7 @@ struct CombineBackward {
   const T* out_gradient;
   T* row_gradients;  // May be null.
   A* weight_gradients;
-  Totals<1> totals;  // The digest of the rows' gradients.
+  Totals<1> totals{};  // The digest of the rows' gradients.
 
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index choice, const Team& team, Counts<1>& digests) const {

@@ -8,8 +8,8 @@ namespace shakedown {
 template <class T, int W, class A = Wide<T>>
 struct GatedRows {
   std::array<const T*, 2> inputs;
-  Divisor groups;  // Of W values in a row of the output.
-  Index apart;     // From a gate to its value, if there is only one input. Otherwise 0.
+  Divisor groups;   // Of W values in a row of the output.
+  Index apart = 0;  // From a gate to its value, if there is only one input. Otherwise 0.
 
   SHAKEDOWN_KERNEL std::array<Index, 2> places(Index i) const {
     const Index gate = i * W + i / groups * apart;

@@ -5,6 +5,11 @@
 
 namespace shakedown {
 
+struct GroupMember {
+  Index element;
+  Index channel;
+};
+
 template <class T, class A = Wide<T>>
 struct NormalisedGroups {
   const T* in;
@@ -12,19 +17,14 @@ struct NormalisedGroups {
   A* mean;
   A* inverse_deviation;
   Channels channels;
-  Index groups;
-  Index positions;  // Of a sample.
-
-  struct Member {
-    Index element;
-    Index channel;
-  };
+  Index groups = 1;
+  Index positions = 1;  // Of a sample.
 
   SHAKEDOWN_KERNEL Index width() const { return channels.count / groups; }
   SHAKEDOWN_KERNEL Index size() const { return width() * positions; }
 
   // Of the groups of all samples, in the order of memory.
-  SHAKEDOWN_KERNEL Member member(Index group, Index i) const {
+  SHAKEDOWN_KERNEL GroupMember member(Index group, Index i) const {
     const Index first = group % groups * width();
     if (channels.inner > 1) return {group * size() + i, first + i / positions};
     const Index channel = first + i % width();
@@ -47,10 +47,9 @@ struct GroupStatistics {
 
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index group, const Team& team) const {
-    using Member = typename NormalisedGroups<T>::Member;
-    const A mean =
-        all.average(team, group, [&](Member at) { return static_cast<A>(all.in[at.element]); });
-    const A variance = all.average(team, group, [&](Member at) {
+    const A mean = all.average(team, group,
+                               [&](GroupMember at) { return static_cast<A>(all.in[at.element]); });
+    const A variance = all.average(team, group, [&](GroupMember at) {
       const A distance = static_cast<A>(all.in[at.element]) - mean;
       return distance * distance;
     });
@@ -83,15 +82,14 @@ struct GroupNormBackward {
 
   template <class Team>
   SHAKEDOWN_KERNEL void operator()(Index group, const Team& team) const {
-    using Member = typename NormalisedGroups<T>::Member;
-    const auto pull = [&](Member at) {
+    const auto pull = [&](GroupMember at) {
       return static_cast<A>(out_gradient[at.element]) * all.weight[at.channel];
     };
     const A shift = all.average(team, group, pull);
     const A slope = all.average(
-        team, group, [&](Member at) { return pull(at) * all.normalised(group, at.element); });
+        team, group, [&](GroupMember at) { return pull(at) * all.normalised(group, at.element); });
     team.each(all.size(), [&](Index i) {
-      const Member at = all.member(group, i);
+      const GroupMember at = all.member(group, i);
       in_gradient[at.element] =
           static_cast<T>((pull(at) - shift - slope * all.normalised(group, at.element)) *
                          all.inverse_deviation[group]);

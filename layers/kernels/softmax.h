@@ -96,7 +96,7 @@ class Softmax : public Op {
 template <class T, int W, class A = Wide<T>>
 struct Logits {
   const T* values;
-  const std::int32_t* target;
+  const std::int32_t* target = nullptr;
   A* log_sums;
   Channels channels;
 

@@ -177,7 +177,8 @@ struct OptimizerUpdate {
   SHAKEDOWN_KERNEL Counts<kTotals> update(Index first) const {
     const bool adam = kUsual || state[2] != nullptr;
     Counts<kTotals> counts{};
-    const auto digest = [&](int total, const auto& packed, Index element) {
+    const auto digest = [&]([[maybe_unused]] int total, [[maybe_unused]] const auto& packed,
+                            [[maybe_unused]] Index element) {
       if constexpr (W > 1) {
         if (kUsual || totals[total] != nullptr) counts[total] = digest_of(packed, element);
       }

@@ -29,7 +29,7 @@ struct Columns {
   int width;
 };
 
-struct Problem {
+struct AttentionProblem {
   std::array<Columns, kAttentionParts> parts;
   CUtensorMap out_gradient;
   QueryNumbers* numbers;
@@ -128,7 +128,7 @@ template <class T>
 class KeySpan {
  public:
   // The longest spans go first, but only a few heads are in the L2 cache at a time.
-  __device__ explicit KeySpan(const Problem& p) : p_(p) {
+  __device__ explicit KeySpan(const AttentionProblem& p) : p_(p) {
     constexpr int kHeadsAtOnce = 8;
     const int kv_heads = p.heads / p.sharers;
     const int block = static_cast<int>(blockIdx.x);
@@ -295,7 +295,7 @@ class KeySpan {
     }
   }
 
-  const Problem& p_;
+  const AttentionProblem& p_;
   int sample_ = 0;
   int kv_head_ = 0;
   int span_ = 0;
@@ -308,7 +308,7 @@ __device__ int query_in_workspace(int place) {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads, 1)
-    key_gradients_kernel(const SHAKEDOWN_IN_PLACE Problem p) {
+    key_gradients_kernel(const SHAKEDOWN_IN_PLACE AttentionProblem p) {
   KeySpan<T>(p).run();
 }
 
@@ -317,7 +317,7 @@ using QueryRing = StageRing<3, 4 * kBoxBytes, kBarrierBytes>;
 
 template <class T>
 __global__ void __launch_bounds__(kThreads + kWarp, 2)
-    query_gradients_kernel(const SHAKEDOWN_IN_PLACE Problem p) {
+    query_gradients_kernel(const SHAKEDOWN_IN_PLACE AttentionProblem p) {
   const int warp = warp_number();
   const int spans = p.queries / kSpan;
   const int head = p.samples * p.heads - 1 - static_cast<int>(blockIdx.x) / spans;
@@ -382,7 +382,7 @@ class HopperAttentionBackward : public Op {
   }
 
   void backward(const Operands& tensors) override {
-    Problem& p = problem_;
+    AttentionProblem& p = problem_;
     const TensorView output = tensors.output;
     const TensorView gradient = tensors.output_gradient;
     const Index heads = Index{p.samples} * p.heads;
@@ -416,7 +416,7 @@ class HopperAttentionBackward : public Op {
  private:
   Gpu& gpu_;
   AttentionOptions options_;
-  Problem problem_{};
+  AttentionProblem problem_{};
 };
 
 }  // namespace
