@@ -154,8 +154,7 @@ def test_compute_sanitizer_is_clean_on_language_models(shakedown, tool):
         "layers: [rms_norm, layer_norm, {group_norm: {groups: 2}}]",
     }
     specs = [shakedown.write(f"{name}.yaml", f"train: {{{text}}}") for name, text in models.items()]
-    # It counts too few barriers where several threads prepare one each.
-    options = f"--tool {tool}" + " --num-cuda-barriers 64" * (tool == "synccheck")
+    options = f"--tool {tool}"
     result = sanitize(shakedown, options, *specs, "--replicas", 1, "--repeats", 0)
     assert (result.code, "SUMMARY: 0 " in result.out) == (0, True), result.out[:5000]
 

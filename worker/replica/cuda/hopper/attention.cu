@@ -144,7 +144,8 @@ class KeySpan {
   __device__ void run() {
     const int warp = warp_number();
     const int turns = p_.sharers * (p_.queries / kBox - first_box_);
-    KeyRing ring = KeyRing::prepare(kWarps);
+    // Every thread reads the numbers of a stage, and so every thread arrives.
+    KeyRing ring = KeyRing::prepare(kThreads);
     KeyRing ahead = ring;
     Turn turn{kv_head_ * p_.sharers, p_.queries / kBox - 1};
     Turn next = turn;
@@ -173,7 +174,7 @@ class KeySpan {
       __syncwarp();
       await_batches<1>();
       pin(scores);
-      if (number > 0 && threadIdx.x % kWarp == 0) earlier.arrive();
+      if (number > 0) earlier.arrive();
       earlier = ring.emptied();
 
       const auto& numbers =

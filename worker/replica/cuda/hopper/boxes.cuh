@@ -63,10 +63,12 @@ struct StageRing {
   // For all threads of the cluster. So many arrivals empty a stage.
   static __device__ StageRing prepare(int readers) {
     const auto start = static_cast<Address>(__cvta_generic_to_shared(shared_memory()));
-    if (threadIdx.x < kStages) {
-      const StageRing own{start, static_cast<int>(threadIdx.x)};
-      own.filled().prepare(1);
-      own.emptied().prepare(readers);
+    // compute-sanitizer makes room for one barrier for each such instruction that it finds.
+#pragma unroll
+    for (int each = 0; each < kStages; ++each) {
+      if (threadIdx.x != 0) continue;
+      StageRing{start, each}.filled().prepare(1);
+      StageRing{start, each}.emptied().prepare(readers);
     }
     __syncwarp();
     meet_in_cluster();
