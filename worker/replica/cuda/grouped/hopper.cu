@@ -126,8 +126,11 @@ __global__ void __launch_bounds__(kBlockThreads, 1)
 
 template <auto kKernel>
 void launch_pairs(const Problem& problem, const GroupedCall& call) {
-  launch_with_ring<kKernel, Ring>(call.multiprocessors / kPair * kPair, kBlockThreads, kPair,
-                                  call.stream, problem);
+  // However the rows fall into groups, there are no more tiles than this.
+  const Groups& all = problem.groups;
+  const Index tiles = all.count * divide_up(all.m, kTile) * divide_up(all.n, kTile);
+  launch_with_ring<kKernel, Ring>(std::min<Index>(call.multiprocessors / kPair, tiles) * kPair,
+                                  kBlockThreads, kPair, call.stream, problem);
 }
 
 template <class T>
