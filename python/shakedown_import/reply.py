@@ -21,6 +21,9 @@ NO_PADDING = (
     "This is the model for batches without padding. With padding its attention reads a mask, "
     "which the workload does not test."
 )
+PRETRAINED = (
+    "from_pretrained() leaves a model in eval mode. The workload is the model after model.train()."
+)
 
 
 def describe_optional_losses(subject: Subject, hazards: Hazards) -> Iterator[str]:
@@ -55,6 +58,8 @@ def make_reply(request: dict[str, Any]) -> dict[str, Any]:
     remarks = list(describe_optional_losses(subject, hazards))
     if subject.first.assumes_no_padding:
         remarks.append(NO_PADDING)
+    if subject.was_pretrained:
+        remarks.append(PRETRAINED)
     if ddp and request["data_parallel"]:
         remarks.append("The model is wrapped in DDP, so --data-parallel gave only the replicas.")
     return {

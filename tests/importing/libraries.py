@@ -1,6 +1,7 @@
 """Hugging Face's and torchvision's models, with their default options but for the sizes."""
 
 import functools
+import tempfile
 
 import torch
 import torchvision.models as vision
@@ -55,6 +56,13 @@ def make(family, head, **options):
 
 def case(family, head, inputs, **options):
     return functools.partial(make, family, head or FAMILIES[family][0], **options), inputs
+
+
+def pretrained(name):
+    model = EXACT[name][0]()
+    with tempfile.TemporaryDirectory() as folder:
+        model.save_pretrained(folder)
+        return type(model).from_pretrained(folder)
 
 
 def on_meta(name):

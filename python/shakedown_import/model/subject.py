@@ -74,6 +74,7 @@ class Subject:
         self.is_narrow = any(one in NARROW for one in self.types.values())
         self.lazy = [name for name, one in tensors.items() if is_lazy(one)]
         self.placeholders = None
+        self.was_pretrained = False
         with users_code("making the inputs"), self.on_device():
             if any(one.is_meta for one in tensors.values()):
                 self.placeholders = Placeholders(model, construction)
@@ -103,7 +104,10 @@ class Subject:
                 text = "a batch norm was in eval mode, and model.train() has undone that"
                 self.notes.add(Omission(text), name)
             elif module.training and name.rpartition(".")[0] not in resting.keys() - {name}:
-                self.notes.add("what was in eval mode is in training mode", name or "the model")
+                if hasattr(module, "from_pretrained"):  # That call ends with eval().
+                    self.was_pretrained = True
+                else:
+                    self.notes.add("what was in eval mode is in training mode", name or "the model")
         if self.device == "cpu" and self.is_narrow:
             model.float()
         if self.placeholders and self.placeholders.without_values:

@@ -47,13 +47,14 @@ def test_language_models_vit_and_convnext_need_no_approximation(shakedown, needs
     assert result.verdicts("workloads") == ["PASS"] * len(workloads), result.err
 
 
-def test_mixed_precision_and_the_meta_device_change_no_layer(shakedown, needs_transformers):
+def test_loading_mixed_precision_and_meta_change_no_layer(shakedown, needs_transformers):
     inputs = [f"--input={name}=3x9:int64" for name in ("input_ids", "attention_mask", "labels")]
     trains = []
-    for expression, *flags in (["EXACT[{!r}][0]"], ["on_meta({!r})", "--autocast", "bf16"]):
+    for expression, *flags in (["pretrained({!r})"], ["on_meta({!r})", "--autocast", "bf16"]):
         model = f"{MODELS}/libraries.py:{expression.format('Mistral, window')}"
         result = import_model(shakedown, model, *inputs, *flags)
         assert "Nothing was approximated" in result.err and "without padding" in result.err
+        assert ("after model.train()" in result.err) == (not flags)
         trains.append(yaml.safe_load(result.out)["train"])
     assert trains[0] | {"precision": "bf16"} == trains[1]
 
