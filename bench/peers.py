@@ -184,11 +184,13 @@ class Bench:
         yield Row("all-reduce of 128 MiB, bus GB/s", ours, "nccl-tests", float(theirs), 0.95)
 
     def start(self) -> Iterator[Row]:
+        # With fewer steps than these, no algorithms are timed.
+        steps = 30
         for name in ("llama", "transformer", "resnet50", "gemm"):
             began = time.monotonic()
-            self.report(name, "--steps", "3", "--repeats", "0")
-            took = time.monotonic() - began
-            yield Row(f"{name}, s for a whole run of 3 steps", took, "10 s", 10, 1.0, True)
+            ours = self.report(name, "--steps", str(steps), "--repeats", "0")["workloads"][0]
+            took = time.monotonic() - began - (steps - 1) * ours["step_ms"] / 1e3
+            yield Row(f"{name}, s to the first checked step, at most", took, "10 s", 10, 1.0, True)
 
 
 def main() -> int:
