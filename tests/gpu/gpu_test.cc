@@ -118,6 +118,8 @@ TEST(Gpu, DigestsAndChecksumsEqualTheCpusAtAnySizeAndAlignment) {
   EXPECT_EQ(probe_pieces(*gpu().device), probe_pieces(*TestDevice().device));
 }
 
+TEST(Gpu, ReadsBackWhatAKernelHasStored) { expect_a_stray_store_to_be_read_back(gpu()); }
+
 TEST(Gpu, GemmPassesHealthyProductsAndCatchesSpoiltOnes) {
   for (const char* sizes : {"size: 16", "m: 1104, n: 2000, k: 4112"})
     expect_gemm_checks_to_work(gpu(), sizes);

@@ -55,4 +55,38 @@ void expect_fusing_changes_no_digest(TestDevice& subject,
   }
 }
 
+void expect_a_stray_store_to_be_read_back(TestDevice& subject) {
+  const Graph graph = build_graph(
+      train_of("input: [64], batch: 40, precision: bf16, layers: [{name: a, linear: {out: 64}}, "
+               "{name: b, linear: {out: 64}}, {gated_silu: {}, from: [a, b]}]"));
+  const Node& gate = graph.nodes[graph.nodes.back().inputs[0]];
+  const std::unique_ptr<Op> op = subject.device->make_op({graph, gate});
+  constexpr Index kElements = Index{40} * 64;
+  std::vector<Memory> memory;
+  const auto random_tensor = [&] {
+    memory.push_back(subject.device->allocate(2 * kElements));
+    const TensorView tensor{memory.back().get(), DType::bf16, kElements};
+    subject.device->engine().fill(tensor, {-1, 1}, memory.size());
+    return tensor;
+  };
+  const Memory word = subject.device->allocate(8);
+  Operands tensors;
+  tensors.inputs = {random_tensor(), random_tensor()};
+  tensors.output_gradient = random_tensor();
+  const TensorView first = random_tensor();
+  const auto digest_with = [&](TensorView second) {
+    PendingDigest pending{reinterpret_cast<std::uint64_t*>(word.get())};
+    subject.device->clear(word.get(), 8);
+    tensors.input_gradients = {{first.data, first.type, kElements, &pending}, second};
+    op->backward(tensors);
+    std::uint64_t digest = 0;
+    std::vector<std::uint64_t> stored(kElements / 4);
+    subject.device->copy(&digest, word.get(), 8);
+    subject.device->copy(stored.data(), first.data, 2 * kElements);
+    EXPECT_EQ(digest, (ProbeTask{stored.data(), 2 * kElements}.sum_on_host()));
+    return digest;
+  };
+  EXPECT_NE(digest_with(random_tensor()), digest_with(first));
+}
+
 }  // namespace shakedown

@@ -10,6 +10,10 @@ void expect_fusing_changes_no_digest(TestDevice& subject, const pb::Train& train
 void expect_fusing_changes_no_digest(TestDevice& subject,
                                      const std::vector<std::string>& assignments);
 
+// A kernel's second store lands on its first. The digest must be that of the memory, and not that
+// of what the kernel meant to store.
+void expect_a_stray_store_to_be_read_back(TestDevice& subject);
+
 // Every way in which a batch norm can be fused, and two in which it cannot.
 inline constexpr const char* kFusedModel =
     "input: [8, 6, 5], batch: 3, layers: [batch_norm, relu, "

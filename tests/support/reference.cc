@@ -20,6 +20,7 @@ double tolerance(pb::Train::Precision precision) {
   switch (precision) {
     case pb::Train::FP64: return 1e-12;
     case pb::Train::FP32: return 5e-5;
+    case pb::Train::TF32: return 4e-3;  // It also rounds the inputs, which fp16 has stored.
     case pb::Train::BF16: return 1e-2;
     case pb::Train::FP8: return 0.1;  // E5M2 rounds by up to an eighth.
     default: return 2e-3;

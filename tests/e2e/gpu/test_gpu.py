@@ -154,7 +154,8 @@ def test_compute_sanitizer_is_clean_on_language_models(shakedown, tool):
         "layers: [rms_norm, layer_norm, {group_norm: {groups: 2}}]",
     }
     specs = [shakedown.write(f"{name}.yaml", f"train: {{{text}}}") for name, text in models.items()]
-    options = f"--tool {tool}"
+    # racecheck reports a hazard in cuDNN's attention, and then crashes.
+    options = f"--tool {tool}" + " --kernel-name-exclude kns=cudnn" * (tool == "racecheck")
     result = sanitize(shakedown, options, *specs, "--replicas", 1, "--repeats", 0)
     assert (result.code, "SUMMARY: 0 " in result.out) == (0, True), result.out[:5000]
 

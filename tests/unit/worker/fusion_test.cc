@@ -33,6 +33,11 @@ TEST(Fusion, ChangesNoDigest) {
   }
 }
 
+TEST(Fusion, ReadsBackWhatAKernelHasStored) {
+  TestDevice cpu;
+  expect_a_stray_store_to_be_read_back(cpu);
+}
+
 TEST(Fusion, LeavesNoTensorInMemoryUnchecked) {
   for (const std::string fields :
        {kFusedModel, "input: [4, 16], layers: [{transformer: {layers: 1, heads: 2}}]",

@@ -25,6 +25,17 @@ TEST(Llama, FitsASmallGpuWithASmallerBatchAndFewerLayers) {
   EXPECT_EQ(fit(workload, std::uint64_t{16} << 30), "train.batch=2, train.layers.0.llama.layers=1");
 }
 
+TEST(Attention, IsFittedWithTheWorkspaceOfItsBackwardPass) {
+  // The tensors take under 2 GiB. The gradients of the scores take 2 GiB for each sequence.
+  pb::Workload workload;
+  *workload.mutable_train() =
+      train_of("input: [32768, 128], batch: 8, precision: bf16, layers: [{attention: {heads: 1}}]");
+  pb::Workload native = workload;
+  native.mutable_train()->set_engine(pb::Train::NATIVE);
+  EXPECT_EQ(fit(workload, std::uint64_t{8} << 30), "train.batch=2");
+  EXPECT_EQ(fit(native, std::uint64_t{8} << 30), "");
+}
+
 TEST(LanguageModels, AreRefusedWhereTheyDoNotFit) {
   const std::map<std::string, std::string> cases = {
       {"{llama: {layers: 1, heads: 5}}", "llama.heads: must divide the 12 features"},

@@ -19,7 +19,7 @@ namespace {
 constexpr std::int64_t kMostQueuedBytes = 16 << 20;
 
 enum class Stream { state, data, unwritten };
-enum class Part { parameter, buffer = 3 };
+enum class Part { parameter, buffer };
 
 // It has no variance. Only a replica's share of a global batch can be that small.
 void refuse_a_lone_value(const OpSpec& spec) {
@@ -29,6 +29,12 @@ void refuse_a_lone_value(const OpSpec& spec) {
                     "one sample of " +
                         format_dims(spec.node.shape),
                     "");
+}
+
+Memory copy_to(Device& device, const std::vector<std::int32_t>& numbers) {
+  Memory memory = device.allocate(4 * std::ssize(numbers));
+  device.copy(memory.get(), numbers.data(), 4 * std::ssize(numbers));
+  return memory;
 }
 
 }  // namespace
@@ -65,11 +71,9 @@ StepRunner::StepRunner(Device& device, const Graph& model, std::uint32_t replica
     : Runner(device, model, plan_step(model, replica), kGradientCounters, marker),
       memory_(device, graph(), plan(), derive(replica, Stream::unwritten)),
       schedule_(graph(), plan()),
-      sources_(device.allocate(8 * std::ssize(schedule_.sources))),
+      sources_(copy_to(device, schedule_.sources)),
+      lone_sources_(copy_to(device, schedule_.lone_sources)),
       pending_digests_(plan().probes.size()) {
-  device.copy(sources_.get(), schedule_.sources.data(), 4 * std::ssize(schedule_.sources));
-  device.copy(sources_.get() + 4 * std::ssize(schedule_.sources), schedule_.lone_sources.data(),
-              4 * std::ssize(schedule_.sources));
   for (std::uint32_t index = 0; index < plan().stages.size(); ++index) {
     if (plan().stages[index].action != Action::forward) continue;
     attempt(StageMarker{0, index});
@@ -119,7 +123,7 @@ void StepRunner::run(const StepInput& input, const Reduction& reduction, const S
   // The empty call loads the kernel during the warm-up.
   const Index repeated = mode_ == StepMode::fused ? std::ssize(schedule_.sources) : 0;
   device().engine().repeat_words(
-      result(0), {sources_.get() + (is_lone_ ? 4 * repeated : 0), DType::i32, repeated});
+      result(0), {(is_lone_ ? lone_sources_ : sources_).get(), DType::i32, repeated});
   attempt(std::nullopt);
 }
 

@@ -68,7 +68,8 @@ class StepRunner : public Runner {
 
   TensorMemory memory_;
   ProbeSchedule schedule_;
-  Memory sources_;                        // The schedule's two lists, on the device.
+  Memory sources_;  // These two are the schedule's, on the device.
+  Memory lone_sources_;
   std::vector<std::unique_ptr<Op>> ops_;  // One for each node.
 
   // Of the step that is being enqueued.
