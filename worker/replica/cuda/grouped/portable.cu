@@ -140,7 +140,7 @@ struct PlainSums {
 };
 
 #if __CUDA_ARCH__ >= 800
-// Each warp has 4 x 4 blocks of 16 x 8 sums. For bf16, nvcuda::wmma loads far more slowly.
+// Each warp has 4 x 4 blocks of 16 x 8 sums. nvcuda::wmma would load bf16 without ldmatrix.
 template <class T>
 struct TensorSums {
   static constexpr int kSide = 128;
