@@ -63,7 +63,7 @@ struct StageRing {
   // For all threads of the cluster. So many arrivals empty a stage.
   static __device__ StageRing prepare(int readers) {
     const auto start = static_cast<Address>(__cvta_generic_to_shared(shared_memory()));
-    // compute-sanitizer makes room for one barrier for each such instruction that it finds.
+    // If several threads prepare one each, synccheck overflows its table of barriers.
 #pragma unroll
     for (int each = 0; each < kStages; ++each) {
       if (threadIdx.x != 0) continue;
