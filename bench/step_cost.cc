@@ -24,9 +24,11 @@ class NoPeers : public Rendezvous {
 
 std::string kind_of(const StepRunner& runner, const Stage& stage) {
   if (!stage.runs_a_layer()) {
-    constexpr std::array kNames = {
-        "draw the weights", "",        "sum of gradients", "sum of gradients", "",
-        "fixed point",      "inspect", "all-reduce",       "all-reduce",       "optimiser"};
+    constexpr std::array kNames = {"draw the weights", "",           "sum of gradients",
+                                   "sum of gradients", "",           "fixed point",
+                                   "inspect",          "all-reduce", "all-reduce",
+                                   "optimiser",        "unpack",     "count rows",
+                                   "bounds",           "bounds"};
     return kNames.at(static_cast<std::size_t>(stage.action));
   }
   return runner.graph().nodes[stage.node].kind_name +

@@ -133,7 +133,7 @@ class Layer(nn.Module):  # type: ignore[misc]
         self.cos, self.sin = angles.cos(), angles.sin()
 
     def norm(self, x: Tensor, which: int) -> Tensor:
-        return F.rms_norm(x.float(), x.shape[-1:], self.gains[which], 1e-5).bfloat16()
+        return F.rms_norm(x.float(), x.shape[-1:], self.gains[which].float(), 1e-5).bfloat16()
 
     def turn(self, x: Tensor) -> Tensor:
         a, b = x.chunk(2, -1)

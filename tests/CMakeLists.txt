@@ -35,6 +35,11 @@ if(SHAKEDOWN_HAS_CUDA)
   target_link_libraries(bad-network PRIVATE shakedown_options)
   set_target_properties(bad-cublas bad-sm bad-network no-peer-access
     PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${SHAKEDOWN_LIBEXEC_DIR}")
+  # For bench/fsdp.py.
+  if(TARGET CUDA::cupti)
+    add_library(kernel-trace SHARED ../bench/kernel_trace.cc)
+    target_link_libraries(kernel-trace PRIVATE shakedown_options CUDA::cupti)
+  endif()
 endif()
 
 # What the end-to-end tests put in the place of a GPU, of NVML and of parts of the C library.

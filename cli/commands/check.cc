@@ -67,11 +67,26 @@ std::string describe_drill(const pb::Workload& workload) {
   return text;
 }
 
+std::string describe_shards(const pb::Train& train) {
+  using Hosts = std::vector<std::uint32_t>;
+  std::string text;
+  for (const auto& [name, hosts] : {std::pair{"1 replica", Hosts{1}},
+                                    {"2 replicas", Hosts{2}},
+                                    {"4 replicas", Hosts{4}},
+                                    {"8 replicas", Hosts{8}},
+                                    {"8 hosts of 8", Hosts(8, 8)}}) {
+    const StepPlan plan = plan_training(train, hosts).second;
+    text += fmt::format("    on {}: {}, with {} of weights and optimiser state\n", name,
+                        format_bytes(plan.arena_bytes), format_bytes(plan.state_bytes));
+  }
+  return text;
+}
+
 std::string describe_workload(const pb::Workload& workload) {
   if (!workload.has_train()) return describe_drill(workload);
   const pb::Train& train = workload.train();
   const Graph graph = build_graph(train);
-  const StepPlan plan = plan_step(graph, 0);
+  const StepPlan plan = plan_training(train, {1}).second;
   std::string text =
       printable(workload.name()) +
       lower_case(fmt::format(
@@ -90,9 +105,12 @@ std::string describe_workload(const pb::Workload& workload) {
                       graph.guard_pages ? fmt::format("up to a page more for each of {} tensors, ",
                                                       plan.blocks.size())
                                         : "");
-  text +=
-      fmt::format("  A step: {:.4g} GFLOP, {} checked, {} all-reduced\n", graph.step_flops() / 1e9,
-                  format_bytes(plan.probed_bytes), counted(std::ssize(plan.buckets), "bucket"));
+  if (graph.is_sharded()) text += describe_shards(train);
+  text += fmt::format("  A step: {:.4g} GFLOP, {} checked, {}\n", graph.step_flops() / 1e9,
+                      format_bytes(plan.probed_bytes),
+                      has_block_buckets(graph)
+                          ? counted(std::ssize(plan.buckets), "collective")
+                          : counted(std::ssize(plan.buckets), "bucket") + " all-reduced");
   if (const std::optional<Misalignment> hazard = find_misalignment(graph))
     text += warn_about(*hazard);
   return text + describe_caveats(workload);

@@ -77,7 +77,8 @@ RepeatExperiments::Inquiry& RepeatExperiments::begin(const TrialRunner::Ended& t
                                                      const pb::Finding& finding,
                                                      std::uint64_t clean_calls) {
   Inquiry& inquiry = inquiries_.emplace_back(trial, member, finding);
-  inquiry.spec.model = &models_.try_emplace(trial.spec.workload, *trial.spec.model).first->second;
+  if (trial.spec.refitted.model == nullptr)
+    inquiry.spec.model = &models_.try_emplace(trial.spec.workload, *trial.spec.model).first->second;
   if (std::ranges::any_of(fleet_.members(),
                           [&](const Member& one) { return are_alike(member, one); }))
     inquiry.time_left = settings_.budget / 4;

@@ -180,6 +180,12 @@ std::vector<Members> form_groups(pb::Workload::Groups kind, const Members& membe
   return groups;
 }
 
+Members host_by_host(const Members& members) {
+  Members all;
+  for (const Members& host : by_host(members)) append(all, host);
+  return all;
+}
+
 std::uint32_t count_turns(const Graph& graph, std::uint32_t group) {
   const std::uint32_t used = graph.replicas_used(group);
   if (used < group) return (group + used - 1) / used;
@@ -187,6 +193,7 @@ std::uint32_t count_turns(const Graph& graph, std::uint32_t group) {
 }
 
 Members seat(const Graph& graph, Members group, std::uint32_t turn) {
+  if (graph.is_sharded()) return host_by_host(group);
   const std::uint32_t used = graph.replicas_used(group.size());
   std::ranges::rotate(group, group.begin() + (used < group.size() ? turn * used : turn));
   group.resize(used);

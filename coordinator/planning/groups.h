@@ -13,6 +13,9 @@ namespace shakedown {
 // Every member is in one group. With an odd number, the last pair has three.
 std::vector<Members> form_groups(pb::Workload::Groups kind, const Members& members);
 
+// With the replicas of each host in a row, which keeps the groups of a sharded model within hosts.
+Members host_by_host(const Members& members);
+
 // A group runs a workload in one trial or in several turns. Under DataParallel a second moves role
 // 0, whose device is otherwise compared with no other. Where a global batch leaves replicas without
 // a share, they get one in further turns.

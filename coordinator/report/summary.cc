@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -139,6 +140,19 @@ std::string name_of(const pb::WorkloadResult& result) {
   return result.name() + (result.setting().empty() ? "" : " with " + result.setting());
 }
 
+std::string describe_sharding(const pb::WorkloadResult& result) {
+  std::string text;
+  if (result.has_peak_percent())
+    text += fmt::format(" ({:.3g}% of the peak)", result.peak_percent());
+  if (result.has_tokens_per_second())
+    text += fmt::format(", {} tokens/s", with_commas(std::llround(result.tokens_per_second())));
+  if (result.has_exposed_ms())
+    text += fmt::format(", {:.1f} ms of exposed communication", result.exposed_ms());
+  if (result.has_scaling_percent())
+    text += fmt::format(", {:.0f}% of one host's speed a replica", result.scaling_percent());
+  return text;
+}
+
 std::string describe_result(const pb::WorkloadResult& result) {
   std::string line = fmt::format("{}  {}: {}", pb::Verdict_Name(result.verdict()),
                                  printable(result.name()), counted(result.steps(), "step"));
@@ -146,6 +160,7 @@ std::string describe_result(const pb::WorkloadResult& result) {
   if (!result.has_step_ms()) return line;
   line += fmt::format(", {:.1f} ms a step", result.step_ms());
   if (result.tflops() >= 0.1) line += fmt::format(", {:.1f} TFLOP/s a replica", result.tflops());
+  if (result.has_shards()) line += describe_sharding(result);
   if (result.has_memory_gbps())
     line += fmt::format(", {:.4g} GB/s over {:.2g}% of the free memory", result.memory_gbps(),
                         result.memory_covered_percent());

@@ -8,20 +8,17 @@
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/planning/groups.h"
 #include "coordinator/run/workload_run.h"
+#include "coordinator/trial/trial_sharding.h"
 #include "workloads/kinds/kind.h"
 
 namespace shakedown {
 namespace {
 
-std::optional<std::uint64_t> least_memory(const Fleet& fleet, const Members& members) {
-  std::optional<std::uint64_t> least;
-  for (const Member& member : members) {
-    const pb::DeviceInfo& device = fleet.hardware().devices().at(member.device).info;
-    if (!device.has_memory_bytes()) continue;
-    const std::uint64_t own = device.memory_bytes() / fleet.replica(member.id).beside_on_device;
-    least = std::min(least.value_or(own), own);
-  }
-  return least;
+// Its replicas have the largest shards.
+Members smallest_group(const pb::Workload& workload, const Members& members) {
+  const Members group =
+      std::ranges::min(form_groups(workload.groups(), members), {}, &Members::size);
+  return host_by_host(group);
 }
 
 // So that a GPU without bf16 still gets the main loads. Returns the change.
@@ -119,7 +116,8 @@ void fit_request(RunRequest& request, const Fleet& fleet, ReportBuilder& builder
       if (!changes[0].empty())
         builder.note_gap(
             fmt::format("bf16 in {}: a GPU lacks it, so all ran it in fp16", workload.name()));
-      if (memory) changes.push_back(fit(workload, *memory));
+      if (memory)
+        changes.push_back(fit(workload, *memory, count_by_host(smallest_group(workload, members))));
       std::erase(changes, "");
       results[index].set_fitted(fmt::format("{}", fmt::join(changes, ", ")));
     }

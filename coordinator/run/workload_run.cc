@@ -11,9 +11,11 @@
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/experiments/cause_experiments.h"
 #include "coordinator/experiments/culprit_search.h"
+#include "coordinator/experiments/host_scaling.h"
 #include "coordinator/experiments/speed_checks.h"
 #include "coordinator/planning/groups.h"
 #include "coordinator/run/request.h"
+#include "coordinator/run/training_figures.h"
 #include "proto/protocol.h"
 #include "workloads/spec/load.h"
 
@@ -53,6 +55,11 @@ class WorkloadRun {
     first_ = first_spec(assignment.faults);
     first_.finish_by = assignment.finish_by;
     const std::vector<Members> groups = form_groups(workload_.groups(), able_members());
+    const bool scales = !groups.empty() && measures_scaling(workload_, model_.graph, groups[0]);
+    if (scales && first_.finish_by) {
+      first_.finish_by = fleet_.now() + std::chrono::round<Milliseconds>(
+                                            kShareOfAllHosts * (*first_.finish_by - fleet_.now()));
+    }
     coverage_.groups = groups.size();
     for (const Members& group : groups) begin_turn(group, 0);
     do {
@@ -65,6 +72,7 @@ class WorkloadRun {
     coverage_.untimed = finished_;
     for (const std::uint32_t replica : speeds.compared) coverage_.untimed.erase(replica);
     for (const std::uint32_t replica : speeds.doubtful) finished_.erase(replica);
+    if (!model_.is_drill() && !completed_.empty()) add_figures(scales);
     sum_up(assignment.faults);
     finished_.insert(excused_.begin(), excused_.end());
     return {finished_,
@@ -96,6 +104,7 @@ class WorkloadRun {
   void begin_turn(const Members& group, std::uint32_t turn) {
     TrialSpec spec = first_;
     spec.group = group;
+    spec.planned_for = group.size();
     spec.turn = turn;
     if (workload_.has_duration()) spec.duration /= count_turns(model_.graph, group.size());
     launch(spec);
@@ -263,7 +272,8 @@ class WorkloadRun {
       result_.set_sms_tested(totals.sms_tested());
     running_ += result.running;
     rounds_ += result.judged_rounds;
-    flops_ = model_.step_flops(spec.members.size());
+    if (result_.weights_digest().empty()) result_.set_weights_digest(totals.weights_digest());
+    flops_ = spec.model->step_flops(spec.members.size());
     for (const std::string& why : result.inconclusive) {
       const std::string line = workload_.name() + ": " + why;
       if (!contains(builder_.report().inconclusive(), line))
@@ -326,6 +336,18 @@ class WorkloadRun {
         coverage_.with_untimed_ports.erase(link.other.id);
       }
       if (link.relayed) coverage_.relayed.insert({link.one.id, link.other.id});
+    }
+  }
+
+  void add_figures(bool scales) {
+    const Ended& first = completed_[0];
+    const std::optional<double> scaling = scales && by_host(first.spec.members).size() > 1
+                                              ? measure_scaling(tools_, first)
+                                              : std::nullopt;
+    add_training_figures(result_, completed_, scaling, fleet_.topology());
+    for (const Ended& trial : completed_) {
+      builder_.note_gaps(gaps_of_sharding(workload_.name(), trial.spec.model->graph,
+                                          trial.spec.sharding, trial.spec.refitted.changes));
     }
   }
 

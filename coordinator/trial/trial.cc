@@ -14,6 +14,7 @@
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/trial/batching.h"
 #include "coordinator/trial/self_test.h"
+#include "coordinator/trial/trial_sharding.h"
 #include "proto/protocol.h"
 #include "workloads/spec/faults.h"
 
@@ -36,6 +37,29 @@ pb::Nccl nccl_for(const TrialSpec& spec, const Member& member) {
   if (const auto ports = spec.ports.find(member.id); ports != spec.ports.end())
     settings.set_nccl_ib_hca(fmt::format("={}", fmt::join(ports->second, ",")));
   return settings;
+}
+
+pb::Sharding to_message(const Sharding& sharding) {
+  pb::Sharding message;
+  message.set_replicas(sharding.replicas);
+  message.set_shards(sharding.shards);
+  message.set_experts(sharding.experts);
+  message.set_host(sharding.host);
+  return message;
+}
+
+// Only a round's first step can wait for a replica that got the round late.
+Seconds mean_wait(const RoundRecord& record) {
+  double nanoseconds = 0;
+  for (const pb::RoundFacts& facts : record.facts)
+    nanoseconds += static_cast<double>(facts.steps(1).waited_ns() + facts.steps(2).waited_ns());
+  return Seconds(1e-9 * nanoseconds / static_cast<double>(2 * record.facts.size()));
+}
+
+std::string digest_of_weights(const RoundRecord& record) {
+  std::uint64_t digest = 0;
+  for (const pb::RoundFacts& facts : record.facts) digest += facts.steps(0).weights();
+  return digest == 0 ? "" : fmt::format("{:016x}", digest);
 }
 
 // However short its time, a copy goes on until every pair has met, and each port of a rail meets
@@ -61,7 +85,7 @@ bool is_worth_timing(const Fleet& fleet, const TrialSpec& spec) {
 
 Trial::Trial(Fleet& fleet, TrialSpec spec)
     : fleet_(fleet),
-      spec_(std::move(spec)),
+      spec_(shard_for_members(fleet, std::move(spec))),
       model_(*spec_.model),
       channel_(fleet, spec_, [this] { wind_up(); }),
       next_round_(spec_.first_round),
@@ -113,6 +137,7 @@ void Trial::send_prepare(bool hogs) {
       if (spec_.batch > 0) request.mutable_train()->set_batch(spec_.batch);
       request.mutable_algorithms()->insert(fleet_.algorithms().begin(), fleet_.algorithms().end());
       request.set_time_algorithms(times);
+      *request.mutable_sharding() = to_message(spec_.sharding);
     }
     request.set_seed(spec_.seed);
     request.set_replica(rank);
@@ -138,7 +163,7 @@ void Trial::connect() {
     totals.set_reference_elements(totals.reference_elements() + warm_up.reference().elements());
     totals.set_reference_error(std::max(totals.reference_error(), warm_up.reference().error()));
   }
-  channel_.schedule = Schedule(seats);
+  channel_.schedule = Schedule(seats, channel_.size() > 1 ? spec_.sharding : Sharding());
   result_.without_a_peer = without_a_peer(channel_.schedule, spec_.members);
   pb::ReplicaCommand command;
   pb::Connect& request = *command.mutable_connect();
@@ -302,6 +327,8 @@ void Trial::judge_oldest_round() {
         found.empty() && !model_.is_drill() ? find_vacuous_step(record) : std::nullopt;
     if (vacuous && result_.inconclusive.empty()) result_.inconclusive.push_back(*vacuous);
     if (found.empty()) ++result_.good_rounds;
+    if (found.empty() && record.round == 0)
+      result_.totals.set_weights_digest(digest_of_weights(record));
   }
   for (const BadRound& earlier : bad_rounds_) drop_repeats(found, earlier.findings);
   if (found.empty()) {
@@ -329,6 +356,7 @@ void Trial::count(std::uint32_t ticket) {
   own_step_time_ = slowest_step(record);
   progress_.steps = (record.round + 1) * kStepsPerRound;
   ++result_.judged_rounds;
+  result_.exposed += (mean_wait(record) - result_.exposed) / result_.judged_rounds;
   // After a failure, the rounds that were complete are judged late. In batches, a round is complete
   // only when later ones have run.
   const std::uint32_t later = std::min(channel_.newest_answer() - ticket, batch_ - 1);

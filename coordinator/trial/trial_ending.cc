@@ -26,7 +26,8 @@ void Trial::wind_up() {
   if (!channel_.has_failure()) {
     note_hangs();
     if (hangs_.empty())
-      hangs_ = {collective_timeout(spec_.members, channel_.outcomes(), phase_, channel_.timeout())};
+      hangs_ = {collective_timeout(model_, spec_.members, channel_.outcomes(), phase_,
+                                   channel_.timeout())};
     return await_the_stuck();
   }
   const auto all_heard = [this] {

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -27,6 +28,15 @@ struct TrialSpec {
   Members group;        // Which they are drawn from, and in which of its turns.
   std::uint32_t turn = 0;
   std::uint64_t seed = 0;
+
+  // See shard_for_members, which the trial calls.
+  struct Refitted {
+    std::shared_ptr<const PlannedWorkload> model;
+    std::string changes;
+  };
+  std::size_t planned_for = 0;  // The members of the group's first trial.
+  Sharding sharding;
+  Refitted refitted;
 
   // It ends at whichever limit comes first, but not before one round.
   std::uint32_t first_round = 0;
@@ -63,10 +73,11 @@ struct TrialResult {
   std::uint32_t judged_rounds = 0;
   Seconds running{};     // The time of the judged rounds.
   Seconds connecting{};  // With the first round; zero if that never ended.
+  Seconds exposed{};     // Of a step, in which a replica waited for collectives: the mean.
   Figures figures;       // Of one that has completed.
   Connections connections;
   std::vector<std::string> gaps;
-  pb::WorkloadResult totals;  // Bytes, gradients, SMs, the self-test and the reference only.
+  pb::WorkloadResult totals;  // Bytes, gradients, weights, SMs, self-test and reference only.
   std::vector<pb::ReplicaResult> replicas;  // By rank; bytes and errors only.
   std::vector<Timing> timings;
   ReplicaIds without_a_peer;

@@ -13,6 +13,7 @@ void build_embedding(NodeBuilder& b) {
   const Dims table = {dimension("count", spec.count()), b.node.shape[1]};
   count_elements(table);
   b.node.parameters = {{b.node.name + ".weight", table, {0, std::sqrt(3.0)}}};
+  b.node.parameters[0].is_table = true;
   b.node.layer_options = EmbeddingOptions{
       spec.has_padding() ? dimension("padding", spec.padding(), 0, table[0] - 1) : -1};
   b.node.backward_reads_input = true;

@@ -122,7 +122,7 @@ Index choice_count(const LayerView& l) {
 }
 Index routed_row(const LayerView& l, RoutingTensor which, Index i) {
   return std::clamp<Index>(static_cast<Index>(l.routing(which, i)), 0,
-                           choice_count(l) - (which == kRowOfChoice ? 1 : 0));
+                           which == kRowOfChoice ? choice_count(l) - 1 : l.out().per_channel());
 }
 Index choice_in_row(const LayerView& l, Index row) {
   Index choice = 0;
@@ -133,9 +133,14 @@ Index choice_in_row(const LayerView& l, Index row) {
 }
 Index expert_of_row(const LayerView& l, Index row) {
   Index expert = 0;
-  while (expert + 1 < routing_of(l).experts && routed_row(l, kFirstRowOfExpert, expert + 1) <= row)
+  while (expert + 1 < l.graph.groups(l.node) && routed_row(l, kFirstRowOfExpert, expert + 1) <= row)
     ++expert;
   return expert;
+}
+
+// Under expert parallelism there is room for more rows than arrive.
+bool is_unused(const LayerView& l, Index row) {
+  return row >= routed_row(l, kFirstRowOfExpert, l.graph.groups(l.node));
 }
 
 // Of term(choice, element of its row) over the choices of an element's token.
@@ -160,6 +165,7 @@ Estimate dispatch_gradient(const LayerView& l, Index element) {
 Estimate grouped_output(const LayerView& l, Index element) {
   const Index inputs = l.in().count;
   const Index row = element / l.out().count;
+  if (is_unused(l, row)) return {};
   const Index line = expert_of_row(l, row) * l.out().count + element % l.out().count;
   return sum_of(inputs,
                 [&](Index i) { return l.x(row * inputs + i) * l.weight(line * inputs + i); });
@@ -168,8 +174,9 @@ Estimate grouped_output(const LayerView& l, Index element) {
 Estimate grouped_input_gradient(const LayerView& l, Index element) {
   const Index outputs = l.out().count;
   const Index row = element / l.in().count;
+  if (is_unused(l, row)) return {};
   const std::vector<double>& column =
-      l.tensors.slice(l.ids.uses[0].working, {routing_of(l).experts * outputs, l.in().count, 1},
+      l.tensors.slice(l.ids.uses[0].working, {l.graph.groups(l.node) * outputs, l.in().count, 1},
                       element % l.in().count, expert_of_row(l, row) * outputs, outputs);
   return sum_of(outputs, [&](Index k) { return l.dy(row * outputs + k) * column[k]; });
 }

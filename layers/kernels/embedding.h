@@ -22,10 +22,10 @@ struct Tokens {
   }
 };
 
-template <class T>
+template <class T, class Stored>
 struct LookUp {
   Tokens tokens;
-  const Wide<T>* table;
+  const Stored* table;
   T* out;
 
   SHAKEDOWN_KERNEL void operator()(Index i) const {
@@ -60,7 +60,8 @@ struct GatherTokens {
   }
 };
 
-// As under autocast, the table keeps its full precision.
+// As under autocast, the table keeps its full precision. One that was gathered is already rounded,
+// which gives the same output.
 template <class Exec, class T>
 class Embedding : public Op {
  public:
@@ -70,9 +71,12 @@ class Embedding : public Op {
         padding_(spec.node.options<EmbeddingOptions>().padding) {}
 
   void forward(const Operands& tensors) override {
-    exec_.for_each(
-        tensors.output.elements,
-        LookUp<T>{tokens(tensors), tensors.parameters[0].as<Wide<T>>(), tensors.output.as<T>()});
+    const TensorView table = tensors.parameters[0];
+    const auto look_up = [&]<class Stored>(const Stored* values) {
+      exec_.for_each(tensors.output.elements,
+                     LookUp<T, Stored>{tokens(tensors), values, tensors.output.as<T>()});
+    };
+    table.type == tensors.output.type ? look_up(table.as<T>()) : look_up(table.as<Wide<T>>());
   }
   void backward(const Operands& tensors) override {
     exec_.for_each_row(table_[0],

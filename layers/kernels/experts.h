@@ -153,7 +153,7 @@ class GroupedLinear : public Op {
                              .b = {turn_b ? k : n, alignment, turn_b},
                              .c = {n, alignment},
                              .type = spec.graph.activation_type,
-                             .groups = dims[0]});
+                             .groups = spec.graph.groups(spec.node)});
     };
     forward_ = plan(rows, outputs, inputs, false, true);
     weight_gradient_ = plan(outputs, inputs, rows, true, false);

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "tests/support/models.h"
+#include "workloads/graph/expert_parallel.h"
 
 namespace shakedown {
 namespace {
@@ -12,8 +13,9 @@ class Copying : public Collective {
  public:
   explicit Copying(Device& device) : device_(device) {}
 
-  void all_reduce(int /*bucket*/, TensorView input, TensorView output) override {
-    device_.enqueue_copy(output.data, input.data, 4 * input.elements);
+  void start(int /*bucket*/, const Exchange& call) override {
+    device_.enqueue_copy(call.output.data, call.input.data,
+                         call.input.elements * size_of(call.input.type));
   }
   void receive(int /*bucket*/) override {}
   void exchange(const Exchange& /*call*/) override {}
@@ -27,7 +29,7 @@ class Copying : public Collective {
 }  // namespace
 
 void expect_fusing_changes_no_digest(TestDevice& subject, const pb::Train& train) {
-  StepRunner runner(*subject.device, build_graph(train), 1, subject.attempt);
+  StepRunner runner(*subject.device, distribute(build_graph(train), {}), 1, subject.attempt);
   const StepPlan& plan = runner.plan();
   Copying sum(*subject.device);
   // A lone replica's sums do not pass through memory. Some of these gradients clamp.

@@ -45,7 +45,7 @@ std::vector<TensorId> written_by(const StepPlan& plan, const Stage& stage) {
 }  // namespace
 
 std::vector<std::uint64_t> TestDevice::results(const StepRunner& runner) const {
-  std::vector<std::uint64_t> words(runner.result_words() - kStepTimes);
+  std::vector<std::uint64_t> words(runner.plan().probes.size() + kGradientCounters);
   device->copy(words.data(), runner.results(), 8 * std::ssize(words));
   return words;
 }

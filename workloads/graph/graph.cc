@@ -10,6 +10,7 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "proto/workload.pb.h"
+#include "workloads/graph/expert_parallel.h"
 #include "workloads/graph/node_builder.h"
 #include "workloads/graph/plain.h"
 
@@ -46,6 +47,19 @@ void apply_settings(const pb::Train& train, Role role, Graph& graph) {
   graph.use_cudnn = train.engine() != pb::Train::NATIVE;
   graph.fastest = train.engine() == pb::Train::FASTEST;
   graph.data_parallel = train.replication() == pb::Train::DATA_PARALLEL;
+  graph.hybrid = train.replication() == pb::Train::HSDP;
+  graph.gathers_weights = graph.hybrid || train.replication() == pb::Train::FSDP;
+  if (train.has_expert_parallel())
+    graph.expert_parallel =
+        dimension("train.expert_parallel", train.expert_parallel(), 1, kMostExperts);
+  if (train.reduce() != pb::Train::Reduce::EXACT)
+    graph.reduce_type = train.reduce() == pb::Train::Reduce::BF16 ? DType::bf16 : DType::f32;
+  if (graph.data_parallel && (graph.expert_parallel > 1 || graph.reduce_type)) {
+    throw SpecError(graph.reduce_type ? "train.reduce" : "train.expert_parallel",
+                    "needs replication: ddp, fsdp or hsdp");
+  }
+  if (global && graph.is_sharded())
+    throw SpecError("train.global_batch", "sharding needs equal batches; give train.batch");
   graph.optimizer = train.optimizer() == pb::Train::SGD ? Optimizer::sgd : Optimizer::adam;
 }
 
@@ -319,12 +333,19 @@ ReferenceScope reference_scope(const Graph& graph, const Node& node) {
   return node.definition->scope(graph, node);
 }
 
+bool is_sharded(const pb::Train& train) {
+  return train.replication() == pb::Train::FSDP || train.replication() == pb::Train::HSDP ||
+         train.expert_parallel() > 1;
+}
+
 Graph build_graph(const pb::Train& train, Role role) {
   Graph graph;
   apply_settings(train, role, graph);
   Builder builder(train, graph);
   builder.add_layers();
   builder.order_declarations();
+  if (graph.expert_parallel > 1) check_experts(graph);
+  graph.sharding = choose_sharding(graph, {role.replicas});
   return graph;
 }
 

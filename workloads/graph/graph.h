@@ -3,12 +3,14 @@
 
 #include <any>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "proto/pb.h"
 #include "workloads/graph/dtype.h"
+#include "workloads/graph/sharding.h"
 
 namespace shakedown {
 namespace v1 {
@@ -46,6 +48,7 @@ struct Parameter {
   Uniform initial;
   bool autocast = false;  // In fp16 and bf16 the layer reads a fresh copy in that precision.
   int lender = -1;        // The earlier node that has it, at the same place in its list.
+  bool is_table = false;  // Only the forward pass reads it, and rounds each value that it reads.
 
   bool is_own() const { return lender < 0; }
 };
@@ -80,8 +83,9 @@ struct Node {
   bool backward_reads_input = false;
   bool backward_reads_output = false;
   bool needs_gradient = false;  // It has a parameter, or a layer before it has one.
-  double workspace_bytes = 0;   // At most, if it is far more than any other layer's.
-  double forward_flops = 0;     // Of one sample, in matrix products.
+  bool hosted = false;  // It works on the rows that all replicas have sent to this one's experts.
+  double workspace_bytes = 0;  // At most, if it is far more than any other layer's.
+  double forward_flops = 0;    // Of one sample, in matrix products.
 
   template <class Options>
   const Options& options() const {
@@ -129,13 +133,21 @@ struct Graph {
   bool use_cudnn = false;      // Where there is a GPU.
   bool fastest = false;        // Our own kernel replaces one of cuDNN's that is slower.
   bool data_parallel = false;
+  bool gathers_weights = false;       // FSDP and HSDP.
+  bool hybrid = false;                // HSDP.
+  std::uint32_t expert_parallel = 1;  // As the workload asks for it.
+  std::optional<DType> reduce_type;   // Of the gradients on their way, unless that is fixed point.
+  Sharding sharding;
   bool guard_pages = false;
   bool cross_entropy = false;
   Optimizer optimizer = Optimizer::adam;
 
   const Node& source(const Node& node) const { return nodes[node.inputs.front()]; }
   const Dims& input_shape(const Node& node) const { return source(node).shape; }
+  // The products of a grouped_linear.
+  std::int64_t groups(const Node& node) const { return nodes[node.inputs.back()].tokens; }
   std::int64_t elements(const Node& node) const { return batch * count_elements(node.shape); }
+  bool is_sharded() const { return gathers_weights || expert_parallel > 1; }
   std::int64_t parameter_elements() const;
   double step_flops(const Node& node) const;
   double step_flops() const;
@@ -157,6 +169,9 @@ struct Graph {
 // How much of a layer the fp64 reference can afford to check.
 enum class ReferenceScope { nothing, one_sample, everything };
 ReferenceScope reference_scope(const Graph& graph, const Node& node);
+
+// See Graph::is_sharded.
+bool is_sharded(const pb::Train& train);
 
 // Validates a spec and infers its shapes. Throws SpecError.
 Graph build_graph(const pb::Train& train, Role role = {});

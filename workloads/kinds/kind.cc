@@ -27,10 +27,12 @@ pb::Workload settle(pb::Workload workload, bool on_cpu) {
 std::vector<std::string> metrics_of(const pb::Workload& workload) {
   std::vector<std::string> metrics = definition_of(workload).metrics;
   metrics.emplace_back(kWatts);
+  if (is_sharded(workload.train())) metrics.insert(metrics.end(), {kTokens, kScaling});
   return metrics;
 }
 
-std::string fit(pb::Workload& workload, std::uint64_t memory) {
+std::string fit(pb::Workload& workload, std::uint64_t memory,
+                const std::vector<std::uint32_t>& hosts) {
   // For the context, NCCL's buffers and the libraries' workspace.
   constexpr double kReserveBytes = 0x1p30;
   constexpr double kReserveShare = 0.2;
@@ -38,7 +40,8 @@ std::string fit(pb::Workload& workload, std::uint64_t memory) {
   const WorkloadKind& kind = definition_of(workload);
   FieldChanges changes;
   const auto needed = [&] {
-    const auto [graph, plan] = kind.plan(workload);
+    const auto [graph, plan] =
+        workload.has_train() ? plan_training(workload.train(), hosts) : kind.plan(workload);
     double workspace = 0;
     for (const Node& node : graph.nodes) workspace = std::max(workspace, node.workspace_bytes);
     return static_cast<double>(plan.arena_bytes) + workspace;

@@ -13,6 +13,8 @@ namespace shakedown {
 // The names of measurements. docs/speeds.md says what each is.
 inline constexpr const char* kTflops = "tflops";
 inline constexpr const char* kForwardTflops = "forward_tflops";
+inline constexpr const char* kTokens = "tokens_per_second";
+inline constexpr const char* kScaling = "scaling_percent";
 inline constexpr const char* kWatts = "watts";
 inline constexpr const char* kMemoryGbps = "memory_gbps";
 inline constexpr const char* kMemoryCovered = "memory_covered_percent";
@@ -39,7 +41,7 @@ struct WorkloadKind {
   // Fills in what the user has left out. This and `plan` throw SpecError.
   void (*settle)(pb::Workload&, bool on_cpu) = [](pb::Workload&, bool) {};
   std::pair<Graph, StepPlan> (*plan)(const pb::Workload&) = nullptr;
-  // Halves one size so that it needs less memory. Returns false if none can be halved.
+  // Lowers one size, as a rule by half, so that it needs less memory. Returns false if it cannot.
   bool (*halve)(pb::Workload&, FieldChanges&) = [](pb::Workload&, FieldChanges&) { return false; };
   // The precision that a GPU must have, as "BF16", and the way to do without bf16.
   std::string (*precision)(const pb::Workload&) = [](const pb::Workload&) { return std::string(); };
@@ -85,8 +87,13 @@ pb::Workload settle(pb::Workload workload, bool on_cpu);
 // Those that a workload can have.
 std::vector<std::string> metrics_of(const pb::Workload& workload);
 
-// Halves the sizes of a settled workload until a replica needs no more than `memory` bytes, or
-// until nothing more can be halved. Returns what it has changed, as "train.batch=64".
-std::string fit(pb::Workload& workload, std::uint64_t memory);
+// A model on so many replicas of each host.
+std::pair<Graph, StepPlan> plan_training(const pb::Train& train,
+                                         const std::vector<std::uint32_t>& hosts);
+
+// Lowers the sizes of a settled workload until each of those replicas needs no more than `memory`
+// bytes, or until none can be lowered. Returns what it has changed, as "train.batch=64".
+std::string fit(pb::Workload& workload, std::uint64_t memory,
+                const std::vector<std::uint32_t>& hosts = {1});
 
 }  // namespace shakedown

@@ -4,7 +4,8 @@
 
 namespace shakedown {
 
-// A workload as the coordinator sees it: the graph and the plan of replica 0. Throws SpecError.
+// A workload as the coordinator sees it: the graph and the plan of replica 0. Those of a
+// sharded model have the sizes of a replica that is alone. Throws SpecError.
 struct PlannedWorkload {
   // One that is not settled has its sizes for a GPU.
   explicit PlannedWorkload(const pb::Workload& workload)

@@ -49,8 +49,18 @@ workloads:
     name: collective-bf16
     backend: cuda
     set: ["collective={precision: bf16, operations: [all_reduce, reduce_scatter], factor: 64}"]
-  - {workload: llama, share: 10, backend: cuda}
+  - {workload: llama, share: 4, backend: cuda}
+  - {workload: llama-fsdp, share: 8, backend: cuda}
+  - {workload: moe-parallel, share: 6, backend: cuda}
+  - workload: moe-parallel
+    share: 3
+    backend: cpu
+    set:
+      - train.input=[16]
+      - "train.layers.embed.embedding={count: 64, out: 32}"
+      - "train.layers.net.llama={layers: 1, heads: 4, kv_heads: 2, feedforward: 16, experts: 8, top: 2}"
+      - train.layers.head.linear.out=64
   - workload: llama
-    share: 6
+    share: 3
     backend: cpu
     set: ["train.input=[32,32]", train.batch=2, "train.layers.net.llama={layers: 1, heads: 4, kv_heads: 2, feedforward: 48}"]

@@ -15,12 +15,13 @@
 #include "proto/protocol.h"
 #include "workloads/kinds/planned_workload.h"
 #include "workloads/kinds/units.h"
+#include "workloads/plan/operations.h"
 #include "workloads/spec/load.h"
 
 namespace shakedown {
 namespace {
 
-enum class Draw { replica, step, stage, bit, element, sm };
+enum class Draw { replica, step, stage, bit, element, sm, bucket };
 
 // What a fault strikes.
 enum class Target { result, weight, bucket, stage, device };
@@ -38,8 +39,8 @@ constexpr std::array kKinds = {
     KindRule{"nan", Target::result, false, "replica step layer pass"},
     KindRule{"stuck", Target::result, true, "replica step layer pass bit"},
     KindRule{"flip-weight", Target::weight, false, "replica step layer pass bit"},
-    KindRule{"corrupt-send", Target::bucket, true, "replica step layer bit"},
-    KindRule{"corrupt-receive", Target::bucket, true, "replica step layer bit"},
+    KindRule{"corrupt-send", Target::bucket, true, "replica step layer bit collective"},
+    KindRule{"corrupt-receive", Target::bucket, true, "replica step layer bit collective"},
     KindRule{"illegal-access", Target::stage, false, "replica step layer pass"},
     KindRule{"crash", Target::stage, false, "replica step layer pass"},
     KindRule{"hang", Target::stage, false, "replica step layer pass seconds"},
@@ -69,6 +70,15 @@ double parse_factor(std::string_view text) {
   return factor;
 }
 
+std::string name_of(Pass pass) {
+  return lower_case(pb::Finding::Pass_Name(static_cast<pb::Finding::Pass>(pass)));
+}
+
+Pass parse_pass(std::string_view text, const std::vector<Pass>& choices) {
+  return choices[parse_choice("value", text,
+                              mapped(choices, [](Pass one) { return name_of(one); }))];
+}
+
 void read_key(const std::string& key, std::string_view value, FaultRequest& request) {
   const auto number = [&](std::uint32_t most) {
     return static_cast<std::uint32_t>(parse_whole(value, 0, most));
@@ -87,8 +97,15 @@ void read_key(const std::string& key, std::string_view value, FaultRequest& requ
   if (key == "sm") request.sm = number(1'000'000);
   if (key == "unit") request.unit = parse_unit(value);
   if (key == "pass") {
-    const bool forward = parse_choice("value", value, {"forward", "backward"}) == 0;
-    request.pass = forward ? Pass::forward : Pass::backward;
+    std::vector passes = {Pass::forward, Pass::backward};
+    if (kKinds.at(request.kind).target != Target::weight && !has_key(request.kind, "sm") &&
+        request.kind != pb::Fault::OVERREAD)
+      passes.push_back(Pass::optimizer);
+    request.pass = parse_pass(value, passes);
+  }
+  if (key == "collective") {
+    request.collective = parse_pass(
+        value, {Pass::all_reduce, Pass::all_gather, Pass::reduce_scatter, Pass::all_to_all});
   }
 }
 
@@ -136,9 +153,13 @@ std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& gra
   if (graph.nodes[0].is_drill() && !has_key(request.kind, "replica"))
     throw InputError("only a model can have this fault");
   std::vector<Stage> stages = filtered(plan.stages, [&](const Stage& stage) {
-    return stage.runs_a_layer() &&
+    return (request.pass == Pass::optimizer ? stage.action == Action::update
+                                            : stage.runs_a_layer()) &&
            (!request.layer || graph.nodes[stage.node].name == *request.layer);
   });
+  if (stages.empty() && request.pass == Pass::optimizer &&
+      (!request.layer || contains(graph.nodes, *request.layer, &Node::name)))
+    throw InputError((request.layer ? quote(*request.layer) : "it") + " has no weight to update");
   if (stages.empty())
     throw InputError(unknown_name("layer", *request.layer, mapped(graph.nodes, &Node::name)));
   std::erase_if(stages,
@@ -157,6 +178,7 @@ std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& gra
     if (stages.empty())
       throw InputError((request.layer ? quote(*request.layer) : "it") + " has no weight");
   }
+  if (target == Target::bucket && has_block_buckets(graph)) return stages;
   const std::uint32_t bits = bits_of(struck_tensor(target, plan, stages.front()));
   std::erase_if(stages, [&](const Stage& stage) {
     return request.bit.value_or(0) >= bits_of(struck_tensor(target, plan, stage));
@@ -164,6 +186,30 @@ std::vector<Stage> matching_stages(const FaultRequest& request, const Graph& gra
   if (stages.empty())
     throw InputError(fmt::format("bit: these elements have bits 0 to {}", bits - 1));
   return stages;
+}
+
+// Chooses the bucket of a corrupt send or receive, and then a bit of its elements.
+void aim_at_a_bucket(pb::Fault& fault, const FaultRequest& request, const Graph& graph,
+                     const StepPlan& plan, std::uint64_t key) {
+  if (request.collective && !contains(plan.buckets, *request.collective, &Bucket::operation))
+    throw InputError("collective: its steps have no " + name_of(*request.collective));
+  if (!has_block_buckets(graph)) return;
+  const auto drawn = [&](const std::vector<int>& buckets, int turn) {
+    return derive(key, Draw::bucket, turn) % buckets.size();
+  };
+  const std::vector<int> any = find_buckets(graph, plan, fault.layer(), Pass::setup);
+  const Pass operation = request.collective.value_or(plan.buckets[any[drawn(any, 0)]].operation);
+  const std::vector<int> buckets = find_buckets(graph, plan, fault.layer(), operation);
+  fault.set_collective(static_cast<pb::Finding::Pass>(operation));
+  fault.set_call(drawn(buckets, 1));
+  const Bucket& bucket = plan.buckets[buckets[fault.call()]];
+  const std::uint32_t bits = bits_of(plan.tensors[bucket.input]);
+  if (request.bit.value_or(0) >= bits)
+    throw InputError(fmt::format("bit: these elements have bits 0 to {}", bits - 1));
+  // A flip of a low bit can lie within the bound of a floating-point sum.
+  fault.set_bit(request.bit.value_or(
+      bucket.law == Bucket::Law::within_bound ? bits - 2 : derive(key, Draw::bit) % bits));
+  fault.set_element(derive(key, Draw::element) >> 1);
 }
 
 PlacedFault place_fault(const FaultRequest& request, const std::vector<pb::Workload>& workloads,
@@ -193,6 +239,7 @@ std::string format_fault(const pb::Fault& fault) {
       {"step", std::to_string(fault.step())},
       {"layer", fault.layer()},
       {"pass", lower_case(pb::Finding::Pass_Name(fault.pass()))},
+      {"collective", name_of(static_cast<Pass>(fault.collective()))},
       {"bit", std::to_string(fault.bit())},
       {"factor", fmt::format("{:g}", fault.factor())},
       {"leave_mib", std::to_string(fault.leave_mib())},
@@ -204,7 +251,10 @@ std::string format_fault(const pb::Fault& fault) {
       {"unit", fault.unit()},
       {"seconds", std::to_string(fault.seconds())}};
   std::vector<std::string> pairs;
-  for (const std::string& key : keys_of(fault.kind())) pairs.push_back(key + "=" + values.at(key));
+  for (const std::string& key : keys_of(fault.kind())) {
+    if (key != "collective" || is_a_collective(static_cast<Pass>(fault.collective())))
+      pairs.push_back(key + "=" + values.at(key));
+  }
   return fmt::format("{}{}{}", kKinds.at(fault.kind()).name, pairs.empty() ? "" : ":",
                      fmt::join(pairs, ","));
 }
@@ -267,6 +317,7 @@ pb::Fault draw_fault(const FaultRequest& request, const Graph& graph, const Step
   fault.set_leave_mib(request.leave_mib);
   fault.set_tile(request.tile);
   fault.set_cudnn_only(request.cudnn_only);
+  if (rule.target == Target::bucket) aim_at_a_bucket(fault, request, graph, plan, key);
   if (fault.replica() >= replicas) {
     throw InputError(fmt::format("replica: this run has replicas 0 to {}", replicas - 1));
   }

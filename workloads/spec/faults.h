@@ -24,6 +24,7 @@ struct FaultRequest {
   std::optional<std::uint32_t> step;
   std::optional<std::string> layer;
   std::optional<Pass> pass;
+  std::optional<Pass> collective;
   std::optional<std::uint32_t> bit;
   double factor = 3;
   std::optional<std::uint32_t> seconds;

@@ -53,7 +53,8 @@ Findings judge_hangs(const PlannedWorkload& model, const Members& members,
                      std::span<const ReplicaOutcome> outcomes, Phase phase, StallLimits limits);
 
 // For a trial that has stopped although nobody is stuck. All its replicas are suspects.
-pb::Finding collective_timeout(const Members& members, std::span<const ReplicaOutcome> outcomes,
-                               Phase phase, std::chrono::milliseconds silence);
+pb::Finding collective_timeout(const PlannedWorkload& model, const Members& members,
+                               std::span<const ReplicaOutcome> outcomes, Phase phase,
+                               std::chrono::milliseconds silence);
 
 }  // namespace shakedown

@@ -24,6 +24,14 @@ bool is_frozen(const ReplicaOutcome& outcome, StallLimits limits) {
   return frozen.count() > 0 && frozen >= limits.frozen;
 }
 
+// Every replica counts the same collectives in the same order, whatever their groups.
+std::uint64_t finished_by_all(std::span<const ReplicaOutcome> outcomes) {
+  const auto finished = [](const ReplicaOutcome& one) {
+    return one.recorder.collectives_finished();
+  };
+  return finished(*std::ranges::min_element(outcomes, {}, finished));
+}
+
 F hang(const PlannedWorkload& model, const ReplicaOutcome& outcome, Phase phase,
        StallLimits limits) {
   F finding = start_finding(F::HANG);
@@ -48,10 +56,7 @@ F hang(const PlannedWorkload& model, const ReplicaOutcome& outcome, Phase phase,
 
 std::vector<std::uint32_t> find_stuck(std::span<const ReplicaOutcome> outcomes, Phase phase,
                                       StallLimits limits) {
-  const auto finished = [](const ReplicaOutcome& one) {
-    return one.recorder.collectives_finished();
-  };
-  const std::uint64_t oldest = finished(*std::ranges::min_element(outcomes, {}, finished)) + 1;
+  const std::uint64_t oldest = finished_by_all(outcomes) + 1;
   const auto busy =
       std::ranges::count_if(outcomes, [](const auto& one) { return one.unanswered > 0; });
   const auto waits_for_nobody = [&](const ReplicaOutcome& outcome) {
@@ -96,14 +101,19 @@ Findings judge_hangs(const PlannedWorkload& model, const Members& members,
   return findings;
 }
 
-pb::Finding collective_timeout(const Members& members, std::span<const ReplicaOutcome> outcomes,
-                               Phase phase, std::chrono::milliseconds silence) {
+pb::Finding collective_timeout(const PlannedWorkload& model, const Members& members,
+                               std::span<const ReplicaOutcome> outcomes, Phase phase,
+                               std::chrono::milliseconds silence) {
   F finding = start_finding(F::COLLECTIVE_TIMEOUT);
   for (const Member& member : members) finding.add_suspects(member.id);
   if (phase == Phase::steps) {
     const auto step = [](const ReplicaOutcome& one) { return one.recorder.position().step(); };
     finding.set_step(step(*std::ranges::min_element(outcomes, {}, step)));
     finding.set_pass(F::ALL_REDUCE);
+    if (const std::vector<Bucket>& buckets = model.plan.buckets; !buckets.empty()) {
+      const Bucket& oldest = buckets[finished_by_all(outcomes) % buckets.size()];
+      finding.set_pass(static_cast<F::Pass>(oldest.operation));
+    }
   }
   finding.set_summary(fmt::format("The replicas waited for each other for {:g} s{}",
                                   in_seconds(silence),

@@ -10,7 +10,8 @@
 namespace shakedown {
 
 static_assert(static_cast<int>(Pass::forward) == F::FORWARD &&
-              static_cast<int>(Pass::optimizer) == F::OPTIMIZER);
+              static_cast<int>(Pass::optimizer) == F::OPTIMIZER &&
+              static_cast<int>(Pass::all_to_all) == F::ALL_TO_ALL);
 
 ReplicaIds ids_of(const Members& members) { return mapped(members, &Member::id); }
 
@@ -104,8 +105,9 @@ std::string place_of(const pb::Finding& finding) {
   std::vector<std::string> parts;
   if (!finding.layer().empty()) parts.push_back(finding.layer());
   if (finding.has_pass()) {
-    const bool sum = finding.pass() == F::ALL_REDUCE;
-    parts.push_back(sum ? "the all-reduce" : lower_case(pb::Finding::Pass_Name(finding.pass())));
+    std::string name = lower_case(pb::Finding::Pass_Name(finding.pass()));
+    std::ranges::replace(name, '_', '-');
+    parts.push_back(is_a_collective(static_cast<Pass>(finding.pass())) ? "the " + name : name);
   }
   if (finding.has_step()) parts.push_back(fmt::format("step {}", finding.step()));
   return parts.empty() ? "" : fmt::format(" in {}", fmt::join(parts, ", "));

@@ -45,6 +45,7 @@ std::pair<std::uint32_t, std::uint64_t> place_in(ComparisonGroup group, const Sc
   switch (group) {
     case ComparisonGroup::same_shard: return {schedule.shard(replica, turn), step.local()};
     case ComparisonGroup::all_replicas: return {schedule.class_of(replica), step.shared()};
+    case ComparisonGroup::same_sums: return {schedule.shard(replica, turn), step.shared()};
   }
   throw std::logic_error("an unknown comparison group");
 }
@@ -192,6 +193,31 @@ Findings judge_probes(const PlannedWorkload& model, const Segment& segment,
   return findings;
 }
 
+// Gathers and all-to-alls spread a fault within a pass, so only the digests of single tensors can
+// show where it began.
+Findings doubt_without_digests(const PlannedWorkload& model, const std::vector<Dispute>& disputes,
+                               std::uint32_t round) {
+  std::set<std::uint32_t> suspects;
+  bool detailed = true;
+  for (const Dispute& dispute : disputes) {
+    for (const Copy& copy : dispute) {
+      suspects.insert(copy.replica);
+      detailed = detailed && is_detailed(copy, model.plan);
+    }
+  }
+  if (detailed) return {};
+  pb::Finding finding;
+  finding.set_kind(F::SILENT_CORRUPTION);
+  finding.set_disposition(F::RETEST);
+  finding.mutable_suspects()->Add(suspects.begin(), suspects.end());
+  finding.set_summary(fmt::format("Silent corruption in steps {} to {}", round * kStepsPerRound,
+                                  (round + 1) * kStepsPerRound - 1));
+  finding.set_action(
+      "These replicas disagree, and not all of them could say in which tensor. Run again with the "
+      "same --seed.");
+  return {finding};
+}
+
 // At the first probe that `counts` and in which the copies differ.
 template <class Counts>
 std::optional<DigestPair> compare(const StepPlan& plan, ComparisonGroup group, const Copy& wrong,
@@ -259,7 +285,8 @@ std::optional<ComparisonGroup> group_of(const PlannedWorkload& model, const pb::
 std::optional<DigestPair> find_digest_pair(const PlannedWorkload& model, const Schedule& schedule,
                                            const RoundRecord& record, const pb::Finding& finding) {
   if (finding.has_evidence()) return std::nullopt;
-  if (finding.kind() == F::COLLECTIVE_CORRUPTION) return pair_in_sums(model.plan, record, finding);
+  if (finding.kind() == F::COLLECTIVE_CORRUPTION)
+    return pair_in_sums(model.plan, schedule, record, finding);
   const std::optional<ComparisonGroup> group = group_of(model, finding);
   if (!group) return std::nullopt;
   for (const Dispute& dispute : find_disputes(schedule, {&record, 1}, *group)) {
@@ -277,7 +304,7 @@ ReplicaIds disputants(const PlannedWorkload& model, const Schedule& schedule,
     for (const Dispute& dispute : disputes.of(*segment.group)) {
       for (const Copy& copy : dispute) replicas.insert(copy.replica);
     }
-    if (segment.ends_its_group) break;  // The judge finds a fault by here.
+    break;  // The judge finds a fault by the end of this group.
   }
   return {replicas.begin(), replicas.end()};
 }
@@ -286,11 +313,14 @@ Findings judge_round(const PlannedWorkload& model, const Schedule& schedule,
                      std::span<const RoundRecord> runs) {
   Findings findings = judge_mismatches(model, runs);
   DisputesByGroup disputes{schedule, runs};
+  if (has_block_buckets(model.graph))
+    findings =
+        doubt_without_digests(model, disputes.of(ComparisonGroup::same_shard), runs[0].round);
   for (const Segment& segment : model.segments) {
     if (!findings.empty()) break;
     findings = segment.group
                    ? judge_probes(model, segment, disputes.of(*segment.group), runs[0].round)
-                   : judge_collectives(model, segment, runs);
+                   : judge_collectives(model, schedule, segment, runs);
   }
   return findings;
 }

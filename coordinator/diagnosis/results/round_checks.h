@@ -27,14 +27,14 @@ struct Vote {
 Vote vote(std::span<const ReplicaValue> values);
 
 // Holds each collective of a segment to its law. The inputs must be known to be right. Reports the
-// first that is wrong. A wrong output that no other replica has names its receiver; otherwise its
-// whole group are suspects.
-Findings judge_collectives(const PlannedWorkload& model, const Segment& segment,
-                           std::span<const RoundRecord> runs);
+// first that is wrong. Where all should get the same, a wrong output that no other replica has
+// names its receiver. Otherwise its whole group are suspects.
+Findings judge_collectives(const PlannedWorkload& model, const Schedule& schedule,
+                           const Segment& segment, std::span<const RoundRecord> runs);
 
 // The wrong output of such a finding, and a right one.
-std::optional<DigestPair> pair_in_sums(const StepPlan& plan, const RoundRecord& record,
-                                       const pb::Finding& finding);
+std::optional<DigestPair> pair_in_sums(const StepPlan& plan, const Schedule& schedule,
+                                       const RoundRecord& record, const pb::Finding& finding);
 
 // From the wrong elements that a drill's own checks have found to findings. All numbers are ranks.
 

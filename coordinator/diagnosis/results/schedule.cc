@@ -5,12 +5,18 @@
 
 namespace shakedown {
 
-Schedule::Schedule(const std::vector<Member>& replicas) : positions_(replicas.size()) {
+Schedule::Schedule(const std::vector<Member>& replicas, const Sharding& sharding)
+    : positions_(replicas.size()), sharding_(sharding) {
+  sharding_.replicas = replicas.size();
+  const bool stays = sharding.is_split() && std::ranges::any_of(replicas, [&](const Member& one) {
+                       return one.signature != replicas[0].signature;
+                     });
   std::map<std::string, std::uint32_t> groups;
   std::map<std::pair<std::uint32_t, std::string>, int> seen_on_host;
   std::vector<int> index_on_host(replicas.size());
   for (std::uint32_t replica = 0; replica < replicas.size(); ++replica) {
-    const auto [entry, fresh] = groups.emplace(replicas[replica].signature, classes_.size());
+    const auto [entry, fresh] = groups.emplace(
+        stays ? std::to_string(replica) : replicas[replica].signature, classes_.size());
     if (fresh) classes_.emplace_back();
     classes_[entry->second].push_back(replica);
     index_on_host[replica] = seen_on_host[{entry->second, replicas[replica].host}]++;
@@ -28,6 +34,7 @@ Schedule::Schedule(const std::vector<Member>& replicas) : positions_(replicas.si
 }
 
 std::uint32_t Schedule::shard(std::uint32_t replica, std::uint32_t turn) const {
+  if (sharding_.is_split() && classes_.size() == 1) return sharding_.in_turn(turn)(replica);
   const ReplicaIds& members = classes_[positions_[replica].group];
   return members[(positions_[replica].position + turn) % members.size()];
 }

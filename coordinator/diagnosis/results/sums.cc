@@ -1,6 +1,7 @@
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <optional>
 
 #include "coordinator/diagnosis/results/round_checks.h"
@@ -11,30 +12,61 @@ namespace {
 
 constexpr int kPhases = kStepsPerRound;
 
-// One group's outputs of one bucket in every step of a round.
+// The outputs of one bucket in every step of a round.
 class Outputs {
  public:
-  Outputs(const RoundRecord& record, int bucket, Bucket::Law law, ReplicaIds group)
-      : record_(record), bucket_(bucket), group_(std::move(group)) {
-    switch (law) {
-      case Bucket::Law::sum_of_inputs: check_sums(); break;
+  Outputs(const StepPlan& plan, const Schedule& schedule, const RoundRecord& record, int index)
+      : schedule_(schedule),
+        record_(record),
+        index_(index),
+        bucket_(plan.buckets[index]),
+        group_(schedule.sharding().group(bucket_.peers)) {
+    for (int phase = 0; phase < kPhases; ++phase) add_up(phase);
+    // A linear checksum can miss two errors that cancel. The digests of the other outputs do not.
+    std::map<std::uint64_t, std::map<std::uint64_t, int>> counts;
+    for (int phase = 0; phase < kPhases; ++phase) {
+      for (std::uint32_t replica = 0; replica < replicas(); ++replica) {
+        if (obeys_its_law(replica, phase))
+          ++counts[peers_in_value(replica, phase)][at(replica, phase).output_digest()];
+      }
+    }
+    const auto count = [](const auto& entry) { return entry.second; };
+    for (const auto& [alike, digests] : counts) {
+      const auto commonest = std::ranges::max_element(digests, {}, count);
+      if (std::ranges::count(digests, commonest->second, count) == 1)
+        right_digests_[alike] = commonest->first;
     }
   }
 
-  int bucket() const { return bucket_; }
-  const ReplicaIds& group() const { return group_; }
-  const ReplicaIds& wrong(int phase) const { return wrong_.at(phase); }
+  const Bucket& bucket() const { return bucket_; }
+  std::uint32_t replicas() const { return record_.facts.size(); }
   const pb::StepFacts::Bucket& at(std::uint32_t replica, int phase) const {
-    return record_.facts[replica].steps(phase).buckets(bucket_);
+    return record_.facts[replica].steps(phase).buckets(index_);
   }
 
-  // A wrong value that several hold was passed on by one of them, or by someone before them.
-  ReplicaIds culprits(int phase) const {
+  ReplicaIds group_of(std::uint32_t replica) const {
+    ReplicaIds members;
+    for (std::uint32_t place = 0; place < group_.size; ++place)
+      members.push_back(group_.member(replica, place));
+    return members;
+  }
+
+  bool is_wrong(std::uint32_t replica, int phase) const {
+    const auto right = right_digests_.find(peers_in_value(replica, phase));
+    return !obeys_its_law(replica, phase) || right == right_digests_.end() ||
+           right->second != at(replica, phase).output_digest();
+  }
+
+  // A wrong value that several hold was passed on by one of them, or by someone before them. One
+  // that has only one receiver can have gone wrong anywhere on its way.
+  ReplicaIds culprits(const ReplicaIds& group, int phase) const {
+    ReplicaIds found = filtered(group, [&](std::uint32_t one) { return is_wrong(one, phase); });
+    if (group.size() == 1) return found;
+    if (bucket_.operation != Pass::all_reduce && bucket_.operation != Pass::all_gather) return {};
     std::map<std::uint64_t, int> holders;
-    ReplicaIds found = wrong(phase);
     for (const std::uint32_t replica : found) ++holders[at(replica, phase).output_digest()];
     // With no two outputs alike and none right, nothing shows what the receivers were sent.
-    if (holders.size() == group_.size() && group_.size() > 1) return {};
+    if (holders.size() == group.size()) return {};
     std::erase_if(found, [&](std::uint32_t replica) {
       return holders[at(replica, phase).output_digest()] > 1;
     });
@@ -42,56 +74,64 @@ class Outputs {
   }
 
  private:
-  void check_sums() {
-    std::array<std::uint32_t, kPhases> sums{};
-    const auto adds_up = [&](std::uint32_t replica, int phase) {
-      return at(replica, phase).output_checksum() == sums.at(phase);
-    };
-    // A linear checksum can miss two errors that cancel. The digests of the other outputs do not.
-    std::map<std::uint64_t, int> counts;
-    for (int phase = 0; phase < kPhases; ++phase) {
-      for (const std::uint32_t replica : group_)
-        sums.at(phase) += at(replica, phase).input_checksum();
-      for (const std::uint32_t replica : group_) {
-        if (adds_up(replica, phase)) ++counts[at(replica, phase).output_digest()];
-      }
-    }
-    const auto commonest =
-        std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
-    for (int phase = 0; phase < kPhases; ++phase) {
-      for (const std::uint32_t replica : group_) {
-        if (!adds_up(replica, phase) || at(replica, phase).output_digest() != commonest->first)
-          wrong_.at(phase).push_back(replica);
-      }
+  struct Checksums {
+    std::uint32_t inputs = 0;
+    std::uint32_t outputs = 0;
+  };
+
+  void add_up(int phase) {
+    totals_.at(phase).resize(replicas());
+    for (std::uint32_t replica = 0; replica < replicas(); ++replica) {
+      Checksums& total = totals_.at(phase)[group_.member(replica, 0)];
+      total.inputs += at(replica, phase).input_checksum();
+      total.outputs += at(replica, phase).output_checksum();
     }
   }
 
+  bool obeys_its_law(std::uint32_t replica, int phase) const {
+    const Checksums& total = totals_.at(phase)[group_.member(replica, 0)];
+    switch (bucket_.law) {
+      case Bucket::Law::sum_of_inputs: return at(replica, phase).output_checksum() == total.inputs;
+      case Bucket::Law::same_total: return total.outputs == total.inputs;
+      case Bucket::Law::within_bound: break;
+    }
+    return !at(replica, phase).beyond_bound();
+  }
+
+  // A number that the outputs share which must be equal.
+  std::uint64_t peers_in_value(std::uint32_t replica, int phase) const {
+    const std::uint32_t role = schedule_.shard(replica, record_.first_turn + phase);
+    switch (bucket_.law) {
+      case Bucket::Law::sum_of_inputs: return group_.member(role, 0);
+      case Bucket::Law::same_total: return role;
+      case Bucket::Law::within_bound: break;
+    }
+    return static_cast<std::uint64_t>(phase) << 32 |
+           (bucket_.operation == Pass::all_reduce ? group_.member(replica, 0) : replica);
+  }
+
+  const Schedule& schedule_;
   const RoundRecord& record_;
-  int bucket_;
-  ReplicaIds group_;
-  std::array<ReplicaIds, kPhases> wrong_;
+  int index_;
+  const Bucket& bucket_;
+  RankGroup group_;
+  std::array<std::vector<Checksums>, kPhases> totals_;  // By the first replica of a group.
+  std::map<std::uint64_t, std::uint64_t> right_digests_;
 };
 
-// Adds those of each group that runs the bucket's collective.
-void add_outputs(const StepPlan& plan, const RoundRecord& record, int bucket,
-                 std::vector<Outputs>& all) {
-  ReplicaIds everyone(record.facts.size());
-  std::iota(everyone.begin(), everyone.end(), 0);
-  switch (plan.buckets[bucket].group) {
-    case Bucket::Group::all_replicas:
-      all.emplace_back(record, bucket, plan.buckets[bucket].law, everyone);
-      break;
-  }
-}
-
 // Both of these complete a finding that has its place.
-Findings wrong_sums(pb::Finding finding, const Outputs& outputs, int phase) {
-  if (outputs.wrong(phase).empty()) return {};
-  const ReplicaIds culprits = outputs.culprits(phase);
+Findings wrong_outputs(pb::Finding finding, const Outputs& outputs, int phase) {
+  std::uint32_t first = 0;
+  while (first < outputs.replicas() && !outputs.is_wrong(first, phase)) ++first;
+  if (first == outputs.replicas()) return {};
+  const ReplicaIds group = outputs.group_of(first);
+  const ReplicaIds culprits = outputs.culprits(group, phase);
+  const Pass operation = outputs.bucket().operation;
+  const bool sums = operation == Pass::all_reduce || operation == Pass::reduce_scatter;
   finding.set_kind(F::COLLECTIVE_CORRUPTION);
-  finding.set_summary("A wrong sum" + place_of(finding));
+  finding.set_summary((sums ? "A wrong sum" : "Wrong data") + place_of(finding));
   if (culprits.empty()) {
-    finding.mutable_suspects()->Add(outputs.group().begin(), outputs.group().end());
+    finding.mutable_suspects()->Add(group.begin(), group.end());
     finding.set_action(
         "Every input was right, so a link or a sender changed data on the way. Run again with "
         "smaller groups (--set groups=pairs) to find which.");
@@ -107,15 +147,15 @@ Findings wrong_sums(pb::Finding finding, const Outputs& outputs, int phase) {
 
 Findings changed_inputs(const pb::Finding& place, const Outputs& outputs, int phase) {
   Findings findings;
-  for (const std::uint32_t replica : outputs.group()) {
+  for (std::uint32_t replica = 0; replica < outputs.replicas(); ++replica) {
     if (!outputs.at(replica, phase).input_changed()) continue;
     pb::Finding& finding = findings.emplace_back(place);
     finding.set_kind(F::SILENT_CORRUPTION);
     finding.add_replicas(replica);
     finding.set_summary("Silent corruption" + place_of(finding));
     finding.set_action(
-        "The gradients changed in this replica's memory while they were being summed. Keep its "
-        "device out of service, and run again.");
+        "The data changed in this replica's memory while it was being sent. Keep its device out of "
+        "service, and run again.");
   }
   return findings;
 }
@@ -127,7 +167,7 @@ bool all_sums_agree(const StepPlan& plan, const std::vector<int>& buckets,
   std::vector<std::uint32_t> missing;  // From each output's checksum, by phase and then bucket.
   for (int phase = 0; phase < kPhases; ++phase) {
     for (const int bucket : buckets) {
-      if (plan.buckets[bucket].group != Bucket::Group::all_replicas ||
+      if (plan.buckets[bucket].peers != Participants::everyone ||
           plan.buckets[bucket].law != Bucket::Law::sum_of_inputs)
         return false;
       missing.push_back(first.steps(phase).buckets(bucket).output_checksum());
@@ -150,20 +190,20 @@ bool all_sums_agree(const StepPlan& plan, const std::vector<int>& buckets,
 
 }  // namespace
 
-Findings judge_collectives(const PlannedWorkload& model, const Segment& segment,
-                           std::span<const RoundRecord> runs) {
+Findings judge_collectives(const PlannedWorkload& model, const Schedule& schedule,
+                           const Segment& segment, std::span<const RoundRecord> runs) {
   for (const RoundRecord& record : runs) {
     if (all_sums_agree(model.plan, segment.buckets, record)) continue;
-    std::vector<Outputs> all;
-    for (const int bucket : segment.buckets) add_outputs(model.plan, record, bucket, all);
+    const std::vector<Outputs> all = mapped(
+        segment.buckets, [&](int bucket) { return Outputs(model.plan, schedule, record, bucket); });
     for (int phase = 0; phase < kPhases; ++phase) {
       for (const Outputs& outputs : all) {
         pb::Finding place;
         place.set_disposition(F::RETEST);
         locate_tensor(place, model, record.round * kStepsPerRound + phase,
-                      model.plan.buckets[outputs.bucket()].input_checksum_after);
+                      outputs.bucket().input_checksum_after);
         Findings findings = changed_inputs(place, outputs, phase);
-        if (findings.empty()) findings = wrong_sums(place, outputs, phase);
+        if (findings.empty()) findings = wrong_outputs(place, outputs, phase);
         if (!findings.empty()) return findings;
       }
     }
@@ -171,25 +211,22 @@ Findings judge_collectives(const PlannedWorkload& model, const Segment& segment,
   return {};
 }
 
-std::optional<DigestPair> pair_in_sums(const StepPlan& plan, const RoundRecord& record,
-                                       const pb::Finding& finding) {
+std::optional<DigestPair> pair_in_sums(const StepPlan& plan, const Schedule& schedule,
+                                       const RoundRecord& record, const pb::Finding& finding) {
   if (finding.replicas().empty()) return std::nullopt;
   const auto phase = static_cast<int>(finding.step() % kStepsPerRound);
-  std::vector<Outputs> all;
-  for (int bucket = 0; bucket < std::ssize(plan.buckets); ++bucket) {
-    if (plan.tensors[plan.buckets[bucket].input].name == finding.tensor())
-      add_outputs(plan, record, bucket, all);
-  }
-  for (const Outputs& outputs : all) {
-    if (!contains(outputs.group(), finding.replicas(0))) continue;
+  for (int index = 0; index < std::ssize(plan.buckets); ++index) {
+    const Bucket& bucket = plan.buckets[index];
+    if (bucket.operation != Pass::all_reduce || plan.tensors[bucket.input].name != finding.tensor())
+      continue;
+    const Outputs outputs(plan, schedule, record, index);
     const auto side = [&](std::uint32_t replica) {
       return DigestPair::Side{replica, static_cast<std::uint32_t>(phase),
                               outputs.at(replica, phase).output_digest()};
     };
-    for (const std::uint32_t right : outputs.group()) {
-      if (!std::ranges::binary_search(outputs.wrong(phase), right))
-        return DigestPair{plan.buckets[outputs.bucket()].output_digest, side(finding.replicas(0)),
-                          side(right)};
+    for (const std::uint32_t right : outputs.group_of(finding.replicas(0))) {
+      if (!outputs.is_wrong(right, phase))
+        return DigestPair{bucket.output_digest, side(finding.replicas(0)), side(right)};
     }
   }
   return std::nullopt;

@@ -55,6 +55,12 @@ double peak_tflops(const Gpu& gpu, pb::Gemm::Precision precision) {
   return 1e-6 * operations * gpu.info.limits().multiprocessors() * gpu.info.limits().sm_mhz();
 }
 
+pb::Gemm::Precision of_products(pb::Train::Precision precision) {
+  pb::Gemm::Precision same{};
+  pb::Gemm::Precision_Parse(pb::Train::Precision_Name(precision), &same);
+  return same;
+}
+
 // As a share of the highest. A low one counts only if the default power limit is what holds it
 // down.
 double clock_to_judge_by(const Gpu& gpu, const Load& load) {
@@ -133,11 +139,14 @@ std::optional<ExpectedSpeed> expect_gemm(const Gpu& gpu, const pb::Gemm& gemm,
   return expected;
 }
 
+double peak_tflops(const Gpu& gpu, pb::Train::Precision precision) {
+  return peak_tflops(gpu, of_products(precision));
+}
+
 std::optional<ExpectedSpeed> expect_training(const Gpu& gpu, const PlannedWorkload& model,
                                              const pb::Train& train) {
   const Graph& graph = model.graph;
-  pb::Gemm::Precision precision{};
-  pb::Gemm::Precision_Parse(pb::Train::Precision_Name(train.precision()), &precision);
+  const pb::Gemm::Precision precision = of_products(train.precision());
   const std::optional<ExpectedSpeed> products = expect_large_product(gpu, precision, std::nullopt);
   const std::optional<ExpectedSpeed> others =
       expect_large_product(gpu, graph.fp8 ? pb::Gemm::BF16 : precision, std::nullopt);

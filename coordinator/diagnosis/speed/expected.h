@@ -51,4 +51,7 @@ inline constexpr std::uint64_t kSmallestDefaultMessage = 128 << 20;
 // The largest message of a `collective` that leaves it open: 4 GiB, or less on slower paths.
 std::uint64_t choose_message_size(const Topology& topology, const std::vector<Members>& groups);
 
+// In that precision, at its highest clock. 0 if it is not known.
+double peak_tflops(const Topology::Gpu& gpu, pb::Train::Precision precision);
+
 }  // namespace shakedown

@@ -57,7 +57,10 @@ std::vector<std::string> gaps_of_suite(const std::vector<pb::Workload>& workload
     gaps.emplace_back("Blackwell's fp4, fp6 and block-scaled fp8: no workload uses them");
   if (std::ranges::none_of(workloads, &pb::Workload::has_gemm))
     gaps.emplace_back("The GPUs' speed against the hardware's limit: this needs a `gemm` workload");
-  if (members.size() > 1 && std::ranges::none_of(workloads, &pb::Workload::has_collective))
+  const auto sums_floats = [](const pb::Workload& one) {
+    return one.has_collective() || one.train().reduce() != pb::Train::Reduce::EXACT;
+  };
+  if (members.size() > 1 && std::ranges::none_of(workloads, sums_floats))
     gaps.emplace_back(
         "NCCL's sums in floating point, and its speed: training sums whole numbers, so this needs "
         "a `collective`");
@@ -183,6 +186,27 @@ std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Gr
     gaps.push_back(fmt::format("The unaligned {} in {}: only cuDNN faults on it", hazard->tensor,
                                workload.name()));
   }
+  return gaps;
+}
+
+std::vector<std::string> gaps_of_sharding(const std::string& workload, const Graph& graph,
+                                          const Sharding& sharding, const std::string& refitted) {
+  std::vector<std::string> gaps;
+  const std::string replicas = counted(sharding.replicas, "replica");
+  if (!refitted.empty())
+    gaps.push_back(
+        fmt::format("The whole of {}: on {} it ran with {}", workload, replicas, refitted));
+  if (sharding.experts != graph.expert_parallel)
+    gaps.push_back(fmt::format("expert_parallel: {} in {}: on {} it ran with {}",
+                               graph.expert_parallel, workload, replicas, sharding.experts));
+  if (graph.hybrid && sharding.shards == sharding.replicas && sharding.replicas > 1)
+    gaps.push_back(
+        fmt::format("HSDP's all-reduce in {}: {} do not form equal groups, so it ran as FSDP",
+                    workload, replicas));
+  if (graph.reduce_type && sharding.replicas > 1)
+    gaps.push_back(fmt::format(
+        "Small errors in the sums of {}: a floating-point sum is checked only within a bound",
+        workload));
   return gaps;
 }
 

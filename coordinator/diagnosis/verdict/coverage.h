@@ -55,4 +55,8 @@ std::vector<std::string> find_differences(const pb::Workload& workload, const Gr
 std::vector<std::string> gaps_of_workload(const pb::Workload& workload, const Graph& graph,
                                           const Coverage& coverage);
 
+// Of a trial of a model. `refitted` is what it changed so that the model fits its replicas.
+std::vector<std::string> gaps_of_sharding(const std::string& workload, const Graph& graph,
+                                          const Sharding& sharding, const std::string& refitted);
+
 }  // namespace shakedown

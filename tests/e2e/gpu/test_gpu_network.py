@@ -11,6 +11,7 @@ pytestmark = needs_gpu
 WORKLOADS = {
     "collective": ("collective", "--set", "collective={largest: 1MiB, smallest: 1MiB}"),
     "mlp": ("mlp",),
+    "fsdp": ("mlp", "--set", "train.replication=fsdp"),
 }
 
 
@@ -52,6 +53,7 @@ def test_a_healthy_network_passes_and_each_communicator_tells_its_transport(shak
     [
         ("corrupt", "collective", [0, 2], 0, "COLLECTIVE_CORRUPTION"),
         ("corrupt", "mlp", [1, 2], 0, "COLLECTIVE_CORRUPTION"),
+        ("corrupt", "fsdp", [1, 2], 0, "COLLECTIVE_CORRUPTION"),
         ("reset", "collective", [1, 3], 0, "NETWORK"),
         ("reset", "mlp", [0, 1], 0, "NETWORK"),
         # A cut in a trial's first round is given two minutes, as connecting is.

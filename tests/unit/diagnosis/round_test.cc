@@ -292,5 +292,31 @@ TEST(Schedule, GivesEachShardToThreeReplicasAndCrossesHostsEachStep) {
   }
 }
 
+TEST(Schedule, MovesNoRoleOfAShardedModelAmongUnlikeReplicas) {
+  const Sharding sharding{.replicas = 3, .shards = 3};
+  EXPECT_EQ(Schedule({{"x"}, {"x"}, {"x"}}, sharding).shard(0, 1), 1);
+  const Schedule mixed({{"x"}, {"x"}, {"y"}}, sharding);
+  EXPECT_EQ(mixed.shard(0, 1), 0);
+  EXPECT_EQ(mixed.classes().size(), 3);
+}
+
+TEST(ShardedRound, BlamesNobodyWithoutTheDigestsThatShowWhereAFaultBegan) {
+  const PlannedWorkload model(library_train("mlp", {"train.replication=fsdp"}));
+  const Schedule schedule({{"x"}, {"x"}, {"x"}}, {.replicas = 3, .shards = 3});
+  RoundRecord record{.facts = std::vector<pb::RoundFacts>(3)};
+  for (pb::RoundFacts& facts : record.facts) {
+    for (std::uint32_t phase = 0; phase < kStepsPerRound; ++phase) {
+      pb::StepFacts& step = *facts.add_steps();
+      while (step.buckets_size() < std::ssize(model.plan.buckets)) step.add_buckets();
+    }
+  }
+  EXPECT_THAT(judge_round(model, schedule, {&record, 1}), testing::IsEmpty());
+  record.facts[1].mutable_steps(0)->set_local(1);
+  const Findings findings = judge_round(model, schedule, {&record, 1});
+  ASSERT_EQ(findings.size(), 1);
+  EXPECT_THAT(findings[0].replicas(), testing::IsEmpty());
+  EXPECT_THAT(findings[0].suspects(), testing::ElementsAre(0, 1, 2));
+}
+
 }  // namespace
 }  // namespace shakedown

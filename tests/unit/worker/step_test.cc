@@ -74,9 +74,9 @@ TEST(Quantize, RoundsClampsZeroesNanAndCountsEach) {
 // As if two replicas had the same gradients.
 class Doubling : public Collective {
  public:
-  void all_reduce(int /*bucket*/, TensorView input, TensorView output) override {
-    for (Index i = 0; i < input.elements; ++i)
-      output.as<std::int32_t>()[i] = 2 * input.as<std::int32_t>()[i];
+  void start(int /*bucket*/, const Exchange& call) override {
+    for (Index i = 0; i < call.input.elements; ++i)
+      call.output.as<std::int32_t>()[i] = 2 * call.input.as<std::int32_t>()[i];
   }
   void receive(int /*bucket*/) override {}
   void exchange(const Exchange& /*call*/) override {}

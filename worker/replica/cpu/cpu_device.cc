@@ -134,8 +134,9 @@ class CpuDevice : public Device {
   void probe(std::span<const ProbeTask> tasks, StageMarker reached) override {
     for (const ProbeTask& task : tasks) {
       *task.result += task.sum_on_host();
-      if (task.checksum != nullptr)
-        *task.checksum += ProbeTask{task.data, task.bytes, Probe::Kind::checksum}.sum_on_host();
+      ProbeTask linear = task;
+      linear.kind = Probe::Kind::checksum;
+      if (task.checksum != nullptr) *task.checksum += linear.sum_on_host();
     }
     store_marker(markers_.stage, reached.encode());
   }

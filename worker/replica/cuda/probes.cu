@@ -45,10 +45,10 @@ __global__ void probe_kernel(const SHAKEDOWN_IN_PLACE Batch batch, MarkerWrite w
   std::uint64_t digest = 0;
   std::uint64_t checksum = 0;
   const auto to_digest = [&](Index word, std::uint64_t value) {
-    digest += digest_term(word, value);
+    digest += digest_term(task.first_word + word, value);
   };
   const auto to_checksum = [&](Index word, std::uint64_t value) {
-    checksum += ProbeTask::checksum_term(word, value);
+    checksum += ProbeTask::checksum_term(task.first_word + word, value);
   };
   if (task.checksum != nullptr) {
     read_share(task, block, [&](Index word, std::uint64_t value) {

@@ -11,6 +11,7 @@
 #include <stdexcept>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "worker/ipc/flight_recorder.h"
 #include "worker/replica/device/drill_engine.h"
@@ -94,7 +95,7 @@ class Rendezvous {
   virtual void break_off(const std::exception& /*error*/) {}
 };
 
-// One call of a `collective`, on floating-point tensors.
+// One call of a collective. Integers are summed modulo 2^32.
 struct Exchange {
   // Numbered as the workload's operations.
   enum class Kind { all_reduce, all_gather, reduce_scatter, broadcast, all_to_all, send_receive };
@@ -103,6 +104,10 @@ struct Exchange {
   TensorView input;
   TensorView output;
   int other = 0;  // A broadcast's root, or the partner, which may be this replica itself.
+  std::optional<RankGroup> group;  // By default all replicas.
+  // An uneven all-to-all has a part of the input and of the output for each replica of the group.
+  std::vector<Range> sent;
+  std::vector<Range> received;
 };
 
 // Memory that other replicas of the host can open by its handle.
@@ -114,10 +119,11 @@ struct SharedMemory {
 class Collective {
  public:
   virtual ~Collective() = default;
-  // Sums a bucket of 32-bit integers over all replicas, modulo 2^32. It starts once the work so far
-  // is done, and runs beside later work.
-  virtual void all_reduce(int bucket, TensorView input, TensorView output) = 0;
-  // Holds later work back until the bucket's sum is there.
+  // Before its first use. All replicas make the same calls, in the same order.
+  virtual void add_group(RankGroup /*group*/, Rendezvous& /*rendezvous*/) {}
+  // It starts once the work so far and all earlier buckets are done, and runs beside later work.
+  virtual void start(int bucket, const Exchange& call) = 0;
+  // Holds later work back until the bucket's output is there.
   virtual void receive(int bucket) = 0;
   // In order with all other work.
   virtual void exchange(const Exchange& call) = 0;

@@ -13,6 +13,11 @@ SHAKEDOWN_KERNEL std::uint64_t random_bits(std::uint64_t key, Index i) {
   return mix(key + static_cast<std::uint64_t>(i) * kGoldenRatio);
 }
 
+// The key that gives the values of `key` from element `first` on.
+inline std::uint64_t key_from(std::uint64_t key, Index first) {
+  return key + static_cast<std::uint64_t>(first) * kGoldenRatio;
+}
+
 template <class A, class Signed>
 SHAKEDOWN_KERNEL A spread_over(Uniform values, Signed bits) {
   // From -1 to 1.

@@ -72,6 +72,7 @@ struct ProbeTask {
   Probe::Kind kind = Probe::Kind::digest;
   std::uint64_t* result = nullptr;
   std::uint64_t* checksum = nullptr;  // Beside a digest, from the same reading.
+  Index first_word = 0;               // Of a part, within the whole whose sum the parts add up to.
 
   SHAKEDOWN_KERNEL Index words() const { return (bytes + 7) / 8; }
 
@@ -91,7 +92,8 @@ struct ProbeTask {
   // to change the sum. A checksum is the sum of (2i + 1) x[i] over 32-bit elements, modulo 2^32:
   // being linear, it is the same for a sum of tensors as the sum of their checksums.
   SHAKEDOWN_KERNEL std::uint64_t term(Index index, std::uint64_t value) const {
-    return kind == Probe::Kind::digest ? digest_term(index, value) : checksum_term(index, value);
+    return kind == Probe::Kind::digest ? digest_term(first_word + index, value)
+                                       : checksum_term(first_word + index, value);
   }
 
   static SHAKEDOWN_KERNEL std::uint64_t checksum_term(Index index, std::uint64_t value) {

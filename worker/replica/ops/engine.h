@@ -156,6 +156,32 @@ struct Draw {
   std::uint64_t key = 0;
 };
 
+// One parameter's place in a bucket that has a chunk for each replica of a group. In elements.
+struct ChunkLayout {
+  Index chunks = 1;
+  Index stride = 0;  // From one chunk to the next.
+  Index length = 0;  // Of the parameter's shard in each, with its padding.
+  Rotation chunk_of_shard;
+};
+
+// From the shards in a bucket to a whole parameter.
+struct Unpack {
+  const void* shards = nullptr;  // In the first chunk.
+  ChunkLayout layout;
+  TensorView whole;
+  Index copies = 1;  // It is so many copies of what the shards hold.
+};
+
+// From a gradient to its shards in a bucket, whose type may be fixed or floating point.
+struct Pack {
+  TensorView gradient;
+  Index terms = 1;    // It is so many tensors, to be added up.
+  TensorView shards;  // In the first chunk.
+  ChunkLayout layout;
+  FixedPoint format;
+  std::uint64_t* counters = nullptr;
+};
+
 class Engine {
  public:
   virtual ~Engine() = default;
@@ -172,6 +198,14 @@ class Engine {
   virtual void quantize(TensorView gradient, TensorView fixed, FixedPoint format,
                         std::uint64_t* counters) = 0;
   virtual void update(const Update& update) = 0;
+  virtual void unpack(const Unpack& unpack) = 0;
+  virtual void pack(const Pack& pack) = 0;
+  // For each kBoundBlock values, their sum and that of their magnitudes, in fp64.
+  virtual void sum_blocks(TensorView values, TensorView bounds) = 0;
+  // Counts the blocks of `sums` that no rounding of so many terms can have given. `bounds` are the
+  // totals of the terms' sum_blocks.
+  virtual void check_bounds(TensorView sums, TensorView bounds, Index terms,
+                            std::uint64_t* count) = 0;
   // Raises `largest`, the bits of a double, to the tensor's largest finite magnitude.
   virtual void find_largest(TensorView tensor, std::uint64_t* largest) = 0;
   // Sets each words[i] to words[sources[i]], which stays as it is.

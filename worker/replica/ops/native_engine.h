@@ -9,6 +9,7 @@
 #include "worker/replica/ops/data.h"
 #include "worker/replica/ops/elementwise.h"
 #include "worker/replica/ops/optimizer.h"
+#include "worker/replica/ops/shards.h"
 
 namespace shakedown {
 
@@ -146,6 +147,25 @@ class NativeEngine : public Engine {
         work.is_usual = !work.stores && update.of_results[2] != nullptr;
         exec_.tally(update.value.elements / W, work);
       });
+    });
+  }
+
+  void unpack(const Unpack& unpack) override { unpack_shards(exec_, unpack); }
+  void pack(const Pack& pack) override { pack_shards(exec_, pack); }
+
+  void sum_blocks(TensorView values, TensorView bounds) override {
+    with_reduce_type<Exec>(values.type, [&]<class T>() {
+      exec_.for_each(bounds.elements / 2, SumBlock<T>{values.as<T>(), bounds.as<double>()});
+    });
+  }
+
+  void check_bounds(TensorView sums, TensorView bounds, Index terms,
+                    std::uint64_t* count) override {
+    with_reduce_type<Exec>(sums.type, [&]<class T>() {
+      exec_.tally(
+          bounds.elements / 2,
+          CheckBlock<T>{
+              sums.as<T>(), bounds.as<double>(), rounding_bound(sums.type, terms), {count}});
     });
   }
 

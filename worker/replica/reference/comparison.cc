@@ -71,7 +71,7 @@ std::map<TensorId, BoundFormula> formulas_for(const Graph& graph, const StepPlan
   std::map<TensorId, BoundFormula> formulas;
   if (stage.node < 0) return formulas;
   const Node& node = graph.nodes[stage.node];
-  const LayerTensors& ids = plan.layers[stage.node];
+  const LayerTensors& ids = plan.layer_in(stage.pass, stage.node);
   const ReferenceScope scope = reference_scope(graph, node);
   const Formulas own = scope == ReferenceScope::nothing ? Formulas{} : node.definition->reference;
   const auto offer = [&](TensorId result, Formula formula, std::size_t which = 0) {

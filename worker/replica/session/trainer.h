@@ -25,8 +25,8 @@ class Trainer : public TrialPart {
   pb::Comparison compare_element(int probe, Index element) override;
   std::vector<std::string> gaps() const override { return runner_.gaps(); }
 
-  pb::Comparison compare_step(const pb::Prepare& request);
-  std::vector<double> largest_gradients() const;
+  pb::Comparison compare_step(const pb::Prepare& request, TensorView largest_gradients);
+  std::uint64_t weights_digest(std::span<const std::uint64_t> results) const;
 
   StepRunner runner_;
   Reduction reduction_;

@@ -12,6 +12,7 @@
 #include "workloads/graph/packing.h"
 #include "workloads/kinds/units.h"
 #include "workloads/plan/arena.h"
+#include "workloads/plan/operations.h"
 
 namespace shakedown {
 namespace {
@@ -23,7 +24,8 @@ bool is_due(const Fault& fault, const FaultInjector::Moment& now) {
 }
 
 bool is_its_layer(const Fault& fault, const FaultInjector::Moment& now) {
-  return now.stage.runs_a_layer() && static_cast<Pass>(fault.pass()) == now.stage.pass &&
+  return (now.stage.runs_a_layer() || now.stage.action == Action::update) &&
+         static_cast<Pass>(fault.pass()) == now.stage.pass &&
          fault.layer() == now.runner.graph().nodes[now.stage.node].name;
 }
 
@@ -37,21 +39,44 @@ bool is_inside_a_unit(const Fault& fault, const FaultInjector::Moment& now) {
          now.runner.graph().nodes[now.stage.node].kind_name == kUnitNode;
 }
 
-// The weight of the fault's layer, if this stage sends or receives it. A lasting fault also comes
-// to later workloads, where the first weight stands in for a layer that they lack.
-const ParameterTensors* weight_in_transit(const Fault& fault, const FaultInjector::Moment& now,
-                                          Action action) {
-  if (now.stage.action != action) return nullptr;
-  const StepPlan& plan = now.runner.plan();
+// Of the fault's layer, or else of the first that has one.
+const ParameterTensors& weight_of(const Fault& fault, const Runner& runner) {
   const ParameterTensors* weight = nullptr;
-  for (std::size_t node = 0; node < plan.layers.size(); ++node) {
-    if (plan.layers[node].parameters.empty()) continue;
-    if (weight == nullptr || now.runner.graph().nodes[node].name == fault.layer())
-      weight = plan.layers[node].parameters.data();
+  for (std::size_t node = 0; const LayerTensors& layer : runner.plan().layers) {
+    const bool is_named = runner.graph().nodes[node++].name == fault.layer();
+    if (!layer.parameters.empty() && (weight == nullptr || is_named))
+      weight = layer.parameters.data();
   }
-  if (weight == nullptr) return nullptr;
-  const Tensor& bucket = plan.tensors[plan.buckets[now.stage.bucket].input];
-  return plan.tensors[weight->fixed].block == bucket.block ? weight : nullptr;
+  if (weight == nullptr) throw std::logic_error("a model without weights");
+  return *weight;
+}
+
+// What the fault strikes of this stage's bucket, if anything. A lasting fault also comes to later
+// workloads, which may lack its layer or its collective.
+TensorView in_transit(const Fault& fault, const FaultInjector::Moment& now, Action action) {
+  if (now.stage.action != action) return {};
+  const StepPlan& plan = now.runner.plan();
+  const bool is_sent = fault.kind() == Fault::CORRUPT_SEND;
+  if (!has_block_buckets(now.runner.graph())) {
+    const ParameterTensors& weight = weight_of(fault, now.runner);
+    if (plan.tensors[weight.fixed].block !=
+        plan.tensors[plan.buckets[now.stage.bucket].input].block)
+      return {};
+    return now.runner.view(is_sent ? weight.fixed : weight.summed);
+  }
+  const std::vector<int> buckets =
+      find_buckets(now.runner.graph(), plan, fault.layer(), static_cast<Pass>(fault.collective()));
+  if (buckets[fault.call() % buckets.size()] != now.stage.bucket) return {};
+  return now.runner.in_transit(now.stage.bucket,
+                               is_sent ? Probe::Extent::sent : Probe::Extent::received);
+}
+
+// An update's is the optimiser's state.
+TensorView result_of(const FaultInjector::Moment& now) {
+  const StepPlan& plan = now.runner.plan();
+  return now.runner.view(now.stage.action == Action::update
+                             ? plan.layers[now.stage.node].parameters[0].momentum
+                             : plan.result_of(now.stage));
 }
 
 // Whether it is a drill's transfer of the fault's layer, or any if the drill has no such layer.
@@ -72,7 +97,7 @@ void insist_on_alignment(const FaultInjector::Moment& now) {
   if (now.stage.action != Action::forward ||
       !needs_alignment(now.runner.graph(), now.runner.graph().nodes[now.stage.node]))
     return;
-  const LayerTensors& layer = now.runner.plan().layers[now.stage.node];
+  const LayerTensors& layer = now.runner.plan().layer_in(Pass::forward, now.stage.node);
   std::vector<TensorId> tensors = layer.buffers;
   for (const ParameterUse& use : layer.uses) tensors.push_back(use.working);
   for (const TensorId id : tensors) {
@@ -154,14 +179,14 @@ void FaultInjector::before(const Moment& now, const Faults& faults) {
     } else if (fault.kind() == Fault::OVERREAD) {
       if (is_its_stage(fault, now) && !now.runner.plan().blocks.empty()) overread(now, fault);
     } else if (fault.kind() == Fault::CORRUPT_SEND) {
-      if (const auto* weight = weight_in_transit(fault, now, Action::send))
-        flip(now, weight->fixed, fault);
-      if (is_its_transfer(fault, now)) flip(now, now.stage.sent, fault);
+      flip(is_its_transfer(fault, now) ? now.runner.view(now.stage.sent)
+                                       : in_transit(fault, now, Action::send),
+           fault);
     } else if (is_inside_a_unit(fault, now)) {
       if (const std::optional<std::uint64_t> noise = strikes_now(fault, now))
         device_.multiprocessors().spoil_next_run({fault.sm(), 1ULL << fault.bit(), *noise});
     } else if (fault.kind() == Fault::FLIP_WEIGHT && is_its_stage(fault, now)) {
-      flip(now, now.runner.plan().layers[now.stage.node].parameters.at(0).value, fault);
+      flip(now.runner.view(now.runner.plan().layers[now.stage.node].parameters.at(0).value), fault);
     } else if (is_its_stage(fault, now)) {
       break_down(now, fault);
     }
@@ -173,23 +198,20 @@ void FaultInjector::after(const Moment& now, const Faults& faults) {
     if (!is_due(fault, now)) continue;
     const Fault::Kind kind = fault.kind();
     if (kind == Fault::SLOW) {
-      spin({.share = now.stage.pass == Pass::all_reduce ? 0 : fault.factor() - 1});
+      spin({.share = is_a_collective(now.stage.pass) ? 0 : fault.factor() - 1});
     } else if (kind == Fault::CORRUPT_SEND || kind == Fault::CORRUPT_RECEIVE) {
       // The sender's bit is put back: it changed on the way, and not in the sender's memory.
-      if (const auto* weight = weight_in_transit(fault, now, Action::receive))
-        flip(now, kind == Fault::CORRUPT_SEND ? weight->fixed : weight->summed, fault);
+      flip(in_transit(fault, now, Action::receive), fault);
       if (is_its_transfer(fault, now))
-        flip(now,
-             kind == Fault::CORRUPT_SEND ? now.stage.sent : now.runner.plan().result_of(now.stage),
-             fault);
+        flip(kind == Fault::CORRUPT_SEND ? now.runner.view(now.stage.sent) : result_of(now), fault);
     } else if ((kind == Fault::FLIP || kind == Fault::STUCK) && is_its_stage(fault, now)) {
-      flip(now, now.runner.plan().result_of(now.stage), fault);
+      flip(result_of(now), fault);
     } else if (fault.every() > 0 && !is_inside_a_unit(fault, now)) {
       const std::optional<std::uint64_t> noise = strikes_now(fault, now);
       if (noise && (kind == Fault::FLAKY || device_.multiprocessors().can_use(fault.sm())))
-        flip(now, now.runner.plan().result_of(now.stage), fault, *noise);
+        flip(result_of(now), fault, *noise);
     } else if (kind == Fault::NOT_A_NUMBER && is_its_stage(fault, now)) {
-      const TensorView target = now.runner.view(now.runner.plan().result_of(now.stage));
+      const TensorView target = result_of(now);
       const std::uint64_t sign = std::uint64_t{1} << (8 * size_of(target.type) - 1);
       device_.engine().alter(target, static_cast<Index>(fault.element() % target.elements), ~0ULL,
                              sign);
@@ -225,9 +247,8 @@ void FaultInjector::overread(const Moment& now, const Fault& fault) {
                           {discarded_.get(), read.type, 1});
 }
 
-void FaultInjector::flip(const Moment& now, TensorId tensor, const Fault& fault,
-                         std::uint64_t noise) {
-  const TensorView target = now.runner.view(tensor);
+void FaultInjector::flip(TensorView target, const Fault& fault, std::uint64_t noise) {
+  if (target.elements == 0) return;
   device_.engine().alter(target, static_cast<Index>((fault.element() + noise) % target.elements), 0,
                          std::uint64_t{1} << fault.bit() % (8 * size_of(target.type)));
 }

@@ -35,7 +35,7 @@ class FaultInjector {
   std::optional<std::uint64_t> strikes_now(const pb::Fault& fault, const Moment& now);
   void break_down(const Moment& now, const pb::Fault& fault);
   void overread(const Moment& now, const pb::Fault& fault);
-  void flip(const Moment& now, TensorId tensor, const pb::Fault& fault, std::uint64_t noise = 0);
+  void flip(TensorView target, const pb::Fault& fault, std::uint64_t noise = 0);
   void spin(Delay delay);
 
   Device& device_;

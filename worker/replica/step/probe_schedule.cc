@@ -52,9 +52,11 @@ std::optional<int> last_chance(const StepPlan& plan, const StageIndex& stages, c
       if (!is_a(&ParameterTensors::momentum) && !is_a(&ParameterTensors::variance)) break;
       return next(Action::update, stage.node);
     case Action::inspect:
-      if (!is_a(&ParameterTensors::value)) break;
+      if (!is_a(&ParameterTensors::value) || stage.bucket >= 0 || stage.pass == Pass::optimizer)
+        break;
       return next(Action::update, stage.node);
     case Action::quantize: return next(Action::inspect, -1);
+    case Action::unpack:
     case Action::forward:
     case Action::sum_gradients:
     case Action::sum_uses:
@@ -68,7 +70,8 @@ std::optional<int> last_chance(const StepPlan& plan, const StageIndex& stages, c
 }
 
 // See Update::has_lanes.
-std::vector<int> find_buckets_for_updates(const StepPlan& plan) {
+std::vector<int> find_buckets_for_updates(const Graph& graph, const StepPlan& plan) {
+  if (has_block_buckets(graph)) return std::vector(plan.parameter_count, ProbeSchedule::kNone);
   std::map<int, int> by_block;
   for (int index = 0; const Bucket& bucket : plan.buckets)
     by_block[plan.tensors[bucket.output].block] = index++;
@@ -93,7 +96,7 @@ ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
     : due(plan.stages.size()),
       waiting(plan.tensors.size(), kNone),
       sources(plan.probes.size()),
-      summed_in(find_buckets_for_updates(plan)),
+      summed_in(find_buckets_for_updates(graph, plan)),
       read_back(plan.probes.size()),
       shares_a_launch(plan.stages.size()) {
   std::iota(sources.begin(), sources.end(), 0);
@@ -138,7 +141,7 @@ ProbeSchedule::ProbeSchedule(const Graph& graph, const StepPlan& plan)
 }
 
 bool is_hidden_by_fusing(const Graph& graph, const StepPlan& plan, int stage) {
-  return passes_through(graph, plan.stages[stage]) ||
+  return plan.stages[stage].action == Action::update || passes_through(graph, plan.stages[stage]) ||
          reads_back_its_result(graph, plan, plan.stages[stage]) ||
          std::ranges::any_of(plan.fusions, [&](const Fusion& fusion) {
            return stage >= fusion.first_stage && stage <= fusion.last_stage;

@@ -49,6 +49,9 @@ class Runner {
   // Where a tensor lies in the latest step.
   virtual TensorView view(TensorId id) const = 0;
 
+  // Some elements of a bucket's input or output that its collective moves in the latest step.
+  virtual TensorView in_transit(int /*bucket*/, Probe::Extent /*side*/) const { return {}; }
+
   // Whether a stage that runs alone gives a verdict on its result, and not only digests.
   virtual bool checks_a_lone_stage() const { return false; }
 

@@ -21,6 +21,10 @@ constexpr std::int64_t kMostQueuedBytes = 16 << 20;
 enum class Stream { state, data, unwritten };
 enum class Part { parameter, buffer };
 
+std::uint64_t state_key(const StepInput& input, int node) {
+  return derive(input.seed, Stream::state, input.step / kStepsPerRound, node);
+}
+
 // It has no variance. Only a replica's share of a global batch can be that small.
 void refuse_a_lone_value(const OpSpec& spec) {
   if (!spec.node.is_batch_norm() || spec.graph.elements(spec.node) > spec.node.shape[0]) return;
@@ -68,11 +72,18 @@ std::vector<double> read_values(Device& device, TensorView tensor) {
 
 StepRunner::StepRunner(Device& device, const Graph& model, std::uint32_t replica,
                        std::optional<StageMarker>& marker)
-    : Runner(device, model, plan_step(model, replica), kGradientCounters, marker),
+    : StepRunner(device, model, plan_step(model, replica), replica, marker) {}
+
+StepRunner::StepRunner(Device& device, const Graph& model, const StepPlan& made,
+                       std::uint32_t replica, std::optional<StageMarker>& marker)
+    : Runner(device, model, made, kGradientCounters + kBucketWords * made.buckets.size(), marker),
+      rank_(replica),
+      on_gpu_(device.identity().limits.has_value()),
       memory_(device, graph(), plan(), derive(replica, Stream::unwritten)),
       schedule_(graph(), plan()),
       sources_(copy_to(device, schedule_.sources)),
       lone_sources_(copy_to(device, schedule_.lone_sources)),
+      ops_(graph().nodes.size()),
       pending_digests_(plan().probes.size()) {
   for (std::uint32_t index = 0; index < plan().stages.size(); ++index) {
     if (plan().stages[index].action != Action::forward) continue;
@@ -85,11 +96,11 @@ StepRunner::StepRunner(Device& device, const Graph& model, std::uint32_t replica
 void StepRunner::make_op(int node) {
   OpSpec spec{graph(), graph().nodes[node]};
   refuse_a_lone_value(spec);
-  for (const ParameterUse& use : plan().layers[node].uses)
+  for (const ParameterUse& use : plan().layer_in(Pass::forward, node).uses)
     spec.alignments.push_back(std::gcd(graph().alignment(), plan().tensors[use.working].offset));
   std::unique_ptr<Op> op = device().make_op(spec);
-  ops_.push_back(spec.node.has_bias() ? device().engine().with_bias(spec, std::move(op))
-                                      : std::move(op));
+  ops_[node] =
+      spec.node.has_bias() ? device().engine().with_bias(spec, std::move(op)) : std::move(op);
 }
 
 void StepRunner::run(const StepInput& input, const Reduction& reduction, const StageHook& after,
@@ -97,6 +108,7 @@ void StepRunner::run(const StepInput& input, const Reduction& reduction, const S
   begin_step(input.step);
   device().read_clock(time(kStepBegan), {});
   mode_ = input.mode;
+  shards_.begin_step(reduction.collective != nullptr ? rank_ : input.shard, input.shard);
   tasks_.clear();
   queued_bytes_ = 0;
   for (std::size_t probe = 0; probe < pending_digests_.size(); ++probe)
@@ -138,7 +150,7 @@ std::map<std::string, std::vector<double>> StepRunner::time_algorithms(std::uint
 void StepRunner::perform(const Fusion& fusion, const StepInput& input) {
   const LayerTensors& relu = plan().layers[fusion.relu];
   const Action first = plan().stages[fusion.first_stage].action;
-  Operands& tensors = operands(fusion.norm, input);
+  Operands& tensors = operands(fusion.norm, plan().stages[fusion.first_stage].pass, input);
   FusedOperands& fused = tensors.fused;
   fused.activation = offer(relu.output);
   fused.activation_gradient = offer(relu.output_gradient);
@@ -156,14 +168,9 @@ void StepRunner::perform(const Fusion& fusion, const StepInput& input) {
 void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduction& reduction) {
   Engine& engine = device().engine();
   switch (stage.action) {
-    case Action::generate:
-      return generate(stage,
-                      derive(input.seed, Stream::state, input.step / kStepsPerRound, stage.node));
-    case Action::forward: return ops_[stage.node]->forward(operands(stage.node, input));
-    case Action::backward:
-      if (input.only_stage && ops_[stage.node]->backward_consumes_state())
-        ops_[stage.node]->forward(operands(stage.node, input));
-      return ops_[stage.node]->backward(operands(stage.node, input));
+    case Action::generate: return generate(stage, input);
+    case Action::forward:
+    case Action::backward: return run_layer(stage, input);
     case Action::sum_gradients:
       offer_all(plan().layers[stage.node].gradient_terms, terms_);
       return engine.sum(terms_, view(plan().layers[stage.node].output_gradient));
@@ -175,6 +182,7 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
       }
       return;
     case Action::quantize:
+      if (has_block_buckets(graph())) return pack(stage, reduction);
       for (const ParameterTensors& parameter : plan().layers[stage.node].parameters) {
         if (sums_alone(schedule_.summed_in[parameter.index])) continue;
         engine.quantize(offer(parameter.gradient), offer_as_written(stage, parameter.fixed),
@@ -182,11 +190,15 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
       }
       return;
     case Action::inspect: return;
-    case Action::send: return start_collective(stage.bucket, reduction);
-    case Action::receive:
-      if (Collective* peers = reduction.among(plan().buckets[stage.bucket].group))
-        peers->receive(stage.bucket);
-      return;
+    case Action::send: return send(stage.bucket, reduction);
+    case Action::receive: return receive(stage.bucket, reduction);
+    case Action::unpack: return unpack(stage, input, reduction);
+    case Action::count_rows: return expert_rows_.count(plan().buckets[stage.bucket]);
+    case Action::sum_blocks: {
+      const Bucket& bucket = plan().buckets[stage.bucket];
+      return engine.sum_blocks(view(bucket.input), view(plan().buckets[bucket.bounds].input));
+    }
+    case Action::check_bounds: return check_bounds(stage.bucket);
     case Action::update:
       for (const ParameterTensors& parameter : plan().layers[stage.node].parameters)
         update(stage, parameter, reduction);
@@ -194,35 +206,40 @@ void StepRunner::perform(const Stage& stage, const StepInput& input, const Reduc
   }
 }
 
-void StepRunner::start_collective(int index, const Reduction& reduction) {
-  const Bucket& bucket = plan().buckets[index];
-  Collective* peers = reduction.among(bucket.group);
-  if (contains(schedule_.summed_in, index) && sums_alone(index)) return;
-  if (peers == nullptr)
-    return device().clear(view(bucket.output).data, plan().tensors[bucket.output].bytes());
-  switch (bucket.operation) {
-    case Bucket::Operation::all_reduce:
-      return peers->all_reduce(index, view(bucket.input), view(bucket.output));
+void StepRunner::run_layer(const Stage& stage, const StepInput& input) {
+  Op& op = *ops_[stage.node];
+  const Node& layer = graph().nodes[stage.node];
+  const Operands& tensors = operands(stage.node, stage.pass, input);
+  if (stage.action == Action::forward) {
+    expert_rows_.clear_unused(layer, tensors.output);
+    return op.forward(tensors);
   }
+  if (layer.hosted) expert_rows_.clear_unused(layer, tensors.input_gradients[0]);
+  if (input.only_stage && op.backward_consumes_state()) op.forward(tensors);
+  op.backward(tensors);
 }
 
-void StepRunner::generate(const Stage& stage, std::uint64_t state_key) {
-  const int node = stage.node;
+std::uint64_t StepRunner::parameter_key(const StepInput& input, int node, std::size_t place) {
+  return derive(state_key(input, node), Part::parameter, place);
+}
+
+void StepRunner::generate(const Stage& stage, const StepInput& input) {
   Engine& engine = device().engine();
-  const Node& layer = graph().nodes[node];
-  const LayerTensors& tensors = plan().layers[node];
-  const std::size_t borrowed = layer.parameters.size() - tensors.parameters.size();
-  for (std::size_t i = borrowed; i < layer.parameters.size(); ++i) {
-    const ParameterTensors& parameter = tensors.parameters[i - borrowed];
+  const Node& layer = graph().nodes[stage.node];
+  const LayerTensors& tensors = plan().layers[stage.node];
+  for (std::size_t own = 0; const ParameterTensors& parameter : tensors.parameters) {
+    const std::size_t place = place_of_own(stage.node, own++);
     engine.draw({offer_as_written(stage, parameter.value),
                  offer_as_written(
                      stage, parameter.working == parameter.value ? kNoTensor : parameter.working),
-                 view(parameter.momentum), view(parameter.variance), layer.parameters[i].initial,
-                 derive(state_key, Part::parameter, i)});
+                 view(parameter.momentum), view(parameter.variance),
+                 layer.parameters[place].initial,
+                 key_from(parameter_key(input, stage.node, place),
+                          shards_.first_element(layer, parameter))});
   }
   for (std::size_t i = 0; i < layer.buffers.size(); ++i) {
     engine.fill(view(tensors.buffers[i]), layer.buffers[i].initial,
-                derive(state_key, Part::buffer, i));
+                derive(state_key(input, stage.node), Part::buffer, i));
   }
 }
 
@@ -232,7 +249,13 @@ void StepRunner::update(const Stage& stage, const ParameterTensors& parameter,
   Update work{offer(parameter.value), offer(parameter.momentum), offer(parameter.variance),
               view(parameter.summed),
               1 / (format.scale * reduction.replicas * graph().loss_scale())};
-  work.stores = mode_ == StepMode::stage_by_stage;
+  work.stores =
+      mode_ == StepMode::stage_by_stage || (graph().is_sharded() && parameter.weights_probe >= 0);
+  if (graph().reduce_type) {
+    // The bits of these floats are integers of either sign.
+    device().engine().fill({work.summed.data, DType::f32, work.summed.elements}, {0, 1},
+                           derive(step() / kStepsPerRound, parameter.index));
+  }
   const std::array state = {parameter.value, parameter.momentum, parameter.variance};
   const int in = schedule_.summed_in[parameter.index];
   if (sums_alone(in)) work.lone = {view(parameter.gradient), format, result(plan().probes.size())};
@@ -259,8 +282,8 @@ void StepRunner::update(const Stage& stage, const ParameterTensors& parameter,
   device().engine().update(work);
 }
 
-Operands& StepRunner::operands(int node, const StepInput& input) {
-  const LayerTensors& tensors = plan().layers[node];
+Operands& StepRunner::operands(int node, Pass pass, const StepInput& input) {
+  const LayerTensors& tensors = plan().layer_in(pass, node);
   const Node& layer = graph().nodes[node];
   operands_.inputs.clear();
   for (const int source : layer.inputs)
@@ -319,21 +342,28 @@ void StepRunner::probe_after(int first, int last) {
 void StepRunner::queue(int index) {
   if (std::exchange(pending_digests_[index].taken, true)) return;
   const Probe& probe = plan().probes[index];
-  const ProbeTask task{view(probe.tensor).data, plan().tensors[probe.tensor].bytes(), probe.kind,
-                       result(index)};
-  // Only a bucket has a checksum. The queue can hold a digest for every layer.
-  if (task.kind == Probe::Kind::checksum) {
-    const auto same = std::ranges::find_if(tasks_, [&](const ProbeTask& other) {
-      return other.kind == Probe::Kind::digest && other.data == task.data &&
-             other.bytes == task.bytes;
-    });
-    if (same != tasks_.end()) {
-      same->checksum = task.result;
-      return;
-    }
+  std::vector<ProbeTask> parts;
+  if (probe.extent == Probe::Extent::whole) {
+    parts.push_back({view(probe.tensor).data, plan().tensors[probe.tensor].bytes(), probe.kind});
+  } else {
+    parts = shards_.parts_of(probe);
   }
-  tasks_.push_back(task);
-  queued_bytes_ += task.bytes;
+  for (ProbeTask& task : parts) {
+    task.result = result(index);
+    // Only a bucket has a checksum. The queue can hold a digest for every layer.
+    if (task.kind == Probe::Kind::checksum && parts.size() == 1) {
+      const auto same = std::ranges::find_if(tasks_, [&](const ProbeTask& other) {
+        return other.kind == Probe::Kind::digest && other.data == task.data &&
+               other.bytes == task.bytes && other.first_word == task.first_word;
+      });
+      if (same != tasks_.end()) {
+        same->checksum = task.result;
+        return;
+      }
+    }
+    tasks_.push_back(task);
+    queued_bytes_ += task.bytes;
+  }
 }
 
 void StepRunner::take_probes(int next_stage) {
@@ -348,6 +378,15 @@ TensorView StepRunner::view(TensorId id) const {
   return {memory_.address(tensor, step()), tensor.type, tensor.elements};
 }
 
+TensorView StepRunner::in_transit(int bucket, Probe::Extent side) const {
+  const Exchange call = shards_.call_of(plan().buckets[bucket]);
+  const bool is_sent = side == Probe::Extent::sent;
+  const TensorView all = is_sent ? call.input : call.output;
+  if (call.sent.empty()) return all;
+  const Range largest = std::ranges::max(is_sent ? call.sent : call.received, {}, &Range::bytes);
+  return {all.as<std::byte>() + largest.offset, all.type, largest.bytes / size_of(all.type)};
+}
+
 void StepRunner::offer_all(const std::vector<TensorId>& ids, std::vector<TensorView>& views) {
   views.clear();
   for (const TensorId id : ids) views.push_back(offer(id));
@@ -358,14 +397,16 @@ std::vector<double> StepRunner::read(TensorId id) const { return read_values(dev
 std::vector<std::string> StepRunner::gaps() const {
   std::vector<std::string> all;
   for (const auto& op : ops_) {
-    if (!op->gap().empty()) all.push_back(op->gap());
+    if (op && !op->gap().empty()) all.push_back(op->gap());
   }
+  if (expert_rows_.has_dropped())
+    all.emplace_back("some rows of experts: a replica drops those beyond twice its even share");
   return all;
 }
 
 std::string StepRunner::algorithms() const {
   std::string all;
-  for (const auto& op : ops_) all += op->algorithm() + ";";
+  for (const auto& op : ops_) all += (op ? op->algorithm() : "") + ";";
   return all;
 }
 

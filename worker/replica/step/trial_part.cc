@@ -139,7 +139,8 @@ std::optional<TrialPart::Outcome> TrialPart::poll() {
     const auto times = results.last(kStepTimes);
     pb::StepFacts& facts = *outcome.facts.add_steps();
     facts.set_local(combine_digests(plan, ComparisonGroup::same_shard, probes));
-    facts.set_shared(combine_digests(plan, ComparisonGroup::all_replicas, probes));
+    facts.set_shared(combine_digests(plan, ComparisonGroup::all_replicas, probes) +
+                     combine_digests(plan, ComparisonGroup::same_sums, probes));
     facts.set_checked_bytes(plan.probed_bytes);
     facts.set_forward_ns(times[kForwardEnded] - times[kStepBegan]);
     summarise(step++, results, facts);
