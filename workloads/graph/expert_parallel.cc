@@ -20,6 +20,11 @@ constexpr std::int64_t kFewRows = 1 << 16;
 
 constexpr int kNone = -1;
 
+const LayerDefinition& added_layer() {
+  static const LayerDefinition kDefinition{.name = "all_to_all"};
+  return kDefinition;
+}
+
 bool works_row_by_row(const Node& node) {
   static const std::vector<std::string> kKinds = {
       "gated_silu", "relu", "relu6",       "leaky_relu", "elu",     "gelu", "silu", "mish",
@@ -113,9 +118,8 @@ class Dealer {
   }
 
   Node added(const char* kind, int input) const {
-    static const LayerDefinition kDefinition{.name = "all_to_all"};
     return {.name = fmt::format("{}.{}", old_[input].name, kind),
-            .definition = &kDefinition,
+            .definition = &added_layer(),
             .kind_name = kind,
             .owner = old_[input].owner,
             .inputs = {moved_[input]},
@@ -169,6 +173,13 @@ Graph distribute(Graph graph, const Sharding& sharding) {
   graph.sharding = sharding;
   if (graph.expert_parallel > 1) Dealer(graph).deal();
   return graph;
+}
+
+std::vector<int> original_numbers(const Graph& graph) {
+  int next = 0;
+  return mapped(graph.nodes, [&](const Node& node) {
+    return node.definition == &added_layer() ? kNone : next++;
+  });
 }
 
 }  // namespace shakedown

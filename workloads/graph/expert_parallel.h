@@ -32,4 +32,7 @@ void check_experts(const Graph& graph);
 // The graph that a replica of that trial runs.
 Graph distribute(Graph graph, const Sharding& sharding);
 
+// For each node, its number before `distribute`. Its weights and its data are drawn from that.
+std::vector<int> original_numbers(const Graph& graph);
+
 }  // namespace shakedown

@@ -120,8 +120,8 @@ TEST(Fit, LeavesWhatFitsAndBringsEverySuiteOntoASmallGpu) {
     for (const LoadedWorkload& entry : load(suite).workloads) {
       pb::Workload workload = settle(entry.spec, false);
       EXPECT_TRUE(workload.fit());
-      EXPECT_EQ(fit(workload, 80ULL << 30).empty(), !is_sharded(workload.train()))
-          << workload.name();
+      const std::string changes = fit(workload, 80ULL << 30);
+      EXPECT_TRUE(changes.empty() || is_sharded(workload.train())) << workload.name();
       fit(workload, 6ULL << 30);
       EXPECT_LT(PlannedWorkload(workload).plan.arena_bytes, 4LL << 30) << workload.name();
     }

@@ -10,6 +10,7 @@
 #include "base/ranges.h"
 #include "proto/protocol.h"
 #include "worker/replica/ops/optimizer.h"
+#include "workloads/graph/expert_parallel.h"
 #include "workloads/graph/layer_definition.h"
 
 namespace shakedown {
@@ -20,10 +21,6 @@ constexpr std::int64_t kMostQueuedBytes = 16 << 20;
 
 enum class Stream { state, data, unwritten };
 enum class Part { parameter, buffer };
-
-std::uint64_t state_key(const StepInput& input, int node) {
-  return derive(input.seed, Stream::state, input.step / kStepsPerRound, node);
-}
 
 // It has no variance. Only a replica's share of a global batch can be that small.
 void refuse_a_lone_value(const OpSpec& spec) {
@@ -79,6 +76,7 @@ StepRunner::StepRunner(Device& device, const Graph& model, const StepPlan& made,
     : Runner(device, model, made, kGradientCounters + kBucketWords * made.buckets.size(), marker),
       rank_(replica),
       on_gpu_(device.identity().limits.has_value()),
+      original_numbers_(original_numbers(graph())),
       memory_(device, graph(), plan(), derive(replica, Stream::unwritten)),
       schedule_(graph(), plan()),
       sources_(copy_to(device, schedule_.sources)),
@@ -219,7 +217,11 @@ void StepRunner::run_layer(const Stage& stage, const StepInput& input) {
   op.backward(tensors);
 }
 
-std::uint64_t StepRunner::parameter_key(const StepInput& input, int node, std::size_t place) {
+std::uint64_t StepRunner::state_key(const StepInput& input, int node) const {
+  return derive(input.seed, Stream::state, input.step / kStepsPerRound, original_numbers_[node]);
+}
+
+std::uint64_t StepRunner::parameter_key(const StepInput& input, int node, std::size_t place) const {
   return derive(state_key(input, node), Part::parameter, place);
 }
 
@@ -303,8 +305,8 @@ Operands& StepRunner::operands(int node, Pass pass, const StepInput& input) {
   operands_.output = offer(tensors.output);
   operands_.output_gradient = offer(tensors.output_gradient);
   offer_all(tensors.input_gradients, operands_.input_gradients);
-  operands_.data_key =
-      derive(input.seed, Stream::data, input.step / kStepsPerRound, input.shard, node);
+  operands_.data_key = derive(input.seed, Stream::data, input.step / kStepsPerRound, input.shard,
+                              original_numbers_[node]);
   return operands_;
 }
 

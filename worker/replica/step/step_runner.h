@@ -68,7 +68,8 @@ class StepRunner : public Runner {
   std::size_t place_of_own(int node, std::size_t own) const {
     return graph().nodes[node].parameters.size() - plan().layers[node].parameters.size() + own;
   }
-  static std::uint64_t parameter_key(const StepInput& input, int node, std::size_t place);
+  std::uint64_t state_key(const StepInput& input, int node) const;
+  std::uint64_t parameter_key(const StepInput& input, int node, std::size_t place) const;
   void update(const Stage& stage, const ParameterTensors& parameter, const Reduction& reduction);
   // See LoneSum. `bucket` is from ProbeSchedule::summed_in.
   bool sums_alone(int bucket) const { return is_lone_ && bucket != ProbeSchedule::kNone; }
@@ -91,6 +92,7 @@ class StepRunner : public Runner {
 
   std::uint32_t rank_;
   bool on_gpu_;
+  std::vector<int> original_numbers_;
   ExpertRows expert_rows_{*this};
   ShardMap shards_{*this, expert_rows_};
   TensorMemory memory_;
