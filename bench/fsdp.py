@@ -27,7 +27,17 @@ Spans = list[tuple[int, int]]
 def ours(options: argparse.Namespace, steps: int, *variables: str) -> Any:
     with tempfile.TemporaryDirectory() as out:
         command = ["env", *variables, options.shakedown, "run", "llama-fsdp", "--backend", "cuda"]
-        command += ["--replicas", REPLICAS, "--steps", steps, "--repeats", 0, "--json", "--out", out]
+        command += [
+            "--replicas",
+            REPLICAS,
+            "--steps",
+            steps,
+            "--repeats",
+            0,
+            "--json",
+            "--out",
+            out,
+        ]
         command += ["--set", f"train.reduce={options.reduce}"]
         if options.layers:
             command += ["--set", f"train.layers.net.llama.layers={options.layers}"]
@@ -46,7 +56,14 @@ def pytorch(options: argparse.Namespace, fitted: str) -> float:
         command += [":"] * rank + ["-np", 1, "env", f"RANK={rank}", f"WORLD_SIZE={REPLICAS}"]
         command += ["MASTER_ADDR=127.0.0.1", f"MASTER_PORT={port}", "NCCL_SOCKET_IFNAME=lo"]
         command += [f"NCCL_HOSTID=bench-{rank}", sys.executable, HERE / "torch_fsdp.py"]
-        command += ["--layers", sizes["layers"], "--batch", sizes["batch"], "--steps", options.steps]
+        command += [
+            "--layers",
+            sizes["layers"],
+            "--batch",
+            sizes["batch"],
+            "--steps",
+            options.steps,
+        ]
         command += ["--vocabulary", sizes["count"], "--reduce", options.reduce]
     return float(json.loads(output_of(command).splitlines()[-1])["ms"])
 

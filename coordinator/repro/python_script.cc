@@ -7,6 +7,7 @@
 #include "coordinator/repro/mark.h"
 #include "coordinator/repro/python_model.h"
 #include "coordinator/repro/reproducer.h"
+#include "workloads/plan/step_plan.h"
 
 namespace shakedown {
 namespace {
@@ -72,6 +73,8 @@ class Script {
     }
     if (replicas_ < request_.failing.replicas)
       notes.emplace_back("The workload has several replicas, of which this is one.");
+    if (has_block_buckets(graph_))
+      notes.emplace_back("It holds the whole model, and has none of the workload's collectives.");
     return notes;
   }
 

@@ -48,12 +48,13 @@ pb::Sharding to_message(const Sharding& sharding) {
   return message;
 }
 
-// Only a round's first step can wait for a replica that got the round late.
 Seconds mean_wait(const RoundRecord& record) {
   double nanoseconds = 0;
-  for (const pb::RoundFacts& facts : record.facts)
-    nanoseconds += static_cast<double>(facts.steps(1).waited_ns() + facts.steps(2).waited_ns());
-  return Seconds(1e-9 * nanoseconds / static_cast<double>(2 * record.facts.size()));
+  for (const pb::RoundFacts& facts : record.facts) {
+    for (const pb::StepFacts& step : facts.steps())
+      nanoseconds += static_cast<double>(step.waited_ns());
+  }
+  return Seconds(1e-9 * nanoseconds / static_cast<double>(kStepsPerRound * record.facts.size()));
 }
 
 std::string digest_of_weights(const RoundRecord& record) {

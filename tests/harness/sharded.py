@@ -76,13 +76,17 @@ def trace_fault(shakedown, way, seed, replicas, *flags):
     (injected,) = result.report["injected"]
     keys = dict(re.findall(r"(\w+)=([^,]+)", injected))
     culprit = int(keys["replica"])
-    expected = {"kind": kind, "replicas": [culprit]}
+    expected = {"kind": kind, "replicas": [culprit], "cause": "TRANSIENT"}
     if kind == "COLLECTIVE_CORRUPTION":
-        expected["pass"] = keys["collective"].upper()
+        expected |= {"pass": keys["collective"].upper(), "cause": "DEVICE"}
     elif fault == "flip-weight":
         expected["step"] = int(keys["step"])
     else:
-        expected |= {"step": int(keys["step"]), "layer": keys["layer"], "pass": keys["pass"].upper()}
+        expected |= {
+            "step": int(keys["step"]),
+            "layer": keys["layer"],
+            "pass": keys["pass"].upper(),
+        }
     # Runs side by side warn of each other's use of the GPU.
     errors = [one for one in result.report["findings"] if one["severity"] == "ERROR"]
     assert [{key: one.get(key) for key in expected} for one in errors] == [expected], (

@@ -102,14 +102,19 @@ class Dealer {
   int counts_of(int choice) {
     const auto [place, fresh] = counts_.try_emplace(choice);
     if (!fresh) return place->second;
-    ExpertShares shares{.experts = old_[choice].tokens, .rows = graph_.elements(old_[choice])};
-    shares.on_each = (shares.experts + hosts() - 1) / hosts();
-    // Digests are of pairs of weights, and must add up to those of DDP.
+    // Digests are of pairs of weights. Those of the hosts must add up to DDP's.
+    std::int64_t unit = 1;
     for (int node = 0; node < std::ssize(old_); ++node) {
       if (choices_[node] != choice || old_[node].parameters.empty()) continue;
       const Dims& dims = old_[node].parameters[0].dims;
-      shares.on_each += shares.on_each * dims[1] * dims[2] % 2;
+      if (dims[1] * dims[2] % 2 != 0) unit = 2;
     }
+    const std::int64_t experts = old_[choice].tokens;
+    const std::int64_t units = (experts + unit - 1) / unit;
+    ExpertShares shares{.on_each = (units + hosts() - 1) / hosts() * unit,
+                        .rows = graph_.elements(old_[choice])};
+    for (std::int64_t host = 0; host <= hosts(); ++host)
+      shares.firsts.push_back(std::min(host * units / hosts() * unit, experts));
     shares.most_rows = shares.rows * capacity_factor(choice) / hosts();
     Node node = added(kRowCounts, choice);
     node.layer_options = shares;
@@ -141,6 +146,11 @@ class Dealer {
 };
 
 }  // namespace
+
+std::int64_t first_weight_of(const Graph& graph, const Node& layer, std::int64_t host) {
+  const Dims& dims = layer.parameters[0].dims;
+  return graph.nodes[layer.inputs.back()].options<ExpertShares>().firsts[host] * dims[1] * dims[2];
+}
 
 std::int64_t fewest_experts(const Graph& graph) {
   std::int64_t fewest = 0;

@@ -14,11 +14,14 @@ inline constexpr const char* kFromExperts = "from_experts";
 
 // The options of a node of row counts.
 struct ExpertShares {
-  std::int64_t experts = 0;
-  std::int64_t on_each = 0;    // The last replicas can have fewer.
-  std::int64_t rows = 0;       // That one replica sends in all.
-  std::int64_t most_rows = 0;  // From one replica to another. Any more are dropped.
+  std::vector<std::int64_t> firsts;  // The first expert of each host, and then the end.
+  std::int64_t on_each = 0;          // Each host has room for so many.
+  std::int64_t rows = 0;             // That one replica sends in all.
+  std::int64_t most_rows = 0;        // From one replica to another. Any more are dropped.
 };
+
+// Of a hosted layer: where that host's experts begin in its weight. Past the last host, the end.
+std::int64_t first_weight_of(const Graph& graph, const Node& layer, std::int64_t host);
 
 // So that both ends agree on the sizes of an all-to-all even if one copy is corrupt.
 inline constexpr std::int64_t kCopiesOfACount = 3;

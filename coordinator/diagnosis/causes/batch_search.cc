@@ -12,12 +12,12 @@ std::optional<std::int64_t> memory_of_others(const pb::MemoryUse& memory) {
   return others > std::min(kOverhead, total / 2) ? std::optional(others) : std::nullopt;
 }
 
-std::int64_t estimate_batch(const pb::Train& train, std::int64_t batch, std::int64_t bytes,
-                            bool cudnn) {
+std::int64_t estimate_batch(const pb::Train& train, std::uint32_t replicas, std::int64_t batch,
+                            std::int64_t bytes, bool cudnn) {
   const auto fits = [&](std::int64_t size) {
     pb::Train sized = train;
     sized.set_batch(size);
-    const std::optional<Graph> graph = try_graph(sized);
+    const std::optional<Graph> graph = try_graph(sized, {0, replicas});
     if (!graph) return true;  // It is too small for a batch norm.
     const auto too_long = [&](const Node& node) { return graph->too_large_for_cudnn(node); };
     return !(cudnn && std::ranges::any_of(graph->nodes, too_long)) &&

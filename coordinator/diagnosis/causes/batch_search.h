@@ -15,8 +15,8 @@ std::optional<std::int64_t> memory_of_others(const pb::MemoryUse& memory);
 
 // The largest batch up to `batch` whose tensors fit in `bytes`, or 0. With `cudnn`, they must also
 // keep to the 2^31 - 1 elements that cuDNN takes in all layers but convolutions.
-std::int64_t estimate_batch(const pb::Train& train, std::int64_t batch, std::int64_t bytes,
-                            bool cudnn);
+std::int64_t estimate_batch(const pb::Train& train, std::uint32_t replicas, std::int64_t batch,
+                            std::int64_t bytes, bool cudnn);
 
 struct BatchBounds {
   std::int64_t passes = 0;  // 0 if none is known to.

@@ -61,8 +61,8 @@ class WorkaroundSearch {
     const std::int64_t least = search_.remedy(Kind::batch, 1) ? 1 : 2;
     const bool gpu = is_gpu(search_.trial.members[0].device);
     const auto estimate = [&](std::int64_t spare) {
-      return estimate_batch(search_.base.train, batch, memory_ ? room() - spare : INT64_MAX,
-                            gpu && search_.graph.use_cudnn);
+      return estimate_batch(search_.base.train, search_.replicas(), batch,
+                            memory_ ? room() - spare : INT64_MAX, gpu && search_.graph.use_cudnn);
     };
     const std::int64_t most = memory_ || size_ ? estimate(0) : batch;
     if (memory_ && !gpu && is_too_slow(most)) {

@@ -14,6 +14,10 @@ function drawWorkloads(status) {
   const speeds = [
     ["step_ms", "ms a step"],
     ["tflops", "TFLOP/s"],
+    ["peak_percent", "% of the peak"],
+    ["tokens_per_second", "tokens/s"],
+    ["exposed_ms", "ms of exposed communication"],
+    ["scaling_percent", "% of one host's speed"],
     ["memory_gbps", "GB/s of memory"],
     ["busbw_gbps", "GB/s bus bandwidth"],
     ["h2d_gbps", "GB/s in"],

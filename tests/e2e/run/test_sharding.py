@@ -35,13 +35,27 @@ def test_the_weights_after_a_step_are_those_of_ddp(shakedown, full):
     assert sizes == [(None, None), (8, 1), (4, 1), (1, 4), (8, 2), (4, 4)]
 
 
+def test_shared_weights_and_odd_experts_have_the_weights_of_ddp(shakedown):
+    layers = [
+        {"name": "embed", "embedding": {"count": 11, "out": 3}},
+        {"name": "first", "linear": {"out": 3}},
+        {"experts": {"count": 5, "top": 2, "hidden": 5}},
+        {"linear": {"out": 3}, "weights": "first"},
+        {"linear": {"out": 11, "bias": False}, "weights": "embed"},
+    ]
+    train = {"input": [7], "precision": "bf16", "optimizer": "sgd", "layers": layers}
+    workloads = [{"name": way, "train": train | WAYS[way]} for way in ("ddp", "hsdp-experts")]
+    expect_the_weights_of_ddp(shakedown, workloads, *CPU, "--replicas", 4)
+
+
 def test_models_of_every_kind_have_the_weights_of_ddp(shakedown, full):
     workloads = []
     for seed in range(400 if full else 6):
         model = any_model(seed)
-        model["train"].pop("global_batch", None)
-        for way in ("ddp", ("fsdp", "hsdp")[seed % 2]):
-            workloads.append({"name": f"{way}{seed}", "train": model["train"] | {"replication": way}})
+        sharding = {"replication": ("fsdp", "hsdp")[seed % 2]}
+        if any("experts" in layer for layer in model["train"]["layers"]):
+            sharding["expert_parallel"] = 2
+        workloads += [model, {"name": f"sharded{seed}", "train": model["train"] | sharding}]
     flags = ("--replicas", 4, "--steps", 3, "--seed", 1, "--json")
     result = shakedown("run", *write_all(shakedown, workloads), *CPU, *flags, seconds=900)
     assert (result.code, result.findings("workload", "summary")) == (0, []), result.err
@@ -109,7 +123,9 @@ def test_floating_point_sums_are_checked_too(shakedown, way, reduce, fault):
 def test_a_stuck_bit_in_an_expert_is_the_devices(shakedown):
     (spec,) = write_all(shakedown, [small_model("hsdp-experts")])
     fault = "stuck:replica=2,layer=net.layers.0.mlp.down_proj,pass=forward,bit=0"
-    result = shakedown("run", spec, *CPU, "--replicas", 4, "--steps", 6, "--inject", fault, "--json")
+    result = shakedown(
+        "run", spec, *CPU, "--replicas", 4, "--steps", 6, "--inject", fault, "--json"
+    )
     assert result.only_finding("replicas", "cause", "rate") == ([2], "DEVICE", 1)
     assert result.report["findings"][0]["evidence"]["differing_bits"] == [0]
     assert result.verdicts("replicas") == ["PASS", "PASS", "FAIL", "PASS"]

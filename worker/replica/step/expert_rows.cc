@@ -32,13 +32,13 @@ void ExpertRows::count(const Bucket& bucket) {
   own.clear();
   std::vector<std::int32_t> table;
   int end = 0;
-  for (Index first = 0; first < node.tokens; first += shares.on_each) {
+  for (std::size_t host = 0; host + 1 < shares.firsts.size(); ++host) {
     RowRange& sent = own.emplace_back(RowRange{end});
     std::vector<std::int32_t> counts;
-    for (Index expert = first; expert < first + shares.on_each; ++expert) {
+    for (Index place = 0; place < shares.on_each; ++place) {
       const int begin = end;
-      end = std::clamp(starts[std::min(expert + 1, shares.experts)], begin,
-                       static_cast<int>(shares.rows));
+      end = std::clamp(starts[std::min(shares.firsts[host] + place + 1, shares.firsts[host + 1])],
+                       begin, static_cast<int>(shares.rows));
       counts.push_back(std::min(end - begin, static_cast<int>(shares.most_rows) - sent.count));
       sent.count += counts.back();
       has_dropped_ = has_dropped_ || counts.back() < end - begin;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/ranges.h"
+#include "workloads/graph/expert_parallel.h"
 
 namespace shakedown {
 namespace {
@@ -19,12 +20,6 @@ Exchange::Kind kind_of(Pass operation) {
   }
 }
 
-// Of one replica's share of the experts, or else of the whole parameter.
-Index share_elements(const Runner& runner, const Node& layer, const ParameterTensors& parameter) {
-  return runner.plan().tensors[parameter.gradient].elements /
-         (layer.hosted ? runner.graph().sharding.experts : 1);
-}
-
 }  // namespace
 
 void ShardMap::begin_step(std::uint32_t rank, std::uint32_t role) {
@@ -38,7 +33,7 @@ Index ShardMap::first_element(const Node& layer, const ParameterTensors& paramet
   };
   const Index length = runner_.plan().tensors[parameter.value].elements;
   if (!layer.hosted) return place(Participants::shards) * length;
-  return place(Participants::experts) * share_elements(runner_, layer, parameter) +
+  return first_weight_of(runner_.graph(), layer, place(Participants::experts)) +
          place(Participants::expert_shards) * length;
 }
 
@@ -90,11 +85,10 @@ Range ShardMap::weights_of(const Probe& probe) const {
     return {};
   const Tensor& shard = runner_.plan().tensors[probe.tensor];
   const Index first = first_element(layer, parameter);
-  Index end = share_elements(runner_, layer, parameter);
-  if (layer.hosted) {
-    end = std::min(end * (sharding().group(Participants::experts).place_of(role_) + 1),
-                   layer.parameter_elements());
-  }
+  const Index end =
+      layer.hosted ? first_weight_of(runner_.graph(), layer,
+                                     sharding().group(Participants::experts).place_of(role_) + 1)
+                   : runner_.plan().tensors[parameter.gradient].elements;
   return {first * size_of(shard.type),
           std::clamp<Index>(end - first, 0, shard.elements) * size_of(shard.type)};
 }

@@ -1,6 +1,8 @@
 // The stages of a StepRunner that run collectives, or fill and empty their buckets.
 #include "base/ranges.h"
+#include "worker/replica/ops/data.h"
 #include "worker/replica/step/step_runner.h"
+#include "workloads/graph/expert_parallel.h"
 
 namespace shakedown {
 
@@ -43,13 +45,20 @@ void StepRunner::unpack(const Stage& stage, const StepInput& input, const Reduct
     const void* shards = one.bucket < 0 ? view(one.shard).data
                                         : view(plan().buckets[one.bucket].output).as<std::byte>() +
                                               plan().tensors[one.shard].offset;
-    device().engine().unpack({shards, shards_.layout_of(one.shard, one.bucket), view(one.whole),
-                              layer.hosted ? graph().sharding.experts : 1});
+    const TensorView whole = view(one.whole);
+    const Index copies = layer.hosted ? graph().sharding.experts : 1;
+    device().engine().unpack({shards, shards_.layout_of(one.shard, one.bucket), whole, copies});
     if (reduction.collective != nullptr) continue;
-    // Alone, it draws what the others would have sent.
+    // Alone, it draws what the others would have sent, and the experts of all hosts.
     const std::size_t place = place_of_own(stage.node, one.parameter);
-    device().engine().fill(view(one.whole), layer.parameters[place].initial,
-                           parameter_key(input, stage.node, place));
+    const Index elements = whole.elements / copies;
+    for (Index copy = 0; copy < copies; ++copy) {
+      device().engine().fill(
+          {whole.as<std::byte>() + copy * elements * size_of(whole.type), whole.type, elements},
+          layer.parameters[place].initial,
+          key_from(parameter_key(input, stage.node, place),
+                   layer.hosted ? first_weight_of(graph(), layer, copy) : 0));
+    }
   }
 }
 
