@@ -3,7 +3,15 @@
 #include <algorithm>
 #include <map>
 
+#include "base/ranges.h"
+#include "proto/protocol.h"
+
 namespace shakedown {
+namespace {
+
+constexpr std::uint32_t kTurns = kStepsPerRound + 1;  // A replay can start one turn on.
+
+}  // namespace
 
 Schedule::Schedule(const std::vector<Member>& replicas, const Sharding& sharding)
     : positions_(replicas.size()), sharding_(sharding) {
@@ -31,10 +39,12 @@ Schedule::Schedule(const std::vector<Member>& replicas, const Sharding& sharding
     for (std::uint32_t position = 0; position < members.size(); ++position)
       positions_[members[position]] = {group, position};
   }
+  for (std::uint32_t turn = 0; turn < kTurns && sharding.is_split() && !stays; ++turn)
+    roles_.push_back(mapped(std::views::iota(0U, sharding_.replicas), sharding_.in_turn(turn)));
 }
 
 std::uint32_t Schedule::shard(std::uint32_t replica, std::uint32_t turn) const {
-  if (sharding_.is_split() && classes_.size() == 1) return sharding_.in_turn(turn)(replica);
+  if (!roles_.empty()) return roles_.at(turn)[replica];
   const ReplicaIds& members = classes_[positions_[replica].group];
   return members[(positions_[replica].position + turn) % members.size()];
 }

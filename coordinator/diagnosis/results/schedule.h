@@ -39,6 +39,7 @@ class Schedule {
   std::vector<ReplicaIds> classes_;  // Each in the order of rotation.
   std::vector<ClassPosition> positions_;
   Sharding sharding_;
+  std::vector<ReplicaIds> roles_;  // For each turn, if they rotate.
 };
 
 }  // namespace shakedown

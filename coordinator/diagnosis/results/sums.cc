@@ -22,20 +22,7 @@ class Outputs {
         bucket_(plan.buckets[index]),
         group_(schedule.sharding().group(bucket_.peers)) {
     for (int phase = 0; phase < kPhases; ++phase) add_up(phase);
-    // A linear checksum can miss two errors that cancel. The digests of the other outputs do not.
-    std::map<std::uint64_t, std::map<std::uint64_t, int>> counts;
-    for (int phase = 0; phase < kPhases; ++phase) {
-      for (std::uint32_t replica = 0; replica < replicas(); ++replica) {
-        if (obeys_its_law(replica, phase))
-          ++counts[peers_in_value(replica, phase)][at(replica, phase).output_digest()];
-      }
-    }
-    const auto count = [](const auto& entry) { return entry.second; };
-    for (const auto& [alike, digests] : counts) {
-      const auto commonest = std::ranges::max_element(digests, {}, count);
-      if (std::ranges::count(digests, commonest->second, count) == 1)
-        right_digests_[alike] = commonest->first;
-    }
+    if (!is_unanimous()) vote_on_digests();
   }
 
   const Bucket& bucket() const { return bucket_; }
@@ -52,9 +39,8 @@ class Outputs {
   }
 
   bool is_wrong(std::uint32_t replica, int phase) const {
-    const auto right = right_digests_.find(peers_in_value(replica, phase));
-    return !obeys_its_law(replica, phase) || right == right_digests_.end() ||
-           right->second != at(replica, phase).output_digest();
+    return !obeys_its_law(replica, phase) ||
+           right_digests_[peers_in_value(replica, phase)] != at(replica, phase).output_digest();
   }
 
   // A wrong value that several hold was passed on by one of them, or by someone before them. One
@@ -88,6 +74,36 @@ class Outputs {
     }
   }
 
+  // A linear checksum can miss two errors that cancel. The digests of the other outputs do not.
+  bool is_unanimous() {
+    right_digests_.resize(std::size_t{kPhases} * replicas());
+    for (int phase = 0; phase < kPhases; ++phase) {
+      for (std::uint32_t replica = 0; replica < replicas(); ++replica) {
+        std::optional<std::uint64_t>& first = right_digests_[peers_in_value(replica, phase)];
+        if (!first) first = at(replica, phase).output_digest();
+        if (first != at(replica, phase).output_digest()) return false;
+      }
+    }
+    return true;
+  }
+
+  void vote_on_digests() {
+    std::map<std::size_t, std::map<std::uint64_t, int>> counts;
+    for (int phase = 0; phase < kPhases; ++phase) {
+      for (std::uint32_t replica = 0; replica < replicas(); ++replica) {
+        if (obeys_its_law(replica, phase))
+          ++counts[peers_in_value(replica, phase)][at(replica, phase).output_digest()];
+      }
+    }
+    std::ranges::fill(right_digests_, std::nullopt);
+    const auto count = [](const auto& entry) { return entry.second; };
+    for (const auto& [alike, digests] : counts) {
+      const auto commonest = std::ranges::max_element(digests, {}, count);
+      if (std::ranges::count(digests, commonest->second, count) == 1)
+        right_digests_[alike] = commonest->first;
+    }
+  }
+
   bool obeys_its_law(std::uint32_t replica, int phase) const {
     const Checksums& total = totals_.at(phase)[group_.member(replica, 0)];
     switch (bucket_.law) {
@@ -99,14 +115,14 @@ class Outputs {
   }
 
   // A number that the outputs share which must be equal.
-  std::uint64_t peers_in_value(std::uint32_t replica, int phase) const {
+  std::size_t peers_in_value(std::uint32_t replica, int phase) const {
     const std::uint32_t role = schedule_.shard(replica, record_.first_turn + phase);
     switch (bucket_.law) {
       case Bucket::Law::sum_of_inputs: return group_.member(role, 0);
       case Bucket::Law::same_total: return role;
       case Bucket::Law::within_bound: break;
     }
-    return static_cast<std::uint64_t>(phase) << 32 |
+    return std::size_t{replicas()} * phase +
            (bucket_.operation == Pass::all_reduce ? group_.member(replica, 0) : replica);
   }
 
@@ -115,8 +131,8 @@ class Outputs {
   int index_;
   const Bucket& bucket_;
   RankGroup group_;
-  std::array<std::vector<Checksums>, kPhases> totals_;  // By the first replica of a group.
-  std::map<std::uint64_t, std::uint64_t> right_digests_;
+  std::array<std::vector<Checksums>, kPhases> totals_;       // By the first replica of a group.
+  std::vector<std::optional<std::uint64_t>> right_digests_;  // By peers_in_value.
 };
 
 // Both of these complete a finding that has its place.
