@@ -44,7 +44,7 @@ def ours(options: argparse.Namespace, steps: int, *variables: str) -> Any:
         return json.loads(output_of(command))["workloads"][0]
 
 
-def pytorch(options: argparse.Namespace, fitted: str) -> float:
+def pytorch(options: argparse.Namespace, fitted: str, *flags: str) -> float:
     """Milliseconds a step. Like Shakedown's replicas, its ranks seem to be on different hosts."""
     sizes = {"layers": options.layers or 32, "batch": 4, "count": 128256}
     sizes |= dict(re.findall(r"(\w+)=(\d+)", fitted))
@@ -64,7 +64,7 @@ def pytorch(options: argparse.Namespace, fitted: str) -> float:
             "--steps",
             options.steps,
         ]
-        command += ["--vocabulary", sizes["count"], "--reduce", options.reduce]
+        command += ["--vocabulary", sizes["count"], "--reduce", options.reduce, *flags]
     return float(json.loads(output_of(command).splitlines()[-1])["ms"])
 
 
@@ -112,10 +112,12 @@ def main() -> int:
 
     own = ours(options, options.steps)
     print({key: own.get(key) for key in ("fitted", "step_ms", "exposed_ms")}, file=sys.stderr)
-    theirs = pytorch(options, own["fitted"])
-    rows = [Row("llama-fsdp, ms a step", own["step_ms"], "FSDP2", theirs, 1.0, True)]
     print("| Figure | Shakedown | Peer | Its figure | Ratio | Target |\n|---|---|---|---|---|---|")
-    print(rows[0], flush=True)
+    rows = []
+    for peer, flags in (("FSDP2", ()), ("FSDP2, tuned", ("--tuned",))):
+        theirs = pytorch(options, own["fitted"], *flags)
+        rows.append(Row("llama-fsdp, ms a step", own["step_ms"], peer, theirs, 1.0, True))
+        print(rows[-1], flush=True)
     for row in profile(options) if options.tracer else []:
         rows.append(row)
         print(row)

@@ -21,14 +21,16 @@ SHAPE = SHAPES["llama"]
 
 
 def build(options: argparse.Namespace) -> nn.Module:
-    """Like Shakedown, it does not gather the embedding or the head again for the backward pass."""
+    """As usual, the root has the embedding and the head. Tuned, it has Shakedown's schedule."""
     mesh = init_device_mesh("cuda", (dist.get_world_size(),))
     sent = torch.bfloat16 if options.reduce == "bf16" else torch.float32
     policy = MixedPrecisionPolicy(param_dtype=torch.bfloat16, reduce_dtype=sent)
 
-    def shard(block: nn.Module, again: bool) -> nn.Module:
+    def shard(block: nn.Module, is_layer: bool) -> nn.Module:
         block.compile()
-        return fully_shard(block, mesh=mesh, mp_policy=policy, reshard_after_forward=again)
+        if not (is_layer or options.tuned):
+            return block
+        return fully_shard(block, mesh=mesh, mp_policy=policy, reshard_after_forward=is_layer)
 
     with torch.device("cuda"):
         embedding = shard(nn.Embedding(options.vocabulary, SHAPE.width), False)
@@ -47,6 +49,7 @@ def main() -> None:
     for name in ("layers", "batch", "vocabulary", "steps"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--reduce", required=True)
+    parser.add_argument("--tuned", action="store_true")
     options = parser.parse_args()
     torch.cuda.set_device(0)
     dist.init_process_group("nccl")

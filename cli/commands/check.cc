@@ -76,8 +76,9 @@ std::string describe_shards(const pb::Train& train) {
                                     {"8 replicas", Hosts{8}},
                                     {"8 hosts of 8", Hosts(8, 8)}}) {
     const StepPlan plan = plan_training(train, hosts).second;
-    text += fmt::format("    on {}: {}, with {} of weights and optimiser state\n", name,
-                        format_bytes(plan.arena_bytes), format_bytes(plan.state_bytes));
+    text += fmt::format("    on {}: {}, with {} of weights and optimiser state and {} gathered\n",
+                        name, format_bytes(plan.arena_bytes), format_bytes(plan.state_bytes),
+                        format_bytes(plan.gathered_bytes));
   }
   return text;
 }

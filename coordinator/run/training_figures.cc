@@ -50,11 +50,12 @@ void add_training_figures(pb::WorkloadResult& result, const std::vector<TrialRun
     result.set_peak_percent(100 * 1e-12 * flops / peak);
   }
   if (replicas > 1) result.set_exposed_ms(1e3 * slowest.result.exposed.count());
-  result.set_state_bytes(graph.is_sharded()
-                             ? plan_training(train, count_by_host(spec.members)).second.state_bytes
-                             : spec.model->plan.state_bytes);
+  result.set_state_bytes(spec.model->plan.state_bytes);
   if (!graph.is_sharded()) return;
 
+  const StepPlan plan = plan_training(train, count_by_host(spec.members)).second;
+  result.set_state_bytes(plan.state_bytes);
+  result.set_gathered_bytes(plan.gathered_bytes);
   result.set_shards(spec.sharding.shards);
   result.set_expert_parallel(spec.sharding.experts);
   if (result.has_tokens_per_second())

@@ -26,7 +26,7 @@ StepPlan Planner::finish() {
   plan_.fusions = find_fusions(graph_, plan_);
   keep_fused_tensors_apart();
   plan_.arena_bytes = lay_out(plan_.blocks);
-  plan_.state_bytes = most_state_bytes();
+  measure_state();
   return std::move(plan_);
 }
 
@@ -275,20 +275,27 @@ TensorId Planner::append_slice(TensorId whole, std::string name, DType type,
   return view({std::move(name), type, elements, offset}, plan_.tensors[whole].block);
 }
 
-std::int64_t Planner::most_state_bytes() const {
+void Planner::measure_state() {
   Tensors state;
   for (const LayerTensors& layer : plan_.layers) {
     for (const ParameterTensors& one : layer.parameters)
       append(state, Tensors{one.value, one.working, one.momentum, one.variance});
   }
-  for (const Stage& stage : plan_.stages) append(state, mapped(stage.gathered, &Gathered::whole));
+  plan_.state_bytes = most_bytes(state);
+  Tensors gathered;
+  for (const Stage& stage : plan_.stages)
+    append(gathered, mapped(stage.gathered, &Gathered::whole));
   for (const Bucket& bucket : plan_.buckets) {
-    if (bucket.content == Bucket::Content::weights) state.push_back(bucket.output);
+    if (bucket.content == Bucket::Content::weights) gathered.push_back(bucket.output);
   }
-  std::erase(state, kNoTensor);
+  plan_.gathered_bytes = most_bytes(gathered);
+}
+
+std::int64_t Planner::most_bytes(Tensors tensors) const {
+  std::erase(tensors, kNoTensor);
   std::set<int> counted;
   std::map<std::int64_t, std::int64_t> changes;  // By stage.
-  for (const TensorId id : state) {
+  for (const TensorId id : tensors) {
     if (!counted.insert(plan_.tensors[id].block).second) continue;
     const Block& used = plan_.blocks[plan_.tensors[id].block];
     changes[used.first_use] += used.bytes;

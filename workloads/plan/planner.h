@@ -82,7 +82,8 @@ class Planner {
   void sum_gradients(int node);
   void sum_uses(int node);
   void keep_fused_tensors_apart();
-  std::int64_t most_state_bytes() const;
+  void measure_state();
+  std::int64_t most_bytes(Tensors tensors) const;  // That they take at a time.
 
   Tensors inputs(const Node& layer) const;
   Tensors saved(int node, Saved::Use use) const;

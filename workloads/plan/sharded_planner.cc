@@ -37,20 +37,22 @@ class ShardedPlanner : public Planner {
   StepPlan plan() && {
     const int nodes = static_cast<int>(graph_.nodes.size());
     const int blocks = static_cast<int>(blocks_.size());
-    for (int node = 0; node < nodes; ++node) generate(node);
     for (int block = 0; block < blocks; ++block) to_gather_.push_back(block);
     for (int block = blocks - 2; block >= 0; --block) {
       if (blocks_[block].is_gathered_twice) to_gather_.push_back(block);
     }
 
-    start_next_gather(Pass::forward);
+    // The first gather runs beside the drawing, and the last sums beside the other updates.
+    for (int node = 0; node < nodes; ++node) {
+      generate(node);
+      if (node + 1 == blocks_[0].end_node) start_next_gather(Pass::forward);
+    }
     for (const LayerBlock& block : blocks_) run_forward(block);
     const auto forward_uses = mapped(plan_.layers, &LayerTensors::uses);
     for (int block = blocks - 1; block >= 0; --block) run_backward(blocks_[block]);
     for (int node = 0; node < nodes; ++node) inspect_state(node);
-    while (!sums_.empty()) await_oldest_sum();
-    group_ = ComparisonGroup::same_sums;
-    for (int node = 0; node < nodes; ++node) update_shards(node);
+    for (std::size_t done = 0; done < summed_nodes_.size() || !sums_.empty();)
+      done < summed_nodes_.size() ? update_shards(summed_nodes_[done++]) : await_oldest_sum();
 
     plan_.forward_layers = plan_.layers;
     for (int node = 0; node < nodes; ++node) plan_.forward_layers[node].uses = forward_uses[node];
@@ -184,13 +186,13 @@ class ShardedPlanner : public Planner {
   }
 
   void gather(const LayerBlock& block, Pass pass) {
+    start_next_gather(pass);
     for (const ParameterSet& set : block.sets) {
       if (set.gather >= 0) receive(set.gather);
       for (const int node : set.nodes) {
         if (graph_.gathers_weights || graph_.nodes[node].hosted) unpack(node, pass, set.gather);
       }
     }
-    start_next_gather(pass);
   }
 
   // A parameter that several layers use stays from the first to the last of them.
@@ -299,6 +301,7 @@ class ShardedPlanner : public Planner {
   // A floating-point sum changes in its last bits as the roles rotate. So that the optimiser's
   // results can still be compared, it then gets a gradient that is drawn.
   void keep_sums(const ParameterSet& set, TensorId sums) {
+    append(summed_nodes_, set.nodes);
     for (const int node : set.nodes) {
       for (ParameterTensors& parameter : plan_.layers[node].parameters) {
         const Tensor value = plan_.tensors[parameter.value];
@@ -311,8 +314,9 @@ class ShardedPlanner : public Planner {
   }
 
   void update_shards(int node) {
+    group_ = ComparisonGroup::same_sums;
     update(node);
-    if (plan_.layers[node].parameters.empty() || graph_.reduce_type) return;
+    if (graph_.reduce_type) return;
     stage({Action::inspect, Pass::optimizer, node}, {}, {});
     for (ParameterTensors& parameter : plan_.layers[node].parameters)
       parameter.weights_probe = probe(parameter.value, Probe::Kind::digest, Extent::weights);
@@ -394,6 +398,7 @@ class ShardedPlanner : public Planner {
   std::vector<std::size_t> block_of_node_;
   std::deque<int> to_gather_;  // Blocks, in the order of their use.
   std::deque<PendingSum> sums_;
+  std::vector<int> summed_nodes_;
   std::map<TensorId, TensorId> wholes_;  // The latest of each shard.
 };
 

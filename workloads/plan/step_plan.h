@@ -196,7 +196,8 @@ struct StepPlan {
   int parameter_count = 0;
   std::int64_t arena_bytes = 0;
   std::int64_t probed_bytes = 0;
-  std::int64_t state_bytes = 0;  // The most that weights and the optimiser's state take at a time.
+  std::int64_t state_bytes = 0;     // Of the weights and the optimiser's state that it keeps.
+  std::int64_t gathered_bytes = 0;  // The most that gathered weights take at a time.
 
   const LayerTensors& layer_in(Pass pass, int node) const {
     return pass == Pass::forward && !forward_layers.empty() ? forward_layers[node] : layers[node];

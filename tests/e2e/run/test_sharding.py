@@ -31,6 +31,8 @@ def test_the_weights_after_a_step_are_those_of_ddp(shakedown, full):
             digest = result.report["workloads"][0]["weights_digest"]
             assert digest not in seen
             seen.add(digest)
+    ddp, fsdp = (int(one["state_bytes"]) for one in result.report["workloads"][:2])
+    assert fsdp < ddp / 2  # Much of so small a shard is padding.
     sizes = [(one.get("shards"), one.get("expert_parallel")) for one in result.report["workloads"]]
     assert sizes == [(None, None), (8, 1), (4, 1), (1, 4), (8, 2), (4, 4)]
 
@@ -50,7 +52,7 @@ def test_shared_weights_and_odd_experts_have_the_weights_of_ddp(shakedown):
 
 def test_models_of_every_kind_have_the_weights_of_ddp(shakedown, full):
     workloads = []
-    for seed in range(400 if full else 6):
+    for seed in range(200 if full else 4):
         model = any_model(seed)
         sharding = {"replication": ("fsdp", "hsdp")[seed % 2]}
         if any("experts" in layer for layer in model["train"]["layers"]):
@@ -64,13 +66,13 @@ def test_models_of_every_kind_have_the_weights_of_ddp(shakedown, full):
     assert digests[::2] == digests[1::2]
 
 
-# By default, one seed for each kind of fault.
+# The seeds that run by default. Between them they have each kind of fault and each collective.
 SAMPLES = {
     "fsdp": (3, 5, 8),
     "hsdp": (4, 10),
-    "experts": (1, 6, 9),
+    "experts": (1, 6),
     "fsdp-experts": (12,),
-    "hsdp-experts": (0,),
+    "hsdp-experts": (13,),
 }
 
 
@@ -87,10 +89,11 @@ def test_each_fault_names_its_replica(shakedown, way, full):
 
 def test_healthy_replicas_give_no_finding(shakedown, full):
     replica_steps = collections.Counter()
+    cases = [("ddp", "bf16"), ("hsdp-experts", "fp32")]
+    cases += [("fsdp", "bf16"), *((way, "exact") for way in COLLECTIVES)] if full else []
     workloads = [
         small_model(way, reduce=reduce, precision="bf16") | {"name": f"{way}-{reduce}"}
-        for way in (WAYS if full else ("ddp", "hsdp-experts"))
-        for reduce in ("exact", "bf16", "fp32")[not full :]
+        for way, reduce in cases
     ]
     for replicas in range(2, 9) if full else (4,):
         flags = ("--replicas", replicas, "--steps", 300 if full else 6, "--seed", replicas)

@@ -89,22 +89,22 @@ TEST(ShardedPlan, GathersABlockAheadAndScattersABlockBehind) {
                         : stage.action == Action::receive ? (gathers ? 'g' : 's')
                         : stage.runs_a_layer()            ? '-'
                                                           : ' ';
-    if (letter != ' ' && !(letter == '-' && order.ends_with('-'))) order += letter;
+    if (letter != ' ' && (letter != '-' || !order.ends_with('-'))) order += letter;
   }
   // A capital starts a collective, and the small letter waits for it.
-  EXPECT_EQ(order, "GgG-gG-gG-SgG-Ssg-Sss");
+  EXPECT_EQ(order, "GGg-Gg-Gg-SGg-Ssg-Sss");
 }
 
-TEST(ShardedPlan, KeepsAQuarterOfTheStateAndTwoBlocksOnFourReplicas) {
-  for (const char* name : {"llama-fsdp", "moe-parallel", "llama"}) {
-    const auto state = [&](const std::vector<std::string>& settings) {
-      return static_cast<double>(
-          plan_training(library_train(name, settings), {4}).second.state_bytes);
-    };
-    const double share = state({"train.replication=fsdp"}) /
-                         state({"train.replication=ddp", "train.expert_parallel=1"});
-    EXPECT_GT(share, 0.25) << name;
-    EXPECT_LT(share, 0.35) << name;
+TEST(ShardedPlan, KeepsAQuarterOfTheStateOnFourReplicasAndGathersLittle) {
+  for (const char* name : {"llama-fsdp", "moe-parallel"}) {
+    const StepPlan sharded = plan_training(library_train(name), {4}).second;
+    const pb::Train whole =
+        library_train(name, {"train.replication=ddp", "train.expert_parallel=1"});
+    const auto of_ddp = static_cast<double>(plan_training(whole, {4}).second.state_bytes);
+    EXPECT_NEAR(static_cast<double>(sharded.state_bytes) / of_ddp, 0.25, 0.01) << name;
+    EXPECT_GT(sharded.gathered_bytes, 0) << name;
+    EXPECT_LT(static_cast<double>(sharded.state_bytes + sharded.gathered_bytes) / of_ddp, 0.35)
+        << name;
   }
 }
 

@@ -73,10 +73,9 @@ std::vector<Range> ExpertRows::parts(const Bucket& bucket, Probe::Extent side) c
   const Node& node = graph.nodes[bucket.first_node];
   if (bucket.content == Bucket::Content::row_counts) {
     const Index bytes = runner_.plan().tensors[bucket.input].bytes() / graph.sharding.experts;
-    std::vector<Range> even;
-    for (Index host = 0; host < graph.sharding.experts; ++host)
-      even.push_back({host * bytes, bytes});
-    return even;
+    return mapped(std::views::iota(0U, graph.sharding.experts), [&](Index host) {
+      return Range{host * bytes, bytes};
+    });
   }
   const Rows& rows = rows_.at(node.inputs.back());
   const bool are_own =
