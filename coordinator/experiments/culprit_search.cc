@@ -152,6 +152,10 @@ std::optional<std::vector<bool>> CulpritSearch::try_groups(pb::Finding& finding,
       connecting_ = std::max(connecting_, result.connecting / group.size());
     if (whole && (showed || result.completed)) {
       add_experiment(finding, "run " + name_replicas(ids_of(group)), showed ? "failed" : "passed");
+    } else if (lacked_room(specs[failed.size() - 1], result)) {
+      add_experiment(finding, "run " + name_replicas(ids_of(group)),
+                     "the model is too large for them");
+      sound = false;
     } else {
       if (!showed) with_.builder.add(result.findings);
       sound = false;

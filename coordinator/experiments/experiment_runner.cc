@@ -60,6 +60,11 @@ void set_rounds(TrialSpec& spec, std::uint64_t rounds) {
   spec.end_round = std::min<std::uint64_t>(spec.first_round + rounds, rounds_for(kMaxSteps));
 }
 
+bool lacked_room(const TrialSpec& spec, const TrialResult& result) {
+  return spec.model->graph.is_sharded() && spec.members.size() < spec.planned_for &&
+         contains(result.findings, F::OUT_OF_MEMORY, &F::kind);
+}
+
 pb::TrialSummary summarise_trial(const TrialRunner::Ended& trial) {
   pb::TrialSummary summary;
   for (const Member& member : trial.spec.members) summary.add_replicas(member.id);

@@ -42,6 +42,9 @@ inline void keep_the_share(TrialSpec& spec) {
   spec.batch = spec.model->graph.batch_of({0, static_cast<std::uint32_t>(spec.members.size())});
 }
 
+// Whether a sharded model was too large for so few replicas, which says nothing against them.
+bool lacked_room(const TrialSpec& spec, const TrialResult& result);
+
 pb::TrialSummary summarise_trial(const TrialRunner::Ended& trial);
 
 }  // namespace shakedown

@@ -37,8 +37,8 @@ std::optional<double> measure_scaling(const ExperimentTools& with,
     return spec;
   });
   std::vector<double> alone;
-  for (const TrialResult& result : with.experiments.run(specs)) {
-    with.builder.add(result.findings);
+  for (std::size_t host = 0; const TrialResult& result : with.experiments.run(specs)) {
+    if (!lacked_room(specs[host++], result)) with.builder.add(result.findings);
     if (const std::optional<double> tflops = tflops_in(result)) alone.push_back(*tflops);
   }
   if (alone.empty()) return std::nullopt;

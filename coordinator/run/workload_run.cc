@@ -344,6 +344,10 @@ class WorkloadRun {
     const std::optional<double> scaling = scales && by_host(first.spec.members).size() > 1
                                               ? measure_scaling(tools_, first)
                                               : std::nullopt;
+    if (scales && !scaling)
+      builder_.note_gap(fmt::format(
+          "The speed of {} against one host's: no host completed it alone, or only one was left",
+          workload_.name()));
     add_training_figures(result_, completed_, scaling, fleet_.topology());
     for (const Ended& trial : completed_) {
       builder_.note_gaps(gaps_of_sharding(workload_.name(), trial.spec.model->graph,

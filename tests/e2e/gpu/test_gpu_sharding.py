@@ -33,6 +33,17 @@ def test_each_fault_names_its_replica(shakedown, seed):
     print(trace_fault(shakedown, "hsdp-experts", seed, 4, "--timeout", "5s"))
 
 
+def test_the_kernels_of_shards_touch_only_their_own_memory(shakedown):
+    cases = [("hsdp-experts", 16, "exact", "bf16"), ("fsdp-experts", 12, "bf16", "fp32")]
+    models = [
+        small_model(way, width, reduce=reduce, precision=precision, guard_pages=True)
+        for way, width, reduce, precision in cases
+    ]
+    specs = write_all(shakedown, models)
+    result = shakedown("run", *specs, "--replicas", 3, "--steps", 3, "--json", seconds=300)
+    assert (result.code, result.findings("summary")) == (0, []), result.err
+
+
 @pytest.mark.parametrize("workload", ["llama-fsdp", "moe-parallel"])
 def test_the_library_workloads_fit_and_pass(shakedown, workload):
     result = shakedown("run", workload, "--replicas", 2, "--steps", 3, "--json", seconds=400)

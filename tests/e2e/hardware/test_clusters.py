@@ -201,3 +201,13 @@ def test_sockets_on_purpose_pass_with_their_speed_not_covered(simulation):
     result = simulation.run("collective", "--steps", 3, "--set", "nccl.NCCL_IB_DISABLE=1")
     assert (result.code, result.findings("kind")) == (0, [])
     assert any("NCCL settings of its own" in gap for gap in result.report["not_covered"])
+
+
+def test_a_sharded_model_is_fitted_again_for_the_replicas_that_are_left(simulation):
+    simulation.build(load_cluster("t4"))
+    faults = [word for n in range(3) for word in ("--inject", f"flip:replica={n},step={3 * n}")]
+    result = simulation.run("llama-fsdp", "--steps", 9, "--no-diagnose", *faults)
+    assert result.findings("replicas") == [([0],), ([1],), ([2],)]
+    assert result.verdicts("replicas") == ["FAIL"] * 3 + ["PASS"] * 5
+    gap = "The whole of llama-fsdp: on 5 replicas it ran with train.layers"
+    assert any(one.startswith(gap) for one in result.report["not_covered"]), result.err

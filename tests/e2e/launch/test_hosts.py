@@ -62,9 +62,10 @@ def test_a_pair_that_is_cut_from_the_start_is_named(shakedown, cluster, pair):
     check_that_the_pair_is_named(shakedown, run(shakedown, under=cluster.mpirun()), pair)
 
 
-@pytest.mark.parametrize("pair", ["cd", "ab"])
-def test_a_pair_that_is_cut_in_the_run_is_named(shakedown, cluster, pair):
-    process, _ = shakedown.start_long_run("mlp", *FLAGS, length="3s", under=cluster.mpirun())
+@pytest.mark.parametrize(("pair", "replication"), [("cd", "ddp"), ("ab", "hsdp")])
+def test_a_pair_that_is_cut_in_the_run_is_named(shakedown, cluster, pair, replication):
+    words = ("mlp", *FLAGS, "--set", f"train.replication={replication}")
+    process, _ = shakedown.start_long_run(*words, length="3s", under=cluster.mpirun())
     cluster.cut(*pair)
     check_that_the_pair_is_named(shakedown, shakedown.finish(process), pair)
 

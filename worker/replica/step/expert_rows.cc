@@ -58,6 +58,7 @@ void ExpertRows::settle(const Bucket& bucket) {
   for (Index first = 0; first < std::ssize(table); first += kCopiesOfACount * shares.on_each) {
     RowRange& received = hosted.emplace_back(RowRange{starts.back()});
     for (Index i = first; i < first + shares.on_each; ++i) {
+      static_assert(kCopiesOfACount == 3);
       const int count =
           median(std::vector{table[i], table[i + shares.on_each], table[i + 2 * shares.on_each]},
                  Middle::lower);
