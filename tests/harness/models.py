@@ -168,6 +168,10 @@ def any_model(seed):
         "loss": draw.choice(("mse", "cross_entropy")),
         "guard_pages": draw.random() < 0.3,
     }
+    # Each of these squares the values, and a model that overflows proves nothing.
+    squares = sum(kind in layer for layer in layers for kind in ("mul", "experts", "swiglu"))
+    if squares > 1 and train["precision"] == "fp16":
+        train["precision"] = "bf16"
     return {"name": f"seed{seed}", "steps": 3, "train": train | {"layers": layers}}
 
 

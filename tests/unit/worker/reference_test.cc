@@ -62,6 +62,28 @@ int expect_one_percent_rejected(const pb::Train& train) {
   return tried;
 }
 
+TEST(Reference, BlamesNoLaterLayerForAnOverflow) {
+  for (const LayerCase& layer : layer_cases()) {
+    TestDevice cpu;
+    StepRunner runner(*cpu.device, build_graph(train_of(layer.fields)), 0, cpu.attempt);
+    for (const Action pass : {Action::forward, Action::backward}) {
+      Reference reference(runner, 1);
+      bool has_overflowed = false;
+      runner.run({1}, {}, [&](const Stage& stage) {
+        reference.compare(stage);
+        if (stage.action != pass || has_overflowed) return;
+        const TensorView result = runner.view(runner.plan().result_of(stage));
+        has_overflowed = result.type == DType::f32;
+        for (Index i = 0; has_overflowed && i < result.elements; i += 7)
+          result.as<float>()[i] = INFINITY;
+      });
+      EXPECT_LE(reference.result().error(), 1)
+          << layer.name << ": "
+          << runner.plan().tensors[runner.plan().probes[reference.result().probe()].tensor].name;
+    }
+  }
+}
+
 TEST(Reference, RejectsAnErrorOfOnePercentInEveryResultOfEveryLayer) {
   EXPECT_GT(
       expect_one_percent_rejected(library_train("cnn", {"train.batch=2", "train.input=[3,8,8]"})),

@@ -57,6 +57,32 @@ Index find_outlier(SampledTensors& tensors, TensorId id, Index first, Index coun
   return outlier;
 }
 
+bool has_non_finite(const StepRunner& runner, TensorId id) {
+  const TensorView whole = runner.view(id);
+  for (Index first = 0; first < whole.elements; first += SampledTensors::kPageElements) {
+    const std::vector<double> page = read_values(
+        runner.device(), {whole.as<std::byte>() + first * size_of(whole.type), whole.type,
+                          std::min(SampledTensors::kPageElements, whole.elements - first)});
+    if (!std::ranges::all_of(page, [](double value) { return std::isfinite(value); })) return true;
+  }
+  return false;
+}
+
+// A kernel may multiply such a value by zero where a formula leaves it out.
+bool follows_an_overflow(const StepRunner& runner, const Stage& stage) {
+  const Node& node = runner.graph().nodes[stage.node];
+  const LayerTensors& ids = runner.plan().layers[stage.node];
+  const bool is_backward = stage.action == Action::backward;
+  std::vector<TensorId> operands;
+  if (is_backward) operands.push_back(ids.output_gradient);
+  if (is_backward && node.backward_reads_output) operands.push_back(ids.output);
+  for (const int input : node.inputs) {
+    if (stage.action == Action::forward || (is_backward && node.backward_reads_input))
+      operands.push_back(runner.plan().layers[input].output);
+  }
+  return std::ranges::any_of(operands, [&](TensorId id) { return has_non_finite(runner, id); });
+}
+
 Estimate summed(const LayerView& l, const std::vector<TensorId>& terms, Index i) {
   return sum_of(std::ssize(terms), [&](Index k) { return l.tensors.at(terms[k], i); });
 }
@@ -158,6 +184,9 @@ void Reference::compare_tensor(int probe, const BoundFormula& formula, SampledTe
     const double allowed =
         one.estimate.exact ? 0.5 : size * relative + tolerance.smallest + one.estimate.slack;
     const double actual = tensors.at(id, one.element);
+    if (!std::isfinite(actual) &&
+        follows_an_overflow(runner_, runner_.plan().stages[runner_.plan().probes[probe].stage]))
+      return;
     const double error =
         std::isnan(actual) ? HUGE_VAL : std::abs(actual - one.estimate.value) / allowed;
     result_.set_elements(result_.elements() + 1);
