@@ -49,6 +49,10 @@ class Outputs {
     ReplicaIds found = filtered(group, [&](std::uint32_t one) { return is_wrong(one, phase); });
     if (group.size() == 1) return found;
     if (bucket_.operation != Pass::all_reduce && bucket_.operation != Pass::all_gather) return {};
+    // Only in an exact sum does a bad link in a ring spoil every output, and not just those behind
+    // it.
+    if (bucket_.operation == Pass::all_gather || bucket_.law == Bucket::Law::within_bound)
+      return found.size() == 1 ? found : ReplicaIds();
     std::map<std::uint64_t, int> holders;
     for (const std::uint32_t replica : found) ++holders[at(replica, phase).output_digest()];
     // With no two outputs alike and none right, nothing shows what the receivers were sent.

@@ -12,6 +12,11 @@ WORKLOADS = {
     "collective": ("collective", "--set", "collective={largest: 1MiB, smallest: 1MiB}"),
     "mlp": ("mlp",),
     "fsdp": ("mlp", "--set", "train.replication=fsdp"),
+    "bf16": ("mlp", "--set", "train.reduce=bf16"),
+    "experts": (
+        *("moe", "--set", "train.input=[16,32]", "--set", "train.expert_parallel=4", "--set"),
+        "train.layers.net.llama={layers: 1, heads: 2, feedforward: 16, experts: 8}",
+    ),
 }
 
 
@@ -54,6 +59,8 @@ def test_a_healthy_network_passes_and_each_communicator_tells_its_transport(shak
         ("corrupt", "collective", [0, 2], 0, "COLLECTIVE_CORRUPTION"),
         ("corrupt", "mlp", [1, 2], 0, "COLLECTIVE_CORRUPTION"),
         ("corrupt", "fsdp", [1, 2], 0, "COLLECTIVE_CORRUPTION"),
+        ("corrupt", "bf16", [1, 2], 0, "COLLECTIVE_CORRUPTION"),
+        ("corrupt", "experts", [0, 2], 0, "COLLECTIVE_CORRUPTION"),
         ("reset", "collective", [1, 3], 0, "NETWORK"),
         ("reset", "mlp", [0, 1], 0, "NETWORK"),
         # A cut in a trial's first round is given two minutes, as connecting is.

@@ -300,22 +300,62 @@ TEST(Schedule, MovesNoRoleOfAShardedModelAmongUnlikeReplicas) {
   EXPECT_EQ(mixed.classes().size(), 3);
 }
 
-TEST(ShardedRound, BlamesNobodyWithoutTheDigestsThatShowWhereAFaultBegan) {
-  const PlannedWorkload model(library_train("mlp", {"train.replication=fsdp"}));
-  const Schedule schedule({{"x"}, {"x"}, {"x"}}, {.replicas = 3, .shards = 3});
-  RoundRecord record{.facts = std::vector<pb::RoundFacts>(3)};
-  for (pb::RoundFacts& facts : record.facts) {
-    for (std::uint32_t phase = 0; phase < kStepsPerRound; ++phase) {
-      pb::StepFacts& step = *facts.add_steps();
-      while (step.buckets_size() < std::ssize(model.plan.buckets)) step.add_buckets();
+// Zeros obey every law.
+class ShardedRound : public testing::Test {
+ protected:
+  ShardedRound() {
+    for (pb::RoundFacts& facts : record.facts) {
+      for (std::uint32_t phase = 0; phase < kStepsPerRound; ++phase) {
+        pb::StepFacts& step = *facts.add_steps();
+        while (step.buckets_size() < std::ssize(model.plan.buckets)) step.add_buckets();
+      }
     }
   }
-  EXPECT_THAT(judge_round(model, schedule, {&record, 1}), testing::IsEmpty());
+
+  // "maybe" stands before suspects.
+  std::vector<std::string> judge() const {
+    return mapped(judge_round(model, schedule, {&record, 1}), [](const pb::Finding& one) {
+      const auto& named = one.suspects().empty() ? one.replicas() : one.suspects();
+      return one.summary() + (one.suspects().empty() ? ": " : ": maybe ") +
+             number_ranges({named.begin(), named.end()});
+    });
+  }
+
+  pb::StepFacts::Bucket& first_of(Pass operation, std::uint32_t replica) {
+    const auto found = std::ranges::find(model.plan.buckets, operation, &Bucket::operation);
+    return *record.facts[replica].mutable_steps(0)->mutable_buckets(
+        static_cast<int>(found - model.plan.buckets.begin()));
+  }
+
+  PlannedWorkload model{library_train("mlp", {"train.replication=fsdp"})};
+  Schedule schedule{std::vector<Schedule::Member>(4), {.replicas = 4, .shards = 4}};
+  RoundRecord record{.facts = std::vector<pb::RoundFacts>(4)};
+};
+
+TEST_F(ShardedRound, BlamesNobodyWithoutTheDigestsThatShowWhereAFaultBegan) {
+  EXPECT_THAT(judge(), testing::IsEmpty());
   record.facts[1].mutable_steps(0)->set_local(1);
-  const Findings findings = judge_round(model, schedule, {&record, 1});
-  ASSERT_EQ(findings.size(), 1);
-  EXPECT_THAT(findings[0].replicas(), testing::IsEmpty());
-  EXPECT_THAT(findings[0].suspects(), testing::ElementsAre(0, 1, 2));
+  EXPECT_THAT(judge(), testing::ElementsAre("Silent corruption in steps 0 to 2: maybe 0, 1, 3"));
+}
+
+TEST_F(ShardedRound, NamesTheReceiverOfAGatherOnlyIfNoOtherIsWrong) {
+  first_of(Pass::all_gather, 2).set_output_digest(1);
+  EXPECT_THAT(judge(), testing::ElementsAre("Wrong data in the all-gather, step 0: 2"));
+  first_of(Pass::all_gather, 3).set_output_digest(2);
+  EXPECT_THAT(judge(), testing::ElementsAre("Wrong data in the all-gather, step 0: maybe 0-3"));
+}
+
+TEST_F(ShardedRound, SeesErrorsThatCancelInTheChecksumOfAReduceScatter) {
+  first_of(Pass::reduce_scatter, 2).set_output_digest(1);
+  EXPECT_THAT(judge(),
+              testing::ElementsAre("A wrong sum in the reduce-scatter, step 0: maybe 0-3"));
+}
+
+TEST_F(ShardedRound, BlamesASenderWhoseInputChangedInItsMemory) {
+  first_of(Pass::all_gather, 1).set_input_changed(true);
+  for (const std::uint32_t replica : {0, 1, 2, 3})
+    first_of(Pass::all_gather, replica).set_output_checksum(1);
+  EXPECT_THAT(judge(), testing::ElementsAre("Silent corruption in the all-gather, step 0: 1"));
 }
 
 }  // namespace

@@ -27,11 +27,11 @@ struct ShardPlaces {
 // Of elements of any type, in units of two bytes.
 template <int W>
 struct CopyFromShards {
-  const std::uint16_t* shards;
+  const std::uint16_t* shards = nullptr;
   ShardPlaces places;
-  std::uint16_t* whole;
-  Index units;  // Of one copy.
-  Index copies;
+  std::uint16_t* whole = nullptr;
+  Index units = 0;  // Of one copy.
+  Index copies = 1;
 
   SHAKEDOWN_KERNEL void operator()(Index i) const {
     const Packed<std::uint16_t, W> values = fetch_packed<W>(shards + places(i * W));
@@ -59,12 +59,12 @@ inline constexpr float kLargestSentGradient = 0x1p100F;
 template <class T, class Sent, int W>
 struct PackGradient {
   const T* gradient;
-  Index elements;  // Of one term.
-  Index terms;
+  Index elements = 0;  // Of one term.
+  Index terms = 1;
   Sent* shards;
   ShardPlaces places;
   ToFixedPoint<Wide<T>> convert;
-  Totals<2> totals;  // How many are not zero, and the gradient's digest.
+  Totals<2> totals{};  // How many are not zero, and the gradient's digest.
 
   SHAKEDOWN_KERNEL Counts<2> operator()(Index i) const {
     Counts<2> counts{};

@@ -8,8 +8,9 @@ namespace shakedown {
 
 void StepRunner::timed(int bucket, BucketWord began, const Reduction& reduction,
                        const std::function<void()>& work) {
-  // On a GPU a send only enqueues.
-  const bool can_wait = reduction.replicas > 1 && (began == kWaitBegan || !on_gpu_);
+  // On a GPU a send only enqueues. The same readings also show the time of hosted experts.
+  const bool can_wait =
+      (reduction.replicas > 1 || graph().expert_parallel > 1) && (began == kWaitBegan || !on_gpu_);
   if (can_wait) device().read_wall_clock(result(word_of(bucket, began)));
   work();
   if (can_wait) device().read_wall_clock(result(word_of(bucket, began) + 1));
