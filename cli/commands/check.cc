@@ -106,7 +106,9 @@ std::string describe_workload(const pb::Workload& workload) {
                       graph.guard_pages ? fmt::format("up to a page more for each of {} tensors, ",
                                                       plan.blocks.size())
                                         : "");
-  if (graph.is_sharded()) text += describe_shards(train);
+  text += graph.is_sharded() ? describe_shards(train)
+                             : fmt::format("    with {} of weights and optimiser state\n",
+                                           format_bytes(plan.state_bytes));
   text += fmt::format("  A step: {:.4g} GFLOP, {} checked, {}\n", graph.step_flops() / 1e9,
                       format_bytes(plan.probed_bytes),
                       has_block_buckets(graph)

@@ -13,6 +13,7 @@
 #include "coordinator/diagnosis/speed/trial_speeds.h"
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/trial/batching.h"
+#include "coordinator/trial/round_figures.h"
 #include "coordinator/trial/self_test.h"
 #include "coordinator/trial/trial_sharding.h"
 #include "proto/protocol.h"
@@ -27,40 +28,11 @@ constexpr Seconds kShortestLap = 200ms;
 // Listing the groups of SMs, and copying a large tensor, show no progress.
 constexpr Milliseconds kLeastForRepeats = 10s;
 
-Seconds slowest_step(const RoundRecord& record) {
-  const auto slowest = std::ranges::max_element(record.facts, {}, &pb::RoundFacts::step_ns);
-  return Seconds(1e-9 * static_cast<double>(slowest->step_ns()));
-}
-
 pb::Nccl nccl_for(const TrialSpec& spec, const Member& member) {
   pb::Nccl settings = spec.workload->nccl();
   if (const auto ports = spec.ports.find(member.id); ports != spec.ports.end())
     settings.set_nccl_ib_hca(fmt::format("={}", fmt::join(ports->second, ",")));
   return settings;
-}
-
-pb::Sharding to_message(const Sharding& sharding) {
-  pb::Sharding message;
-  message.set_replicas(sharding.replicas);
-  message.set_shards(sharding.shards);
-  message.set_experts(sharding.experts);
-  message.set_host(sharding.host);
-  return message;
-}
-
-Seconds mean_wait(const RoundRecord& record) {
-  double nanoseconds = 0;
-  for (const pb::RoundFacts& facts : record.facts) {
-    for (const pb::StepFacts& step : facts.steps())
-      nanoseconds += static_cast<double>(step.waited_ns());
-  }
-  return Seconds(1e-9 * nanoseconds / static_cast<double>(kStepsPerRound * record.facts.size()));
-}
-
-std::string digest_of_weights(const RoundRecord& record) {
-  std::uint64_t digest = 0;
-  for (const pb::RoundFacts& facts : record.facts) digest += facts.steps(0).weights();
-  return digest == 0 ? "" : fmt::format("{:016x}", digest);
 }
 
 // However short its time, a copy goes on until every pair has met, and each port of a rail meets

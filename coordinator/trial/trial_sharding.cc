@@ -22,6 +22,15 @@ std::optional<std::uint64_t> least_memory(const Fleet& fleet, const Members& mem
   return least;
 }
 
+pb::Sharding to_message(const Sharding& sharding) {
+  pb::Sharding message;
+  message.set_replicas(sharding.replicas);
+  message.set_shards(sharding.shards);
+  message.set_experts(sharding.experts);
+  message.set_host(sharding.host);
+  return message;
+}
+
 TrialSpec shard_for_members(const Fleet& fleet, TrialSpec spec) {
   const bool is_sharded = spec.model->graph.is_sharded();
   // An operation is repeated with the shards, and so with the sizes, that it had.
