@@ -1,5 +1,5 @@
 shakedown_library(cli
-  FOLDERS flags about console launch commands
+  FOLDERS flags about console launch watch commands
   LINKS agent logs service)
 shakedown_program(shakedown
   DIRECTORY "${SHAKEDOWN_BIN_DIR}" SOURCES main.cc LINKS allocator cli CLI11::CLI11)
@@ -15,7 +15,7 @@ add_custom_command(TARGET shakedown POST_BUILD
   COMMAND sh -c "\"$0\" --manual >\"$1\"" $<TARGET_FILE:shakedown> "${PROJECT_BINARY_DIR}/shakedown.1"
   BYPRODUCTS "${PROJECT_BINARY_DIR}/shakedown.1" VERBATIM)
 
-# `import` finds its Python package where it will be installed.
+# `import` and `watch` find their Python packages where those will be installed.
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/share/shakedown")
 file(CREATE_LINK "${PROJECT_SOURCE_DIR}/python" "${PROJECT_BINARY_DIR}/share/shakedown/python" SYMBOLIC)
 

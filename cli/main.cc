@@ -16,6 +16,7 @@
 #include "cli/commands/commands.h"
 #include "cli/console/log.h"
 #include "cli/console/summary_file.h"
+#include "cli/watch/job_session.h"
 
 namespace shakedown {
 namespace {
@@ -62,13 +63,24 @@ class Parser {
 
   std::string help() const { return app_.help(); }
 
+  // Of all words, those that are for Shakedown.
+  std::span<char*> own_words(std::span<char*> words) const {
+    if (!command_.runs_a_program()) return words;
+    return {words.begin(), std::ranges::find(words, std::string_view("--"))};
+  }
+
   Arguments parse(std::span<char*> words) {
+    const std::span<char*> own = own_words(words);
     try {
-      std::vector<std::string> reversed(words.rbegin(), words.rend());
+      std::vector<std::string> reversed(own.rbegin(), own.rend());
       app_.parse(reversed);
     } catch (const CLI::ParseError& error) {
       throw InputError(printable(error.what()));
     }
+    if (command_.runs_a_program() && !operands_.empty())
+      throw InputError(fmt::format("put -- before the command, as in `shakedown {} -- {} ...`",
+                                   command_.name, printable(operands_[0])));
+    if (own.size() < words.size()) append(operands_, words.subspan(own.size() + 1));
     reject_extras();
     Arguments arguments{.operands = operands_, .command = {"shakedown", command_.name}};
     arguments.command.insert(arguments.command.end(), words.begin(), words.end());
@@ -139,6 +151,7 @@ int dispatch(std::span<char*> words, const std::vector<Command>& commands) {
     fmt::print("{}", *text);
     return kExitPass;
   }
+  if (first == "--watch-rank") return watch_one_rank();
   const auto command = std::ranges::find(commands, first, &Command::name);
   if (command == commands.end()) {
     std::vector<std::string> names = {"--help", "--version"};
@@ -147,13 +160,13 @@ int dispatch(std::span<char*> words, const std::vector<Command>& commands) {
         words, [&]() -> int { throw InputError(unknown_name("command", first, names)); });
   }
   Parser parser(*command);
-  if (std::ranges::any_of(words, asks_for_help)) {
+  if (std::ranges::any_of(parser.own_words(words), asks_for_help)) {
     fmt::print("{}\n", trim(parser.help()));
     return kExitPass;
   }
   const auto run = [&] { return command->run([&] { return parser.parse(words.subspan(1)); }); };
   const bool summarises = contains(command->flags, summary_file_flag().name, &Flag::name);
-  return summarises ? with_summary_file(words, run) : run();
+  return summarises ? with_summary_file(parser.own_words(words), run) : run();
 }
 
 // Or the next file or socket would take a closed stream's number, and get what is printed. Writing
@@ -189,8 +202,8 @@ int main(int argc, char** argv) {
     return dispatch(
         {argv + 1, argv + argc},
         {run_command(), list_command(), show_command(), check_command(), import_command(),
-         serve_command(), worker_command(), submit_command(), status_command(), report_command(),
-         cancel_command(), explain_command(), expect_command()});
+         watch_job_command(), serve_command(), worker_command(), submit_command(), status_command(),
+         report_command(), cancel_command(), explain_command(), expect_command()});
   });
   return !finish_output() && code == kExitPass ? kExitInconclusive : code;
 }

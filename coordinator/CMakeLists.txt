@@ -1,5 +1,5 @@
 embed_text(gpu_models kGpuModelsText diagnosis/hardware/gpu_models.yaml)
-set(rules catalogue findings results repeats failures hardware health health/rules speed causes verdict)
+set(rules catalogue findings results repeats failures hardware health health/rules speed causes verdict job)
 list(TRANSFORM rules PREPEND diagnosis/)
 shakedown_library(diagnosis
   FOLDERS ${rules} planning SOURCES ${gpu_models}
@@ -23,8 +23,8 @@ shakedown_library(report
         OpenSSL::Crypto)
 
 shakedown_library(control
-  FOLDERS repro fleet report/builder trial experiments run
-  LINKS diagnosis stubs)
+  FOLDERS repro fleet report/builder trial experiments run job
+  LINKS diagnosis report stubs)
 
 shakedown_library(service
   FOLDERS store queries web service

@@ -16,7 +16,7 @@ function(generate sources root name generator suffix)
   set(${sources} ${${sources}} "${stem}.cc" PARENT_SCOPE)
 endfunction()
 
-foreach(name workload gpu_models topology health report fault replica control service)
+foreach(name workload gpu_models topology health report fault replica control service job)
   generate(messages "${PROJECT_SOURCE_DIR}" proto/${name} cpp pb)
 endforeach()
 shakedown_library(messages SOURCES ${messages} LINKS base protobuf::libprotobuf)

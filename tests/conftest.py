@@ -9,6 +9,7 @@ from harness import EXPECTED_SKIPS, Shakedown
 from hosts import Cluster
 from serving import Service
 from simulation import Simulation
+from watching import Watcher, find_new_torch
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -16,6 +17,7 @@ ROOT = Path(__file__).resolve().parent.parent
 def pytest_addoption(parser):
     parser.addoption("--tree", default=ROOT / "build", help="the build or bundle to test")
     parser.addoption("--full", action="store_true", help="run the campaigns whole, not a sample")
+    parser.addoption("--torch", help="a Python with PyTorch 2.4 or later, for the tests of watch")
     parser.addoption("--fail-on-skip", action="store_true", help="fail on an unexpected skip")
 
 
@@ -77,6 +79,13 @@ def shakedown(request, tmp_path):
 def service(shakedown):
     """It is not started yet."""
     made = Service(shakedown)
+    yield made
+    made.stop()
+
+
+@pytest.fixture
+def watcher(request, shakedown):
+    made = Watcher(shakedown, request.config.getoption("--torch") or find_new_torch())
     yield made
     made.stop()
 

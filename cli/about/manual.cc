@@ -25,6 +25,7 @@ std::string escaped(std::string_view text) {
 std::string describe(const Command& command) {
   std::string operands = command.operand;
   if (!operands.empty() && command.fewest_operands == 0) operands = "[" + operands + "]";
+  if (command.runs_a_program()) operands = "\\-\\- " + operands;
   if (command.most_operands > 1) operands += "...";
   std::string text = fmt::format(".SS {}{}{}\n{}.\n", command.name, operands.empty() ? "" : " ",
                                  operands, escaped(command.help));

@@ -17,6 +17,7 @@ Command list_command();
 Command show_command();
 Command check_command();
 Command import_command();
+Command watch_job_command();
 Command explain_command();
 Command expect_command();
 Command serve_command();

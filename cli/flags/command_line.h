@@ -77,6 +77,9 @@ struct Command {
   // Returns the exit code. It gets its arguments by a call, which throws InputError if they are
   // wrong, so that under a launcher the ranks can agree on who says so.
   std::function<int(const std::function<Arguments()>&)> run;
+
+  // Its operands are another program and that program's own flags, after "--".
+  bool runs_a_program() const { return operand == "COMMAND"; }
 };
 
 // Returns the exit code of `run`, or that for what it throws.

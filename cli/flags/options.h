@@ -25,6 +25,11 @@ std::vector<std::string> read_hosts(const Arguments& arguments, const std::strin
 void reject_mistyped_hostfile(const Arguments& arguments, const std::string& flag,
                               const std::string& own);
 
+// --node-name and --host-root.
+std::vector<Flag> host_flags();
+std::optional<std::string> read_node_name(const Arguments& arguments);
+std::filesystem::path read_host_root(const Arguments& arguments);
+
 // The flags that `run` and `worker` share.
 std::vector<Flag> worker_flags();
 

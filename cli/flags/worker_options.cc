@@ -34,15 +34,27 @@ PythonLibraries parse_python(const std::string& python) {
 
 }  // namespace
 
+std::vector<Flag> host_flags() {
+  return {{"node-name", "NAME", "This host's name in the report"},
+          {"host-root", "DIR", "Where this host's sys/ and dev/ are, if not in /"}};
+}
+
+std::optional<std::string> read_node_name(const Arguments& arguments) {
+  return arguments.one("node-name", parse_node_name);
+}
+
+std::filesystem::path read_host_root(const Arguments& arguments) {
+  return arguments.one("host-root", parse_host_root).value_or("/");
+}
+
 std::vector<Flag> worker_flags() {
-  return {
+  const std::vector<Flag> own = {
       {"backend", "auto|cuda|cpu",
        "Where to run; auto uses the CPU only if there is no NVIDIA device"},
       {"replicas", "N", "Replicas for each worker; by default one for each GPU"},
       {"libs-from", "PYTHON", "Use the cuDNN, cuBLAS and NCCL of that Python environment"},
-      {"node-name", "NAME", "This host's name in the report"},
-      {"host-root", "DIR", "Where this host's sys/ and dev/ are, if not in /"},
   };
+  return joined({own, host_flags()});
 }
 
 std::optional<std::string> read_backend(const Arguments& arguments) {
@@ -59,11 +71,11 @@ std::optional<int> read_replicas(const Arguments& arguments) {
 WorkerConfig read_worker_config(const Arguments& arguments, const std::string& host) {
   WorkerConfig config;
   const std::optional<std::string> backend = read_backend(arguments);
-  config.host_root = arguments.one("host-root", parse_host_root).value_or("/");
+  config.host_root = read_host_root(arguments);
   config.fell_back = !backend && !has_nvidia_device() && !has_nvidia_device(config.host_root);
   config.backend = backend.value_or(config.fell_back ? "cpu" : "cuda");
   config.replicas = read_replicas(arguments);
-  config.host = arguments.one("node-name", parse_node_name).value_or(host);
+  config.host = read_node_name(arguments).value_or(host);
   config.libraries = arguments.one("libs-from", parse_python);
   return config;
 }

@@ -17,6 +17,8 @@ namespace shakedown {
 namespace {
 
 constexpr std::size_t kMostListed = 12;
+constexpr const char* kNobody = "The evidence names no replica.";
+constexpr std::ptrdiff_t kMostFrames = 6;
 
 // "replicas 1, 2, 3 (node1, GPUs 1-3)".
 std::string with_devices(const pb::Report& report, const ReplicaIds& replicas) {
@@ -64,7 +66,7 @@ std::string who(const pb::Report& report, const pb::Finding& finding) {
     text = fmt::format(
         "on {}.", fmt::join(shortened({finding.hosts().begin(), finding.hosts().end()}), ", "));
   } else {
-    text = "The evidence names no replica.";
+    text = kNobody;
   }
   if (finding.bystanders().empty()) return text;
   const std::string bystanders =
@@ -179,7 +181,20 @@ std::string describe_reproducer(const pb::Reproducer& reproducer, const std::str
     return fmt::format("  Smallest case: in the report of --json ({})\n", layers);
   const std::string stem =
       printable((std::filesystem::path(directory) / reproducer.name()).string());
+  if (reproducer.script().empty()) return fmt::format("  Smallest case: {}.yaml\n", stem);
   return fmt::format("  Smallest case: {0}.yaml ({1}), {0}.py\n", stem, layers);
+}
+
+// Its innermost frames, back to the job's own line.
+std::string describe_stack(const F& finding) {
+  const auto& frames = finding.stack();
+  const auto own = std::ranges::find_if(
+      frames, [&](const std::string& frame) { return frame.starts_with(finding.line() + " "); });
+  const auto first = frames.end() - std::min<std::ptrdiff_t>(frames.size(), kMostFrames);
+  std::string text = own < first ? fmt::format("    {}\n    ...\n", printable(*own)) : "";
+  for (auto frame = first; frame != frames.end(); ++frame)
+    text += "    " + printable(*frame) + "\n";
+  return text.empty() ? "" : "  Stack, with the innermost call last:\n" + text;
 }
 
 }  // namespace
@@ -187,7 +202,8 @@ std::string describe_reproducer(const pb::Reproducer& reproducer, const std::str
 std::string describe_briefly(const pb::Report& report, const pb::Finding& finding) {
   pb::Finding alone = finding;
   alone.clear_bystanders();
-  return fmt::format("{}, {}{}", headline(report, finding), who(report, alone),
+  const std::string place = who(report, alone);
+  return fmt::format("{}{} {}{}", headline(report, finding), place == kNobody ? '.' : ',', place,
                      finding.parts().empty() ? "" : " Parts: " + list_parts(finding) + ".");
 }
 
@@ -198,8 +214,12 @@ std::string describe_finding(const pb::Report& report, const pb::Finding& findin
   if (!finding.parts().empty()) text += paragraph(list_parts(finding), "  Parts: ");
   text += paragraph(finding.action(), "  Do this: ") + identify_culprits(report, finding);
   if (finding.has_reproducer()) text += describe_reproducer(finding.reproducer(), directory);
+  // Unbroken, so that it can be pasted.
+  if (!finding.next_command().empty())
+    text += "  Next: " + printable(finding.next_command()) + "\n";
 
   std::string details;
+  if (!finding.line().empty()) details += "  Line: " + printable(finding.line()) + "\n";
   if (!finding.error().empty()) details += paragraph(finding.error(), "  Error: ");
   if (!finding.tensor().empty()) {
     details += paragraph(
@@ -207,6 +227,7 @@ std::string describe_finding(const pb::Report& report, const pb::Finding& findin
         "  First wrong tensor: ");
   }
   for (const std::string& condition : finding.conditions()) details += paragraph(condition);
+  details += describe_stack(finding);
   return details.empty() ? text : text + "\n" + details;
 }
 

@@ -9,6 +9,7 @@
 #include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
+#include "coordinator/diagnosis/job/watched_ranks.h"
 #include "coordinator/report/evidence.h"
 #include "coordinator/report/text.h"
 
@@ -237,8 +238,11 @@ std::string summarise(const pb::Report& report, const std::string& report_path,
     text += paragraph(fault, "  Injected on purpose: ");
   if (!report.not_covered().empty()) text += "\n  Not covered:\n";
   for (const std::string& gap : shortened(fold_gaps(report))) text += paragraph(gap, "  - ");
-  text += fmt::format("\n  Seed: {}{}\n", report.seed(),
-                      report_path.empty() ? "" : "   Report: " + printable(report_path));
+  std::vector<std::string> last;
+  if (!contains(report.workloads(), kJob, &pb::WorkloadResult::kind))
+    last.push_back(fmt::format("Seed: {}", report.seed()));
+  if (!report_path.empty()) last.push_back("Report: " + printable(report_path));
+  if (!last.empty()) text += fmt::format("\n  {}\n", fmt::join(last, "   "));
   if (on_cpu(report)) text += fmt::format("\n{} on the CPU only: no GPU was tested.\n", verdict);
   return text;
 }

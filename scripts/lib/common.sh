@@ -69,6 +69,15 @@ install_python_tools() {
   PATH=$tools/bin:$PATH
 }
 
+# `watch` takes a newer PyTorch than Debian has. Its tests use the one in build/torch.
+install_new_torch() {
+  local place=$root/build/torch requirements=$root/scripts/lib/requirements-watch.txt
+  cmp -s "$requirements" "$place/wanted" && return
+  python3 -m venv --clear "$place"
+  "$place/bin/python" -m pip install --quiet --no-cache-dir --requirement "$requirements" >&2
+  cp "$requirements" "$place/wanted"
+}
+
 install_browser() {
   grep -qx 'ID=debian' /etc/os-release 2>/dev/null || return 0
   install_packages "${browser_packages[@]}"

@@ -5,7 +5,7 @@ else()
   shakedown_library(gpu_sensors SOURCES no_nvml.cc LINKS messages)
 endif()
 shakedown_library(agent
-  FOLDERS launch sensors replicas session
+  FOLDERS launch sensors replicas session job
   LINKS gpu_sensors ipc stubs PkgConfig::RE2 Threads::Threads ${CMAKE_DL_LIBS})
 
 # Loaded only under a launcher, so that `shakedown` runs where there is no MPI.

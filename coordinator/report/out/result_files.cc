@@ -24,7 +24,8 @@ ResultFiles files_of(const pb::Report& report) {
     if (!is_reproducer_name(reproducer.name() + ".yaml") || !named.insert(reproducer.name()).second)
       continue;
     files.push_back({reproducer.name() + ".yaml", reproducer.workload()});
-    files.push_back({reproducer.name() + ".py", reproducer.script()});
+    if (!reproducer.script().empty())
+      files.push_back({reproducer.name() + ".py", reproducer.script()});
   }
   for (const auto& [name, verdict] : {std::pair{"bad-hosts.txt", pb::FAIL},
                                       {"untested-hosts.txt", pb::INCONCLUSIVE},

@@ -53,6 +53,9 @@ function drawFinding(finding, position, status) {
       [el("b", {}, inWords(finding.cause)), finding.explanation && `. ${finding.explanation}`],
     ],
     ["Do this", finding.action],
+    ["Next", finding.next_command && el("code", {}, finding.next_command)],
+    ["Line", finding.line && el("code", {}, finding.line)],
+    ["Stack", finding.stack?.length > 0 && el("pre", {}, finding.stack.join("\n"))],
     ["Passes with", finding.workarounds.join("; ")],
     ["Error", finding.error && el("code", {}, finding.error)],
     ["Wrong", describeEvidence(finding)],
@@ -72,7 +75,7 @@ function drawFinding(finding, position, status) {
       reproducer && [
         `${counted(reproducer.layers, "layer")} on ${counted(reproducer.replicas, "replica")}`,
         drawFile(`yaml-${position}`, `${reproducer.name}.yaml`, reproducer.workload),
-        drawFile(`py-${position}`, `${reproducer.name}.py`, reproducer.script),
+        reproducer.script && drawFile(`py-${position}`, `${reproducer.name}.py`, reproducer.script),
       ],
     ],
   ];

@@ -1,0 +1,1 @@
+"""What a rank computes: its steps, its tensors and its collectives."""

@@ -1,0 +1,55 @@
+"""A healthy job gives no finding, and the same weights as without `watch`."""
+
+import pytest
+from harness import NOT_FULL
+from watching import JOBS, LAUNCHER, hashes
+
+pytestmark = pytest.mark.long
+
+# With their steps.
+HEALTHY = {
+    "plain": 6,
+    "accumulation_and_loss_scaling": 14,
+    "uneven_inputs_with_join": 14,
+    "evaluation_and_checkpoints_on_one_rank": 8,
+    "masks_and_unused_parameters": 6,
+    "sharded_optimizer": 6,
+    "local_sgd": 6,
+    "two_optimizers": 6,
+    "loader_and_handled_errors": 6,
+    "fsdp": 14,
+    "compiled": 6,
+}
+
+
+def check_healthy_jobs(watcher, subtests, names, rechecked, timeout):
+    output = watcher.unwatched(watcher.python, LAUNCHER, "fork", *names, seconds=200)
+    expected = dict(zip(names, map(hashes, output.split("job ")[1:]), strict=True))
+    cases = [(name, ()) for name in names] + [(name, ("--recheck", "1")) for name in rechecked]
+    for name, recheck in cases:
+        with subtests.test(name, recheck=recheck):
+            result = watcher.job(name, 120, flags=("--timeout", timeout, *recheck))
+            result.check_healthy()
+            assert hashes(result.out) == expected[name] != []
+            assert result.report["workloads"][0]["steps"] == HEALTHY[name]
+
+
+def check_frameworks(watcher, framework):
+    job = (JOBS / "frameworks.py", framework)
+    result = watcher(*watcher.torchrun(), *job, seconds=200)
+    result.check_healthy()
+    assert hashes(result.out) == hashes(watcher.unwatched(*watcher.torchrun(), *job, seconds=200))
+    assert len(hashes(result.out)) == 3
+    assert result.report["workloads"][0]["steps"] == 12
+    assert not any("Weights" in gap for gap in result.report["not_covered"])
+
+
+def test_jobs_that_do_unusual_things(watcher, subtests, full):
+    check_healthy_jobs(watcher, subtests, list(HEALTHY), list(HEALTHY) if full else ["plain"], "1s")
+
+
+@pytest.mark.parametrize("framework", ["hugging_face", "lightning"])
+def test_frameworks(watcher, full, framework):
+    if not full:
+        pytest.skip(NOT_FULL)
+    check_frameworks(watcher, framework)
