@@ -12,6 +12,7 @@ import time
 
 import torch
 from torch._dynamo.utils import counters
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 from torch.testing._internal.distributed.fake_pg import FakeStore
 from torch_peer import model_and_data
 
@@ -25,6 +26,7 @@ def main() -> None:
     if "ddp" in options:
         torch.distributed.init_process_group("fake", rank=0, world_size=2, store=FakeStore())
         model = torch.nn.parallel.DistributedDataParallel(model, init_sync=False)
+        model.register_comm_hook(None, noop_hook)
     optimizer = torch.optim.Adam(model.parameters(), lr=1e-5, fused=True)
     if "compile" in options:
         model = torch.compile(model)

@@ -55,11 +55,9 @@ void JobConsole::update(JobJudge& judge, Milliseconds now) {
     news.emplace_back("The job has gone on well, so that finding is withdrawn.");
   std::erase_if(told_, [&](const std::string& key) { return !seen.contains(key); });
   seen_ = seen;
-  if (!news.empty()) {
-    saver_->save_news(report);
-  } else if (seen == told_) {
-    saver_->save_progress(report);
-  }
+  // A draft makes --out ours for good, and the workers may share it.
+  if (judge.has_rank_0() && !news.empty()) saver_->save_news(report);
+  if (judge.has_rank_0() && seen == told_) saver_->save_progress(report);
   for (const std::string& line : news) say(line);
   for (const std::string& note : saver_->take_notes()) say(note);
 }

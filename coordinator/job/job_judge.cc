@@ -129,6 +129,12 @@ bool JobJudge::have_all_ended() const {
   return std::ranges::all_of(workers_, [](const auto& one) { return one.second.has_value(); });
 }
 
+bool JobJudge::has_rank_0() const {
+  const auto rank = attempt_->ranks().find(0);
+  return rank != attempt_->ranks().end() &&
+         (rank->second.identity.has_rank() || rank->second.steps > 0);
+}
+
 Milliseconds JobJudge::idle() const {
   Milliseconds latest{};
   for (const auto& [number, rank] : attempt_->ranks()) latest = std::max(latest, rank.progressed);
@@ -188,8 +194,8 @@ Findings JobJudge::findings() const {
                                     "No rank that was watched failed before that.",
                                     "Read the job's output."));
   }
-  // A program's own fault raises Xid events too.
-  const RunState state{has_failed || code != 0 || !signal_.empty(), is_closed_};
+  // Any program on the GPU can raise some Xid events, and the job's own fault has its finding.
+  const RunState state{.replicas_were_stopped = true, .is_over = is_closed_};
   return explain_by(judge_health(hardware_, members(), state), own);
 }
 
@@ -209,6 +215,7 @@ std::vector<std::string> JobJudge::find_doubts() const {
       doubts.push_back(fmt::format("rank {} was not watched to its end", number));
     }
   }
+  if (!is_closed_) return doubts;
   if (!absent.empty())
     doubts.push_back(fmt::format(
         "nothing was heard of {}; put `shakedown watch` before the command on every host",
@@ -236,12 +243,9 @@ pb::Report JobJudge::write() {
     *report.add_findings() = std::move(finding);
   }
   const bool has_error = std::ranges::any_of(report.findings(), is_an_error);
+  if (!is_closed_) report.add_inconclusive(kUnfinished);
   for (const std::string& doubt : find_doubts())
-    has_error || !is_closed_ ? report.add_not_covered(doubt) : report.add_inconclusive(doubt);
-  if (!is_closed_) {
-    report.clear_not_covered();
-    report.add_inconclusive(kUnfinished);
-  }
+    has_error ? report.add_not_covered(doubt) : report.add_inconclusive(doubt);
   for (const auto& gaps :
        {attempt_->gaps(), std::vector(gaps_.begin(), gaps_.end()), hardware_gaps(hardware_)})
     report.mutable_not_covered()->Add(gaps.begin(), gaps.end());

@@ -30,6 +30,8 @@ class JobJudge {
   // Whether every worker that has been heard has ended, and whether every rank has been heard.
   bool have_all_ended() const;
   bool has_all_ranks() const { return attempt_->ranks().size() >= attempt_->size(); }
+  // Whether it is sure to be the worker that writes the report.
+  bool has_rank_0() const;
   bool hangs() const { return attempt_->hangs(); }
   // The time since any rank last made progress.
   Milliseconds idle() const;

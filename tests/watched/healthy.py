@@ -155,6 +155,11 @@ def compiled():
     """It prints what the compiler has made too."""
     from torch._dynamo.utils import counters
 
+    # Otherwise the compiler times its kernels, and the sums change from run to run.
+    if DEVICE == "cuda":
+        from torch._inductor import config
+
+        config.deterministic, config.compile_threads, config.force_disable_caches = True, 1, True
     backend = "inductor" if DEVICE == "cuda" else "eager"
     loop = Loop(lambda net: torch.compile(DDP(net), backend=backend))
     train(loop)
@@ -162,3 +167,12 @@ def compiled():
     torch.compile(lambda x: inner(x).sum().backward(), backend=backend)(loop.batch()[0])
     made = counters["stats"]["unique_graphs"], sum(counters["graph_break"].values())
     print(f"graphs and breaks of rank {loop.rank}: {made}\n", end="", flush=True)
+
+
+@job
+def wide():
+    """Its gradients are 1.7 MB."""
+    loop = Loop(width=16384)
+    loop.optimizer.param_groups[0]["lr"] = 1e-6
+    for _ in range(7):
+        loop.step()

@@ -36,6 +36,9 @@ F describe_wrong_product(std::uint32_t number, const WatchedRank& rank,
   return finding;
 }
 
+// As NCCL and Gloo end a process whose collective has failed.
+bool is_an_abort(const F& ending) { return ending.error() == "SIGABRT"; }
+
 // A job often stops because it has noticed such a value itself.
 bool may_follow_from(const F& ending, const F& origin) {
   static const RE2 kWords(R"((?i)\bnans?\b|\binf\b|finite)");
@@ -202,9 +205,15 @@ std::optional<F> JobAttempt::find_why_it_stopped() const {
   const JobView job = view();
   const bool has_failed = is_in_trouble(job);
   const bool has_stopped = has_failed || hang_;
-  if (std::optional<F> unused = has_stopped ? find_unused_parameters(job) : std::nullopt)
-    return unused;
-  const std::optional<F> first = has_stopped ? find_first_failure(job) : std::nullopt;
+  const std::optional<F> first =
+      has_stopped ? find_first_failure(job, hang_.has_value()) : std::nullopt;
+  if (std::optional<F> unused = has_stopped ? find_unused_parameters(job) : std::nullopt) {
+    // A second backward pass may have brought the missing gradients, but then on every rank.
+    const bool ddp_says_so =
+        first && first->error().find("finished reduction") != std::string::npos;
+    if (ddp_says_so || (!unused->bystanders().empty() && (!first || is_an_abort(*first))))
+      return unused;
+  }
   if (const std::optional<CallLedger::Disagreement> calls = calls_.disagreement()) {
     const CallLedger::Variant& one = calls->variants[0];
     const bool is_recent = one.call.step() + kStepsAhead >= ranks_.at(one.ranks[0]).steps;
@@ -213,10 +222,12 @@ std::optional<F> JobAttempt::find_why_it_stopped() const {
     if (!is_explained && (calls->is_certain || (has_stopped && is_recent)))
       return describe_disagreement(*calls, ranks_);
   }
+  std::optional<F> early = has_failed ? find_early_finishers(job) : std::nullopt;
+  if (early && first && is_an_abort(*first)) return early;
   // Whoever kills a rank that hangs is not the cause.
   if (first && (!hang_ || has_timed_out_ || !first->error().starts_with("SIG"))) return first;
   if (hang_ || !has_failed) return hang_;
-  if (std::optional<F> early = find_early_finishers(job)) return early;
+  if (early) return early;
   return describe_broken_connection(job);
 }
 

@@ -33,7 +33,7 @@ class JobAttempt {
   // One for each fault. Until the end, a hang is taken back if the job goes on.
   Findings findings() const;
   std::vector<std::string> gaps() const;
-  bool hangs() const { return hang_.has_value(); }
+  bool hangs() const { return hang_ || has_stalled(view(), timeout_); }
   const WatchedRanks& ranks() const { return ranks_; }
   const CallLedger& calls() const { return calls_; }
   std::uint32_t size() const;

@@ -158,14 +158,20 @@ void DriftCheck::explain(F& finding, const Row& row, const std::vector<int>& ten
         "Initialise or load the weights before you wrap the model, or alike on every rank.");
   }
   const Digests& then = equal_.begin()->second;
-  const bool follows = now.key() == then.key() + 1 && all_have(equal_, &Digests::after);
+  const bool is_next = now.key() == then.key() + 1;
+  const bool follows = is_next && all_have(equal_, &Digests::after);
   const bool in_the_update = follows && !differing(equal_, &Digests::after).empty();
-  const Row& update = follows || now.last() ? equal_ : row;
-  finding.set_step(follows ? then.step() : now.step());
-  finding.set_summary(
-      in_the_update ? fmt::format(" since the update of step {}", then.step())
-      : follows     ? fmt::format(" since just after step {}", then.step())
-                    : fmt::format(" in step {}, but not in step {}", now.step(), then.step()));
+  const Row& update = is_next || now.last() ? equal_ : row;
+  finding.set_step(is_next ? then.step() : now.step());
+  std::string when = fmt::format(" in step {}, but not in step {}", now.step(), then.step());
+  if (is_next) {
+    when = fmt::format(" since {} step {}",
+                       in_the_update ? "the update of"
+                       : follows     ? "just after"
+                                     : "the end of",
+                       then.step());
+  }
+  finding.set_summary(when);
   if (in_the_update) finding.set_pass(F::OPTIMIZER);
   finding.set_line(then.update_line());
   const std::vector<int> gradients = differing(update, &Digests::gradients);

@@ -64,9 +64,13 @@ const Failure* fatal_failure(const WatchedRank& rank) {
   if (rank.failed_when_cancelled && is_told_to_end) return nullptr;
   if (failure.state() == Failure::UNCAUGHT) return &failure;
   const bool is_recent = failure.step() >= rank.steps && failure.step() >= rank.pulse.step();
-  const bool ended_for_it = failure.leaving() && rank.ending && !rank.ending->has_code();
-  return is_recent && (ended_for_it || (ended_badly(rank) && !rank.ended_when_cancelled)) ? &failure
-                                                                                          : nullptr;
+  if (!is_recent || !rank.ending) return nullptr;
+  // A signal may come from anywhere, but a GPU's error can make a destructor abort.
+  const bool ended_for_it = failure.leaving() ? !rank.ending->has_code() || rank.ending->code() != 0
+                            : rank.ending->signal().empty()
+                                ? ended_badly(rank)
+                                : is_gpu_error(failure) && rank.ending->signal() == "SIGABRT";
+  return ended_for_it ? &failure : nullptr;
 }
 
 // NCCL's watchdog aborts a process that has waited too long, and tells Python nothing.
@@ -213,15 +217,15 @@ bool is_in_trouble(const JobView& job) {
   });
 }
 
-std::optional<F> find_first_failure(const JobView& job) {
+std::optional<F> find_first_failure(const JobView& job, bool hangs) {
   const ReplicaIds timed_out = find_timed_out(job);
   double first_timeout = kNever;
   std::pair<double, std::uint32_t> raised{kNever, 0};
   std::pair<double, std::uint32_t> died{kNever, 0};
   for (const auto& [number, rank] : job.ranks) {
     const Failure* failure = fatal_failure(rank);
-    // Its own exception explains a rank's end, but not a signal that came later.
-    if (failure == nullptr && rank.failure && rank.failure->leaving() && !timed_out.empty() &&
+    // Its cleaning up may be what hangs.
+    if (failure == nullptr && rank.failure && rank.failure->leaving() && hangs &&
         !contains(timed_out, number) && rank.failure->step() >= rank.steps)
       failure = &*rank.failure;
     if (contains(timed_out, number))
@@ -235,11 +239,9 @@ std::optional<F> find_first_failure(const JobView& job) {
                          fatal_failure(job.ranks.at(died.second)) == nullptr;
   if (is_a_root && died.first + kClockErrorSeconds < raised.first)
     return describe_death(job, died.second);
-  const std::optional<Failure>& failure =
-      job.ranks.contains(raised.second) ? job.ranks.at(raised.second).failure : std::nullopt;
-  if (failure && raised.first < first_timeout)
-    return describe_exception(job, raised.second, *failure);
-  return std::nullopt;
+  if (raised.first >= first_timeout) return std::nullopt;
+  return describe_exception(job, raised.second,
+                            job.ranks.at(raised.second).failure.value_or(Failure()));
 }
 
 F describe_broken_connection(const JobView& job) {

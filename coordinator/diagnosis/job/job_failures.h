@@ -17,7 +17,7 @@ ReplicaIds find_timed_out(const JobView& job);
 bool is_in_trouble(const JobView& job);
 
 // An exception or a death that no other rank's failure explains.
-std::optional<pb::Finding> find_first_failure(const JobView& job);
+std::optional<pb::Finding> find_first_failure(const JobView& job, bool hangs);
 
 // For a job in trouble in which every error only says that a peer has gone.
 pb::Finding describe_broken_connection(const JobView& job);

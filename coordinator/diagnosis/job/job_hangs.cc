@@ -116,6 +116,8 @@ bool has_stalled(const JobView& job, std::chrono::milliseconds timeout) {
   bool any_moves = false;
   bool any_runs = false;
   for (const auto& [number, rank] : job.ranks) {
+    // Once a rank has finished, the others may have work left that we do not see.
+    any_moves = any_moves || (rank.leaving && !rank.failure);
     if (rank.is_over()) continue;
     // A rank whose checks have failed tells nothing of its progress.
     if (job.now - rank.progressed < timeout || !rank.stopped.empty()) return false;

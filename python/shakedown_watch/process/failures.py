@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from shakedown_watch.process.rank import Rank
 
 LONGEST_MESSAGE = 4000
+# PyTorch adds these lines to every error of CUDA.
+ADVICE = ("Search for `", "CUDA kernel errors might", "For debugging consider", "Compile with `")
 # A launcher raises these for a rank that has failed.
 OF_A_LAUNCHER = ("torch.distributed.elastic", "torch.multiprocessing.spawn", "subprocess")
 
@@ -24,9 +26,10 @@ OF_A_LAUNCHER = ("torch.distributed.elastic", "torch.multiprocessing.spawn", "su
 def describe(rank: Rank, error: BaseException) -> dict[str, Any]:
     inner = list(traceback.walk_tb(error.__traceback__))[::-1]
     outer = places.outwards(inner[-1][0].f_back if inner else sys._getframe())
+    lines = "".join(traceback.format_exception_only(type(error), error)).strip().splitlines()
     return {
         "type": type(error).__name__,
-        "message": traceback.format_exception_only(type(error), error)[0][:LONGEST_MESSAGE].strip(),
+        "message": "\n".join(one for one in lines if not one.startswith(ADVICE))[:LONGEST_MESSAGE],
         "stack": places.stack([*inner, *outer]),
         "step": rank.steps.number,
         "phase": rank.steps.times.phase,
@@ -94,7 +97,7 @@ def note_exit(code: Any) -> None:
         note(rank, SystemExit(code), leaving=True)
 
 
-def leave() -> None:
+def leave(failed: bool = False) -> None:
     rank = ThisProcess.rank
     if rank is None:
         return
@@ -102,7 +105,7 @@ def leave() -> None:
     error = getattr(sys, "last_value", None)
     if error is not None and not hasattr(sys, "ps1"):
         note(rank, error, state="UNCAUGHT")
-    rank.leave(failed=error is not None)
+    rank.leave(failed or error is not None)
 
 
 def install() -> None:
@@ -120,7 +123,7 @@ def install() -> None:
     @functools.wraps(exit_at_once)
     def noted_exit_at_once(status: int) -> Any:  # So ends a forked child of multiprocessing.
         safely(note_exit, status)
-        safely(leave)
+        safely(leave, status != 0)
         return exit_at_once(status)
 
     sys.excepthook, sys.exit, os._exit = excepthook, noted_exit, noted_exit_at_once  # type: ignore[assignment]

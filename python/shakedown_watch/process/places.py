@@ -81,7 +81,8 @@ class LastUpdate:
 def stack(innermost_first: Iterable[tuple[FrameType, int]]) -> dict[str, Any]:
     frames = [one for one in innermost_first if owner_of(one[0].f_code.co_filename) != OURS]
     texts = []
-    for frame, number in frames[:MOST_FRAMES]:
+    shown = [one for one in frames if not one[0].f_code.co_name.endswith("_call_impl")]
+    for frame, number in shown[:MOST_FRAMES]:
         file = frame.f_code.co_filename
         source = linecache.getline(file, number or 0).strip()[:160]
         texts.append(f"{file}:{number} in {frame.f_code.co_name}" + (source and f": {source}"))

@@ -111,7 +111,8 @@ class Rank:
     def finish_training(self, failed: bool) -> None:
         """These are the only waits, and the job has no work left."""
         self.has_failed = self.has_failed or failed
-        if not self.stopped:
+        # Another thread may be ending the process because the GPU hangs.
+        if not self.stopped and threading.get_ident() == self.thread:
             safely(self.steps.finish, self.has_failed, LAST_WAIT_SECONDS)
         if self.meeting is not None:
             meeting, self.meeting = self.meeting, None

@@ -42,7 +42,7 @@ class Replica:
         self.size = 0
         self.arrived: set[int] = set()
         self.whole, self.every, self.line = True, 1, ""
-        known = rank.steps.layers.parameter_names()
+        known = rank.steps.layers.known_names()
         for one in self.parameters():
             if one.requires_grad:
                 hook = functools.partial(on_gradient, weakref.ref(self), len(self.names))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import sys
 import threading
 import weakref
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 # The names under which DDP, torch.compile, FSDP and checkpointing hold the user's module.
 WRAPPERS = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
 MOST_OPERATIONS = 4096
+MOST_SEARCHES = 2
 
 
 def is_wrapper(module: Any) -> bool:
@@ -51,6 +53,7 @@ class Layers:
         self.operations: list[tuple[Layer, dict[str, Any]]] = []
         self.operations_step = -1
         self.packing: Any = None
+        self.searches = 0
 
     def register(self, model: Any) -> None:
         while is_wrapper(model):
@@ -65,8 +68,26 @@ class Layers:
             self.register(module)
         return self.known[id(module)]
 
-    def parameter_names(self) -> dict[int, str]:
-        names = {}
+    def parameter_names(self, parameters: list[Any]) -> list[str]:
+        names = self.known_names()
+        if len({names.get(id(one)) for one in parameters} - {None}) < len(parameters):
+            self.search_for_models(set(map(id, parameters)))
+            names = self.known_names()
+        return [names.get(id(one), f"parameter {index}") for index, one in enumerate(parameters)]
+
+    def search_for_models(self, parameters: set[int]) -> None:
+        """We do not see the calls of a model in compiled code, nor a call of its forward method."""
+        self.searches += 1
+        objects = gc.get_objects() if self.searches <= MOST_SEARCHES else []
+        modules = [one for one in objects if issubclass(type(one), torch.nn.Module)]
+        inner = {id(child) for one in modules for child in vars(one).get("_modules", {}).values()}
+        for one in modules:
+            is_a_model = id(one) not in inner and "_modules" in vars(one)
+            if is_a_model and not parameters.isdisjoint(map(id, one.parameters())):
+                self.register(one)
+
+    def known_names(self) -> dict[int, str]:
+        names: dict[int, str] = {}
         for layer in list(self.known.values()):
             module = layer.module()
             for key, value in module._parameters.items() if module is not None else ():

@@ -122,6 +122,8 @@ class Steps:
             self.budget.marks = len(timeline.marks)
         self.close_record(timeline)
         self.recheck.begin_step(self.number)
+        if self.pending:  # The rank may die before the GPU has caught up.
+            self.rank.send("pulse", {"step": self.number, "progress": self.progress})
 
     def end_join(self) -> None:
         """Ranks that have made different numbers of steps count alike again."""

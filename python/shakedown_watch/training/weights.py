@@ -63,9 +63,8 @@ class Model:
         return [one for one in parameters_of(optimizer) if id(one) in wanted] if optimizer else []
 
     def introduce(self, parameters: list[Any], beside_ddp: Replica | None) -> None:
-        known = self.rank.steps.layers.parameter_names()
         self.keys = [id(one) for one in parameters]
-        self.names = [known.get(key, f"parameter {index}") for index, key in enumerate(self.keys)]
+        self.names = self.rank.steps.layers.parameter_names(parameters)
         own = [one for one in map(tensors.local, parameters) if one is not None]
         self.size = sum(one.numel() * one.element_size() for one in own)
         self.compared = list(range(len(parameters)))
@@ -176,6 +175,7 @@ class Models:
 
     def of_replica(self, replica: Replica) -> Model:
         if replica.model is None or replica.refresh():
+            self.rank.steps.layers.register(replica.ddp())
             replica.model = Model(self.rank, replica.next_name(), replica, None)
             replica.model.introduce(replica.parameters(), None)
         return replica.model

@@ -26,8 +26,8 @@ def test_case_1_ends_in_its_replicas_its_layer_and_the_packing(watcher):
         "MISALIGNED_ACCESS", [1, 2, 3], 0, "link (72 bytes) leaves net.bn1.weight"
     )
     assert (finding["layer"], finding["cause"]) == ("net.bn1", "DATA_PARALLEL")
-    again = run_next_command(watcher, finding).only_finding("kind", "layer", "cause")
-    assert again == ("MISALIGNED_ACCESS", "net.bn1", "DATA_PARALLEL")
+    again = run_next_command(watcher, finding).findings("kind", "layer", "cause")
+    assert ("MISALIGNED_ACCESS", "net.bn1", "DATA_PARALLEL") in again
 
 
 def test_case_1_passes_with_its_declarations_swapped(watcher):

@@ -10,6 +10,7 @@ namespace shakedown {
 namespace {
 
 constexpr std::size_t kMostUnsentBytes = 64 << 20;
+constexpr std::size_t kMostKeptBytes = 4 << 20;  // For an invitation that may never come.
 constexpr auto kReachTimeout = 20s;
 constexpr auto kEachTry = 300ms;
 
@@ -46,7 +47,7 @@ void JobUplink::post(const pb::JobNews& news) {
   if (state_ == State::over) return;
   unsent_bytes_ += unsent_.emplace_back(news.SerializeAsString()).size();
   changed_.notify_all();
-  if (unsent_bytes_ <= kMostUnsentBytes) return;
+  if (unsent_bytes_ <= (state_ == State::unused ? kMostKeptBytes : kMostUnsentBytes)) return;
   // With a hole in its news, rank 0 would judge wrongly.
   end();
   thread_.request_stop();
@@ -97,23 +98,16 @@ void JobUplink::work(const pb::JobInvitation& invitation, const std::stop_token&
 
 std::optional<std::string> JobUplink::next(const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
-  is_sending_ = false;
   if (!changed_.wait(lock, stop, [&] { return !unsent_.empty(); })) return std::nullopt;
   std::string news = std::move(unsent_.front());
   unsent_.pop_front();
   unsent_bytes_ -= news.size();
-  is_sending_ = true;
   return news;
 }
 
 JobUplink::State JobUplink::state() const {
   const std::lock_guard lock(mutex_);
   return state_;
-}
-
-bool JobUplink::has_sent_all() const {
-  const std::lock_guard lock(mutex_);
-  return unsent_.empty() && !is_sending_;
 }
 
 std::optional<pb::JobOutcome> JobUplink::outcome() const {

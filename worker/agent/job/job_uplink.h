@@ -25,7 +25,6 @@ class JobUplink {
   void discard();
 
   State state() const;
-  bool has_sent_all() const;
   // Without one, a link that is over has failed.
   std::optional<pb::JobOutcome> outcome() const;
 
@@ -39,7 +38,6 @@ class JobUplink {
   State state_ = State::unused;
   std::deque<std::string> unsent_;
   std::size_t unsent_bytes_ = 0;
-  bool is_sending_ = false;
   std::optional<pb::JobOutcome> outcome_;
   std::jthread thread_;
 };
