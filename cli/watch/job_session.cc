@@ -190,7 +190,10 @@ class JobSession {
     if (!has_printed_outcome_) print_outcome();
     if (const std::optional<pb::JobOutcome> outcome = uplink_.outcome())
       return outcome->has_error();
-    if (uplink_.state() == JobUplink::State::connected) return false;
+    if (uplink_.state() == JobUplink::State::connected) {
+      JobConsole::say("The worker of rank 0 is still running, and will write the report.");
+      return false;
+    }
     JobConsole::say("The worker of rank 0 does not answer, so this report has only our own ranks.");
     return console_.close(judge_.close()).has_error();
   }

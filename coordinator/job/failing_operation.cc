@@ -159,7 +159,7 @@ void add_layer(F& finding, const pb::JobOperation& operation, const std::string&
 
 void add_failing_operation(F& finding, const WatchedRanks& ranks, const CallLedger& calls,
                            const std::string& run_id) {
-  if (ranks.empty()) return;
+  if (ranks.empty() || finding.cause() == F::ENVIRONMENT) return;
   const auto raised = std::ranges::find_if(ranks, [&](const auto& one) {
     return one.second.failure && one.second.failure->message() == finding.error();
   });

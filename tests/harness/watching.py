@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from harness import has_gpu
 
 ROOT = Path(__file__).resolve().parent.parent.parent
 JOBS = ROOT / "tests/watched"
@@ -89,6 +90,16 @@ class Watcher:
         assert result.code == 0, result.err
         return result.out
 
+    def cannot_run(self, name):
+        """Before 2.6, FSDP2 runs only on a GPU."""
+        ask = "import importlib.metadata as m; print(m.version('torch'))"
+        if "sdp" not in name or has_gpu:
+            return False
+        return [int(part) for part in self.unwatched(self.python, "-c", ask).split(".")[:2]] < [
+            2,
+            6,
+        ]
+
     def torchrun(self, ranks=3):
         meeting = ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
         return [self.python, "-m", "torch.distributed.run", *meeting, f"--nproc-per-node={ranks}"]
@@ -107,6 +118,8 @@ class Watcher:
         return self.start(self.python, "-S", LAUNCHER, "ask", self.socket, name, **options)
 
     def job(self, name, seconds=40, **options):
+        if self.cannot_run(name):
+            pytest.skip("this PyTorch has no FSDP2 for the CPU")
         process = self.start_job(name, **options)
         try:
             return self.finish(process, seconds)

@@ -155,11 +155,12 @@ def compiled():
     """It prints what the compiler has made too."""
     from torch._dynamo.utils import counters
 
-    # Otherwise the compiler times its kernels, and the sums change from run to run.
     if DEVICE == "cuda":
         from torch._inductor import config
 
-        config.deterministic, config.compile_threads, config.force_disable_caches = True, 1, True
+        # Otherwise it times its kernels, and the sums change from run to run.
+        config.deterministic, config.triton.autotune_pointwise = True, False
+        config.compile_threads = 1
     backend = "inductor" if DEVICE == "cuda" else "eager"
     loop = Loop(lambda net: torch.compile(DDP(net), backend=backend))
     train(loop)

@@ -191,11 +191,10 @@ void JobAttempt::judge_step(const StepRow& row) {
 // Once a rank has given up, the others fail too, and no longer show where they stood.
 void JobAttempt::look_for_a_hang() {
   if (has_timed_out_ && (is_cancelled_ || !find_timed_out(view()).empty())) return;
-  const ReplicaIds timed_out = find_timed_out(view());
-  has_timed_out_ = !timed_out.empty();
+  has_timed_out_ = !find_timed_out(view()).empty();
   if (!has_timed_out_ && (is_cancelled_ || is_in_trouble(view()))) return;
   if (has_timed_out_ || has_stalled(view(), timeout_)) {
-    hang_ = find_hang(view(), timed_out);
+    hang_ = find_hang(view(), find_witnesses(view()));
   } else {
     hang_.reset();
   }

@@ -117,6 +117,7 @@ void explain_gpu_error(F& finding, const WatchedRank& rank, const Failure& failu
       finding.kind() != F::DEVICE_ASSERT &&
       (finding.kind() == F::MISALIGNED_ACCESS || failure.step() <= 1))
     return explain_by_packing(finding, rank.packed);
+  if (finding.cause() == F::ENVIRONMENT) return;
   finding.set_explanation(
       failure.is_inside() && finding.kind() != F::ILLEGAL_ACCESS &&
               finding.kind() != F::DEVICE_ASSERT
@@ -138,6 +139,7 @@ F describe_exception(const JobView& job, std::uint32_t number, const Failure& fa
       is_a_librarys || (rule != nullptr && rule->kind == F::COLLECTIVE_MISMATCH);
   F finding = start_job_finding(keeps_its_kind ? rule->kind : F::CRASH, "", "",
                                 "Correct what the error names.");
+  if (finding.kind() == F::VERSION_MISMATCH) finding.set_action(about(finding).action);
   if (rule != nullptr && !rule->remedy.empty()) finding.set_action(std::string(rule->remedy));
   finding.set_error(failure.message());
   set_stack(finding, failure.stack(), failure.step());
@@ -207,6 +209,15 @@ ReplicaIds find_timed_out(const JobView& job) {
     const bool gave_up = rank.failure && is_timeout(*rank.failure) && !rank.failed_when_cancelled &&
                          rank.failure->step() >= rank.steps;
     if (gave_up || was_aborted_in_a_wait(job, number)) found.push_back(number);
+  }
+  return found;
+}
+
+ReplicaIds find_witnesses(const JobView& job) {
+  ReplicaIds found = find_timed_out(job);
+  for (const auto& [number, rank] : job.ranks) {
+    if (rank.failure && is_echo(*rank.failure) && rank.failure->step() >= rank.steps)
+      found.push_back(number);
   }
   return found;
 }

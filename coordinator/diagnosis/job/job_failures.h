@@ -13,6 +13,9 @@ bool is_gpu_error(const pb::RankFailure& failure);
 // The ranks that have given up waiting for the others.
 ReplicaIds find_timed_out(const JobView& job);
 
+// Those, and the ranks that have lost their connection to another.
+ReplicaIds find_witnesses(const JobView& job);
+
 // Whether a rank has failed or died, and not because the job was told to end.
 bool is_in_trouble(const JobView& job);
 

@@ -128,9 +128,9 @@ bool has_stalled(const JobView& job, std::chrono::milliseconds timeout) {
   return any_runs && (any_waits || !any_moves);
 }
 
-F find_hang(const JobView& job, const ReplicaIds& timed_out) {
+F find_hang(const JobView& job, const ReplicaIds& witnesses) {
   const auto could_be_it = [&](std::uint32_t number, const WatchedRank& rank) {
-    return !rank.leaving && !contains(timed_out, number);
+    return !rank.leaving && !contains(witnesses, number);
   };
   const ReplicaIds silent = ranks_where(job, [&](std::uint32_t number, const WatchedRank& rank) {
     return could_be_it(number, rank) && !rank.ending &&

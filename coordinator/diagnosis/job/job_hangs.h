@@ -19,7 +19,7 @@ struct JobView {
 bool has_stalled(const JobView& job, std::chrono::milliseconds timeout);
 
 // For a job that has stalled, or in which those ranks have given up a wait.
-pb::Finding find_hang(const JobView& job, const ReplicaIds& timed_out);
+pb::Finding find_hang(const JobView& job, const ReplicaIds& witnesses);
 
 // Ranks that have finished without an error, although others still needed them.
 std::optional<pb::Finding> find_early_finishers(const JobView& job);

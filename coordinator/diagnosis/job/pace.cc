@@ -35,6 +35,7 @@ void PaceCheck::SlowSteps::note(bool is_slow, std::uint32_t step) {
   streak = is_slow ? streak + 1 : 0;
   count += is_slow ? 1 : 0;
   if (streak == 1) began = step;
+  if (is_slow && count == 1) first = step;
   if (streak == kShortStreak && longest < kShortStreak) first = began;
   longest = std::max(longest, streak);
 }
@@ -46,6 +47,7 @@ void PaceCheck::add(const StepRow& row, const Setting& setting) {
   };
   if (row.size() < 2 || std::ranges::any_of(row, is_unfit)) return;
   ++judged_;
+  judged_seconds_ += row.begin()->second.seconds().total();
   auto sorted = mapped(row, [](const auto& one) { return &one.second.seconds(); });
   std::ranges::sort(sorted, {}, [](const StepSeconds* one) { return own_seconds(*one); });
   const StepSeconds& usual = *sorted[(sorted.size() - 2) / 2];
@@ -87,10 +89,15 @@ void PaceCheck::add_to_network(const StepRow& row, const Setting& setting) {
   network_.usual += last.seconds().total() - wait;
 }
 
+// Slow steps that have cost the whole job much of its time.
+bool PaceCheck::stands_out(const SlowSteps& slow) const {
+  const bool is_repeated =
+      slow.longest >= kShortStreak || (slow.count > kShortStreak && 2 * slow.count + 1 >= judged_);
+  return is_repeated && slow.lost() >= slow.usual / 2 && slow.lost() >= judged_seconds_ / 5;
+}
+
 bool PaceCheck::is_lasting(const SlowSteps& slow) const {
-  const bool stands_out =
-      slow.longest >= kShortStreak && 4 * slow.count >= judged_ && slow.lost() >= slow.usual / 2;
-  return slow.lost() >= kLeastLostSeconds && (stands_out || slow.longest >= kLongStreak);
+  return slow.lost() >= kLeastLostSeconds && (stands_out(slow) || slow.longest >= kLongStreak);
 }
 
 Findings PaceCheck::findings() const {
@@ -129,7 +136,7 @@ Findings PaceCheck::findings() const {
     finding.add_replicas(rank);
     finding.set_step(slow.first);
     finding.set_line(slow.line);
-    if (slow.lost() < slow.usual / 2 || 4 * slow.count < judged_) finding.set_severity(F::WARNING);
+    if (!stands_out(slow)) finding.set_severity(F::WARNING);
   }
   if (!findings.empty() || !is_lasting(network_)) return findings;
   F& finding = findings.emplace_back(start_job_finding(

@@ -42,12 +42,14 @@ class PaceCheck {
   };
 
   void add_to_network(const StepRow& row, const Setting& setting);
+  bool stands_out(const SlowSteps& slow) const;
   bool is_lasting(const SlowSteps& slow) const;
 
   std::map<std::uint32_t, SlowSteps> ranks_;
   SlowSteps network_;
   double shortest_wait_ = std::numeric_limits<double>::infinity();
   std::uint64_t judged_ = 0;
+  double judged_seconds_ = 0;
 };
 
 }  // namespace shakedown

@@ -124,7 +124,7 @@ def calling(rank: Rank, args: Any, kwargs: Any) -> Observation:
     training = torch.is_grad_enabled()
     previous = None
     if depth == 0:
-        previous = steps.enter("FORWARD" if training or module.training else "ASIDE")
+        previous = steps.enter("FORWARD" if training and module.training else "ASIDE")
         layer.line = places.line()
         if training and "line" not in steps.record.fact:
             places.LastUpdate.lines = {}

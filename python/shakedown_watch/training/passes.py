@@ -134,6 +134,7 @@ def scaled_updating(rank: Rank, args: Any, kwargs: Any) -> Observation:
 
 def saving(rank: Rank, args: Any, kwargs: Any) -> Observation:
     if rank.is_training_thread():
+        rank.steps.times.line.timed = False  # Each rank may have more or less to save.
         previous = rank.steps.enter("ASIDE")
         yield
         rank.steps.enter(previous)

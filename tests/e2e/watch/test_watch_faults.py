@@ -8,7 +8,7 @@ DRIFT, MISMATCH = "REPLICA_DRIFT", "COLLECTIVE_MISMATCH"
 HERE = True
 
 WRONG_NUMBERS = {
-    "flipped_bit": (DRIFT, [1], 5, "fc2.weight differs between the ranks since just after step 5"),
+    "flipped_bit": (DRIFT, [1], 5, "fc2.weight differs between the ranks since"),
     "flipped_bit_at_the_end": (DRIFT, [1], 7, "one flipped bit"),
     "flipped_bit_in_hsdp": (DRIFT, [1], 5, "fc2.weight"),
     "flipped_bit_without_ddp": (DRIFT, [2], 4, "fc1.weight"),

@@ -6,7 +6,7 @@ import pytest
 from harness import needs_gpu
 from test_watch_faults import END_A_HANG, FAILURES, HANGS, WRONG_NUMBERS
 from test_watch_healthy import check_frameworks, check_healthy_jobs
-from watching import JOBS, hashes
+from watching import JOBS, LAUNCHER, hashes
 
 pytestmark = needs_gpu
 
@@ -93,6 +93,8 @@ def test_hangs_and_wrong_products_under_nccl(watcher, subtests):
 )
 def test_healthy_jobs_under_nccl(watcher, subtests, name):
     watcher.shakedown.environment |= ON_THE_GPU
+    if name == "compiled":  # All later runs then take the same kernels from the cache.
+        watcher.unwatched(watcher.python, LAUNCHER, "fork", name, seconds=200)
     check_healthy_jobs(watcher, subtests, [name], rechecked=[name], timeout="60s")
 
 

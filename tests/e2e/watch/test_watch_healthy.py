@@ -23,8 +23,9 @@ HEALTHY = {
 
 
 def check_healthy_jobs(watcher, subtests, names, rechecked, timeout):
-    output = watcher.unwatched(watcher.python, LAUNCHER, "fork", *names, seconds=200)
-    expected = dict(zip(names, map(hashes, output.split("job ")[1:]), strict=True))
+    runnable = [name for name in names if not watcher.cannot_run(name)]
+    output = watcher.unwatched(watcher.python, LAUNCHER, "fork", *runnable, seconds=200)
+    expected = dict(zip(runnable, map(hashes, output.split("job ")[1:]), strict=True))
     cases = [(name, ()) for name in names] + [(name, ("--recheck", "1")) for name in rechecked]
     for name, recheck in cases:
         with subtests.test(name, recheck=recheck):
