@@ -5,7 +5,7 @@ from pathlib import Path
 
 import harness
 import pytest
-from harness import EXPECTED_SKIPS, Shakedown
+from harness import EXPECTED_SKIPS, NOT_FULL, Shakedown
 from hosts import Cluster
 from serving import Service
 from simulation import Simulation
@@ -39,7 +39,10 @@ def pytest_collection_modifyitems(config, items):
     """Side by side, tests that wait must mix with tests that compute, and no long one come last."""
 
     def place(item):
-        return zlib.crc32(item.nodeid.encode()) * (0.7 if item.get_closest_marker("long") else 1)
+        latest = 0.7 if item.get_closest_marker("long") else 1
+        return zlib.crc32(item.nodeid.encode()) * (
+            0.3 if "watcher" in item.fixturenames else latest
+        )
 
     if hasattr(config, "workerinput"):
         items.sort(key=place)
@@ -66,6 +69,12 @@ def pytest_make_collect_report(collector):
 @pytest.fixture
 def full(request):
     return request.config.getoption("--full")
+
+
+@pytest.fixture
+def only_if_full(full):
+    if not full:
+        pytest.skip(NOT_FULL)
 
 
 @pytest.fixture

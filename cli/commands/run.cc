@@ -41,7 +41,7 @@ Options read_options(Arguments arguments, const Bootstrap& bootstrap) {
                   .spec = read_spec(arguments),
                   .console = read_console_options(arguments)};
   if (options.spec.has_timeout()) options.config.timeout = to_time(options.spec.timeout());
-  options.console.out_by_default = true;
+  options.console.default_out = "out";
   options.console.began = bootstrap.began;
   options.console.first_line = warn_of_cpu(options.config, "run");
   for (const char* own : {"listen", "web", "tls-cert", "tls-key"}) {

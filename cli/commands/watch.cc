@@ -14,6 +14,9 @@
 namespace shakedown {
 namespace {
 
+// Many jobs have a folder "out" of their own.
+constexpr const char* kWatchOut = "shakedown-out";
+
 // The script, if the command names one.
 std::string name_job(const std::vector<std::string>& command) {
   const auto script =
@@ -36,7 +39,7 @@ int run_watched_job(const std::function<Arguments()>& read_arguments) {
   const Arguments arguments = read_arguments();
   WatchOptions options{.command = arguments.operands,
                        .files = {.out = arguments.one("out", non_empty),
-                                 .out_by_default = true,
+                                 .default_out = kWatchOut,
                                  .summary_file = arguments.one("summary-file", non_empty)},
                        .json = arguments.is_on("json"),
                        .recheck = arguments.one("recheck", whole(1, kMaxSteps)).value_or(0),
@@ -55,7 +58,7 @@ Command watch_job_command() {
           "COMMAND",
           1,
           kAnyNumber,
-          joined({{{"out", "DIR", "Where to write the reports (out)"},
+          joined({{{"out", "DIR", "Where to write the reports (shakedown-out)"},
                    {"timeout", "TIME", "No progress for this long is a hang (60s)"},
                    {"recheck", "N", "Run the products of every Nth step twice, and compare them"},
                    {"end-hung-job", "",

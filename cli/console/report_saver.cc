@@ -33,7 +33,7 @@ bool is_lack_of_space(const std::error_code& code) {
 
 ReportSaver::ReportSaver(const SaveOptions& options, const pb::Report& first) : options_(options) {
   catch_signals();  // Whoever sees the first report can have a last one.
-  if (options_.out || options_.out_by_default) open_directory(first);
+  if (options_.out || !options_.default_out.empty()) open_directory(first);
   if (!save_summary(first, paths(), false)) {
     const std::string why = "--summary-file: cannot write " + printable(error_);
     withdraw();
@@ -43,7 +43,7 @@ ReportSaver::ReportSaver(const SaveOptions& options, const pb::Report& first) : 
 }
 
 void ReportSaver::open_directory(const pb::Report& first) {
-  const FilePath path = options_.out.value_or("out");
+  const FilePath path = options_.out.value_or(options_.default_out);
   ResultFiles files = files_of(first);
   for (ResultFile& view : views_of(first, pb::RunSummary::RUNNING, {}))
     files.push_back(std::move(view));

@@ -15,7 +15,7 @@ namespace shakedown {
 
 struct SaveOptions {
   std::optional<std::string> out;
-  bool out_by_default = false;  // Without `out`, it writes in ./out if it can.
+  std::string default_out;  // Without `out`, it writes there if it can; or nowhere.
   std::optional<std::string> summary_file;
   std::vector<std::string> inputs;
 };

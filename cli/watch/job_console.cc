@@ -39,7 +39,7 @@ void JobConsole::update(JobJudge& judge, Milliseconds now) {
   if (now - updated_ < kUpdateInterval || !saver_) return;
   updated_ = now;
   pb::Report report = judge.snapshot();
-  point_commands_at(options_.out.value_or("out"), report);
+  point_commands_at(options_.out.value_or(options_.default_out), report);
   std::set<std::string> seen;
   std::vector<std::string> news;
   for (const F& finding : report.findings()) {
@@ -68,7 +68,7 @@ void JobConsole::withdraw() {
 }
 
 pb::JobOutcome JobConsole::close(pb::Report report) {
-  point_commands_at(options_.out.value_or("out"), report);
+  point_commands_at(options_.out.value_or(options_.default_out), report);
   ResultPaths paths;
   try {
     if (!saver_) saver_.emplace(options_, first_);

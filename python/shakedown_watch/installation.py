@@ -46,7 +46,7 @@ def install_in_torch() -> None:
 def install_in_dynamo(dynamo: Any) -> None:
     """The compiler must see the job as it would without us."""
     wrapping.hide_from(dynamo)
-    frames = sys.modules["torch._dynamo.convert_frame"]
+    frames: Any = sys.modules["torch._dynamo.convert_frame"]
     if hasattr(frames, "_compile"):
         frames._compile = layers.before_compiling(frames._compile)
     else:

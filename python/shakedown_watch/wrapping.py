@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
+import signal
 import traceback
 from types import CodeType
 from typing import TYPE_CHECKING, Any, Callable, Generator, NamedTuple, Optional, TypeVar
 
 import torch
-
-from shakedown_watch.process import places
 
 if TYPE_CHECKING:
     from shakedown_watch.process.rank import Rank
@@ -51,6 +50,16 @@ def hide_from(dynamo: Any) -> None:
         dynamo.eval_frame.skip_code(code)
 
 
+def comes_from_a_signal_handler(error: Exception) -> bool:
+    """Python runs the job's handlers wherever it happens to be, and so in our code too."""
+    codes = set()
+    for number in signal.valid_signals():
+        handler: Any = signal.getsignal(number)
+        handler = getattr(handler, "func", handler)  # Of a partial.
+        codes.add(getattr(handler, "__code__", getattr(type(handler).__call__, "__code__", None)))
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
 def safely(function: Callable[..., Result], *arguments: Any) -> Result | None:
     """Runs our own code. If that fails, the rank's checks stop and the job goes on."""
     set_compiler = torch._C._dynamo.eval_frame.set_eval_frame if ThisProcess.dynamo else None
@@ -58,9 +67,8 @@ def safely(function: Callable[..., Result], *arguments: Any) -> Result | None:
     try:
         return function(*arguments)
     except Exception as error:
-        frames = list(traceback.walk_tb(error.__traceback__))
-        if any(places.is_the_jobs(frame.f_code.co_filename) for frame, _ in frames):
-            raise  # One of the job's signal handlers has raised it.
+        if comes_from_a_signal_handler(error):
+            raise
         if ThisProcess.rank is not None:
             ThisProcess.rank.stop(f"{type(error).__name__}: {error}")
         return None

@@ -10,7 +10,7 @@ import sys
 _folder = os.path.dirname(os.path.abspath(__file__))
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _folder]
 
-if sys.version_info >= (3, 8) and os.environ.get("SHAKEDOWN_WATCH"):  # noqa: UP036
+if sys.version_info >= (3, 8) and os.environ.get("SHAKEDOWN_WATCH"):
     sys.path.insert(0, os.path.dirname(_folder))
     try:
         from shakedown_watch.imports import watch_imports

@@ -20,7 +20,7 @@ has_gpu = any(Path("/dev").glob("nvidia[0-9]*"))
 
 # The only reasons to skip a test in CI. scripts/test installs all else that a test needs.
 NO_GPU = "needs a GPU"
-NOT_FULL = "takes a minute and 10 GB; give --full"
+NOT_FULL = "takes long; give --full"
 NOT_OURS = "needs other people's files in ../shared"
 EXPECTED_SKIPS = (NO_GPU, NOT_FULL, NOT_OURS)
 

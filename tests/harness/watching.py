@@ -72,7 +72,7 @@ class Watcher:
         self.server = None
         self.socket = str(shakedown.temporary / uuid.uuid4().hex[:8])
         shakedown.environment |= {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-        shakedown.environment |= {"PYTHONDONTWRITEBYTECODE": "1"}
+        shakedown.environment |= {"PYTHONDONTWRITEBYTECODE": "1", "SHAKEDOWN_OUT": "out"}
 
     def start(self, *command, flags=(), **options):
         return self.shakedown.start("watch", *flags, "--", *command, **options)

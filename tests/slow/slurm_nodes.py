@@ -39,6 +39,7 @@ class Slurm:
         self.root, self.cluster, self.directory = root, cluster, directory
         self.home = root.path / "srv/test/home"
         self.daemons = []
+        self.mounts = []
 
     def start(self, hosts, settings=""):
         shutil.rmtree(self.home.parent, ignore_errors=True)
@@ -68,7 +69,7 @@ class Slurm:
         (self.root.path / name).chmod(0o755)
 
     def enter(self, host, user=0):
-        own_tmp = "--perms", "1777", "--tmpfs", "/tmp"
+        own_tmp = "--perms", "1777", "--tmpfs", "/tmp", *self.mounts
         inside = self.root.enter(*own_tmp, "--chdir", "/srv/test/home", user=user, host=host)
         return list(map(str, [*self.cluster.on(host), *inside]))
 

@@ -10,6 +10,7 @@ import pytest
 from harness import wait_until
 from slurm_nodes import EXAMPLES, USER, Slurm
 from test_prolog import uuid
+from watching import JOBS, find_new_torch
 
 CPU = "--backend cpu"
 LONG = f"mlp {CPU} --duration 8s"
@@ -156,3 +157,20 @@ def test_the_prolog_tests_the_jobs_gpus_and_drains_for_a_failure_only(slurm):
     (tested,) = reports.glob(f"job-{job}-*/gpus.txt")
     assert tested.read_text().split() == [uuid(3), uuid(4)]
     wait_until(lambda: "held" in slurm.run(f"squeue -h -j {job} -o %r").stdout.lower(), 90)
+
+
+@pytest.mark.parametrize("words", ["srun -N2 shakedown watch --", "shakedown watch -- srun -N2"])
+def test_the_package_watches_a_job_under_srun(request, slurm, words):
+    """Debian's Python gets a PyTorch that was installed for the same version."""
+    slurm.root.install("python3")
+    python = Path(request.config.getoption("--torch") or find_new_torch())
+    (packages,) = python.parent.parent.glob("lib/python3*/site-packages")
+    slurm.mounts = ["--ro-bind", packages, "/mnt", "--ro-bind", JOBS, "/media"]
+    slurm.start("ab")
+    variables = "PYTHONPATH=/mnt MASTER_ADDR=a MASTER_PORT=29500 WORLD_SIZE=2 SHAKEDOWN_OUT=watched"
+    rank = "sh -c 'RANK=$SLURM_PROCID exec python3 /media/launcher.py rank nan_in_a_layer'"
+    done = slurm.run(f"{variables} GLOO_SOCKET_IFNAME=eth0 {words} {rank}", check=False)
+    report = json.loads((slurm.home / "watched/report.json").read_text())
+    found = [(one["kind"], one["replicas"], one["step"]) for one in report["findings"]]
+    assert found == [("NOT_FINITE", [1], 5)], done.stderr
+    assert (done.returncode, [one["host"] for one in report["replicas"]]) == (1, ["a", "b"])

@@ -1,6 +1,7 @@
 """Starts the ranks of this folder's jobs.
 
 launcher.py rank JOB         is one rank, under another launcher
+launcher.py spawn JOB        starts three ranks with torch.multiprocessing
 launcher.py fork JOB...      forks three ranks for each job in turn
 launcher.py serve SOCKET     does the same for each client, so that PyTorch is imported once
 launcher.py ask SOCKET JOB   is such a client; the ranks get its environment and its output
@@ -102,5 +103,21 @@ def rank(name):
     load_jobs()[name]()
 
 
+def spawned(number, name, store):
+    os.environ.update(RANK=str(number), WORLD_SIZE=str(RANKS), JOB_STORE=f"file://{store}")
+    load_jobs()[name]()
+
+
+def spawn(name):
+    import torch.multiprocessing
+
+    with tempfile.TemporaryDirectory() as folder:
+        torch.multiprocessing.spawn(spawned, (name, f"{folder}/store"), RANKS)
+
+
 if __name__ == "__main__":
-    sys.exit({"rank": rank, "fork": fork, "serve": serve, "ask": ask}[sys.argv[1]](*sys.argv[2:]))
+    sys.exit(
+        {"rank": rank, "spawn": spawn, "fork": fork, "serve": serve, "ask": ask}[sys.argv[1]](
+            *sys.argv[2:]
+        )
+    )

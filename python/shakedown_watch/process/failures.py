@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
 import sys
 import time
 import traceback
 from typing import TYPE_CHECKING, Any
+
+import torch
 
 from shakedown_watch.process import places
 from shakedown_watch.wrapping import ThisProcess, safely
@@ -50,6 +53,9 @@ def note(rank: Rank, error: BaseException | None, **more: Any) -> None:
         failure = {**rank.failure["fact"], **more}
     else:
         failure = {"state": "PENDING", **describe(rank, error), **more}
+        if is_from_a_gpu(error) and torch.cuda.is_initialized() and not rank.gpus:
+            with contextlib.suppress(RuntimeError):
+                rank.name_gpu(torch.cuda.current_device())
         if "operation" not in failure and is_from_a_gpu(error):
             failure["operation"] = rank.steps.layers.latest_operation()
     rank.failure = {"mark": mark, "step": rank.steps.number, "fact": failure}
@@ -126,5 +132,5 @@ def install() -> None:
         safely(leave, status != 0)
         return exit_at_once(status)
 
-    sys.excepthook, sys.exit, os._exit = excepthook, noted_exit, noted_exit_at_once  # type: ignore[assignment]
+    sys.excepthook, sys.exit, os._exit = excepthook, noted_exit, noted_exit_at_once
     atexit.register(safely, leave)

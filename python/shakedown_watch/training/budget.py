@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import defaultdict
 from typing import NamedTuple
 
 FULL_STEPS = 3  # The first steps are checked in full, and show what that costs.
@@ -33,7 +33,7 @@ class Budget:
         self.depth = ANY_DEPTH  # Of the deepest layers whose outputs are read.
         self.timing_period = 1
         self.marks = 0
-        self.layer_seconds: Counter[int] = Counter()  # By depth, in the last full step.
+        self.layer_seconds: dict[int, float] = defaultdict(float)  # By depth, in a full step.
         self.step_seconds = math.inf  # The shortest since the last revision.
 
     def cost(self, tensors: int, size: int) -> float:

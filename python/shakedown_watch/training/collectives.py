@@ -84,14 +84,14 @@ def sequence_of(group: Any) -> int | None:
 
 
 def describe(name: str, given: dict[str, Any]) -> dict[str, Any]:
-    value = given.get(SIZED_BY[name])
+    value: Any = given.get(SIZED_BY[name])
     parts = [one for one in (value if isinstance(value, list) else [value]) if torch.is_tensor(one)]
     words, more = [], {}
     if parts:
         count, kind = sum(one.numel() for one in parts), str(parts[0].dtype).rpartition(".")[2]
         words.append(f"of {count} {kind}")
         more = {"bytes": count * parts[0].element_size(), "type": kind}
-    operator = getattr(given.get("op"), "op", given.get("op"))
+    operator: Any = getattr(given.get("op"), "op", given.get("op"))
     if getattr(operator, "name", "SUM") != "SUM":
         words.append(f"with {operator.name}")
     root = given.get("src", given.get("dst"))

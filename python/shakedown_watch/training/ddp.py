@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from shakedown_watch.process import places
 from shakedown_watch.training import collectives, tensors
 from shakedown_watch.wrapping import Observation, hide, observe, safely
 
@@ -55,16 +55,14 @@ class Replica:
 
     def refresh(self) -> bool:
         """Returns whether the module's parameters are not those that it had."""
-        ddp, found, seen = self.ddp(), [], set()
+        ddp: Any = self.ddp()
+        found: dict[int, tuple[Any, str]] = {}
         for path, module in ddp.module.named_modules() if ddp is not None else ():
             for key, value in module._parameters.items():
-                ignored = f"{path}.{key}".lstrip(".") in ddp.parameters_to_ignore or (
-                    f"{path}.{key}" in ddp.parameters_to_ignore
-                )
-                if value is not None and not ignored and id(value) not in seen:
-                    seen.add(id(value))
-                    found.append((weakref.ref(module), key))
-        self.places = found
+                names = (f"{path}.{key}", f"{path}.{key}".lstrip("."))
+                if value is not None and not any(one in ddp.parameters_to_ignore for one in names):
+                    found.setdefault(id(value), (weakref.ref(module), key))
+        self.places = list(found.values())
         return self.model is not None and list(map(id, self.parameters())) != self.model.keys
 
     def parameters(self, anew: bool = False) -> list[Any]:
@@ -136,6 +134,8 @@ def constructing(rank: Rank, args: Any, kwargs: Any) -> Observation:
     group = kwargs.get("process_group") or torch.distributed.GroupMember.WORLD
     ignores = hasattr(module, "_ddp_params_and_buffers_to_ignore")
     if isinstance(module, torch.nn.Module) and not ignores and "device_mesh" not in kwargs:
+        for one in itertools.islice(module.parameters(), 1):
+            rank.steps.find_device(one)
         sizes = [one.numel() for one in module.parameters() if one.requires_grad]
         size = f"of {len(sizes)} parameters with {sum(sizes)} elements"
         rank.steps.groups.report(group, "set-up", arguments=size, by_ddp=True)

@@ -103,6 +103,7 @@ class Layers:
 
     def latest_operation(self) -> dict[str, Any] | None:
         """In a backward pass, the last layer whose weights have no gradient yet."""
+        operation: dict[str, Any]
         for layer, operation in reversed(self.operations):
             module = layer.module()
             weights = module.parameters(recurse=False) if module is not None else ()
@@ -229,9 +230,7 @@ def before_compiling(compile_frame: Any) -> Any:
         rank = ThisProcess.rank
         if rank is None:
             return compile_frame(*args, **kwargs)
-        rank.gap(
-            "The layers of a job that uses torch.compile: only a model's inputs, outputs and gradients are read"
-        )
+        rank.gap("Single layers: under torch.compile, only a model as a whole is read")
         previous = safely(rank.steps.enter, "ASIDE")
         rank.compiling += 1
         try:

@@ -63,7 +63,8 @@ def is_channels_last(tensor: Any) -> bool:
 
 
 def describe(layer: Layer, module: Any, args: Any) -> dict[str, Any]:
-    operation = {"name": layer.name, "type": type(module).__name__, "replica": layer.replica}
+    operation: dict[str, Any] = {"name": layer.name, "type": type(module).__name__}
+    operation["replica"] = layer.replica
     operation["parameters"] = [tensors.describe(*one) for one in own_tensors(module).items()]
     first = tensors.local(args[0]) if args else None
     if first is None:

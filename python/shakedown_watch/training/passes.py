@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import weakref
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -20,8 +20,8 @@ MOST_UPDATES_OF_A_STEP = 16
 class Optimizers:
     """With several optimizers, the one that was the last to begin its work ends each step."""
 
-    made: weakref.WeakSet[Any] = weakref.WeakSet()
-    seen: weakref.WeakSet[Any] = weakref.WeakSet()
+    made: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
+    seen: ClassVar[weakref.WeakSet[Any]] = weakref.WeakSet()
     last: weakref.ref[Any] | None = None
     updates = 0  # In all,
     in_this_step = 0  # and since a step ended.

@@ -95,7 +95,8 @@ class Model:
 
     def probe(self, parameters: list[Any], place: str, whole: bool, every: int, line: str) -> None:
         suffix = ".grad" if place == "GRADIENT" else ""
-        for name, value in list(zip(self.names, parameters))[::every]:
+        named = list(zip(self.names, parameters))[::every]
+        for name, value in reversed(named) if suffix else named:  # In the order of their pass.
             for _, tensor in tensors.floats_in(value):
                 layer = name.rpartition(".")[0]
                 self.rank.steps.probe(tensor, whole, place, name + suffix, layer, line)
@@ -127,6 +128,7 @@ class Model:
         self.key += 1
         self.has_news = True
         if len(parameters) != len(self.keys):
+            self.rank.gap("The weights: the job has replaced some of an optimizer's parameters")
             return
         line = places.line()
         whole = self.is_in_detail or steps.suspicious
@@ -205,9 +207,7 @@ class Models:
             if model.replica is None:
                 gradients = [one.grad for one in model.parameters()]
                 whole, every = budget.fits(len(gradients), model.size), budget.every(len(gradients))
-                model.names.reverse()  # In the order of the backward pass.
-                model.probe(gradients[::-1], "GRADIENT", whole, every, line)
-                model.names.reverse()
+                model.probe(gradients, "GRADIENT", whole, every, line)
 
     def digest_what_is_left(self) -> None:
         for model in self.all():

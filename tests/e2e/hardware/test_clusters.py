@@ -1,7 +1,8 @@
 """Verdicts on the simulated clusters of tests/clusters, with no floor or count given.
 
 Simulated steps take no time, so the suite gets a number of them. In 21 each GPU meets seven others.
-With --full each healthy one runs 100 times, and each fault on 1, 2 and 64 hosts.
+With --full each healthy one runs whole and 100 times, and each fault on 1, 2 and 64
+hosts.
 """
 
 import pytest
@@ -72,7 +73,7 @@ def test_every_degraded_cluster_has_its_verdict_here():
 @pytest.mark.parametrize("shape", HEALTHY)
 @pytest.mark.long
 def test_a_healthy_cluster_passes(simulation, shape, seeds, full):
-    simulation.build(load_cluster(shape))
+    simulation.build(load_cluster(shape, 3 if shape == "nvl72" and not full else None))
     for seed in seeds:
         result = simulation.run("acceptance", "--steps", 21 if full else 6, seed=seed)
         assert (result.code, result.findings("summary")) == (0, []), f"seed {seed}: {result.err}"

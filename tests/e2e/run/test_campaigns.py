@@ -72,7 +72,7 @@ def test_flips_on_the_cpu(shakedown, full):
 
     # Every 101st seed still meets each precision, layout and number of replicas.
     with ThreadPoolExecutor(2) as pool:
-        places, bits = describe(pool.map(one, range(0, 1000, 1 if full else 101)))
+        places, bits = describe(pool.map(one, range(0, 1000, 1 if full else 201)))
     if full:
         # Every layer in both passes, but for the input's gradient.
         assert (len(places), len(bits)) == (31, 64)

@@ -316,7 +316,7 @@ def test_without_a_coordinator_every_command_is_inconclusive(service, shakedown)
     assert shakedown.saved_report()["verdict"] == "INCONCLUSIVE"
 
 
-@pytest.mark.long
+@pytest.mark.usefixtures("only_if_full")
 def test_a_hang_is_named_where_real_workers_hold_their_news(service, shakedown):
     """They do from 67 replicas on."""
     service.start().workers("a", "b", replicas=36)

@@ -20,6 +20,11 @@ send(step={"step": 0, "key": 0})
 """
 
 
+@pytest.fixture(autouse=True)
+def usual_out(shakedown):
+    shakedown.environment["SHAKEDOWN_OUT"] = "out"
+
+
 def watch(shakedown, *words, **options):
     return shakedown("watch", *words, **options)
 
@@ -36,6 +41,11 @@ def test_the_command_has_its_own_words_and_streams(shakedown):
     report = shakedown.saved_report()
     assert report["verdict"] == "INCONCLUSIVE"
     assert "no process trained with PyTorch" in report["inconclusive"][0]
+
+
+def test_by_default_the_folder_out_is_left_to_the_job(shakedown):
+    assert watch(shakedown, "--", "mkdir", "out", env={"SHAKEDOWN_OUT": ""}).code == 0
+    assert (shakedown.directory / "shakedown-out/report.json").exists()
 
 
 def test_with_json_the_report_has_standard_output_to_itself(shakedown):
@@ -132,11 +142,18 @@ def test_a_fact_that_cannot_be_read_costs_the_pass(shakedown):
     assert "cannot read" in result.report["inconclusive"][0]
 
 
-# A fault in our part, and then the death of the worker.
+# A signal in our part, a fault in it, and then the death of the worker.
 SURVIVOR = """
-import os, sys, torch
+import os, signal, sys, torch
 from shakedown_watch.training import tensors
-model = torch.nn.Linear(2, 2)
+model, probe = torch.nn.Linear(2, 2), tensors.probe
+signal.signal(signal.SIGALRM, lambda *_: int("the job's own error"))
+tensors.probe = lambda *_: signal.raise_signal(signal.SIGALRM)
+try:
+    model(torch.ones(2))
+    sys.exit("swallowed")
+except ValueError:
+    tensors.probe = probe
 for step in range(6):
     if step == 3:
         tensors.probe = None
@@ -149,7 +166,7 @@ print("finished", flush=True)
 
 
 @pytest.mark.long
-def test_an_installed_tree_watches_and_the_job_outlives_our_faults(watcher):
+def test_an_installed_tree_keeps_a_sitecustomize_and_the_job_outlives_our_faults(watcher):
     shakedown = watcher.shakedown
     if not (shakedown.tree / "cmake_install.cmake").exists():
         pytest.skip("this is not a build directory")
@@ -157,10 +174,14 @@ def test_an_installed_tree_watches_and_the_job_outlives_our_faults(watcher):
     install = ["cmake", "--install", shakedown.tree, "--prefix", first]
     subprocess.run(install, check=True, capture_output=True, timeout=60)
     shutil.move(first, moved)
+    shakedown.write("sitecustomize.py", "print('customized')")
     process = watcher.start(
-        watcher.python, "-c", SURVIVOR, program=moved / "bin/shakedown", stdin=subprocess.PIPE
+        *(watcher.python, "-c", SURVIVOR),
+        program=moved / "bin/shakedown",
+        env={"PYTHONPATH": str(shakedown.directory)},
+        stdin=subprocess.PIPE,
     )
-    assert process.stdout.readline() == "\n"
+    assert [process.stdout.readline() for _ in range(2)] == ["customized\n", "\n"]
     wait_until(lambda: "checks in rank 0 stopped in step 3" in json.dumps(shakedown.saved_report()))
     process.kill()
     assert process.communicate("\n", timeout=60)[0] == "finished\n"

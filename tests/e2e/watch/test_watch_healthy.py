@@ -1,7 +1,6 @@
 """A healthy job gives no finding, and the same weights as without `watch`."""
 
 import pytest
-from harness import NOT_FULL
 from watching import JOBS, LAUNCHER, hashes
 
 pytestmark = pytest.mark.long
@@ -20,6 +19,7 @@ HEALTHY = {
     "fsdp": 14,
     "compiled": 6,
 }
+ONLY_IF_FULL = ("sharded_optimizer", "local_sgd", "fsdp")
 
 
 def check_healthy_jobs(watcher, subtests, names, rechecked, timeout):
@@ -46,11 +46,11 @@ def check_frameworks(watcher, framework):
 
 
 def test_jobs_that_do_unusual_things(watcher, subtests, full):
-    check_healthy_jobs(watcher, subtests, list(HEALTHY), list(HEALTHY) if full else ["plain"], "1s")
+    names = [name for name in HEALTHY if full or name not in ONLY_IF_FULL]
+    check_healthy_jobs(watcher, subtests, names, names if full else ["plain"], "1s")
 
 
 @pytest.mark.parametrize("framework", ["hugging_face", "lightning"])
-def test_frameworks(watcher, full, framework):
-    if not full:
-        pytest.skip(NOT_FULL)
+@pytest.mark.usefixtures("only_if_full")
+def test_frameworks(watcher, framework):
     check_frameworks(watcher, framework)

@@ -4,7 +4,7 @@ import csv
 import json
 
 import pytest
-from harness import NOT_FULL, NOT_OURS, mpirun
+from harness import NOT_OURS, mpirun
 from test_watch_faults import FAILURES, HANGS, WRONG_NUMBERS
 from watching import LAUNCHER, ROOT, free_port
 
@@ -12,12 +12,6 @@ pytestmark = pytest.mark.long
 
 SHARED = ROOT.parent / "shared/training"
 NAN = WRONG_NUMBERS["nan_in_a_layer"]
-
-
-@pytest.fixture
-def only_if_full(full):
-    if not full:
-        pytest.skip(NOT_FULL)
 
 
 def on_two_hosts(watcher, cluster, commands, flags=(), **environment):
@@ -47,16 +41,6 @@ def torchruns(watcher, cluster, *job):
     return [[*run, f"--node-rank={node}", f"--nproc-per-node={1 + node}", *job] for node in (0, 1)]
 
 
-def test_torchrun_and_a_sitecustomize_of_the_users(watcher):
-    watcher.shakedown.write("sitecustomize.py", "import os\nos.write(1, b'customized\\n')")
-    result = watcher(
-        *(*watcher.torchrun(2), LAUNCHER, "rank", "exception_and_exit"),
-        env={"PYTHONPATH": str(watcher.shakedown.directory)},
-    )
-    result.check(*FAILURES["exception_and_exit"])
-    assert result.out.splitlines().count("customized") >= 3
-
-
 def test_two_hosts_find_each_other_and_write_one_report(watcher, cluster):
     rank = ["WORLD_SIZE=2", watcher.python, LAUNCHER, "rank", "nan_in_a_layer"]
     commands = [["env", f"RANK={number}", *rank] for number in (0, 1)]
@@ -66,6 +50,7 @@ def test_two_hosts_find_each_other_and_write_one_report(watcher, cluster):
     assert "A NaN began in output of gate" in other.err
 
 
+@pytest.mark.usefixtures("only_if_full")
 def test_mpirun_starts_ranks_on_other_hosts(watcher, cluster):
     *enter, program = cluster.mpirun()[:5]
     launch = [program, *cluster.mpirun()[5:-1], "a,b", "-x", "GLOO_SOCKET_IFNAME=eth0"]
@@ -84,6 +69,27 @@ def test_one_watch_for_each_rank_of_mpirun(watcher, job):
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "JOB_TIMEOUT": "10"}
     result = watcher(watcher.python, LAUNCHER, "rank", job, under=mpirun(3), env=meeting)
     result.check(*(WRONG_NUMBERS | FAILURES | HANGS)[job])
+
+
+@pytest.mark.usefixtures("only_if_full")
+def test_torchrun_with_a_restart(watcher):
+    result = watcher(
+        *watcher.torchrun(2),
+        "--max-restarts=1",
+        LAUNCHER,
+        "rank",
+        "exception_and_exit",
+        env={"JOB_TIMEOUT": "20"},
+    )
+    assert result.report["findings"][0]["error"].startswith("ValueError")
+    assert result.report["findings"][0]["replicas"] == [1]
+
+
+@pytest.mark.usefixtures("only_if_full")
+def test_a_job_that_spawns_its_ranks(watcher):
+    watcher(
+        watcher.python, LAUNCHER, "spawn", "exception_before_a_barrier", env={"JOB_TIMEOUT": "5"}
+    ).check(*FAILURES["exception_before_a_barrier"])
 
 
 @pytest.mark.usefixtures("only_if_full")
