@@ -17,6 +17,30 @@ constexpr std::size_t kMostEarlierFindings = 64;
 
 bool is_an_error(const F& finding) { return finding.severity() == F::ERROR; }
 
+// The rules name ranks, except that the packing of DataParallel names its replicas. The report has
+// DataParallel's replicas if the job is one process, and otherwise the ranks.
+void number_replicas(F& finding, const WatchedRanks& ranks, std::uint32_t size) {
+  const bool names_replicas = finding.cause() == F::DATA_PARALLEL;
+  if (size > 1 && names_replicas) {
+    finding.clear_bystanders();
+    finding.clear_replicas();
+    for (const auto& [number, rank] : ranks) {
+      if (rank.packed.has_unaligned()) finding.add_replicas(number);
+    }
+  }
+  if (size != 1 || names_replicas || ranks.begin()->second.packed.devices_size() < 2) return;
+  const WatchedRank& only = ranks.begin()->second;
+  finding.clear_replicas();
+  finding.clear_suspects();
+  // Any replica may be the first to meet another's error of the GPU.
+  if (only.failure && only.failure->message() == finding.error() &&
+      only.failure->operation().has_replica() &&
+      (finding.kind() == F::OUT_OF_MEMORY || !is_gpu_error(*only.failure)))
+    return finding.add_replicas(only.failure->operation().replica());
+  for (int replica = 0; replica < only.packed.devices_size(); ++replica)
+    finding.add_suspects(replica);
+}
+
 }  // namespace
 
 JobJudge::JobJudge(pb::Report first, Milliseconds timeout)
@@ -163,20 +187,8 @@ Members JobJudge::members() const {
 
 Findings JobJudge::findings_of_the_attempt() const {
   Findings findings = attempt_->findings();
-  const std::size_t replicas = members().size();
   for (F& finding : findings) {
-    // Each rank of a larger job may have a DataParallel of its own, whose replicas have no number.
-    if (finding.cause() == F::DATA_PARALLEL && attempt_->size() > 1) {
-      finding.clear_bystanders();
-      finding.clear_replicas();
-      for (const auto& [number, rank] : attempt_->ranks()) {
-        if (rank.packed.has_unaligned()) finding.add_replicas(number);
-      }
-    }
-    for (auto* ids :
-         {finding.mutable_replicas(), finding.mutable_suspects(), finding.mutable_bystanders()})
-      ids->erase(std::remove_if(ids->begin(), ids->end(), [&](auto id) { return id >= replicas; }),
-                 ids->end());
+    number_replicas(finding, attempt_->ranks(), attempt_->size());
     add_failing_operation(finding, attempt_->ranks(), attempt_->calls(), first_.run_id());
   }
   return findings;

@@ -147,6 +147,15 @@ def nan_in_the_backward_pass():
 
 
 @job
+def nan_from_a_hook():
+    loop = Loop()
+    for now in loop.at(2, 4):
+        if now:
+            loop.net.fc2.weight.register_hook(lambda gradient: gradient * NAN)
+        loop.step()
+
+
+@job
 def nan_in_the_optimizer():
     loop = Loop()
     loop.optimizer = torch.optim.Adam(loop.model.parameters(), eps=0)

@@ -48,9 +48,9 @@ def accumulation_and_loss_scaling():
 @job
 def uneven_inputs_with_join():
     loop = Loop()
-    for _ in range(2):
+    for epoch in range(2):  # At first, rank 0 has no batch at all.
         with loop.model.join():
-            for _ in range(3 + 2 * loop.rank):
+            for _ in range(3 * loop.rank + epoch):
                 loop.step()
         dist.barrier()
     print_weights(loop.rank, loop.net)
@@ -106,7 +106,7 @@ def local_sgd():
 @job
 def two_optimizers():
     loop = Loop(norm=False)
-    critic = DDP(torch.nn.Linear(4, 1).to(DEVICE))
+    critic = DDP(torch.jit.script(torch.nn.Linear(4, 1).to(DEVICE)))
     critics = torch.optim.Adam(critic.parameters())
     for _ in range(6):
         for optimizer in (critics, loop.optimizer):

@@ -24,6 +24,11 @@ def case_1(order):
     print(loss.item())
 
 
+def short_last_replica():
+    model = nn.DataParallel(Net().cuda(), [0] * 4)
+    model(torch.randn(7, 16, device="cuda"))
+
+
 def index_out_of_range():
     model = nn.Sequential(nn.Embedding(10, 8), nn.Linear(8, 2)).cuda()
     optimizer = torch.optim.SGD(model.parameters())

@@ -128,11 +128,14 @@ void JobAttempt::add_pulse(WatchedRank& rank, const pb::RankPulse& pulse) const 
   if (!pulse.has_stack()) *rank.pulse.mutable_stack() = earlier;
 }
 
-// After some errors of a GPU every later call fails too, and only the first tells where.
+// After some errors of a GPU every later call fails too, and DataParallel raises a replica's error
+// again in another thread. Only the first tells where.
 void JobAttempt::add_failure(WatchedRank& rank, const pb::RankFailure& failure) const {
   if (rank.failure && rank.failure->state() == pb::RankFailure::UNCAUGHT) return;
-  if (rank.failure && rank.failure->step() == failure.step() && is_gpu_error(*rank.failure) &&
-      is_gpu_error(failure)) {
+  if (rank.failure && rank.failure->step() == failure.step() &&
+      ((is_gpu_error(*rank.failure) && is_gpu_error(failure)) ||
+       (rank.failure->operation().has_replica() &&
+        failure.message().find(" in replica ") != std::string::npos))) {
     rank.failure->set_state(failure.state());
     rank.failure->set_leaving(failure.leaving());
     return;
@@ -180,7 +183,6 @@ void JobAttempt::judge_step(const StepRow& row) {
     return std::ranges::adjacent_find(all, std::not_equal_to(), projection) != all.end();
   };
   if (differs(layouts_, [](const auto& one) { return one.second; })) {
-    gaps_.insert("Slow ranks: the ranks have different models");
     return;
   }
   pace_.add(row, {.on_gpus = !ranks_.begin()->second.device.empty(),
@@ -204,8 +206,7 @@ std::optional<F> JobAttempt::find_why_it_stopped() const {
   const JobView job = view();
   const bool has_failed = is_in_trouble(job);
   const bool has_stopped = has_failed || hang_;
-  const std::optional<F> first =
-      has_stopped ? find_first_failure(job, hang_.has_value()) : std::nullopt;
+  std::optional<F> first = has_stopped ? find_first_failure(job, hang_.has_value()) : std::nullopt;
   if (std::optional<F> unused = has_stopped ? find_unused_parameters(job) : std::nullopt) {
     // A second backward pass may have brought the missing gradients, but then on every rank.
     const bool ddp_says_so =
@@ -284,7 +285,7 @@ std::vector<std::string> JobAttempt::gaps() const {
                     "that Python does not see",
                     calls->variants[0].call.step()));
   if (size() > 1 && pace_.judged_steps() == 0)
-    gaps.insert("Slow ranks: no step was timed on all ranks");
+    gaps.insert("Slow ranks: no step was timed on ranks that all have the same model");
   if (size() == 1) gaps.insert("Comparisons between ranks: the job has one process");
   if (size() > 1 && layouts_.empty())
     gaps.insert("The weights: no optimizer or DDP module made a step");

@@ -53,7 +53,9 @@ ReplicaIds outvoted(const DigestRow& row) {
   return {};
 }
 
-bool differs_by_one_bit(const DigestRow& row, int tensor) {
+bool is_one_flipped_bit(const DigestRow& row, const std::vector<int>& tensors) {
+  if (tensors.size() != 1) return false;
+  const int tensor = tensors[0];
   const auto first = static_cast<std::uint32_t>(row.begin()->second.before(tensor));
   return std::ranges::all_of(row, [&](const auto& one) {
     const std::uint32_t gap = static_cast<std::uint32_t>(one.second.before(tensor)) - first;
@@ -104,7 +106,7 @@ void DriftCheck::judge(Row row) {
         !std::ranges::equal(equal_.begin()->second.before(), row.begin()->second.before()))
       model_.set_replicated(true);
     equal_ = std::move(row);
-  } else if (varies(row, &Digests::history)) {
+  } else if (varies(row, &Digests::history) && !is_one_flipped_bit(row, tensors)) {
     gap_ = "after a join() with uneven inputs, the ranks' optimizers have different states";
   } else if (!model_.replicated()) {
     gap_ = "they are not under DDP, and differed by the second update, so they may be shards";
@@ -119,8 +121,7 @@ void DriftCheck::judge(Row row) {
 // After its last update a rank may load other weights, such as the best ones, for itself alone.
 bool DriftCheck::is_left_by_training(const Row& row, const std::vector<int>& tensors) const {
   if (std::ranges::none_of(row, [](const auto& one) { return one.second.last(); })) return true;
-  return !differing(equal_, &Digests::after).empty() ||
-         (tensors.size() == 1 && differs_by_one_bit(row, tensors[0]));
+  return !differing(equal_, &Digests::after).empty() || is_one_flipped_bit(row, tensors);
 }
 
 F DriftCheck::describe(const Row& row, const std::vector<int>& tensors) const {
@@ -209,7 +210,7 @@ void DriftCheck::explain(F& finding, const Row& row, const std::vector<int>& ten
     finding.set_explanation(fmt::format(
         "{}{}",
         follows ? "They were equal after the update, and changed before the next one. " : "",
-        tensors.size() == 1 && differs_by_one_bit(row, tensors[0])
+        is_one_flipped_bit(row, tensors)
             ? "The checksums differ as they do for one flipped bit, which faulty memory or a stray "
               "write can cause."
             : "Look for code that writes to the weights on only some ranks."));

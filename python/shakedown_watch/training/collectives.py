@@ -15,7 +15,8 @@ from shakedown_watch.wrapping import Observation, Observer, observe
 if TYPE_CHECKING:
     from shakedown_watch.process.rank import Rank
 
-# For each, the argument whose size and type must be equal on all ranks.
+# For each, the argument whose size and type must be equal on all ranks. No version of PyTorch
+# has all of these.
 SIZED_BY = {
     "all_reduce": "tensor",
     "all_reduce_coalesced": "tensors",
@@ -23,6 +24,11 @@ SIZED_BY = {
     "broadcast": "tensor",
     "all_gather": "tensor_list",
     "all_gather_into_tensor": "output_tensor",
+    "all_gather_single": "output_tensor",
+    "all_gather_coalesced": "",
+    "reduce_scatter_single": "input",
+    "gather_single": "",
+    "gather_into_tensor": "",
     "reduce_scatter": "input_list",
     "reduce_scatter_tensor": "input",
     "gather": "tensor",
@@ -88,7 +94,7 @@ def describe(name: str, given: dict[str, Any]) -> dict[str, Any]:
     parts = [one for one in (value if isinstance(value, list) else [value]) if torch.is_tensor(one)]
     words, more = [], {}
     if parts:
-        count, kind = sum(one.numel() for one in parts), str(parts[0].dtype).rpartition(".")[2]
+        count, kind = sum(one.numel() for one in parts), tensors.type_of(parts[0])
         words.append(f"of {count} {kind}")
         more = {"bytes": count * parts[0].element_size(), "type": kind}
     operator: Any = getattr(given.get("op"), "op", given.get("op"))
@@ -125,7 +131,7 @@ def observer_of(name: str, parameters: list[str]) -> Observer:
             group = given.get("group")
             world = torch.distributed.GroupMember.WORLD
             steps.groups.report(world if group is None else group, name, **describe(name, given))
-        if steps.in_backward and name == "reduce_scatter_tensor":
+        if steps.in_backward and name.startswith("reduce_scatter_"):
             probe_gradients(rank, given.get("input"))
         yield from waiting(rank, args, kwargs)
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from shakedown_watch.training.weights import Model
 
 MOST_UNUSED = 8
+BUCKET_BYTES = 25 << 20
 
 
 class Replica:
@@ -46,8 +47,8 @@ class Replica:
         for one in self.parameters():
             if one.requires_grad:
                 hook = functools.partial(on_gradient, weakref.ref(self), len(self.names))
-                hook.__torch_unserializable__ = True  # type: ignore[attr-defined]
-                one.register_hook(hook)
+                # It runs after the job's own hooks, and before DDP's.
+                one.register_post_accumulate_grad_hook(hook)
                 self.names.append(known[id(one)])
                 self.reduced.add(id(one))
                 self.size += one.numel() * one.element_size()
@@ -68,7 +69,13 @@ class Replica:
     def parameters(self, anew: bool = False) -> list[Any]:
         if anew:
             self.refresh()
-        found = [owner()._parameters.get(key) for owner, key in self.places if owner() is not None]
+        owners = [(owner(), key) for owner, key in self.places]
+        # A scripted module's parameters are in no dict.
+        found = [
+            one._parameters[key]
+            for one, key in owners
+            if one is not None and key in one._parameters
+        ]
         return [one for one in found if one is not None]
 
     def next_name(self) -> str:
@@ -89,17 +96,19 @@ class Replica:
             budget.every(len(self.names)),
         )
 
-    def take_gradient(self, index: int, gradient: Any) -> None:
+    def take_gradient(self, index: int, parameter: Any) -> None:
         steps, name = self.rank.steps, self.names[index]
         if self.rank.stopped or not steps.in_backward:
             return
         steps.progress += 1
         if self.armed and not self.arrived:
             group = self.ddp().process_group  # type: ignore[union-attr]
-            steps.groups.report(group, "all-reduce of the gradients", by_ddp=True, line=self.line)
+            bucket = {"bytes": min(self.size, BUCKET_BYTES), "type": tensors.type_of(parameter)}
+            operation = "all-reduce of the gradients"
+            steps.groups.report(group, operation, by_ddp=True, line=self.line, **bucket)
         self.arrived.add(index)
         if index % self.every == 0:
-            for _, tensor in tensors.floats_in(gradient):
+            for _, tensor in tensors.floats_in(parameter.grad):
                 layer = name.rpartition(".")[0]
                 steps.probe(tensor, self.whole, "GRADIENT", name + ".grad", layer, self.line)
         if self.armed and len(self.arrived) == self.expected:
@@ -120,9 +129,9 @@ class Replica:
 
 
 @hide
-def on_gradient(replica: weakref.ref[Replica], index: int, gradient: Any) -> None:
+def on_gradient(replica: weakref.ref[Replica], index: int, parameter: Any) -> None:
     if not torch.compiler.is_dynamo_compiling() and (alive := replica()) is not None:
-        safely(alive.take_gradient, index, gradient)
+        safely(alive.take_gradient, index, parameter)
 
 
 def replica_of(rank: Rank, ddp: Any) -> Replica | None:

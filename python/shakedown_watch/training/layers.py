@@ -101,9 +101,8 @@ class Layers:
         if module is not None and module._parameters and len(self.operations) < MOST_OPERATIONS:
             self.operations.append((layer, operations.describe(layer, module, args)))
 
-    def latest_operation(self) -> dict[str, Any] | None:
+    def latest_operation(self) -> Any:
         """In a backward pass, the last layer whose weights have no gradient yet."""
-        operation: dict[str, Any]
         for layer, operation in reversed(self.operations):
             module = layer.module()
             weights = module.parameters(recurse=False) if module is not None else ()

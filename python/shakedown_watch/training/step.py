@@ -14,7 +14,7 @@ from shakedown_watch.training.collectives import Groups
 from shakedown_watch.training.layers import Layers
 from shakedown_watch.training.recheck import Recheck
 from shakedown_watch.training.times import Timeline, Times
-from shakedown_watch.training.weights import Models
+from shakedown_watch.training.weights import KEYS_OF_A_JOIN, Models
 
 if TYPE_CHECKING:
     from shakedown_watch.process.rank import Rank
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 MOST_PROBES = 8192  # Of one step on a GPU.
 MOST_REPORTED = 8  # Of each place.
 MOST_PENDING = 256
-STEPS_OF_A_JOIN = 1 << 40
 
 
 class Probed(NamedTuple):
@@ -70,6 +69,7 @@ class Steps:
     def __init__(self, rank: Rank) -> None:
         self.rank = rank
         self.number = 0
+        self.joins = 0
         self.key = 0
         self.progress = 0  # It rises with every call that is observed.
         self.began_at = 0
@@ -127,7 +127,8 @@ class Steps:
 
     def end_join(self) -> None:
         """Ranks that have made different numbers of steps count alike again."""
-        self.key = (self.key // STEPS_OF_A_JOIN + 1) * STEPS_OF_A_JOIN
+        self.joins += 1
+        self.key = self.joins * KEYS_OF_A_JOIN
         self.record.fact["key"] = self.key
         self.times.line.timed = False
 

@@ -114,10 +114,14 @@ def digest(tensor: Any) -> Any:
     return total if tensor.is_cuda else total.item()
 
 
+def type_of(tensor: Any) -> str:
+    return str(tensor.dtype).rpartition(".")[2]
+
+
 def describe(name: str, tensor: Any) -> dict[str, Any]:
     return {
         "name": name,
-        "type": str(tensor.dtype).rpartition(".")[2],
+        "type": type_of(tensor),
         "shape": list(tensor.shape),
         "strides": list(tensor.stride()),
         "offset": tensor.data_ptr() % 256,

@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from shakedown_watch.training.ddp import Replica
 
 FEW = 4  # Tensors whose samples are read after every update.
-UPDATES_OF_A_JOIN = 1 << 40
+# Each join() block, after which all ranks count alike again, begins at a multiple of this.
+KEYS_OF_A_JOIN = 1 << 40
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
@@ -49,7 +50,7 @@ class Model:
         self.names: list[str] = []
         self.compared: list[int] = []
         self.size = 0
-        self.key = 0
+        self.key = rank.steps.joins * KEYS_OF_A_JOIN
         self.history = 0
         self.digests: dict[str, Any] | None = None  # Of the update that is running.
         self.is_in_detail = False
@@ -76,8 +77,8 @@ class Model:
             )
             self.compared = [index for index, one in enumerate(shared) if one == peers]
             replicated = True
-            if not peers:
-                self.rank.gap("Weights that differ between ranks: each rank has its own shard")
+            if not peers or len(self.compared) < len(parameters):
+                self.rank.gap("Weights that differ between ranks: a shard has no copy to compare")
         elif replica is not None:
             peers = replica.peers()
         if len(peers) < 2:
@@ -149,7 +150,7 @@ class Model:
 
     def end_join(self) -> None:
         self.history = hash((self.history, self.key))
-        self.key = (self.key // UPDATES_OF_A_JOIN + 1) * UPDATES_OF_A_JOIN
+        self.key = self.rank.steps.joins * KEYS_OF_A_JOIN
 
 
 def describe_rates(optimizer: Any) -> str:

@@ -23,6 +23,7 @@ WRONG_NUMBERS = {
     "nan_in_a_layer": ("NOT_FINITE", [1], 5, "output of gate"),
     "nan_in_the_targets": ("NOT_FINITE", [0], 2, "began in loss"),
     "nan_in_the_backward_pass": ("NOT_FINITE", [1], 3, "began in fc1."),
+    "nan_from_a_hook": ("NOT_FINITE", [2], 4, "fc2.weight.grad"),
     "nan_in_the_optimizer": ("NOT_FINITE", [0, 1, 2], 0, "OPTIMIZER"),
     "nan_that_the_job_notices": ("NOT_FINITE", [1], 4, "AssertionError: diverged"),
     "nan_that_the_scaler_hides": ("NOT_FINITE", [2], 3, "skipped 8 steps"),

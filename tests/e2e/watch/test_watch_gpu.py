@@ -37,6 +37,11 @@ def test_case_1_passes_with_its_declarations_swapped(watcher):
     assert result.report["devices"][0]["health"]["samples"] > 0
 
 
+def test_an_exception_in_one_replica_of_dataparallel_names_it(watcher):
+    result = watcher(watcher.python, ONE_PROCESS, "short_last_replica")
+    assert result.check("CRASH", [3], 0, "one value a channel")["layer"] == "norm"
+
+
 def test_errors_of_cuda(watcher):
     result = watcher(watcher.python, ONE_PROCESS, "index_out_of_range")
     assert run_next_command(watcher, result.check("DEVICE_ASSERT", [0], 5)).code == 0

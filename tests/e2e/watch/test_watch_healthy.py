@@ -9,7 +9,7 @@ pytestmark = pytest.mark.long
 HEALTHY = {
     "plain": 6,
     "accumulation_and_loss_scaling": 14,
-    "uneven_inputs_with_join": 14,
+    "uneven_inputs_with_join": 13,
     "evaluation_and_checkpoints_on_one_rank": 8,
     "masks_and_unused_parameters": 6,
     "sharded_optimizer": 6,
