@@ -51,7 +51,7 @@ class JobJudge {
   Findings findings_of_the_attempt() const;
   Members members() const;
   std::vector<std::string> find_doubts() const;
-  pb::Report write();
+  void add_replicas_and_hosts(pb::Report& report) const;
 
   pb::Report first_;
   Milliseconds timeout_;
