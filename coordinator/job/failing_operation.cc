@@ -5,7 +5,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "coordinator/diagnosis/job/job_failures.h"
+#include "coordinator/diagnosis/job/rank_failure.h"
 #include "coordinator/report/text.h"
 #include "coordinator/repro/mark.h"
 #include "coordinator/repro/reproducer.h"
@@ -101,7 +101,8 @@ pb::Collective as_collective(const pb::CollectiveCall* call) {
   const auto has = [&](const char* word) {
     return call->operation().find(word) != std::string::npos;
   };
-  collective.add_operations(has("all_gather")       ? Collective::ALL_GATHER
+  collective.add_operations(call->group().empty()   ? Collective::SEND_RECEIVE
+                            : has("all_gather")     ? Collective::ALL_GATHER
                             : has("reduce_scatter") ? Collective::REDUCE_SCATTER
                             : has("broadcast")      ? Collective::BROADCAST
                             : has("all_to_all")     ? Collective::ALL_TO_ALL

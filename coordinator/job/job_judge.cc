@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/merge.h"
 #include "coordinator/diagnosis/health/health.h"
-#include "coordinator/diagnosis/job/job_failures.h"
+#include "coordinator/diagnosis/job/rank_failure.h"
 #include "coordinator/job/failing_operation.h"
 
 namespace shakedown {

@@ -345,6 +345,25 @@ def groups_in_different_orders():
         dist.all_reduce(torch.zeros(1), group=group)
 
 
+@job
+def all_receive_first():
+    loop, message = Loop(), torch.zeros(1)
+    loop.step()
+    dist.recv(message, (loop.rank + 1) % 3)  # HERE
+    dist.send(message, (loop.rank - 1) % 3)
+
+
+@job
+def flipped_bit_in_a_subgroup():
+    """The even ranks of 8 train one model, and the odd ranks another."""
+    flipped_bit(loop=Loop(lambda net: DDP(net, process_group=own_half())))
+
+
+def own_half():
+    halves = [dist.new_group(range(first, 8, 2)) for first in (0, 1)]
+    return halves[dist.get_rank() % 2]
+
+
 def pause(x=None):
     time.sleep(0.15)
     return x

@@ -7,7 +7,7 @@ import time
 
 import torch
 import torch.distributed as dist
-from loop import DDP, DEVICE, Loop, Net, job, print_weights, shard
+from loop import DDP, DEVICE, Loop, Net, job, join, print_weights, shard
 from torch.utils.checkpoint import checkpoint
 
 
@@ -148,6 +148,42 @@ def fsdp():
                 with torch.no_grad():
                     torch.func.functional_call(Net(norm=False).eval(), whole, loop.batch()[0])
     print_weights(loop.rank, loop.net)
+
+
+@job
+def pipeline():
+    from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
+
+    rank, layer = join(), torch.nn.Linear(16, 16)
+    stage = PipelineStage(layer, rank, 3, torch.device("cpu"))
+    schedule = ScheduleGPipe(stage, 4, loss_fn=torch.nn.functional.mse_loss)
+    optimizer = torch.optim.SGD(layer.parameters(), lr=0.01)
+    for _ in range(6):
+        optimizer.zero_grad()
+        x = torch.randn(8, 16)
+        schedule.step(*[x] * (rank == 0), target=x if rank == 2 else None)
+        optimizer.step()
+    print_weights(rank, layer)
+
+
+@job
+def tensor_parallel_with_hsdp():
+    """It needs 8 ranks."""
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.fsdp import fully_shard
+    from torch.distributed.tensor import parallel
+
+    def split(net):
+        mesh = init_device_mesh("cpu", (2, 2, 2), mesh_dim_names=("copy", "shard", "tensor"))
+        plan = {name: parallel.RowwiseParallel() for name in ("fc2", "extra")}
+        parallel.parallelize_module(
+            net, mesh["tensor"], {"fc1": parallel.ColwiseParallel(), **plan}
+        )
+        return fully_shard(net, mesh=mesh["copy", "shard"])
+
+    loop = Loop(split, norm=False)
+    loop.data.manual_seed(loop.rank // 2)
+    train(loop)
 
 
 @job

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "coordinator/diagnosis/job/job_failures.h"
+#include "coordinator/diagnosis/job/rank_failure.h"
 
 namespace shakedown {
 namespace {

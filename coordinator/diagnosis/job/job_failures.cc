@@ -1,12 +1,11 @@
 #include "coordinator/diagnosis/job/job_failures.h"
 
 #include <fmt/ranges.h>
-#include <re2/re2.h>
 
 #include <limits>
 
 #include "base/text.h"
-#include "coordinator/diagnosis/catalogue/rules.h"
+#include "coordinator/diagnosis/job/rank_failure.h"
 #include "workloads/graph/packing.h"
 
 namespace shakedown {
@@ -17,74 +16,43 @@ using Failure = pb::RankFailure;
 constexpr double kNever = std::numeric_limits<double>::infinity();
 constexpr double kTogetherSeconds = 1;
 constexpr double kClockErrorSeconds = 0.05;
+constexpr double kDyingSeconds = 0.5;  // From a process's first closed socket to its last.
+constexpr double kTieSeconds = 0.02;
 
-const Rule* rule_for(const Failure& failure) {
-  const Rule* best = nullptr;
-  for (const char* library : {"cuda", "cudnn", "cublas", "nccl", "system", "framework"}) {
-    for (const std::string& line : split_on('\n', failure.message())) {
-      const Rule* rule = find_rule(library, line);
-      if (rule != nullptr && rule->tier != Tier::harmless &&
-          (best == nullptr || rule->tier < best->tier))
-        best = rule;
-    }
-  }
-  return best != nullptr && best->tier <= Tier::vague ? best : nullptr;
-}
-
-bool comes_from_a_collective(const Failure& failure) {
-  static const RE2 kLibrary("(?i)gloo|nccl|c10d|monitoredBarrier|\\bDist[A-Z]\\w+Error");
-  return failure.phase() == pb::RankPulse::WAIT || RE2::PartialMatch(failure.message(), kLibrary);
-}
-
-bool is_timeout(const Failure& failure) {
-  static const RE2 kWords("(?i)timed? ?out|failed to pass monitoredBarrier");
-  return comes_from_a_collective(failure) && RE2::PartialMatch(failure.message(), kWords) &&
-         rule_for(failure) == nullptr;
-}
-
-bool is_echo(const Failure& failure) {
-  static const RE2 kWords(
-      "(?i)connection (?:was likely )?(?:closed|reset)|broken pipe|remote process exited|"
-      "ncclRemoteError|failed to recv|socket (?:unexpectedly )?closed|communicator was aborted");
-  return is_timeout(failure) ||
-         (comes_from_a_collective(failure) && RE2::PartialMatch(failure.message(), kWords));
-}
-
-bool ended_badly(const WatchedRank& rank) {
-  return rank.ending && (!rank.ending->signal().empty() || rank.ending->code() != 0 ||
-                         (!rank.ending->has_code() && !rank.leaving));
-}
-
-// A job may handle an exception and go on.
-const Failure* fatal_failure(const WatchedRank& rank) {
-  if (!rank.failure) return nullptr;
-  const Failure& failure = *rank.failure;
-  const bool is_told_to_end =
-      failure.type() == "KeyboardInterrupt" || failure.type() == "SystemExit" || is_echo(failure);
-  if (rank.failed_when_cancelled && is_told_to_end) return nullptr;
-  if (failure.state() == Failure::UNCAUGHT) return &failure;
-  const bool is_recent = failure.step() >= rank.steps && failure.step() >= rank.pulse.step();
-  if (!is_recent || !rank.ending) return nullptr;
-  // A signal may come from anywhere, but a GPU's error can make a destructor abort.
-  const bool ended_for_it = failure.leaving() ? !rank.ending->has_code() || rank.ending->code() != 0
-                            : rank.ending->signal().empty()
-                                ? ended_badly(rank)
-                                : is_gpu_error(failure) && rank.ending->signal() == "SIGABRT";
-  return ended_for_it ? &failure : nullptr;
+bool was_waiting(const JobView& job, std::uint32_t number) {
+  return job.ranks.at(number).pulse.phase() == pb::RankPulse::WAIT ||
+         std::ranges::any_of(job.calls.open_calls(),
+                             [&](const auto& open) { return contains(open.made.ranks, number); });
 }
 
 // NCCL's watchdog aborts a process that has waited too long, and tells Python nothing.
 bool was_aborted_in_a_wait(const JobView& job, std::uint32_t number) {
   const WatchedRank& rank = job.ranks.at(number);
-  if (!rank.ending || rank.ending->signal() != "SIGABRT" ||
-      rank.heard - rank.progressed < std::chrono::seconds(1))
-    return false;
-  return rank.pulse.phase() == pb::RankPulse::WAIT ||
-         std::ranges::any_of(job.calls.open_calls(),
-                             [&](const auto& open) { return contains(open.made.ranks, number); });
+  return rank.ending && rank.ending->signal() == "SIGABRT" &&
+         rank.heard - rank.progressed >= std::chrono::seconds(1) && was_waiting(job, number);
 }
 
-bool has_died(const WatchedRank& rank) { return ended_badly(rank) && !rank.ended_when_cancelled; }
+// The first rank that died without an exception of its own, and when. A busy worker sees the ends
+// late and in any order, so one that may only follow from another counts as later than it seems.
+std::optional<std::pair<double, std::uint32_t>> find_first_death(const JobView& job) {
+  const ReplicaIds witnesses = find_witnesses(job);
+  std::optional<std::pair<double, std::uint32_t>> first;
+  double earliest = kNever;
+  for (const auto& [number, rank] : job.ranks) {
+    const Failure* failure = fatal_failure(rank);
+    if (!rank.ending || !has_died(rank) || (failure != nullptr && !is_echo(*failure))) continue;
+    const bool is_a_witness = contains(witnesses, number);
+    const bool waited = is_a_witness || was_waiting(job, number);
+    const bool may_follow = is_a_witness || rank.ending->signal() == "SIGTERM" ||
+                            (waited && rank.ending->signal() == "SIGABRT");
+    const double time =
+        rank.ending->time() + (may_follow ? kDyingSeconds : 0) + (waited ? kTieSeconds : 0);
+    if (time >= earliest) continue;
+    earliest = time;
+    first = {rank.ending->time(), number};
+  }
+  return first;
+}
 
 void explain_by_packing(F& finding, const pb::PackedReplicas& packed) {
   const pb::PackedReplicas::Unaligned& found = packed.unaligned();
@@ -198,11 +166,6 @@ F describe_death(const JobView& job, std::uint32_t number) {
 
 }  // namespace
 
-bool is_gpu_error(const Failure& failure) {
-  const Rule* rule = rule_for(failure);
-  return rule != nullptr && rule->library.starts_with("cu");
-}
-
 ReplicaIds find_timed_out(const JobView& job) {
   ReplicaIds found;
   for (const auto& [number, rank] : job.ranks) {
@@ -232,7 +195,6 @@ std::optional<F> find_first_failure(const JobView& job, bool hangs) {
   const ReplicaIds timed_out = find_timed_out(job);
   double first_timeout = kNever;
   std::pair<double, std::uint32_t> raised{kNever, 0};
-  std::pair<double, std::uint32_t> died{kNever, 0};
   for (const auto& [number, rank] : job.ranks) {
     const Failure* failure = fatal_failure(rank);
     // Its cleaning up may be what hangs.
@@ -244,12 +206,13 @@ std::optional<F> find_first_failure(const JobView& job, bool hangs) {
           std::min(first_timeout, rank.failure ? rank.failure->time() : rank.ending->time());
     if (failure != nullptr && !is_echo(*failure))
       raised = std::min(raised, {failure->time(), number});
-    if (has_died(rank) && rank.ending) died = std::min(died, {rank.ending->time(), number});
   }
-  const bool is_a_root = died.first < first_timeout && !contains(timed_out, died.second) &&
-                         fatal_failure(job.ranks.at(died.second)) == nullptr;
-  if (is_a_root && died.first + kClockErrorSeconds < raised.first)
-    return describe_death(job, died.second);
+  if (const auto death = find_first_death(job)) {
+    const auto [time, number] = *death;
+    if (time < first_timeout && time + kClockErrorSeconds < raised.first &&
+        !contains(timed_out, number) && fatal_failure(job.ranks.at(number)) == nullptr)
+      return describe_death(job, number);
+  }
   if (raised.first >= first_timeout) return std::nullopt;
   return describe_exception(job, raised.second,
                             job.ranks.at(raised.second).failure.value_or(Failure()));

@@ -7,9 +7,6 @@
 
 namespace shakedown {
 
-// Whether it may leave the process unable to use its GPU.
-bool is_gpu_error(const pb::RankFailure& failure);
-
 // The ranks that have given up waiting for the others.
 ReplicaIds find_timed_out(const JobView& job);
 

@@ -100,10 +100,14 @@ F describe_silent_network(const JobView& job) {
   finding.set_workload(kJob);
   finding.set_explanation(
       call == nullptr ? "Every rank waited, and none had come to its first collective."
-                      : fmt::format("Every rank waited. Their last collective was {}, at {}.",
-                                    name_call(*call), call->line()));
+                      : fmt::format("Every rank waited. The last call of rank {} was {}, at {}.",
+                                    number, name_call(*call), call->line()));
   finding.set_action(
-      "Check the network between the hosts. If the job uses send and recv, check their order.");
+      call != nullptr && call->group().empty()
+          ? "Check the order of send and recv: two ranks must not both receive first, or both send "
+            "first. If it is right, check the network between the hosts."
+          : "Check the network between the hosts. If the job uses isend and irecv, check their "
+            "order.");
   set_stack(finding, first.pulse.stack(), first.pulse.step());
   for (const auto& one : job.ranks) finding.add_suspects(one.first);
   return finding;

@@ -138,6 +138,15 @@ def observer_of(name: str, parameters: list[str]) -> Observer:
     return calling
 
 
+def observer_between_two(name: str) -> Observer:
+    def calling(rank: Rank, args: Any, kwargs: Any) -> Observation:
+        if rank.is_training_thread() and not rank.steps.groups.muted:
+            rank.send("call", {"operation": name, "step": rank.steps.number, "line": places.line()})
+        yield from waiting(rank, args, kwargs)
+
+    return calling
+
+
 def probe_gradients(rank: Rank, value: Any) -> None:
     """FSDP's last copy of a rank's own gradients."""
     for _, tensor in tensors.floats_in(value):
@@ -153,4 +162,4 @@ def observe_all(c10d: Any) -> None:
             observe(c10d, name, observer_of(name, parameters))
     for name in BETWEEN_TWO:
         if hasattr(c10d, name):
-            observe(c10d, name, waiting)
+            observe(c10d, name, observer_between_two(name))

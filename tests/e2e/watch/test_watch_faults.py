@@ -53,6 +53,7 @@ HANGS = {
     "stuck_with_pythons_lock": ("HANG", [1], 5, "holds Python's lock", HERE),
     "stopped": ("HANG", [1], 5, "has been stopped"),
     "groups_in_different_orders": (MISMATCH, [1], 0, "different process groups"),
+    "all_receive_first": ("COLLECTIVE_TIMEOUT", [], 0, "last call of rank 0 was recv", HERE),
 }
 END_A_HANG = ("--timeout", "3s", "--end-hung-job")
 

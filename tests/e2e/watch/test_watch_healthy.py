@@ -17,9 +17,10 @@ HEALTHY = {
     "two_optimizers": 6,
     "loader_and_handled_errors": 6,
     "fsdp": 14,
+    "pipeline": 6,
     "compiled": 6,
 }
-ONLY_IF_FULL = ("sharded_optimizer", "local_sgd", "fsdp")
+ONLY_IF_FULL = ("sharded_optimizer", "local_sgd", "fsdp", "pipeline")
 
 
 def check_healthy_jobs(watcher, subtests, names, rechecked, timeout):
@@ -35,14 +36,18 @@ def check_healthy_jobs(watcher, subtests, names, rechecked, timeout):
             assert result.report["workloads"][0]["steps"] == HEALTHY[name]
 
 
-def check_frameworks(watcher, framework):
-    job = (JOBS / "frameworks.py", framework)
-    result = watcher(*watcher.torchrun(), *job, seconds=200)
+def check_under_torchrun(watcher, *job, ranks, steps):
+    result = watcher(*watcher.torchrun(ranks), *job, seconds=200)
     result.check_healthy()
-    assert hashes(result.out) == hashes(watcher.unwatched(*watcher.torchrun(), *job, seconds=200))
-    assert len(hashes(result.out)) == 3
-    assert result.report["workloads"][0]["steps"] == 12
+    expected = watcher.unwatched(*watcher.torchrun(ranks), *job, seconds=200)
+    assert hashes(result.out) == hashes(expected)
+    assert len(hashes(result.out)) == ranks
+    assert result.report["workloads"][0]["steps"] == steps
     assert not any("Weights" in gap for gap in result.report["not_covered"])
+
+
+def check_frameworks(watcher, framework):
+    check_under_torchrun(watcher, JOBS / "frameworks.py", framework, ranks=3, steps=12)
 
 
 def test_jobs_that_do_unusual_things(watcher, subtests, full):
@@ -54,3 +59,11 @@ def test_jobs_that_do_unusual_things(watcher, subtests, full):
 @pytest.mark.usefixtures("only_if_full")
 def test_frameworks(watcher, framework):
     check_frameworks(watcher, framework)
+
+
+@pytest.mark.usefixtures("only_if_full")
+def test_tensor_parallelism_on_8_ranks(watcher):
+    name = "tensor_parallel_with_hsdp"
+    if watcher.cannot_run(name):
+        pytest.skip("this PyTorch has no FSDP2 for the CPU")
+    check_under_torchrun(watcher, LAUNCHER, "rank", name, ranks=8, steps=6)

@@ -86,6 +86,12 @@ def test_torchrun_with_a_restart(watcher):
 
 
 @pytest.mark.usefixtures("only_if_full")
+def test_8_ranks_in_two_groups(watcher):
+    result = watcher(*watcher.torchrun(8), LAUNCHER, "rank", "flipped_bit_in_a_subgroup")
+    result.check(*WRONG_NUMBERS["flipped_bit"])
+
+
+@pytest.mark.usefixtures("only_if_full")
 def test_a_job_that_spawns_its_ranks(watcher):
     watcher(
         watcher.python, LAUNCHER, "spawn", "exception_before_a_barrier", env={"JOB_TIMEOUT": "5"}

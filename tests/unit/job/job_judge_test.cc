@@ -144,6 +144,30 @@ TEST_F(WatchedJob, AHandledExceptionDoesNotExplainAKill) {
   EXPECT_EQ(report_.findings(0).error(), "SIGKILL");
 }
 
+TEST_F(WatchedJob, ACrashIsTheCulpritEvenIfItsEndIsSeenLast) {
+  tell(0, "failure {message: 'gloo: Connection reset by peer' time: 1}");
+  tell(0, "ending {code: 1 time: 1.1}");
+  tell(2, "ending {signal: 'SIGTERM' time: 1.2}");
+  tell(1, "ending {signal: 'SIGSEGV' time: 1.3}");
+  EXPECT_THAT(close(), ElementsAre("CRASH 1"));
+}
+
+TEST_F(WatchedJob, OfRanksThatAreSeenToEndAtOnceTheOneThatDidNotWaitIsTheCulprit) {
+  wait_in_a_collective({0, 1});
+  tell(0, "failure {message: 'gloo: Connection reset by peer' time: 1}");
+  tell(0, "ending {code: 1 time: 2.001}");
+  tell(1, "ending {signal: 'SIGTERM' time: 2.002}");
+  tell(2, "ending {signal: 'SIGTERM' time: 2.003}");
+  EXPECT_THAT(close(), ElementsAre("CRASH 2"));
+}
+
+TEST_F(WatchedJob, RanksThatTheLauncherEndsAfterABrokenConnectionAreNoCulprits) {
+  tell(0, "failure {message: 'gloo: Connection reset by peer' time: 1}");
+  tell(0, "ending {code: 1 time: 1.1}");
+  for (const int rank : {1, 2}) tell(rank, "ending {signal: 'SIGTERM' time: 1.15}");
+  EXPECT_THAT(close(), ElementsAre("NETWORK maybe 0,1,2"));
+}
+
 TEST_F(WatchedJob, ARankThatIsLostWithItsWorkerIsTheCulprit) {
   judge_.lose(1);
   for (const int rank : {0, 1}) tell(rank, "failure {message: 'gloo: Connection reset by peer'}");
