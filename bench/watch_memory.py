@@ -42,9 +42,11 @@ if child:
 """
 
 
-def resident_kib(pid: int) -> int:
+def memory_kib(pid: int) -> int:
+    """Without the pages of libraries, which the kernel may drop, and so hide a growth."""
     lines = Path(f"/proc/{pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) for line in lines if line.startswith("VmRSS"))
+    kinds = ("RssAnon", "RssShmem", "VmSwap")
+    return sum(int(line.split()[1]) for line in lines if line.startswith(kinds))
 
 
 def main() -> int:
@@ -64,7 +66,7 @@ def main() -> int:
             for _ in range(10):
                 step, rank = map(int, watch.stdout.readline().split())
                 files = subprocess.run(["du", "-sk", out], capture_output=True, text=True).stdout
-                rows.append((resident_kib(watch.pid), resident_kib(rank), int(files.split()[0])))
+                rows.append((memory_kib(watch.pid), memory_kib(rank), int(files.split()[0])))
                 print(
                     "step {}: worker {} KiB, rank {} KiB, files {} KiB".format(step, *rows[-1]),
                     flush=True,

@@ -106,7 +106,8 @@ def local_sgd():
 @job
 def two_optimizers():
     loop = Loop(norm=False)
-    critic = DDP(torch.jit.script(torch.nn.Linear(4, 1).to(DEVICE)))
+    script = getattr(torch.jit, "script", lambda module: module)  # PyTorch 2.16 has none.
+    critic = DDP(script(torch.nn.Linear(4, 1).to(DEVICE)))
     critics = torch.optim.Adam(critic.parameters())
     for _ in range(6):
         for optimizer in (critics, loop.optimizer):
@@ -155,7 +156,9 @@ def pipeline():
     from torch.distributed.pipelining import PipelineStage, ScheduleGPipe
 
     rank, layer = join(), torch.nn.Linear(16, 16)
-    stage = PipelineStage(layer, rank, 3, torch.device("cpu"))
+    stage = PipelineStage(
+        layer, rank, 3, torch.device("cpu"), torch.zeros(2, 16).requires_grad_(rank > 0)
+    )
     schedule = ScheduleGPipe(stage, 4, loss_fn=torch.nn.functional.mse_loss)
     optimizer = torch.optim.SGD(layer.parameters(), lr=0.01)
     for _ in range(6):
