@@ -85,6 +85,17 @@ def shakedown(request, tmp_path):
 
 
 @pytest.fixture
+def installed(shakedown):
+    """A tree that was installed, and then moved."""
+    if not (shakedown.tree / "cmake_install.cmake").exists():
+        pytest.skip("this is not a build directory")
+    first, moved = shakedown.directory / "first", shakedown.directory / "moved here"
+    install = ["cmake", "--install", shakedown.tree, "--prefix", first]
+    subprocess.run(install, check=True, capture_output=True, timeout=60)
+    return first.rename(moved)
+
+
+@pytest.fixture
 def service(shakedown):
     """It is not started yet."""
     made = Service(shakedown)

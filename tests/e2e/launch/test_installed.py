@@ -1,7 +1,6 @@
 """The installed tree, and what the program says of itself."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -19,15 +18,9 @@ def flags_by_command(shakedown):
     }
 
 
-def test_an_installed_tree_can_be_moved(shakedown):
-    if not (shakedown.tree / "cmake_install.cmake").exists():
-        pytest.skip("this is not a build directory")
-    first, moved = shakedown.directory / "first", shakedown.directory / "moved here"
-    install = ["cmake", "--install", shakedown.tree, "--prefix", first]
-    subprocess.run(install, check=True, capture_output=True, timeout=60)
-    shutil.move(first, moved)
+def test_an_installed_tree_can_be_moved(shakedown, installed):
     link = shakedown.directory / "link"
-    link.symlink_to(moved / "bin/shakedown")
+    link.symlink_to(installed / "bin/shakedown")
     assert shakedown("run", "mlp", "--steps", 3, "--backend", "cpu", program=link).code == 0
     assert shakedown("--version", program=link).out == shakedown("--version").out
     for name in (
@@ -36,8 +29,8 @@ def test_an_installed_tree_can_be_moved(shakedown):
         "doc/shakedown/LICENSE",
         "shakedown/python/shakedown_import/command.py",
     ):
-        assert (moved / "share" / name).stat().st_size > 0
-    assert not list(moved.rglob("*test*"))
+        assert (installed / "share" / name).stat().st_size > 0
+    assert not list(installed.rglob("*test*"))
 
 
 def test_building_the_program_alone_makes_all_that_is_installed(shakedown):

@@ -1,7 +1,6 @@
 """What `watch` does with any command: its words, its streams, its signals and its exit code."""
 
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -166,18 +165,14 @@ print("finished", flush=True)
 
 
 @pytest.mark.long
-def test_an_installed_tree_keeps_a_sitecustomize_and_the_job_outlives_our_faults(watcher):
+def test_an_installed_tree_keeps_a_sitecustomize_and_the_job_outlives_our_faults(
+    watcher, installed
+):
     shakedown = watcher.shakedown
-    if not (shakedown.tree / "cmake_install.cmake").exists():
-        pytest.skip("this is not a build directory")
-    first, moved = shakedown.directory / "first", shakedown.directory / "moved here"
-    install = ["cmake", "--install", shakedown.tree, "--prefix", first]
-    subprocess.run(install, check=True, capture_output=True, timeout=60)
-    shutil.move(first, moved)
     shakedown.write("sitecustomize.py", "print('customized')")
     process = watcher.start(
         *(watcher.python, "-c", SURVIVOR),
-        program=moved / "bin/shakedown",
+        program=installed / "bin/shakedown",
         env={"PYTHONPATH": str(shakedown.directory)},
         stdin=subprocess.PIPE,
     )
