@@ -1,13 +1,12 @@
 #include "base/hosts/host_names.h"
 
-#include <arpa/inet.h>
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
-#include <optional>
 
 #include "base/errors.h"
+#include "base/hosts/ip_address.h"
 #include "base/text.h"
 
 namespace shakedown {
@@ -42,17 +41,6 @@ InputError too_many() {
   return InputError("a list can name at most " + counted(kMostHosts, "host"));
 }
 
-std::optional<std::string> canonical_address(const std::string& text) {
-  if (text.find('\0') != kNone) return std::nullopt;
-  in6_addr bytes{};
-  if (inet_pton(AF_INET, text.c_str(), &bytes) == 1) return text;
-  if (inet_pton(AF_INET6, text.c_str(), &bytes) != 1) return std::nullopt;
-  std::array<char, INET6_ADDRSTRLEN> written{};
-  return IN6_IS_ADDR_V4MAPPED(&bytes)
-             ? inet_ntop(AF_INET, &bytes.s6_addr[12], written.data(), written.size())
-             : inet_ntop(AF_INET6, &bytes, written.data(), written.size());
-}
-
 void check_name(const std::string& name) {
   if (is_ip_address(name)) return;
   const std::string lower = lower_case(name);
@@ -70,6 +58,8 @@ std::string_view host_of(std::string_view word) {
   std::string_view host = word.substr(word.find('@') + 1);
   if (is_ip_address(std::string(host))) return host;
   std::size_t end = host.find(':');
+  // A range of IPv6 addresses, as in "fd00::[1-4]".
+  if (const std::size_t open = host.find('['); open != kNone && end < open) return host;
   std::string_view name = host.substr(0, end);
   if (const std::size_t close = host.find(']');
       host.starts_with('[') && close != kNone && end < close) {

@@ -47,7 +47,8 @@ bool is_title(std::string_view line, const Words& hosts, bool first) {
   if (first && std::ranges::count(kHeadings, lower_case(hosts[0])) > 0) return true;
   return hosts.size() > split_hosts(line, ",").size() &&
          std::ranges::any_of(hosts, [](std::string_view host) {
-           return host.size() > 2 && host.find_first_of("0123456789.") == std::string_view::npos;
+           return host.size() > 2 && host.find_first_of("0123456789.") == std::string_view::npos &&
+                  !is_ip_address(std::string(host));
          });
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/environment.h"
+#include "base/hosts/ip_address.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "worker/agent/launch/addresses.h"
@@ -16,39 +17,54 @@ namespace {
 
 constexpr std::size_t kLongestToken = 2048;
 
-// "HOST:PORT", "HOST", ":PORT", or "PORT" on loopback. The address is as it was typed.
+// "HOST:PORT", "HOST", ":PORT", or "PORT" on loopback. A name is as it was typed.
 Endpoint split(const std::string& text, int port) {
-  if (std::ranges::count(non_empty(text), ':') > 1 || text.find('/') != std::string::npos)
-    throw InputError("needs an IPv4 address or a name, and :PORT, not " + quote(text));
+  if (non_empty(text).find('/') != std::string::npos)
+    throw InputError("needs an address or a name, and :PORT, not " + quote(text));
   const auto parse_port = [](std::string_view digits) {
     return static_cast<int>(parse_whole(digits, 0, 65535));
   };
   if (text.find_first_not_of("0123456789") == std::string::npos)
     return {kLoopback, parse_port(text)};
-  const std::size_t colon = text.find(':');
-  return {text.substr(0, colon),
-          colon == std::string::npos ? port : parse_port(text.substr(colon + 1))};
+  const HostAndPort given = split_host_and_port(text);
+  return {given.host, given.port ? parse_port(*given.port) : port};
 }
 
 std::string without_domain(const std::string& name) {
   return lower_case(name.substr(0, name.find('.')));
 }
 
+bool names_this_host(const std::string& name) {
+  return name == "localhost" || name == "localhost6" || name == "ip6-localhost" ||
+         without_domain(name) == without_domain(host_name());
+}
+
+// The first of a name's addresses that this host has, or else the first.
+std::string own_address_of(const std::string& name) {
+  if (name == "localhost") return own_loopback();
+  try {
+    const std::vector<std::string> addresses = resolve(name);
+    const auto own = std::ranges::find_if(addresses, is_local_address);
+    return own == addresses.end() ? addresses.front() : *own;
+  } catch (const std::runtime_error& error) {
+    throw InputError(printable(error.what()));
+  }
+}
+
 Endpoint parse_endpoint(const std::string& text, int port) {
   Endpoint endpoint = split(text, port);
   std::string& address = endpoint.address;
   if (address.empty()) address = kEveryAddress;
-  if (address == "localhost" || without_domain(address) == without_domain(host_name())) {
-    try {
-      address = resolve(address);
-    } catch (const std::runtime_error& error) {
-      throw InputError(printable(error.what()));
-    }
+  if (!canonical_address(address)) {
+    if (!names_this_host(address))
+      throw InputError("needs an IPv4 address, an IPv6 address or the name of this host, not " +
+                       quote(text));
+    address = own_address_of(address);
   }
-  if (!is_ipv4_address(address))
-    throw InputError("needs an IPv4 address or the name of this host, not " + quote(text));
-  if (address != kEveryAddress && !is_local_address(address))
-    throw InputError(fmt::format("{} is not an address of {}", address, host_name()));
+  if (!is_every_address(address) && !is_local_address(address))
+    throw InputError(
+        fmt::format("{} is not an address of {}{}", address, host_name(),
+                    is_ipv6_address(text) ? "; with a port, write [ADDRESS]:PORT" : ""));
   return endpoint;
 }
 
@@ -112,7 +128,8 @@ pb::Invitation read_coordinator(const Arguments& arguments) {
     Endpoint endpoint = split(text, kDefaultPort);
     if (endpoint.port == 0 || endpoint.address != printable(endpoint.address))
       throw InputError("needs HOST:PORT, not " + quote(text));
-    if (endpoint.address.empty() || endpoint.address == kEveryAddress) endpoint.address = kLoopback;
+    if (endpoint.address.empty() || is_every_address(endpoint.address))
+      endpoint.address = own_loopback();
     return endpoint;
   });
   pb::Invitation coordinator;
@@ -129,8 +146,8 @@ pb::Invitation read_coordinator(const Arguments& arguments) {
 }
 
 std::string target_of(const Endpoint& endpoint) {
-  return fmt::format("{}:{}", endpoint.address == kEveryAddress ? host_name() : endpoint.address,
-                     endpoint.port);
+  return join_host_and_port(is_every_address(endpoint.address) ? host_name() : endpoint.address,
+                            endpoint.port);
 }
 
 std::string url_of(const Endpoint& endpoint, const Access& access) {

@@ -45,8 +45,7 @@ KnownHosts know_those_present(const std::vector<pb::Greeting>& greetings) {
   for (const pb::Greeting& rank : greetings) {
     if (rank.absent()) continue;
     Names aliases = {rank.host(), rank.node()};
-    for (const pb::Greeting::Interface& one : rank.interfaces())
-      aliases.push_back(dotted(one.address()));
+    for (const pb::Greeting::Interface& one : rank.interfaces()) aliases.push_back(one.address());
     known.add(rank.node_name(), aliases);
   }
   return known;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/errors.h"
+#include "base/hosts/ip_address.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "coordinator/queries/access.h"
@@ -26,14 +27,17 @@ RendezvousPlace parse_rendezvous(const std::string& text, const std::string& lau
     if (launch_id.empty()) rendezvous.marks = LaunchMarks(arguments);
     return rendezvous;
   }
-  const std::string host = text.substr(0, colon);
+  const auto [host, port] = split_host_and_port(text);
+  if (!port) throw InputError("needs a port, as in [fd00::1]:7472, not " + quote(text));
   const auto is_allowed = [](unsigned char letter) {
     return std::isalnum(letter) != 0 || letter == '.' || letter == '-' || letter == '_';
   };
-  if (host.empty() || !std::ranges::all_of(host, is_allowed))
-    throw InputError("needs an IPv4 address or a name before :PORT, not " + quote(text));
+  if (host.empty() || !(is_ipv6_address(host) || std::ranges::all_of(host, is_allowed)))
+    throw InputError(
+        "needs an IPv4 address or a name before :PORT, or an IPv6 address in brackets, not " +
+        quote(text));
   rendezvous.server.set_address(host);
-  rendezvous.server.set_port(parse_whole(text.substr(colon + 1), 1, 65535));
+  rendezvous.server.set_port(parse_whole(*port, 1, 65535));
   rendezvous.server.set_token(token);
   if (host != "localhost") require_a_token({host}, token);
   return rendezvous;

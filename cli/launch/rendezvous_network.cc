@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/errors.h"
+#include "base/hosts/ip_address.h"
 #include "cli/launch/rendezvous.h"
 #include "coordinator/service/calls.h"
 #include "coordinator/service/rpc_server.h"
@@ -30,8 +31,8 @@ constexpr auto kCallTimeout = 5s;
 
 // A name may not resolve yet, or only elsewhere.
 std::string listening_address(const std::string& host) {
-  if (host == "localhost") return kLoopback;
-  return is_ipv4_address(host) && is_local_address(host) ? host : kEveryAddress;
+  if (host == "localhost") return own_loopback();
+  return is_local_address(host) ? host : kEveryAddress;
 }
 
 class NetworkServer : public RendezvousServer, pb::RendezvousService::CallbackService {
@@ -41,7 +42,7 @@ class NetworkServer : public RendezvousServer, pb::RendezvousService::CallbackSe
     require_a_token({address}, token_);
     allow_many_connections();
     set_up_grpc();
-    const std::string target = fmt::format("{}:{}", address, place.port());
+    const std::string target = join_host_and_port(address, static_cast<int>(place.port()));
     int port = 0;
     grpc::ServerBuilder builder;
     builder.AddListeningPort(target, grpc::InsecureServerCredentials(), &port);

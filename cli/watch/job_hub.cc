@@ -2,6 +2,7 @@
 
 #include <google/protobuf/util/json_util.h>
 
+#include "base/hosts/ip_address.h"
 #include "base/text.h"
 #include "coordinator/report/formats.h"
 #include "worker/agent/launch/addresses.h"
@@ -9,11 +10,11 @@
 namespace shakedown {
 
 std::string JobHub::invite(const std::string& meeting_address) {
-  const bool stays_here = meeting_address == "localhost" || meeting_address.starts_with("127.");
+  const bool stays_here = meeting_address == "localhost" || is_loopback_address(meeting_address);
   if (!server_) {
     // No client has the first token, so only workers get in.
-    server_.emplace(Endpoint{stays_here ? kLoopback : kEveryAddress}, Access{.token = make_token()},
-                    token_, queries_);
+    server_.emplace(Endpoint{stays_here ? own_loopback() : kEveryAddress},
+                    Access{.token = make_token()}, token_, queries_);
   }
   pb::JobInvitation invitation;
   invitation.set_port(server_->port());
@@ -21,9 +22,9 @@ std::string JobHub::invite(const std::string& meeting_address) {
   if (!stays_here) {
     if (!meeting_address.empty()) invitation.add_addresses(meeting_address);
     for (const pb::Greeting::Interface& one : local_interfaces())
-      invitation.add_addresses(dotted(one.address()));
+      invitation.add_addresses(one.address());
   }
-  if (invitation.addresses().empty()) invitation.add_addresses(kLoopback);
+  if (invitation.addresses().empty()) invitation.add_addresses(own_loopback());
   return std::string(trim(to_json(invitation, false)));
 }
 

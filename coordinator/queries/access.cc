@@ -1,5 +1,6 @@
 #include "coordinator/queries/access.h"
 
+#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <openssl/crypto.h>
 #include <openssl/err.h>
@@ -15,8 +16,8 @@
 
 #include "base/errors.h"
 #include "base/file_descriptor.h"
+#include "base/hosts/ip_address.h"
 #include "base/text.h"
-#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {
@@ -69,7 +70,10 @@ std::string name_of(X509& certificate) {
     if (type != GEN_DNS && type != GEN_IPADD) continue;
     const std::span bytes(ASN1_STRING_get0_data(value), ASN1_STRING_length(value));
     if (type == GEN_DNS) return {bytes.begin(), bytes.end()};
-    if (bytes.size() == 4) return fmt::format("{}", fmt::join(bytes, "."));
+    std::array<char, INET6_ADDRSTRLEN> text{};
+    if (bytes.size() == sizeof(in_addr) || bytes.size() == sizeof(in6_addr))
+      return inet_ntop(bytes.size() == sizeof(in_addr) ? AF_INET : AF_INET6, bytes.data(),
+                       text.data(), text.size());
   }
   std::array<char, 256> common{};
   X509_NAME_get_text_by_NID(X509_get_subject_name(&certificate), NID_commonName, common.data(),
@@ -95,7 +99,7 @@ bool is_authorised(std::string_view header, const std::string& token) {
 }
 
 void require_a_token(const Endpoint& endpoint, const std::string& token) {
-  if (!token.empty() || is_loopback(endpoint.address)) return;
+  if (!token.empty() || is_loopback_address(endpoint.address)) return;
   throw InputError(fmt::format(
       "{} is not loopback, so it needs a token: set SHAKEDOWN_TOKEN, or give --token-file",
       endpoint.address));

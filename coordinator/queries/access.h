@@ -8,7 +8,7 @@
 namespace shakedown {
 
 struct Endpoint {
-  std::string address;  // IPv4, in numbers.
+  std::string address;  // IPv4 or IPv6, in numbers.
   int port = 0;         // Any free one.
 };
 

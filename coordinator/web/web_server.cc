@@ -1,15 +1,16 @@
 #include "coordinator/web/web_server.h"
 
-#include <arpa/inet.h>
 #include <fcntl.h>
-#include <fmt/format.h>
 #include <microhttpd.h>
+#include <netinet/in.h>
 
 #include <memory>
 #include <utility>
 #include <vector>
 
 #include "base/file_descriptor.h"
+#include "base/hosts/ip_address.h"
+#include "base/hosts/socket_address.h"
 
 namespace shakedown {
 namespace {
@@ -71,23 +72,25 @@ MHD_Result handle(void* routes, MHD_Connection* connection, const char* path, co
   }
 }
 
-// Sets the port, if that was 0.
-FileDescriptor listen_on(Endpoint& endpoint) {
+// Like gRPC's, a wildcard of either family takes both, as far as the kernel has them.
+SocketAddress address_to_bind(const Endpoint& endpoint) {
+  if (!is_every_address(endpoint.address)) return {endpoint.address, endpoint.port};
+  const SocketAddress both("::", endpoint.port);
+  return both.open(SOCK_STREAM) ? both : SocketAddress("0.0.0.0", endpoint.port);
+}
+
+FileDescriptor listen_on(const Endpoint& endpoint) {
   const std::string what =
-      fmt::format("the web server cannot listen on {}:{}", endpoint.address, endpoint.port);
-  FileDescriptor door(
-      check_system(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), what.c_str()));
+      "the web server cannot listen on " + join_host_and_port(endpoint.address, endpoint.port);
+  const SocketAddress address = address_to_bind(endpoint);
+  FileDescriptor door = address.open(SOCK_STREAM | SOCK_NONBLOCK);
+  check_system(door.get(), what.c_str());
   const int on = 1;
+  const int off = 0;
   setsockopt(door.get(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  sockaddr_in address{.sin_family = AF_INET, .sin_port = htons(endpoint.port)};
-  if (inet_pton(AF_INET, endpoint.address.c_str(), &address.sin_addr) != 1)
-    throw std::logic_error(what);
-  auto* generic = reinterpret_cast<sockaddr*>(&address);
-  socklen_t size = sizeof address;
-  check_system(bind(door.get(), generic, size), what.c_str());
+  setsockopt(door.get(), IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
+  check_system(bind(door.get(), address.get(), address.size()), what.c_str());
   check_system(listen(door.get(), SOMAXCONN), what.c_str());
-  check_system(getsockname(door.get(), generic, &size), what.c_str());
-  endpoint.port = ntohs(address.sin_port);
   return door;
 }
 
@@ -95,9 +98,8 @@ FileDescriptor listen_on(Endpoint& endpoint) {
 
 WebServer::WebServer(const Endpoint& endpoint, Access access, RunQueries& queries)
     : access_(std::move(access)), routes_(endpoint, access_.token, queries) {
-  Endpoint bound = endpoint;
-  const FileDescriptor door = listen_on(bound);
-  port_ = bound.port;
+  const FileDescriptor door = listen_on(endpoint);
+  port_ = SocketAddress::of(door).port();
   std::vector<MHD_OptionItem> options = {
       {MHD_OPTION_LISTEN_SOCKET, check_system(fcntl(door.get(), F_DUPFD_CLOEXEC, 0), "fcntl"),
        nullptr},

@@ -14,6 +14,8 @@ class Cluster:
 
     def __init__(self, directory):
         self.prefix = f"shakedown-{uuid.uuid4().hex[:8]}-"
+        self.directory = directory
+        self.ipv6 = False
         self.agent = directory / "enter"
         self.agent.write_text(
             "#!/bin/sh\nh=$1; shift\n"
@@ -42,15 +44,34 @@ class Cluster:
             self.ip(f"-n @{host} link set lo up")
         subprocess.run([self.agent, "a", "true"], check=True, capture_output=True, timeout=20)
 
-    @staticmethod
-    def address(host):
-        return f"10.77.0.{HOSTS.index(host) + 1}"
+    def use_ipv6(self, keeping_ipv4=""):
+        """From now on the hosts have no IPv4 address, but for loopback and those named."""
+        for host in HOSTS:
+            if host not in keeping_ipv4:
+                self.ip(f"-n @{host} -4 addr flush dev eth0")
+            self.ip(f"-n @{host} addr add {self.address(host, 6)}/64 dev eth0 nodad")
+        self.ip("-n @hub -4 addr flush dev br0")
+        self.ip("-n @hub addr add fd77::fe/64 dev br0 nodad")
+        self.ipv6 = True
+
+    def address(self, host, family=None):
+        number = HOSTS.index(host) + 1
+        ipv6 = self.ipv6 if family is None else family == 6
+        return f"fd77::{number}" if ipv6 else f"10.77.0.{number}"
+
+    def named(self, host, etc_hosts=""):
+        """Like `on`, with that host name and that text as its /etc/hosts."""
+        path = self.directory / f"etc-hosts-{host}"
+        path.write_text(etc_hosts)
+        script = f'hostname {host} && mount --bind "$0" /etc/hosts && exec "$@"'
+        return [*self.on(host), "unshare", "--uts", "--mount", "sh", "-c", script, path]
 
     def on(self, host):
         return ["ip", "netns", "exec", f"{self.prefix}{host}"]
 
     def mpirun(self, ranks_on_each=1):
-        settings = {"btl": "self,tcp", "oob_tcp_if_include": "10.77.0.0/24", "plm": "rsh"}
+        settings = {"btl": "self,tcp", "plm": "rsh"}
+        settings |= {} if self.ipv6 else {"oob_tcp_if_include": "10.77.0.0/24"}
         settings |= {"plm_rsh_agent": str(self.agent), "plm_rsh_no_tree_spawn": "1"}
         mca = [word for name, value in settings.items() for word in ("--mca", name, value)]
         hosts = ",".join(f"{host}:{ranks_on_each}" for host in HOSTS)

@@ -185,7 +185,7 @@ std::vector<Rule> collective_rules() {
        0, "rendezvous"},
       // PyTorch tries its first connection to the store again, and prints each failure.
       {"nccl", F::NETWORK, witness, "A connection to the store failed, and was tried again",
-       R"(TCP client failed to connect/validate to host (?P<peer>[\w.-]+).* retrying \(try)", 0,
+       R"(TCP client failed to connect/validate to host (?P<peer>[\w.:-]+):\d.* retrying \(try)", 0,
        "refused", "", R"( \w)"},
       {"nccl", F::NETWORK, witness, "The connection to the store was lost",
        R"(\[W[\d :.]* TCPStore.cpp:\d+\] \[c10d\] (?:recv|send)\w+ failed)", 0, "connection-lost",

@@ -55,7 +55,7 @@ bool may_share_device(const Origin& a, const Origin& b) {
 }  // namespace
 
 bool is_address(std::string_view host) {
-  return host.find_first_not_of("0123456789.") > host.size();
+  return host.find_first_not_of("0123456789.") > host.size() || host.find(':') < host.size();
 }
 
 bool may_share_host(const Origin& a, const Origin& b) {
@@ -89,9 +89,11 @@ Origin read_prefix(std::string_view line) {
   static const Pattern kPod(R"(^[> ]*\[pod/([\w.-]+)/|^([a-z][\w.-]*[-_]\d+) +\| )");
   static const Pattern kHost(R"(\d\d:\d\d:\d\d\S* ([\w.-]+) (?:kernel|[\w.-]+\[\d+\]):)"
                              R"(|^\[([\w.-]+):(?:\d{5,}|\d+ ?:\d+:\d+)\])"
-                             R"(|pid=\d+, ip=([\d.]+)\))");
+                             R"(|pid=\d+, ip=([\da-f.:]+)\))");
   // pdsh puts a host there, and programs all kinds of words.
-  static const Pattern kFirstWord(R"(^([a-z][\w.-]*\d[\w.-]*|[\d.]{7,}): )");
+  static const Pattern kFirstWord(
+      R"(^([a-z][\w.-]*\d[\w.-]*|[\d.]{7,})"
+      R"(|[2f][\da-f]{3}:(?:(?:[\da-f]+:){6}|(?:[\da-f]+:)*:(?:[\da-f]+:)*)[\da-f]+): )");
   static const Pattern kNoHost(R"(^(?:(?:rank|step|epoch|iter|iteration)[-_]?\d|python|mlx\d))"
                                R"(|^(?:cuda|nvidia|nvidia-nv[a-z]+)[-_]?(?:\d|[1-9][\d.]+)$)"
                                R"(|^lib(?:mlx|cu|nccl|nv)|\.(?:py|so[.\d]*)$)");

@@ -32,7 +32,7 @@ std::string pci_address(std::string_view bus_id, std::string_view text) {
 
 const std::vector<std::string>& placement_patterns() {
   static const std::vector<std::string> kPatterns = {
-      R"((?:: +|\| |\[pod/\S+ (?:\S+Z )?)\[rank\d|ip=[\d.]+\)\S* \[rank\d)",
+      R"((?:: +|\| |\[pod/\S+ (?:\S+Z )?)\[rank\d|ip=[\da-f.:]+\)\S* \[rank\d)",
       // torchrun's summary of the ranks that ended.
       R"( rank +: (?P<rank>\d+) \(local_rank: (?P<local>\d+))",
       // DeepSpeed's launcher.
@@ -48,8 +48,9 @@ const std::vector<std::string>& placement_patterns() {
       R"(Rank +(?P<rank>\d+) (?:Group +0 )?Pid +\d+ on +(?P<host>[\w.-]+) device +(?P<gpu>\d+))"
       R"((?: \[(?:0x)?(?P<pci>[\da-f:]+)\])?)",
       R"((?P<host>[\w.-]*):\d+:\d+ \[\d+\] NCCL INFO (?:Bootstrap ?: Using|NET/Socket : Using) )"
-      R"([\w.\[\]-]+:(?P<address>[\d.]+)<)",
-      R"((?P<host>[\w.-]*):\d+:\d+ \[\d+\] NCCL INFO NET/IB .*OOB [\w.-]+:(?P<address>[\d.]+)<)",
+      R"([\w.\[\]-]+:(?P<address>[\da-f.:]+(?:%[\w.-]+)?)<)",
+      R"((?P<host>[\w.-]*):\d+:\d+ \[\d+\] NCCL INFO NET/IB .*OOB [\w.-]+:)"
+      R"((?P<address>[\da-f.:]+(?:%[\w.-]+)?)<)",
       // Open MPI's --report-bindings.
       R"(\[(?P<host>[\w.-]+):\d+\] (?:MCW )?rank (?P<rank>\d+) (?:is not )?bound)",
       R"(\b(?:host(?:name)?|node)[:=] ?(?P<host>[a-z][\w.-]*),? (?:global[ _])?rank[:=] ?)"

@@ -6,6 +6,7 @@ import os
 import threading
 import time
 from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
 
 import torch
 
@@ -22,9 +23,10 @@ ARGUMENTS = ("backend", "init_method", "timeout", "world_size", "rank")
 
 
 def meeting_address(init_method: str | None) -> str:
+    """A name or an address, without the brackets of IPv6."""
     if init_method and init_method.startswith("tcp://"):
-        return init_method[len("tcp://") :].rpartition(":")[0]
-    return os.environ.get("MASTER_ADDR", "") if init_method in (None, "env://") else ""
+        return urlsplit(init_method).hostname or ""
+    return os.environ.get("MASTER_ADDR", "").strip("[]") if init_method in (None, "env://") else ""
 
 
 def has_one_host(size: int) -> bool:

@@ -100,6 +100,16 @@ TEST_F(Explain, JoinsRanksWithDevicesAndAddresses) {
   expect({addresses + fails(1, 3) + fails(2, 4)}, "NETWORK");
 }
 
+TEST_F(Explain, ReadsIpv6Addresses) {
+  const std::string addresses =
+      for_ranks("n{1}:70:71 [0] NCCL INFO Bootstrap : Using ib0:fd00::a{1}<0>\n", 8);
+  const std::string fails =
+      ":70:71 [0] NCCL WARN NET/IB : Got completion from peer fd00::a3<9> with error 12\n";
+  expect({addresses + "n1" + fails + "n2" + fails}, "NETWORK n3");
+  expect({"fd00::a3: " + rank(35, kIllegal)}, "ILLEGAL_ACCESS 35 fd00::a3");
+  expect({"(Worker pid=7, ip=fd00::a3) " + rank(35, kIllegal)}, "ILLEGAL_ACCESS 35 fd00::a3");
+}
+
 TEST_F(Explain, TakesNoLocalRankOfALargeJobForARank) {
   expect({rank(21, kLostPeer) + "failed (exitcode: -9) local_rank: 2 (pid: 7)\n"}, "CRASH");
 }

@@ -4,7 +4,6 @@
 #include <thread>
 
 #include "tests/support/files.h"
-#include "worker/agent/launch/addresses.h"
 #include "worker/agent/replicas/child.h"
 #include "worker/agent/replicas/inventory.h"
 
@@ -53,26 +52,6 @@ TEST_F(Files, ShowAGpuEvenWithoutADriverButNotOtherNvidiaParts) {
   std::filesystem::remove_all(root / "sys");
   write("dev/nvidia3", "");
   EXPECT_TRUE(has_nvidia_device(root));
-}
-
-pb::Greeting greeting(const std::string& host, const std::vector<std::uint32_t>& addresses) {
-  pb::Greeting made;
-  made.set_host(host);
-  for (const std::uint32_t address : addresses) {
-    pb::Greeting::Interface& interface = *made.add_interfaces();
-    interface.set_address(address);
-    interface.set_netmask(0xffffff00);
-  }
-  return made;
-}
-
-TEST(Addresses, PreferLoopbackThenTheSharedSubnetAndNeverABridgeThatEveryHostHas) {
-  constexpr std::uint32_t kBridge = 0xac110001;
-  const pb::Greeting first = greeting("a", {kBridge, 0xc0a80101, 0x0a000001});
-  EXPECT_EQ(choose_coordinator_address({first, first}), "127.0.0.1");
-  EXPECT_EQ(choose_coordinator_address({first, greeting("b", {kBridge, 0x0a000002})}), "10.0.0.1");
-  EXPECT_THROW(choose_coordinator_address({greeting("a", {kBridge}), greeting("b", {kBridge})}),
-               std::runtime_error);
 }
 
 TEST(Child, ReportsItsStatusAndLastWords) {

@@ -1,6 +1,5 @@
 #include "worker/agent/launch/addresses.h"
 
-#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
@@ -8,140 +7,165 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 
-#include "base/file_descriptor.h"
+#include "base/clock.h"
+#include "base/hosts/ip_address.h"
+#include "base/hosts/socket_address.h"
 #include "base/ranges.h"
 
 namespace shakedown {
 namespace {
 
-using Interface = pb::Greeting::Interface;
+constexpr const char* kIpv6Loopback = "::1";
+constexpr std::ptrdiff_t kMostAddressesOfAFamily = 4;  // Of a name.
+constexpr std::size_t kMostInterfaces = 1024;          // A greeting's size has a limit.
 
-std::uint32_t number_of(const void* address) {
-  return ntohl(static_cast<const sockaddr_in*>(address)->sin_addr.s_addr);
+struct OwnAddress {
+  std::string interface;
+  bool on_loopback = false;
+  std::string address;
+  unsigned prefix_length = 0;
+};
+
+unsigned count_ones(const sockaddr& netmask) {
+  const void* whole = &netmask;
+  if (netmask.sa_family == AF_INET)
+    return std::popcount(static_cast<const sockaddr_in*>(whole)->sin_addr.s_addr);
+  unsigned ones = 0;
+  for (const std::uint8_t byte : static_cast<const sockaddr_in6*>(whole)->sin6_addr.s6_addr)
+    ones += std::popcount(byte);
+  return ones;
 }
 
-sockaddr_in socket_address(const std::string& address, std::uint16_t port) {
-  sockaddr_in made{};
-  made.sin_family = AF_INET;
-  made.sin_port = htons(port);
-  inet_pton(AF_INET, address.c_str(), &made.sin_addr);
-  return made;
-}
-
-std::string dotted_address(const Interface& interface) { return dotted(interface.address()); }
-
-// How many ranks are on its subnet, or -1 if the address does not belong to rank 0's host alone.
-int reach(const Interface& candidate, const std::vector<pb::Greeting>& greetings) {
-  int ranks = 0;
-  for (const pb::Greeting& rank : greetings) {
-    bool near = false;
-    for (const Interface& other : rank.interfaces()) {
-      if (other.address() == candidate.address() && rank.host() != greetings[0].host()) return -1;
-      near = near || ((other.address() ^ candidate.address()) & candidate.netmask()) == 0;
-    }
-    ranks += near ? 1 : 0;
-  }
-  return ranks;
-}
-
-}  // namespace
-
-std::string dotted(std::uint32_t address) {
-  return fmt::format("{}.{}.{}.{}", address >> 24, address >> 16 & 255, address >> 8 & 255,
-                     address & 255);
-}
-
-std::vector<Interface> local_interfaces() {
+// Of the interfaces that are up.
+std::vector<OwnAddress> list_own_addresses() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0) return {};
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  std::vector<Interface> interfaces;
+  std::vector<OwnAddress> all;
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
-    const bool usable = (entry->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
-    if (!usable || entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET) continue;
-    interfaces.emplace_back().set_address(number_of(entry->ifa_addr));
-    interfaces.back().set_netmask(number_of(entry->ifa_netmask));
+    const int family = entry->ifa_addr == nullptr ? AF_UNSPEC : entry->ifa_addr->sa_family;
+    if ((entry->ifa_flags & IFF_UP) == 0 || (family != AF_INET && family != AF_INET6)) continue;
+    all.push_back({entry->ifa_name, (entry->ifa_flags & IFF_LOOPBACK) != 0,
+                   SocketAddress(*entry->ifa_addr).address(), count_ones(*entry->ifa_netmask)});
   }
-  return interfaces;
+  return all;
 }
 
-std::string choose_coordinator_address(const std::vector<pb::Greeting>& greetings) {
-  const pb::Greeting& first = greetings.front();
-  for (const pb::Greeting& rank : greetings) {
-    if (contains(first.interfaces(), rank.reached_at(), dotted_address)) return rank.reached_at();
-  }
-  if (std::ranges::all_of(greetings, [&](const pb::Greeting& rank) {
-        return rank.absent() || rank.host() == first.host();
-      }))
-    return kLoopback;
-  const Interface* best = nullptr;
-  int best_reach = 0;
-  for (const Interface& candidate : first.interfaces()) {
-    if (const int ranks = reach(candidate, greetings); ranks > best_reach) {
-      best = &candidate;
-      best_reach = ranks;
-    }
-  }
-  if (best == nullptr)
-    throw std::runtime_error(first.host() +
-                             " has no IPv4 address of its own for the other hosts to reach");
-  return dotted(best->address());
+// A link-local IPv6 address needs a zone, which differs from host to host.
+bool needs_a_zone(const std::string& address) {
+  return is_ipv6_address(address) && is_link_local(address);
 }
 
-std::string own_address_towards(const std::string& remote) {
-  sockaddr_in address = socket_address(remote, 1);
-  socklen_t size = sizeof address;
-  const FileDescriptor probe(check_system(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket"));
-  check_system(connect(probe.get(), reinterpret_cast<sockaddr*>(&address), size),
-               "finding a route to the coordinator");
-  check_system(getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size),
-               "getsockname");
-  return dotted(number_of(&address));
+// An IPv6 address is listed even while it is tentative, or after a duplicate was detected.
+bool can_bind(const std::string& address) {
+  const SocketAddress own(address, 0);
+  return bind(own.open(SOCK_DGRAM).get(), own.get(), own.size()) == 0;
 }
 
-std::string address_near(const pb::Greeting& rank, const std::string& coordinator) {
-  if (is_loopback(coordinator) || rank.interfaces().empty()) return {};
-  const sockaddr_in target = socket_address(coordinator, 0);
-  const auto near = std::ranges::find_if(rank.interfaces(), [&](const Interface& own) {
-    return ((own.address() ^ number_of(&target)) & own.netmask()) == 0;
+// A connection that is begun at once, and carries no data.
+class Knock {
+ public:
+  Knock(const std::string& address, std::uint16_t port) {
+    const SocketAddress remote(address, port);
+    socket_ = remote.open(SOCK_STREAM | SOCK_NONBLOCK);
+    if (!socket_ || connect(socket_.get(), remote.get(), remote.size()) != 0) error_ = errno;
+  }
+
+  // 0, or an errno.
+  int await_answer() {
+    const auto left = std::chrono::ceil<Milliseconds>(end_ - Clock::now()).count();
+    pollfd waiting{socket_.get(), POLLOUT, 0};
+    socklen_t size = sizeof error_;
+    if (error_ == EINPROGRESS && poll(&waiting, 1, std::max(0, static_cast<int>(left))) > 0)
+      getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error_, &size);
+    return error_;
+  }
+
+ private:
+  Clock::time_point end_ = Clock::now() + Milliseconds(kReachTimeoutMs);
+  FileDescriptor socket_;
+  int error_ = 0;
+};
+
+}  // namespace
+
+std::vector<pb::Greeting::Interface> local_interfaces() {
+  std::vector<OwnAddress> usable = filtered(list_own_addresses(), [](const OwnAddress& own) {
+    return !own.on_loopback && !needs_a_zone(own.address) &&
+           (!is_ipv6_address(own.address) || can_bind(own.address));
   });
-  return dotted((near == rank.interfaces().end() ? rank.interfaces(0) : *near).address());
+  std::ranges::stable_sort(usable, {},
+                           [](const OwnAddress& own) { return is_ipv6_address(own.address); });
+  usable.resize(std::min(usable.size(), kMostInterfaces));
+  return mapped(usable, [](const OwnAddress& own) {
+    pb::Greeting::Interface interface;
+    interface.set_address(own.address);
+    interface.set_prefix_length(own.prefix_length);
+    return interface;
+  });
 }
 
-bool reach_test(const std::string& host, std::uint16_t port) {
-  const FileDescriptor probe(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const sockaddr_in address = socket_address(host, port);
-  int error = connect(probe.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0
-                  ? 0
-                  : errno;
-  pollfd waiting{probe.get(), POLLOUT, 0};
-  socklen_t size = sizeof error;
-  if (error == EINPROGRESS && poll(&waiting, 1, kReachTimeoutMs) > 0)
-    getsockopt(probe.get(), SOL_SOCKET, SO_ERROR, &error, &size);
-  return error == 0 || error == ECONNREFUSED;
+std::string interface_with(const std::string& address) {
+  const std::vector<OwnAddress> all = list_own_addresses();
+  const auto found = std::ranges::find(all, address, &OwnAddress::address);
+  return found == all.end() ? "" : found->interface;
 }
 
-std::string resolve(const std::string& host) {
-  if (host == "localhost") return kLoopback;
-  addrinfo wanted{};
-  wanted.ai_family = AF_INET;
-  wanted.ai_socktype = SOCK_STREAM;
-  addrinfo* first = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), nullptr, &wanted, &first))
-    throw std::runtime_error(fmt::format("no IPv4 address for {}: {}", host, gai_strerror(error)));
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
-  return dotted(number_of(first->ai_addr));
-}
-
-bool is_ipv4_address(const std::string& text) {
-  in_addr address{};
-  return inet_pton(AF_INET, text.c_str(), &address) == 1;
+std::string own_loopback() {
+  return !can_bind(kLoopback) && can_bind(kIpv6Loopback) ? kIpv6Loopback : kLoopback;
 }
 
 bool is_local_address(const std::string& address) {
-  return is_loopback(address) || contains(local_interfaces(), address, dotted_address);
+  return is_loopback_address(address) || !interface_with(address).empty();
+}
+
+std::string own_address_towards(const std::string& remote) {
+  // NCCL passes over ::1, and replicas of different families cannot meet.
+  if (is_loopback_address(remote)) return own_loopback();
+  const SocketAddress target(remote, 1);
+  const FileDescriptor probe = target.open(SOCK_DGRAM);
+  const std::string what = "finding a route to " + remote;
+  check_system(probe ? connect(probe.get(), target.get(), target.size()) : -1, what.c_str());
+  return SocketAddress::of(probe).address();
+}
+
+bool reach_test(const std::string& address, std::uint16_t port) {
+  if (!canonical_address(address)) return false;
+  const int error = Knock(address, port).await_answer();
+  return error == 0 || error == ECONNREFUSED;
+}
+
+std::optional<std::size_t> first_that_accepts(const std::vector<std::string>& addresses,
+                                              std::uint16_t port) {
+  std::vector<Knock> knocks =
+      mapped(addresses, [&](const std::string& address) { return Knock(address, port); });
+  for (std::size_t at = 0; at < knocks.size(); ++at) {
+    if (knocks[at].await_answer() == 0) return at;
+  }
+  return std::nullopt;
+}
+
+std::vector<std::string> resolve(const std::string& host) {
+  if (host == "localhost") return {kLoopback, kIpv6Loopback};
+  const addrinfo wanted{.ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &wanted, &first))
+    throw std::runtime_error(fmt::format("no address for {}: {}", host, gai_strerror(error)));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  std::vector<std::string> addresses;
+  for (const addrinfo* entry = first; entry != nullptr; entry = entry->ai_next) {
+    const std::string address = SocketAddress(*entry->ai_addr).address();
+    if (!needs_a_zone(address) && !contains(addresses, address) &&
+        std::ranges::count(addresses, is_ipv6_address(address), is_ipv6_address) <
+            kMostAddressesOfAFamily)
+      addresses.push_back(address);
+  }
+  if (addresses.empty()) throw std::runtime_error(host + " has only link-local addresses");
+  std::ranges::stable_sort(addresses, {}, is_ipv6_address);
+  return addresses;
 }
 
 }  // namespace shakedown

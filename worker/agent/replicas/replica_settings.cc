@@ -3,8 +3,10 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/hosts/ip_address.h"
 #include "proto/nccl.h"
 #include "proto/protocol.h"
+#include "worker/agent/launch/addresses.h"
 #include "worker/agent/replicas/child.h"
 
 namespace shakedown {
@@ -39,6 +41,18 @@ void time_links_alone(const pb::DeviceInfo& device, bool shares_adapter, Environ
     environment["NCCL_NCHANNELS_PER_NET_PEER"] = blackwell ? "8" : "4";
 }
 
+// NCCL takes a host's first IPv4 address, even that of a bridge, and else any interface with a
+// link-local address. Neither need lead to the hosts of a run over IPv6.
+void keep_to_ipv6(const std::string& address, Environment& environment) {
+  Environment given = as_nccl_sees(environment);
+  const std::string interface = interface_with(address);
+  if (interface.empty() || given.contains("NCCL_SOCKET_IFNAME") ||
+      given["NCCL_SOCKET_FAMILY"] == "AF_INET")
+    return;
+  environment["NCCL_SOCKET_IFNAME"] = "=" + interface;
+  environment["NCCL_SOCKET_FAMILY"] = "AF_INET6";
+}
+
 }  // namespace
 
 Environment environment_for(const pb::Start& start, const pb::DeviceInfo& device,
@@ -56,6 +70,7 @@ Environment environment_for(const pb::Start& start, const pb::DeviceInfo& device
   // forget its name. A replica's next trial would take another network than its fresh peers do.
   environment.emplace("NCCL_NET_PLUGIN_REF_COUNT", "1");
   if (address == kLoopback) environment.emplace("NCCL_SOCKET_IFNAME", "lo");
+  if (is_ipv6_address(address) && !is_loopback_address(address)) keep_to_ipv6(address, environment);
   // NCCL refuses two ranks with one PCI address unless it takes them for ranks on two hosts. Nor
   // can a MIG slice open the memory of another device.
   const bool shares = start.shares_gpu() || device.limits().is_slice();

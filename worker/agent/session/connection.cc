@@ -1,11 +1,13 @@
 #include "worker/agent/session/connection.h"
 
-#include <fmt/format.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include <thread>
+
 #include "base/clock.h"
+#include "base/hosts/ip_address.h"
 #include "proto/grpc_setup.h"
 #include "proto/protocol.h"
 #include "worker/agent/launch/addresses.h"
@@ -20,11 +22,14 @@ constexpr int kMaxAnswerBytes = 512 << 20;
 }  // namespace
 
 std::string target_of(const pb::Invitation& coordinator) {
-  return fmt::format("{}:{}", coordinator.address(), coordinator.port());
+  return join_host_and_port(coordinator.address(), static_cast<int>(coordinator.port()));
 }
 
 Connection::Connection(const pb::Invitation& coordinator)
-    : address_(resolve(coordinator.address())), token_(coordinator.token()) {
+    : addresses_(resolve(coordinator.address())),
+      port_(coordinator.port()),
+      token_(coordinator.token()) {
+  if (addresses_.size() == 1) chosen_ = 0;
   set_up_grpc();
   grpc::ChannelArguments arguments;
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
@@ -43,14 +48,25 @@ Connection::Connection(const pb::Invitation& coordinator)
     arguments.SetSslTargetNameOverride(coordinator.tls_name().empty() ? coordinator.address()
                                                                       : coordinator.tls_name());
   }
-  channel_ = grpc::CreateCustomChannel(fmt::format("ipv4:{}:{}", address_, coordinator.port()),
-                                       credentials, arguments);
+  for (const std::string& address : addresses_) {
+    const std::string scheme = is_ipv6_address(address) ? "ipv6:" : "ipv4:";
+    channels_.push_back(grpc::CreateCustomChannel(scheme + join_host_and_port(address, port_),
+                                                  credentials, arguments));
+  }
 }
 
 bool Connection::await(Milliseconds most, const std::stop_token& stop) const {
   const auto deadline = Clock::now() + most;
-  while (!channel_->WaitForConnected(std::chrono::system_clock::now() + 100ms)) {
-    if (stop.stop_requested() || Clock::now() > deadline) return false;
+  const auto is_over = [&] { return stop.stop_requested() || Clock::now() > deadline; };
+  // gRPC could try the addresses itself, but would not say which one it has taken.
+  while (!chosen_) {
+    chosen_ = first_that_accepts(addresses_, port_);
+    if (chosen_) break;
+    if (is_over()) return false;
+    std::this_thread::sleep_for(Milliseconds(kFirstRetryMs));
+  }
+  while (!channel()->WaitForConnected(std::chrono::system_clock::now() + 100ms)) {
+    if (is_over()) return false;
   }
   return true;
 }
