@@ -203,7 +203,8 @@ int main(int argc, char** argv) {
         {argv + 1, argv + argc},
         {run_command(), list_command(), show_command(), check_command(), import_command(),
          watch_job_command(), serve_command(), worker_command(), submit_command(), status_command(),
-         report_command(), cancel_command(), explain_command(), expect_command()});
+         report_command(), cancel_command(), fleet_command(), health_command(), compare_command(),
+         explain_command(), expect_command()});
   });
   return !finish_output() && code == kExitPass ? kExitInconclusive : code;
 }

@@ -16,14 +16,14 @@ function(generate sources root name generator suffix)
   set(${sources} ${${sources}} "${stem}.cc" PARENT_SCOPE)
 endfunction()
 
-foreach(name workload gpu_models topology health report fault replica control service job)
+foreach(name workload gpu_models topology health report fault replica control service fleet job)
   generate(messages "${PROJECT_SOURCE_DIR}" proto/${name} cpp pb)
 endforeach()
 shakedown_library(messages SOURCES ${messages} LINKS base protobuf::libprotobuf)
 target_include_directories(messages SYSTEM PUBLIC "${generated}")
 
 # Apart from the messages, so that the replica programs do not link gRPC.
-foreach(name control service)
+foreach(name control service fleet)
   generate(stubs "${PROJECT_SOURCE_DIR}" proto/${name} grpc grpc.pb)
 endforeach()
 generate(stubs "${GRPC_PROTO_DIR}" grpc/health/v1/health cpp pb)

@@ -26,6 +26,9 @@ Command submit_command();
 Command status_command();
 Command report_command();
 Command cancel_command();
+Command fleet_command();
+Command health_command();
+Command compare_command();
 
 // A blank line, the heading and its items; nothing if there are none.
 std::string describe_list(const std::string& heading, const std::vector<std::string>& items);

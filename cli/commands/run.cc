@@ -10,6 +10,7 @@
 #include "base/ranges.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
+#include "cli/console/earlier_launches.h"
 #include "cli/console/follow.h"
 #include "cli/console/signals.h"
 #include "cli/flags/network_options.h"
@@ -82,6 +83,12 @@ class RankZero {
     if (options.arguments.has("coordinator")) {
       client_.emplace(service_ = read_coordinator(options.arguments));
     } else {
+      if (request.cycle && !spec_.fresh()) {
+        request.earlier = read_earlier_launches(
+            options.console.out.value_or(options.console.default_out), report_);
+        if (options.arguments.has("seed"))
+          std::erase_if(request.earlier, [&](auto& one) { return one->seed() != spec_.seed(); });
+      }
       own_.emplace(options.arguments, options.config.host, std::move(request), report_);
     }
     console_.emplace(options.console, report_);

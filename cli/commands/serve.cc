@@ -6,11 +6,13 @@
 
 #include "base/environment.h"
 #include "base/errors.h"
+#include "base/hosts/ip_address.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/console/log.h"
 #include "cli/console/signals.h"
+#include "cli/flags/handoff_options.h"
 #include "cli/flags/network_options.h"
 #include "coordinator/service/service.h"
 #include "coordinator/web/web_server.h"
@@ -62,6 +64,7 @@ int serve(const std::function<Arguments()>& read_arguments) {
   options.listen = read_secured_endpoint(arguments, "listen", kDefaultPort, options.access);
   Endpoint web = read_secured_endpoint(arguments, "web", kDefaultWebPort, options.access);
   options.retention = arguments.one("retention", parse_retention);
+  options.handoff = read_handoff_options(arguments);
   options.database = prepare_database(arguments);
   std::signal(SIGPIPE, SIG_IGN);
   catch_signals();
@@ -80,7 +83,8 @@ int serve(const std::function<Arguments()>& read_arguments) {
   log_line(fmt::format("Workers and commands: --coordinator {}",
                        target_of(Endpoint{options.listen.address, service.port()})));
   log_line("Web page: " + url_of(web, options.access));
-  if (!options.access.tls && !(is_loopback(options.listen.address) && is_loopback(web.address)))
+  if (!options.access.tls &&
+      !(is_loopback_address(options.listen.address) && is_loopback_address(web.address)))
     log_line("Without --tls-cert and --tls-key, the token crosses the network unencrypted.");
   const bool saved = service.serve([] { return caught_signal().has_value(); });
   log_line(fmt::format("Ended by {}{}", *caught_signal(),
@@ -101,7 +105,7 @@ Command serve_command() {
       token_flag()};
   return {.name = "serve",
           .help = "Queue runs for standing workers, keep their history, and show them on the web",
-          .flags = joined({own, tls_flags()}),
+          .flags = joined({own, tls_flags(), handoff_flags()}),
           .run = serve};
 }
 

@@ -16,6 +16,7 @@
 #include "coordinator/report/formats.h"
 #include "coordinator/report/progress.h"
 #include "coordinator/report/text.h"
+#include "worker/agent/session/worker.h"
 
 namespace shakedown {
 namespace {
@@ -37,6 +38,7 @@ struct Frame {
   std::string text;
   std::string news;  // It differs from the frame before if more than readings have changed.
   std::optional<int> verdict;  // As an exit code, once the run has ended.
+  bool resumes = false;        // The run goes on after a restart of the service.
 };
 
 std::string news_of(const pb::RunSummary& run) {
@@ -53,6 +55,7 @@ Frame look(Client& client, const Request& request) {
     Frame frame{request.json ? as_json(status) : describe_status(status, columns),
                 news_of(status.summary())};
     if (is_over(status.summary().state())) frame.verdict = exit_code(status.verdict());
+    frame.resumes = status.summary().has_schedule();
     return frame;
   }
   const pb::RunList list = client.list(request.limit.value_or(request.json   ? 0
@@ -113,7 +116,7 @@ int watch(Client& client, const Request& request) {
       heard = Clock::now();
       outage.clear();
     } catch (const Unreachable&) {
-      if (Clock::now() - heard > kOutageTimeout) throw;
+      if (Clock::now() - heard > (frame.resumes ? kRestartTimeout : kOutageTimeout)) throw;
       outage = fmt::format("No answer from the coordinator; this is {} s old.\n\n",
                            (Clock::now() - heard) / 1s);
     }

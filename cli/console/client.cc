@@ -9,13 +9,14 @@
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/waiting.h"
+#include "proto/fleet.grpc.pb.h"
 #include "proto/protocol.h"
 #include "proto/service.grpc.pb.h"
 
 namespace shakedown {
 namespace {
 
-using Stub = pb::Runs::Stub;
+using Runs = pb::Runs::Stub;
 
 constexpr auto kConnectTimeout = 2s;  // For a coordinator that is just starting.
 constexpr auto kShortCallTimeout = 10s;
@@ -46,8 +47,9 @@ void Client::connect(const std::stop_token& stop) {
   connection_->await(kConnectTimeout, stop);  // If it fails, the call says why.
 }
 
-template <class Answer, class Method, class Query>
-Answer Client::call(Method method, const Query& query, std::chrono::seconds timeout) {
+template <class Answer, class Stub, class Query>
+Answer Client::call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Query&, Answer*),
+                    const Query& query, std::chrono::seconds timeout) {
   const std::stop_source stop;
   const std::jthread watcher = give_up_ ? std::jthread(watch, give_up_, stop) : std::jthread();
   connect(stop.get_token());
@@ -57,8 +59,7 @@ Answer Client::call(Method method, const Query& query, std::chrono::seconds time
                        (connection_->await({}) ? timeout : kConnectTimeout));
   const std::stop_callback cancel(stop.get_token(), [&] { context.TryCancel(); });
   Answer answer;
-  const grpc::Status status =
-      (*pb::Runs::NewStub(connection_->channel()).*method)(&context, query, &answer);
+  const grpc::Status status = (Stub(connection_->channel()).*method)(&context, query, &answer);
   const std::string why = printable(status.error_message());
   switch (status.error_code()) {
     case grpc::StatusCode::OK: return answer;
@@ -81,41 +82,51 @@ Answer Client::call(Method method, const Query& query, std::chrono::seconds time
 pb::RunSummary Client::submit(const pb::RunSpec& spec) {
   if (spec.ByteSizeLong() > kMaxSpecBytes)
     throw InputError("a spec, with its files, can have at most " + format_bytes(kMaxSpecBytes));
-  return call<pb::RunSummary>(&Stub::Submit, spec, kLongCallTimeout);
+  return call(&Runs::Submit, spec, kLongCallTimeout);
 }
 
 pb::RunSummary Client::cancel(const std::string& run, const std::string& reason) {
   pb::RunQuery query = query_for(run);
   query.set_reason(reason);
-  return call<pb::RunSummary>(&Stub::Cancel, query, kShortCallTimeout);
+  return call(&Runs::Cancel, query, kShortCallTimeout);
 }
 
 pb::RunList Client::list(std::uint32_t limit) {
   pb::ListQuery query;
   query.set_limit(limit);
-  return call<pb::RunList>(&Stub::List, query, kShortCallTimeout);
+  return call(&Runs::List, query, kShortCallTimeout);
 }
 
 pb::RunStatus Client::status(const std::string& run, bool brief) {
   pb::RunQuery query = query_for(run);
   query.set_brief(brief);
-  return call<pb::RunStatus>(&Stub::GetStatus, query, kShortCallTimeout);
+  return call(&Runs::GetStatus, query, kShortCallTimeout);
 }
 
 pb::Report Client::report(const std::string& run) {
-  return call<pb::Report>(&Stub::GetReport, query_for(run), kLongCallTimeout);
+  return call(&Runs::GetReport, query_for(run), kLongCallTimeout);
 }
 
 pb::Records Client::records(const std::string& run) {
   pb::RecordQuery query;
   query.set_run_id(to_utf8(run));
-  return call<pb::Records>(&Stub::GetRecords, query, kLongCallTimeout);
+  return call(&Runs::GetRecords, query, kLongCallTimeout);
 }
 
 pb::History Client::history(const std::string& device) {
   pb::HistoryQuery query;
   query.set_device(to_utf8(device));
-  return call<pb::History>(&Stub::GetHistory, query, kShortCallTimeout);
+  return call(&Runs::GetHistory, query, kShortCallTimeout);
+}
+
+pb::FleetStatus Client::fleet(const std::string& name) {
+  pb::FleetQuery query;
+  query.set_name(to_utf8(name));
+  return call(&pb::Hosts::Stub::GetFleet, query, kShortCallTimeout);
+}
+
+pb::FleetStatus Client::mark(const pb::FleetMark& mark) {
+  return call(&pb::Hosts::Stub::Mark, mark, kShortCallTimeout);
 }
 
 }  // namespace shakedown

@@ -4,8 +4,13 @@
 #include <optional>
 #include <stdexcept>
 
+#include "proto/fleet.pb.h"
 #include "proto/service.pb.h"
 #include "worker/agent/session/connection.h"
+
+namespace grpc {
+class Status;
+}
 
 namespace shakedown {
 
@@ -31,10 +36,13 @@ class Client {
   pb::Report report(const std::string& run);
   pb::Records records(const std::string& run);
   pb::History history(const std::string& device);
+  pb::FleetStatus fleet(const std::string& name);
+  pb::FleetStatus mark(const pb::FleetMark& mark);
 
  private:
-  template <class Answer, class Method, class Query>
-  Answer call(Method method, const Query& query, std::chrono::seconds timeout);
+  template <class Answer, class Stub, class Query>
+  Answer call(grpc::Status (Stub::*method)(grpc::ClientContext*, const Query&, Answer*),
+              const Query& query, std::chrono::seconds timeout);
   void connect(const std::stop_token& stop);
 
   pb::Invitation coordinator_;

@@ -12,6 +12,7 @@
 #include "coordinator/diagnosis/verdict/verdict.h"
 #include "coordinator/report/status.h"
 #include "coordinator/report/text.h"
+#include "worker/agent/session/worker.h"
 
 namespace shakedown {
 namespace {
@@ -52,7 +53,8 @@ class RunFollower {
         }
         if (is_over(summary.state())) return present(client_, report_, summary.state(), console_);
       } catch (const Unreachable& error) {
-        if (Clock::now() - heard_ > kOutageTimeout) return console_.give_up(report_, error.what());
+        if (Clock::now() - heard_ > (report_.has_schedule() ? kRestartTimeout : kOutageTimeout))
+          return console_.give_up(report_, error.what());
       } catch (const std::runtime_error& error) {
         return console_.give_up(report_, error.what());
       }
@@ -87,6 +89,8 @@ class RunFollower {
       revision_ = summary.revision();
       tell_the_news();
     }
+    // A service that has been restarted counts anew.
+    if (status.notes_before() + status.notes_size() < notes_) notes_ = 0;
     for (std::uint32_t number = status.notes_before(); const std::string& note : status.notes()) {
       if (++number > notes_) console_.on_note(note);
       notes_ = std::max(notes_, number);

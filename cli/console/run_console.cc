@@ -53,6 +53,7 @@ int RunConsole::attend(const std::function<int()>& run) {
 }
 
 void RunConsole::save(const pb::Report& report) {
+  if (report.schedule().has_saved()) place_ = describe_place(report.schedule());
   saver_.save_news(report);
   pass_on_notes();
 }
@@ -63,7 +64,14 @@ void RunConsole::pass_on_notes() {
 
 void RunConsole::on_progress(const Progress& progress) {
   pass_on_notes();
-  progress_.show(progress);
+  Progress placed = progress;
+  if (placed.place.empty()) placed.place = place_;
+  progress_.show(placed);
+}
+
+void RunConsole::on_steps(const pb::Report& report) {
+  if (report.schedule().has_saved()) place_ = describe_place(report.schedule());
+  saver_.save_progress(report);
 }
 
 void RunConsole::on_joined(const pb::Report& report) {

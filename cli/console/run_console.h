@@ -39,7 +39,7 @@ class RunConsole : public RunObserver {
   void on_findings(const pb::Report& report) override;
   void on_note(const std::string& note) override { progress_.say(note); }
   void on_workload(const pb::Report& report, const pb::WorkloadResult& result) override;
-  void on_steps(const pb::Report& report) override { saver_.save_progress(report); }
+  void on_steps(const pb::Report& report) override;
   void on_output(std::uint32_t replica, std::string_view bytes) override;
   // Any thread may call this one.
   std::optional<std::string> interruption() override;
@@ -58,6 +58,7 @@ class RunConsole : public RunObserver {
   ProgressPrinter progress_;
   ReportSaver saver_;
   std::set<std::string> announced_;
+  std::string place_;  // In a burn-in, by the latest report.
 };
 
 }  // namespace shakedown

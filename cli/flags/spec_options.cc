@@ -55,6 +55,12 @@ std::vector<SpecFlag> spec_table() {
        [](Spec& spec, Text text) {
          *spec.mutable_duration() = to_duration(parse_duration_with_unit(text));
        }},
+      {{"cycle", "TIME", "Make the run a burn-in that goes through its workloads this often (1h)"},
+       [](Spec& spec, Text text) {
+         *spec.mutable_cycle() = to_duration(parse_duration_with_unit(text));
+       }},
+      {{"fresh", "", "Start a burn-in from the beginning, and do not resume one that was lost"},
+       [](Spec& spec, Text text) { spec.set_fresh(parse_bool(text)); }},
       {{"seed", "N", "The seed for all weights and data; by default a random one"},
        [](Spec& spec, Text text) { spec.set_seed(parse_whole(text, 0, UINT64_MAX)); }},
       {{"timeout", "TIME", "Report a hang after this long without progress (60s)"},

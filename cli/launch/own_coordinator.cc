@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "base/hosts/ip_address.h"
 #include "base/waiting.h"
 #include "cli/flags/network_options.h"
 #include "coordinator/report/status.h"
@@ -42,7 +43,7 @@ OwnCoordinator::OwnCoordinator(const Arguments& arguments, std::string host, Run
 
 pb::Invitation OwnCoordinator::listen(const std::vector<pb::Greeting>& greetings,
                                       RunConsole& console) {
-  const bool chosen = !listen_ || listen_->address == kEveryAddress;
+  const bool chosen = !listen_ || is_every_address(listen_->address);
   pb::Invitation invitation;
   invitation.set_address(chosen ? choose_coordinator_address(greetings) : listen_->address);
   invitation.set_token(make_token());
@@ -55,7 +56,7 @@ pb::Invitation OwnCoordinator::listen(const std::vector<pb::Greeting>& greetings
   // No client gets in without a token, unless --listen asks for loopback.
   Endpoint endpoint = listen_.value_or(Endpoint{invitation.address()});
   Access access = access_;
-  const bool closed = access.token.empty() && !(listen_ && is_loopback(endpoint.address));
+  const bool closed = access.token.empty() && !(listen_ && is_loopback_address(endpoint.address));
   if (closed) access.token = make_token();
   try {
     endpoint.port = rpc_server_.emplace(endpoint, access, invitation.token(), queries_).port();

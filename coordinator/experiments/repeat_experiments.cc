@@ -104,6 +104,20 @@ void RepeatExperiments::look_into(const TrialRunner::Ended& trial) {
   }
 }
 
+ReplicaIds RepeatExperiments::open_suspects() const {
+  ReplicaIds ids;
+  for (const Inquiry& one : inquiries_) {
+    if (one.is_busy() || one.has_news || (one.wants_controls && may_go_on(one)))
+      ids.push_back(one.spec.members[0].id);
+  }
+  return ids;
+}
+
+bool RepeatExperiments::has_finished_with(std::uint32_t replica) const {
+  return contains(inquiries_, replica, [](const Inquiry& one) { return one.spec.members[0].id; }) &&
+         !contains(open_suspects(), replica);
+}
+
 // Other experiments may want a replica that has a second finding. Those that share a GPU would race
 // for its memory in `memory`.
 bool RepeatExperiments::is_available(const Member& suspect, const TrialSpec& spec) const {

@@ -32,6 +32,10 @@ class RepeatExperiments {
   // Begins with the findings that this trial has left in the report.
   void look_into(const TrialRunner::Ended& trial);
 
+  // The replicas whose findings it may still change, and those that it has finished with.
+  ReplicaIds open_suspects() const;
+  bool has_finished_with(std::uint32_t replica) const;
+
   // The rest wait, and no other trial may run.
 
   // Has the members of trials that passed repeat the workload's `repeat`. Without one, a GPU that

@@ -16,91 +16,10 @@ namespace {
 constexpr auto kTick = 50ms;
 constexpr auto kLongestGap = 1s;
 constexpr auto kNewsOfAbandonment = 5s;
-constexpr Milliseconds kShortestArrival = 10s;
-constexpr Milliseconds kLongestArrival = 30s;
-constexpr auto kHelloTimeout = 120s;
 constexpr Milliseconds kReachAnswer{kReachTimeoutMs + 500};
 constexpr std::size_t kMostWitnesses = 4;
 
-constexpr auto kHoldForEachReplica = 300us;
-constexpr Milliseconds kShortestHold = 20ms;
-constexpr Milliseconds kLongestHold = 1200ms;
-
 }  // namespace
-
-bool Fleet::join(const std::vector<ExpectedWorker>& workers, Milliseconds timeout,
-                 CoordinatorPlace home) {
-  home_ = home;
-  for (const ExpectedWorker& worker : workers) {
-    hellos_.emplace_back().set_host(worker.host);
-    if (!worker.address.empty()) hellos_.back().add_aliases(worker.address);
-    workers_.push_back({worker.host});
-    links_.push_back({.address = worker.address});
-    if (!worker.absent) continue;
-    workers_.back().absent = true;
-    lose(workers_.size() - 1, "never came");
-  }
-  const std::size_t expected = std::ranges::count(workers, false, &ExpectedWorker::absent);
-  const auto give_up_on = [&](const auto& is_late, const std::string& why) {
-    for (std::uint32_t rank = 0; rank < links_.size() && !observer_.interruption(); ++rank) {
-      if (is_late(rank)) lose(rank, why);
-    }
-  };
-  // The wait begins anew as long as workers keep coming.
-  for (std::size_t arrived = 0; arrived < expected;) {
-    await(std::clamp(timeout, kShortestArrival, kLongestArrival), [&] {
-      observer_.on_progress({.phase = "waiting for the workers"});
-      return rank_of_stream_.size() > arrived;
-    });
-    if (std::exchange(arrived, rank_of_stream_.size()) == arrived) break;
-  }
-  give_up_on([&](std::uint32_t rank) { return !links_[rank].stream; },
-             "never reached the coordinator");
-  const auto is_mute = [&](std::uint32_t rank) {
-    return hellos_[rank].version().empty() && !workers_[rank].loss;
-  };
-  std::uint32_t heard = 0;
-  await(kHelloTimeout, [&] {
-    observer_.on_progress({.phase = "looking at the devices"});
-    while (heard < hellos_.size() && !is_mute(heard)) ++heard;
-    return heard == hellos_.size() && !is_testing_reach();
-  });
-  give_up_on(is_mute, "did not say what devices it has");
-  if (observer_.interruption()) return false;
-  enrol();
-  hold_ = std::min(
-      {std::chrono::duration_cast<Milliseconds>(kHoldForEachReplica * std::ssize(members_)),
-       kLongestHold, timeout / 4});
-  if (hold_ < kShortestHold) hold_ = {};
-  return true;
-}
-
-void Fleet::enrol() {
-  std::map<std::string, int> on_device;
-  std::map<std::string, int> on_host;
-  const auto usual = std::ranges::max_element(hellos_, {}, &pb::Hello::slots_size);
-  for (std::uint32_t rank = 0; rank < hellos_.size(); ++rank) {
-    pb::Hello& hello = hellos_[rank];
-    const bool came = !hello.version().empty();
-    if (!came) hello.set_backend(usual->backend());
-    if (hello.backend() == "cuda") on_cpu_ = false;
-    hardware_.add_worker(hello);
-    for (int slot = 0; slot < (came ? hello : *usual).slots_size(); ++slot) {
-      const Member member{static_cast<std::uint32_t>(members_.size()), hello.host(),
-                          came ? hello.slots(slot).device() : "", on_host[hello.host()]};
-      members_.push_back(member);
-      workers_[rank].members.push_back(member);
-      replicas_.push_back({rank, static_cast<std::uint32_t>(slot)});
-      ++on_device[member.device];
-      ++on_host[member.host];
-    }
-  }
-  for (const Member& member : members_) {
-    replicas_[member.id].beside_on_host = on_host[member.host];
-    replicas_[member.id].beside_on_device = on_device[member.device];
-  }
-  topology_ = Topology(hardware_, members_);
-}
 
 std::vector<Fleet::Event> Fleet::poll() {
   // To wake for each message of a large fleet would cost more than to read it.
@@ -156,6 +75,7 @@ void Fleet::route(WorkerStreams::Event event) {
 
 void Fleet::route_from(std::uint32_t rank, pb::WorkerEvent& message) {
   Link& link = links_[rank];
+  link.heard = true;
   if (message.event_case() == pb::WorkerEvent::kLeaving) {
     workers_[rank].left = true;
     lose(rank, message.leaving());

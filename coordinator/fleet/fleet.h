@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "coordinator/diagnosis/failures/lost_workers.h"
@@ -49,10 +50,12 @@ class Fleet {
 
   Fleet(WorkerStreams& streams, RunObserver& observer) : streams_(streams), observer_(observer) {}
 
-  // Waits for the workers. One that does not come is lost, and is taken to have as many replicas as
-  // the others. Returns false, with no replicas, if the run is interrupted.
+  // Waits for the workers. One that does not come is lost. Returns false if the run is interrupted.
   bool join(const std::vector<ExpectedWorker>& workers, Milliseconds timeout,
             CoordinatorPlace home);
+  // Then this numbers the replicas. A lost worker is taken to have as many as the others. In a run
+  // that resumes, the replicas keep their `earlier` numbers, and those that are not back are lost.
+  void enrol(const google::protobuf::RepeatedPtrField<pb::ReplicaResult>& earlier);
 
   const std::vector<pb::Hello>& hellos() const { return hellos_; }
   const std::vector<WorkerState>& workers() const { return workers_; }
@@ -100,6 +103,10 @@ class Fleet {
 
   // Takes a replica's worker for lost.
   void give_up(std::uint32_t id, const std::string& why) { lose(replicas_[id].rank, why); }
+  // Ends the streams of a host's workers, which is no finding.
+  void release(const std::string& host);
+  // Asks every worker for a sign of life, and returns the hosts that gave one within a moment.
+  std::set<std::string> find_live_hosts();
   // Whether it is still being asked who can reach the host of a lost worker.
   bool is_testing_reach() const;
   bool has_killed() const { return has_killed_; }
@@ -112,10 +119,13 @@ class Fleet {
     std::optional<int> stream;
     std::string address;
     std::uint32_t checkup = 0;  // The latest that it has answered.
+    bool heard = false;         // Since find_live_hosts asked.
     std::string unsent;         // Commands, serialised; such messages merge when they are joined.
   };
 
-  void enrol();
+  void seat(std::uint32_t id, std::uint32_t rank, const std::string& device);
+  void seat_the_missing(
+      const std::multimap<std::pair<std::string, std::string>, std::uint32_t>& ids);
   void route(WorkerStreams::Event event);
   void route_from(std::uint32_t rank, pb::WorkerEvent& message);
   void route_to_replica(std::uint32_t id, pb::WorkerEvent message);
@@ -138,6 +148,7 @@ class Fleet {
   std::vector<Event> pending_;
   std::function<void(const std::vector<Event>&)> listener_;
   CoordinatorPlace home_ = CoordinatorPlace::with_rank_0;
+  Milliseconds timeout_{};
   Milliseconds hold_{};
   bool on_cpu_ = true;
   std::uint64_t news_ = 0;

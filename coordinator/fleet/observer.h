@@ -18,6 +18,7 @@ struct Progress {
   std::string phase;
   std::uint32_t steps = 0;
   std::optional<std::uint32_t> total_steps;
+  std::string place;  // In a burn-in, as describe_place gives it.
 };
 
 // Some rounds of a trial that counts.

@@ -128,9 +128,20 @@ void WorkerStreams::close() {
   for (const auto& [stream, session] : shared_->sessions) session->end();
 }
 
+void WorkerStreams::break_off() {
+  const std::lock_guard lock(shared_->mutex);
+  shared_->closed = true;
+  for (const auto& [stream, session] : shared_->sessions) session->cancel();
+}
+
 void WorkerStreams::send(int stream, pb::WorkerCommand command) {
   std::unique_lock lock(shared_->mutex);
   shared_->with(stream, [&](Session& session) { session.send(std::move(command), lock); });
+}
+
+void WorkerStreams::end(int stream) {
+  const std::lock_guard lock(shared_->mutex);
+  shared_->with(stream, [](Session& session) { session.end(); });
 }
 
 void WorkerStreams::cancel(int stream) {

@@ -42,9 +42,13 @@ class WorkerStreams {
   Reactor* adopt(grpc::CallbackServerContext& context);
   // Ends every stream, which tells the workers that the run is over.
   void close();
+  // Breaks every stream off, which tells them that it is not.
+  void break_off();
 
   // It never blocks. A command for a stream that has ended is dropped.
   void send(int stream, pb::WorkerCommand command);
+  // As `close` does, for one.
+  void end(int stream);
   // Breaks a stream off, without waiting for the other end.
   void cancel(int stream);
 

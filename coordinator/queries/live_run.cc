@@ -41,7 +41,7 @@ void LiveRun::on_joined(const pb::Report& report) {
     const std::lock_guard lock(mutex_);
     began_ = Clock::now() - std::chrono::duration_cast<Clock::duration>(
                                 std::chrono::duration<double>(report.seconds()));
-    telemetry_ = Telemetry(report.replicas_size());
+    telemetry_.resize(report.replicas_size());
   }
   post(pb::RunSummary::RUNNING, report);
 }
@@ -64,6 +64,16 @@ std::optional<std::string> LiveRun::interruption() {
   return interruption_ ? std::optional(interruption_->second) : std::nullopt;
 }
 
+void LiveRun::restore(const pb::Records& records) {
+  const std::lock_guard lock(mutex_);
+  telemetry_ = Telemetry(records);
+}
+
+bool LiveRun::is_called_off() const {
+  const std::lock_guard lock(mutex_);
+  return interruption_ && interruption_->first != pb::RunSummary::INTERRUPTED;
+}
+
 void LiveRun::post(State state, pb::Report report, bool news) {
   Snapshot snapshot{summarise_run(report, state),
                     std::make_shared<const pb::Report>(std::move(report))};
@@ -72,6 +82,7 @@ void LiveRun::post(State state, pb::Report report, bool news) {
     *snapshot.summary.mutable_submitted() = draft_.summary.submitted();
   snapshot.summary.set_revision(draft_.summary.revision() + (news ? 1 : 0));
   std::swap(draft_, snapshot);
+  if (state == pb::RunSummary::QUEUED) began_.reset();
   if (!stored_) shown_ = draft_;
 }
 

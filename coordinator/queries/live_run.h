@@ -38,10 +38,14 @@ class LiveRun : public RunObserver {
   void on_output(std::uint32_t replica, std::string_view bytes) override;
   std::optional<std::string> interruption() override;
 
+  // For a burn-in that resumes.
+  void restore(const pb::Records& records);
   // `news` makes it a new revision.
   void post(State state, pb::Report report, bool news = true);
   // Asks the run to end, unless something has already.
   void interrupt(State state, const std::string& why);
+  // Whether it has been cancelled or has met its deadline, and so must not resume.
+  bool is_called_off() const;
   // Posts its last report, in the state of an interruption that it names.
   void finish(pb::Report report);
   // Ends it with its latest draft, which cannot be a pass.

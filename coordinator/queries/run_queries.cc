@@ -159,6 +159,27 @@ pb::History RunQueries::history(const pb::HistoryQuery& query) {
   return store_ == nullptr ? pb::History() : store_->history(query.device());
 }
 
+Registry& RunQueries::registry() const {
+  if (registry_ == nullptr)
+    throw NotFound("this is the coordinator of one `shakedown run`; ask a `shakedown serve`");
+  return *registry_;
+}
+
+pb::FleetStatus RunQueries::fleet(const pb::FleetQuery& query) {
+  std::optional<pb::FleetStatus> status = registry().status(query.name());
+  if (!status) throw NotFound("there is no host or device " + quote(query.name()));
+  status->set_storage_error(storage_error());
+  return std::move(*status);
+}
+
+pb::FleetStatus RunQueries::mark(const pb::FleetMark& mark) {
+  try {
+    return registry().mark(mark);
+  } catch (const StoreError& error) {
+    throw StoreError(std::string("the change holds for now, but is not saved: ") + error.what());
+  }
+}
+
 std::string RunQueries::metrics() {
   Metrics metrics;
   std::set<std::string> seen;
@@ -174,6 +195,7 @@ std::string RunQueries::metrics() {
   pb::ListQuery query;
   query.set_limit(1);
   metrics.add_service(list(query));
+  metrics.add_fleet(fleet({}));
   return metrics.text();
 }
 

@@ -10,7 +10,7 @@
 #include "base/errors.h"
 #include "base/hosts/known_hosts.h"
 #include "coordinator/queries/live_run.h"
-#include "coordinator/store/store.h"
+#include "coordinator/registry/registry.h"
 
 namespace shakedown {
 
@@ -34,7 +34,8 @@ class RunQueries {
 
   // That of `shakedown run`, which has its one run and takes no other.
   RunQueries() = default;
-  RunQueries(Store& store, Submit submit) : store_(&store), submit_(std::move(submit)) {}
+  RunQueries(Store& store, Registry& registry, Submit submit)
+      : store_(&store), registry_(&registry), submit_(std::move(submit)) {}
 
   void add(std::shared_ptr<LiveRun> run);
   // Once the database has its end.
@@ -54,14 +55,18 @@ class RunQueries {
   pb::Report report(const pb::RunQuery& query);
   pb::Records records(const pb::RecordQuery& query);
   pb::History history(const pb::HistoryQuery& query);
+  pb::FleetStatus fleet(const pb::FleetQuery& query);
+  pb::FleetStatus mark(const pb::FleetMark& mark);
   std::string metrics();
 
  private:
   std::shared_ptr<LiveRun> find_live(const std::string& id) const;
   LiveRun::Snapshot find(const std::string& id);
   std::string storage_error() const;
+  Registry& registry() const;
 
   Store* store_ = nullptr;
+  Registry* registry_ = nullptr;
   Submit submit_;
   std::atomic<Clock::time_point> last_asked_;
   mutable std::mutex mutex_;  // Guards the rest.

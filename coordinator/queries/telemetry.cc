@@ -55,7 +55,25 @@ void keep_the_end(std::string& log, std::size_t most) {
 
 }  // namespace
 
-Telemetry::Telemetry(std::size_t replicas) : tracks_(replicas) {
+// The records of a large run are saved in parts, so some may be older than others.
+Telemetry::Telemetry(const pb::Records& records) {
+  for (const pb::Record& record : records.records())
+    seconds_per_point_ = std::max(seconds_per_point_, record.seconds_per_point());
+  for (const pb::Record& record : records.records()) {
+    if (record.replica() >= tracks_.size()) tracks_.resize(record.replica() + 1);
+    Track& track = tracks_[record.replica()];
+    track.record = record;
+    track.log = std::move(*track.record.mutable_log());
+    track.record.clear_log();
+    while (track.record.seconds_per_point() > 0 &&
+           track.record.seconds_per_point() < seconds_per_point_)
+      halve(track.record);
+  }
+  resize(tracks_.size());
+}
+
+void Telemetry::resize(std::size_t replicas) {
+  tracks_.resize(replicas);
   for (std::uint32_t replica = 0; Track & track : tracks_) {
     track.record.set_replica(replica++);
     track.record.set_seconds_per_point(seconds_per_point_);

@@ -14,8 +14,12 @@ class Telemetry {
  public:
   static constexpr int kMostPoints = 256;
 
-  explicit Telemetry(std::size_t replicas = 0);
+  explicit Telemetry(std::size_t replicas = 0) { resize(replicas); }
+  // It goes on from stored ones.
+  explicit Telemetry(const pb::Records& records);
 
+  // What it has of the first replicas stays.
+  void resize(std::size_t replicas);
   void add(double seconds, std::uint32_t replica, const pb::GpuSample& sample);
   void add(double seconds, const StepTimes& lap);
   void add_output(std::uint32_t replica, std::string_view bytes);

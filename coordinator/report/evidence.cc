@@ -9,6 +9,7 @@
 
 #include "base/text.h"
 #include "coordinator/diagnosis/findings/findings.h"
+#include "coordinator/planning/cycles.h"
 #include "coordinator/report/formats.h"
 #include "coordinator/report/text.h"
 
@@ -37,7 +38,7 @@ std::string command_for(const pb::Report& report, const F& finding) {
   constexpr double kLeastSeconds = 180;
   const pb::Repeats& repeats = finding.repeats();
   std::vector<std::string> words = {"shakedown", "run", kWorkloadFile, "--seed",
-                                    std::to_string(report.seed())};
+                                    std::to_string(seed_of_cycle(report.seed(), finding.cycle()))};
   if (on_cpu(report)) append(words, std::array{"--backend", "cpu"});
   if (repeats.wrong_calls() > 0) {
     const double share = 10 / static_cast<double>(repeats.wrong_calls());

@@ -39,9 +39,22 @@ void Metrics::add_run(const pb::RunStatus& status) {
     add("host_verdict", "Always 1, with the host's verdict so far.",
         with(with(run, "host", host.host()), "verdict", pb::Verdict_Name(host.verdict())), 1);
   }
+  if (summary.has_schedule()) add_schedule(summary);
   add_findings(status);
   add_workloads(status);
   add_replicas(status);
+}
+
+void Metrics::add_schedule(const S& summary) {
+  const pb::Schedule& schedule = summary.schedule();
+  const Labels run = {{"run", summary.run_id()}};
+  add("burn_in_planned_seconds", "The burn-in's duration.", run, schedule.planned_seconds());
+  add("burn_in_served_seconds", "How much of it is done.", run, schedule.served_seconds());
+  add("burn_in_paused", "1 while it waits to resume.", run,
+      summary.state() == S::QUEUED && !schedule.pauses().empty() ? 1 : 0);
+  if (schedule.has_ends() && !is_over(summary.state()))
+    add("burn_in_end_timestamp_seconds", "When it is expected to end.", run,
+        static_cast<double>(schedule.ends().seconds()));
 }
 
 void Metrics::add_findings(const pb::RunStatus& status) {
@@ -123,6 +136,53 @@ void Metrics::add_service(const pb::RunList& list) {
   add("gpus", "GPUs of the standing workers.", {}, gpus);
   add("database_writable", "0 while runs cannot be saved.", {},
       list.storage_error().empty() ? 1 : 0);
+}
+
+void Metrics::add_fleet(const pb::FleetStatus& fleet) {
+  for (const pb::FleetHost& host : fleet.hosts()) {
+    const Labels labels = {{"host", host.host()}};
+    add("host_state", "Always 1, with the host's state over all runs.",
+        with(labels, "state", pb::Concern::State_Name(host.state())), 1);
+    add("host_repeat_offender", "1 if the host has had several faults.", labels,
+        host.repeat_offender() ? 1 : 0);
+    if (host.has_last_seen())
+      add("host_workers", "Standing workers of a host that has had one.", labels, host.workers());
+    if (host.has_last_checked())
+      add("host_last_check_timestamp_seconds", "When its idle worker last checked its health.",
+          labels, static_cast<double>(host.last_checked().seconds()));
+    for (const pb::Handoff& handoff : host.handoffs()) {
+      add("host_handoff", "Always 1, with what a scheduler has been told of the host.",
+          with(with(labels, "target", handoff.target()), "state",
+               pb::Handoff::State_Name(handoff.state())),
+          1);
+    }
+  }
+  for (const pb::FleetDevice& device : fleet.devices()) {
+    if (!device.removed()) add_device(device);
+  }
+}
+
+void Metrics::add_device(const pb::FleetDevice& device) {
+  const Labels labels = {{"host", device.host()}, {"device", device.device()}};
+  add("device_state", "Always 1, with the device's state over all runs.",
+      with(with(labels, "serial", device.serial()), "state",
+           pb::Concern::State_Name(device.state())),
+      1);
+  add("device_declining", "1 while a speed of the device falls steadily.", labels,
+      device.declining() ? 1 : 0);
+  const char* ratio = "The device's lowest recent speed, over the fleet's or over its own first.";
+  if (device.has_against_fleet())
+    add("device_speed_ratio", ratio, with(labels, "against", "fleet"), device.against_fleet());
+  if (device.has_against_past())
+    add("device_speed_ratio", ratio, with(labels, "against", "past"), device.against_past());
+  for (const auto& [metric, value] : device.readings()) {
+    if (metric == "max_celsius") {
+      add("device_max_temperature_celsius", "The highest in its latest run.", labels, value);
+    } else if (!metric.ends_with("celsius")) {
+      add("device_errors", "The latest value of an error counter.", with(labels, "counter", metric),
+          value);
+    }
+  }
 }
 
 void Metrics::add(const char* name, const char* help, const Labels& labels, double value) {

@@ -19,6 +19,16 @@ std::optional<Screen> find_screen(std::FILE* out);
 // "mlp: running, 12 of 30 steps checked".
 std::string describe(const Progress& progress);
 
+// "45 s", "12 min", "2 h 05 min".
+std::string format_time(double seconds);
+// "2027-01-02 14:05 UTC".
+std::string format_moment(const google::protobuf::Timestamp& moment);
+
+// "cycle 3 of 24, 2 h 10 min of 24 h 00 min served, ends 2027-01-02 14:05 UTC".
+std::string describe_place(const pb::Schedule& schedule);
+// The note for a burn-in that goes on from this report.
+std::string describe_resumption(const pb::Report& paused);
+
 // On a terminal, one live line that is rewritten. Anywhere else, a plain line now and then.
 class ProgressPrinter {
  public:

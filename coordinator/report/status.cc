@@ -104,7 +104,7 @@ void add_link_map(const pb::WorkloadResult& result, std::uint32_t replicas, pb::
 }
 
 // Field by field, since its lists can be too long to copy.
-pb::WorkloadResult without_lists(const pb::WorkloadResult& result) {
+pb::WorkloadResult abridged(const pb::WorkloadResult& result) {
   using W = pb::WorkloadResult;
   W brief;
   brief.set_name(result.name());
@@ -131,6 +131,18 @@ pb::WorkloadResult without_lists(const pb::WorkloadResult& result) {
 
 }  // namespace
 
+pb::Finding without_lists(pb::Finding finding) {
+  finding.clear_replicas();
+  finding.clear_suspects();
+  finding.clear_bystanders();
+  finding.clear_hosts();
+  finding.clear_conditions();
+  finding.clear_experiments();
+  finding.clear_reproducer();
+  finding.clear_repeats();
+  return finding;
+}
+
 pb::RunSummary summarise_run(const pb::Report& report, pb::RunSummary::State state) {
   pb::RunSummary summary;
   summary.set_run_id(report.run_id());
@@ -139,6 +151,7 @@ pb::RunSummary summarise_run(const pb::Report& report, pb::RunSummary::State sta
   summary.set_verdict(report.verdict());
   if (report.has_started()) *summary.mutable_submitted() = report.started();
   summary.set_seconds(report.seconds());
+  if (report.has_schedule()) *summary.mutable_schedule() = report.schedule();
   summary.set_hosts(report.hosts_size());
   summary.set_replicas(report.replicas_size());
   summary.set_errors(std::ranges::count(report.findings(), F::ERROR, &F::severity));
@@ -159,10 +172,11 @@ pb::RunStatus make_status(const pb::RunSummary& summary, const pb::Report& repor
   *status.mutable_findings() = report.findings();
   *status.mutable_not_covered() = report.not_covered();
   *status.mutable_injected() = report.injected();
+  *status.mutable_left_out() = report.left_out();
   if (is_over(summary.state())) *status.mutable_inconclusive() = report.inconclusive();
   status.set_on_cpu(on_cpu(report));
   for (const pb::WorkloadResult& result : report.workloads())
-    *status.add_workloads() = without_lists(result);
+    *status.add_workloads() = abridged(result);
   if (brief) return status;
   for (const pb::HostResult& host : report.hosts()) {
     pb::HostResult& own = *status.add_hosts();
@@ -209,15 +223,7 @@ std::map<std::string, pb::DeviceHistory> history_of(const pb::RunSummary& summar
     for_each_named(report, finding, [&](std::uint32_t id, bool culprit) {
       named[report.replicas(static_cast<int>(id)).device()] |= culprit;
     });
-    F brief = finding;
-    for (auto* list :
-         {brief.mutable_replicas(), brief.mutable_suspects(), brief.mutable_bystanders()})
-      list->Clear();
-    brief.clear_hosts();
-    brief.clear_conditions();
-    brief.clear_experiments();
-    brief.clear_reproducer();
-    brief.clear_repeats();
+    const F brief = without_lists(finding);
     for (const auto& [device, culprit] : named) {
       const auto entry = all.find(device);
       if (entry == all.end()) continue;

@@ -11,6 +11,9 @@ namespace shakedown {
 
 inline bool is_over(pb::RunSummary::State state) { return state >= pb::RunSummary::FINISHED; }
 
+// For a history, in which the numbers of its replicas mean nothing.
+pb::Finding without_lists(pb::Finding finding);
+
 // Without its progress and its revision. It counts as submitted when it started.
 pb::RunSummary summarise_run(const pb::Report& report, pb::RunSummary::State state);
 

@@ -16,7 +16,6 @@ namespace {
 
 using R = pb::ReplicaStatus;
 using S = pb::RunSummary;
-using Table = std::vector<std::vector<std::string>>;
 
 constexpr int kMostFindings = 8;
 constexpr std::size_t kMostRows = 16;
@@ -26,32 +25,10 @@ static_assert(kMarks.size() == R::State_ARRAYSIZE);
 char mark_of(R::State state) { return R::State_IsValid(state) ? kMarks.at(state) : ' '; }
 bool is_in_trouble(const R* replica) { return replica->state() >= R::WARNING; }
 
-std::string to_text(Table table) {
-  std::vector<std::size_t> widths(table[0].size());
-  for (std::vector<std::string>& row : table) {
-    for (std::size_t i = 0; i < row.size(); ++i)
-      widths[i] = std::max(widths[i], (row[i] = printable(row[i])).size());
-  }
-  std::string text;
-  for (const std::vector<std::string>& row : table) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i)
-      line += fmt::format("{:<{}}", row[i], widths[i] + 2);
-    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
-  }
-  return text;
-}
-
-std::string format_time(double seconds) {
-  const auto whole = static_cast<std::int64_t>(seconds);
-  if (whole < 100) return fmt::format("{} s", whole);
-  if (whole < 3600) return fmt::format("{} min", whole / 60);
-  return fmt::format("{} h {:02} min", whole / 3600, whole / 60 % 60);
-}
-
 // Until a run ends, INCONCLUSIVE only says that it has not.
 std::string state_of(const S& run) {
-  std::string state = lower_case(S::State_Name(run.state()));
+  const bool paused = run.state() == S::QUEUED && !run.schedule().pauses().empty();
+  std::string state = paused ? "paused" : lower_case(S::State_Name(run.state()));
   const std::string& verdict = pb::Verdict_Name(run.verdict());
   if (run.state() == S::FINISHED) return verdict;
   if (!is_over(run.state()) && run.verdict() == pb::INCONCLUSIVE) return state;
@@ -146,11 +123,28 @@ std::string describe_grid(const pb::RunStatus& status, std::size_t columns) {
 
 }  // namespace
 
+std::string to_text(Table table) {
+  std::vector<std::size_t> widths(table[0].size());
+  for (std::vector<std::string>& row : table) {
+    for (std::size_t i = 0; i < row.size(); ++i)
+      widths[i] = std::max(widths[i], (row[i] = printable(row[i])).size());
+  }
+  std::string text;
+  for (const std::vector<std::string>& row : table) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i)
+      line += fmt::format("{:<{}}", row[i], widths[i] + 2);
+    text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  }
+  return text;
+}
+
 Progress progress_of(const S& summary) {
   Progress progress{summary.workload(), summary.phase().empty() ? "starting" : summary.phase(),
                     summary.steps()};
   if (summary.total_steps() > 0)
     progress.total_steps = std::max(summary.total_steps(), summary.steps());
+  if (summary.schedule().has_saved()) progress.place = describe_place(summary.schedule());
   return progress;
 }
 
@@ -165,6 +159,8 @@ std::string describe_runs(const pb::RunList& list) {
       table.push_back({run.run_id(), state_of(run), with_commas(run.replicas()),
                        format_time(run.seconds()), run.title().substr(0, 40),
                        waits ? describe(progress_of(run)) : run.headline()});
+      if (!is_over(run.state()) && run.schedule().has_saved())
+        table.push_back({"", "", "", "", "", describe_place(run.schedule())});
     }
     text +=
         to_text(table) + (list.more() ? "There are older runs; raise --limit to see them.\n" : "");
@@ -195,6 +191,10 @@ std::string describe_status(const pb::RunStatus& status, std::size_t columns) {
                                 status.on_cpu() ? ", on the CPU: no GPU tested" : "")) +
           "\n";
   if (!is_over(run.state())) text += describe(progress_of(run)) + "\n";
+  if (!is_over(run.state()) && run.schedule().has_saved())
+    text += "Burn-in: " + describe_place(run.schedule()) + "\n";
+  for (const pb::LeftOutHost& host : status.left_out())
+    text += paragraph(host.host() + ". " + host.reason(), "Left out: ");
   if (!status.findings().empty() || !status.inconclusive().empty()) text += "\n";
   for (int i = 0; i < std::min(status.findings_size(), kMostFindings); ++i)
     text += describe_finding_in(status, status.findings(i));

@@ -11,6 +11,7 @@
 #include "coordinator/diagnosis/findings/findings.h"
 #include "coordinator/diagnosis/job/watched_ranks.h"
 #include "coordinator/report/evidence.h"
+#include "coordinator/report/progress.h"
 #include "coordinator/report/text.h"
 
 namespace shakedown {
@@ -33,6 +34,27 @@ std::string describe_hosts(const pb::Report& report) {
     }
     if (!names.empty())
       text += paragraph(fmt::format("{}", fmt::join(shortened(names), ", ")), lead);
+  }
+  if (!report.left_out().empty())
+    text += paragraph(
+        fmt::format("{}",
+                    fmt::join(shortened(mapped(report.left_out(), &pb::LeftOutHost::host)), ", ")),
+        "  Left out, as `shakedown fleet` shows: ");
+  return text;
+}
+
+std::string describe_burn_in(pb::Schedule schedule) {
+  schedule.clear_ends();
+  std::string text = paragraph(describe_place(schedule), "  Burn-in: ");
+  for (const pb::Schedule::Pause& pause : schedule.pauses()) {
+    text += paragraph(
+        fmt::format("at {}{}: {}", format_moment(pause.began()),
+                    pause.has_ended()
+                        ? " for " + format_time(static_cast<double>(pause.ended().seconds() -
+                                                                    pause.began().seconds()))
+                        : "",
+                    pause.reason()),
+        "  Paused ");
   }
   return text;
 }
@@ -71,32 +93,6 @@ std::string describe_differences(const pb::WorkloadResult& result) {
        shortened({result.not_reproduced().begin(), result.not_reproduced().end()}))
     text += paragraph(why, "  - ");
   return text;
-}
-
-// Gaps that differ only in a workload's name make one line, or a dropped host would crowd out the
-// others with a line for each workload of a suite.
-std::vector<std::string> fold_gaps(const pb::Report& report) {
-  using Frame = std::pair<std::string_view, std::string_view>;  // Before the name, and after it.
-  std::set<std::string_view> workloads;
-  for (const pb::WorkloadResult& result : report.workloads()) workloads.insert(result.name());
-  std::vector<Frame> frames;
-  std::map<Frame, std::vector<std::string>> names;
-  for (const std::string_view gap : report.not_covered()) {
-    std::size_t begin = 0;
-    std::size_t end = 0;
-    for (; begin < gap.size(); begin = end + 1) {
-      end = std::min(gap.find_first_of(" :", begin), gap.size());
-      if (workloads.contains(gap.substr(begin, end - begin))) break;
-    }
-    if (begin >= gap.size()) begin = end = gap.size();
-    const Frame frame{gap.substr(0, begin), gap.substr(end)};
-    if (!names.contains(frame)) frames.push_back(frame);
-    names[frame].emplace_back(gap.substr(begin, end - begin));
-  }
-  return mapped(frames, [&](const Frame& frame) {
-    return fmt::format("{}{}{}", frame.first, fmt::join(shortened(names[frame]), ", "),
-                       frame.second);
-  });
 }
 
 std::string as_shell_word(const std::string& text) {
@@ -179,6 +175,30 @@ std::string describe_result(const pb::WorkloadResult& result) {
   return line + fmt::format(", {} checked", format_bytes(result.checked_bytes()));
 }
 
+std::vector<std::string> fold_gaps(const pb::Report& report) {
+  using Frame = std::pair<std::string_view, std::string_view>;  // Before the name, and after it.
+  std::set<std::string_view> workloads;
+  for (const pb::WorkloadResult& result : report.workloads()) workloads.insert(result.name());
+  std::vector<Frame> frames;
+  std::map<Frame, std::vector<std::string>> names;
+  for (const std::string_view gap : report.not_covered()) {
+    std::size_t begin = 0;
+    std::size_t end = 0;
+    for (; begin < gap.size(); begin = end + 1) {
+      end = std::min(gap.find_first_of(" :", begin), gap.size());
+      if (workloads.contains(gap.substr(begin, end - begin))) break;
+    }
+    if (begin >= gap.size()) begin = end = gap.size();
+    const Frame frame{gap.substr(0, begin), gap.substr(end)};
+    if (!names.contains(frame)) frames.push_back(frame);
+    names[frame].emplace_back(gap.substr(begin, end - begin));
+  }
+  return mapped(frames, [&](const Frame& frame) {
+    return fmt::format("{}{}{}", frame.first, fmt::join(shortened(names[frame]), ", "),
+                       frame.second);
+  });
+}
+
 std::string describe_criterion(const pb::Criterion& criterion) {
   return fmt::format("{} {}: {}", criterion.name(), criterion.required(), criterion.measured());
 }
@@ -233,7 +253,9 @@ std::string summarise(const pb::Report& report, const std::string& report_path,
   for (const pb::Sweep& sweep : report.sweeps()) text += describe_sweep(sweep);
   const std::string speeds = describe_speeds(report);
   text += speeds;
-  if (report.hosts_size() > 1) text += (speeds.empty() ? "" : "\n") + describe_hosts(report);
+  if (report.hosts_size() + report.left_out_size() > 1)
+    text += (speeds.empty() ? "" : "\n") + describe_hosts(report);
+  if (report.schedule().has_saved()) text += describe_burn_in(report.schedule());
   for (const std::string& fault : report.injected())
     text += paragraph(fault, "  Injected on purpose: ");
   if (!report.not_covered().empty()) text += "\n  Not covered:\n";

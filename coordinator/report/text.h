@@ -44,10 +44,18 @@ std::string describe_briefly(const pb::Report& report, const pb::Finding& findin
 std::string describe_finding(const pb::Report& report, const pb::Finding& finding,
                              const std::string& directory);
 
+// Its first row is the heading. The columns are aligned, and the cells made printable.
+using Table = std::vector<std::vector<std::string>>;
+std::string to_text(Table table);
+
 // Indented, and broken between words.
 std::string paragraph(const std::string& text, const std::string& lead = "  ");
 std::vector<std::string> shortened(std::vector<std::string> items);
 bool on_cpu(const pb::Report& report);
+
+// Gaps that differ only in a workload's name make one line, or a dropped host would crowd out the
+// others with a line for each workload of a suite.
+std::vector<std::string> fold_gaps(const pb::Report& report);
 
 // For each metric and path that has an expected value, the measurement with the lowest ratio,
 // without its replicas.

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "coordinator/diagnosis/findings/findings.h"
+#include "coordinator/planning/cycles.h"
 #include "coordinator/repro/mark.h"
 #include "proto/nccl.h"
 #include "proto/protocol.h"
@@ -63,7 +64,8 @@ pb::Reproducer write_reproducer(const pb::Report& report, const pb::Finding& fin
   if (nccl.ByteSizeLong() > 0) *workload.mutable_nccl() = nccl;
   std::vector<std::string> for_yaml = notes;
   for_yaml.push_back(fmt::format("shakedown run {}.yaml --replicas {} --seed {}", reproducer.name(),
-                                 failing.replicas, report.seed()));
+                                 failing.replicas,
+                                 seed_of_cycle(report.seed(), report.schedule().cycle())));
   if (fix) for_yaml.push_back(fmt::format("To make it pass, {}.", fix->advice));
   reproducer.set_workload(kReproducerMark + ("\n" + as_comment(for_yaml)) + to_yaml(workload));
 

@@ -8,6 +8,7 @@
 #include "base/ranges.h"
 #include "base/text.h"
 #include "coordinator/diagnosis/speed/baseline.h"
+#include "coordinator/planning/cycles.h"
 
 namespace shakedown {
 namespace {
@@ -78,6 +79,21 @@ void Criteria::add_workers(std::span<const pb::Hello> hellos) {
   }
 }
 
+void Criteria::go_on_from(const pb::Report& report, std::size_t workloads) {
+  earlier_.assign(report.criteria().begin(), report.criteria().end());
+  under_floors_.clear();
+  of_baseline_.clear();
+  of_hardware_.clear();
+  compared_ = not_compared_ = 0;
+  workloads_ = workloads;
+}
+
+bool Criteria::has_compared_with_baseline() const {
+  return compared_ > 0 || std::ranges::any_of(earlier_, [](const pb::Criterion& one) {
+           return one.name() == kBaselineFlag && one.has_value();
+         });
+}
+
 void Criteria::add_workload(const pb::WorkloadResult& result, const Regressions& regressions) {
   ++workloads_;
   std::map<std::string, LowestSpeed> against_hardware;  // By metric.
@@ -108,7 +124,7 @@ std::vector<std::string> Criteria::unmeasured(const pb::Report& report) const {
     if (!is_ever_measured(floor, report))
       reasons.push_back(fmt::format("--min {}: it was not measured", floor.text()));
   }
-  if (request_.spec.has_baseline() && compared_ == 0) {
+  if (request_.spec.has_baseline() && !has_compared_with_baseline()) {
     reasons.emplace_back(
         "--baseline: no speed was compared with it; that needs the same work on the same devices");
   }
@@ -121,6 +137,7 @@ void Criteria::write_in(pb::Report& report) const {
   if (request_.spec.has_baseline()) *report.add_criteria() = of_baseline(request_.spec.baseline());
   for (const auto* list : {&of_baseline_, &of_hardware_})
     report.mutable_criteria()->Add(list->begin(), list->end());
+  join_criteria(earlier_, report);
 }
 
 pb::Criterion Criteria::of_floor(const Floor& floor, const pb::Report& report) const {
@@ -146,7 +163,8 @@ pb::Criterion Criteria::of_baseline(const pb::Report& baseline) const {
       fmt::format("the speeds of run {}{}", baseline.run_id(), file.empty() ? "" : " in " + file),
       fmt::format("{} of {} compared", with_commas(compared_),
                   counted(compared_ + not_compared_, "speed")),
-      verdict_of_speeds(compared_ > 0, contains(of_baseline_, pb::FAIL, &pb::Criterion::verdict)));
+      verdict_of_speeds(has_compared_with_baseline(),
+                        contains(of_baseline_, pb::FAIL, &pb::Criterion::verdict)));
 }
 
 pb::Verdict Criteria::verdict_of_speeds(bool measured, bool missed) const {

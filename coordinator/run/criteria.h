@@ -16,6 +16,9 @@ class Criteria {
   explicit Criteria(const RunRequest& request);
 
   void add_workers(std::span<const pb::Hello> hellos);
+  // For a new cycle, or one that resumes after so many workloads. What the report has so far stays
+  // unless something worse comes.
+  void go_on_from(const pb::Report& report, std::size_t workloads);
   // `result` has its verdict.
   void add_workload(const pb::WorkloadResult& result, const Regressions& regressions);
 
@@ -28,9 +31,11 @@ class Criteria {
  private:
   pb::Criterion of_floor(const Floor& floor, const pb::Report& report) const;
   pb::Criterion of_baseline(const pb::Report& baseline) const;
+  bool has_compared_with_baseline() const;
   pb::Verdict verdict_of_speeds(bool measured, bool missed) const;
 
   const RunRequest& request_;
+  std::vector<pb::Criterion> earlier_;
   std::vector<pb::Criterion> of_workers_;
   std::map<const Floor*, LowestSpeed> under_floors_;
   std::vector<pb::Criterion> of_baseline_;  // These two have one for each workload and metric.

@@ -71,8 +71,24 @@ void leave_out_of_sweeps(std::map<int, std::string>& obstacles, std::vector<Swee
 }
 
 // `obstacles` are by the places of the workloads.
+void remove_workloads(const std::map<int, std::string>& obstacles, RunRequest& request) {
+  std::set<std::size_t> open_sizes;
+  for (const std::size_t place : request.open_sizes) {
+    const auto later = obstacles.lower_bound(static_cast<int>(place));
+    if (!obstacles.contains(static_cast<int>(place)))
+      open_sizes.insert(place - std::distance(obstacles.begin(), later));
+  }
+  request.open_sizes = open_sizes;
+  for (int gone = 0; const auto& [place, obstacle] : obstacles) {
+    const int index = place - gone++;
+    request.workloads.erase(request.workloads.begin() + index);
+    request.slots.erase(request.slots.begin() + index);
+  }
+}
+
 void leave_out(std::map<int, std::string> obstacles, RunRequest& request, ReportBuilder& builder) {
   leave_out_of_sweeps(obstacles, request.sweeps);
+  remove_workloads(obstacles, request);
   auto& results = *builder.report().mutable_workloads();
   std::map<std::string, std::vector<std::string>> names;  // By the obstacle.
   for (int gone = 0; const auto& [place, obstacle] : obstacles) {
@@ -80,31 +96,16 @@ void leave_out(std::map<int, std::string> obstacles, RunRequest& request, Report
     if (!contains(names[obstacle], results[index].name()))
       names[obstacle].push_back(results[index].name());
     results.erase(results.begin() + index);
-    request.workloads.erase(request.workloads.begin() + index);
-    request.slots.erase(request.slots.begin() + index);
   }
   for (const auto& [obstacle, workloads] : names)
     builder.note_gap(fmt::format("{}: {}", fmt::join(workloads, ", "), obstacle));
 }
 
-}  // namespace
-
-std::optional<std::string> find_obstacle(const pb::Workload& workload, const Members& members,
-                                         const Hardware& hardware) {
-  if (definition_of(workload).needs_a_partner &&
-      form_groups(workload.groups(), members).size() == members.size())
-    return "it needs two replicas or more in a group";
-  std::optional<std::string> lack;
-  for (const Member& member : members) {
-    lack = find_lack(workload, hardware.devices().at(member.device).info);
-    if (!lack) return std::nullopt;
-  }
-  return "no GPU has " + lack.value_or("");
-}
-
-void fit_request(RunRequest& request, const Fleet& fleet, ReportBuilder& builder) {
+// Returns the obstacles.
+std::map<int, std::string> fit_workloads(RunRequest& request, const Fleet& fleet,
+                                         ReportBuilder& builder) {
   const Members members = builder.fit(fleet.members());
-  if (members.empty()) return;
+  if (members.empty()) return {};
   auto& results = *builder.report().mutable_workloads();
   const std::optional<std::uint64_t> memory = least_memory(fleet, members);
   std::map<int, std::string> obstacles;
@@ -125,7 +126,47 @@ void fit_request(RunRequest& request, const Fleet& fleet, ReportBuilder& builder
       obstacles[index] = *obstacle;
     results[index++].set_fingerprint(fingerprint(workload));
   }
+  return obstacles;
+}
+
+}  // namespace
+
+std::optional<std::string> find_obstacle(const pb::Workload& workload, const Members& members,
+                                         const Hardware& hardware) {
+  if (definition_of(workload).needs_a_partner &&
+      form_groups(workload.groups(), members).size() == members.size())
+    return "it needs two replicas or more in a group";
+  std::optional<std::string> lack;
+  for (const Member& member : members) {
+    lack = find_lack(workload, hardware.devices().at(member.device).info);
+    if (!lack) return std::nullopt;
+  }
+  return "no GPU has " + lack.value_or("");
+}
+
+void fit_request(RunRequest& request, const Fleet& fleet, ReportBuilder& builder) {
+  const std::map<int, std::string> obstacles = fit_workloads(request, fleet, builder);
   if (obstacles.size() < request.workloads.size()) leave_out(obstacles, request, builder);
+}
+
+void fit_resumed_request(RunRequest& request, const Fleet& fleet, ReportBuilder& builder) {
+  const auto& results = builder.report().workloads();
+  std::map<int, std::string> left_out;
+  auto kept = results.begin();
+  for (int place = 0; const pb::Workload& workload : request.workloads) {
+    if (kept != results.end() && kept->name() == workload.name() &&
+        kept->kind() == kind_of(workload)) {
+      ++kept;
+    } else {
+      left_out[place] = "";
+    }
+    ++place;
+  }
+  leave_out_of_sweeps(left_out, request.sweeps);
+  remove_workloads(left_out, request);
+  if (kept != results.end() || std::cmp_not_equal(request.workloads.size(), results.size()))
+    throw std::runtime_error("the burn-in cannot resume, because its workloads have changed");
+  fit_workloads(request, fleet, builder);
 }
 
 }  // namespace shakedown

@@ -25,6 +25,8 @@ constexpr std::uint64_t kCpuRepeats = 10'000;
 constexpr std::int64_t kLongestSeconds = 366 * 24 * 3600;
 constexpr int kMostOperands = 1000;  // And of each flag that repeats.
 constexpr std::size_t kLongestTitle = 1000;
+constexpr Milliseconds kLongestCycle = 1h;
+constexpr Milliseconds kShortestCycle = 1s;
 
 // Gives an InputError the flag's name.
 template <class Work>
@@ -53,6 +55,7 @@ void check_ranges(const pb::RunSpec& spec) {
   };
   time("duration", spec.has_duration(), spec.duration());
   time("timeout", spec.has_timeout(), spec.timeout(), kShortestTimeout);
+  time("cycle", spec.has_cycle(), spec.cycle(), kShortestCycle);
   time("deadline", spec.has_deadline(), spec.deadline());
   time("diagnose_for", spec.has_diagnose_for(), spec.diagnose_for());
   time("join_timeout", spec.has_join_timeout(), spec.join_timeout());
@@ -86,6 +89,8 @@ class WorkloadReader {
     if (sample.suite && sample.suite->has_duration() && !length_.has_steps())
       suite_ = {suites_++,
                 to_time(length_.has_duration() ? length_.duration() : sample.suite->duration())};
+    if (suite_.suite >= 0 && to_time(sample.suite->duration()) >= kLongestCycle)
+      request_.cycle = kLongestCycle;
     if (sample.suite && sample.suite->own_gpus())
       request_.expected.own_gpus_for = sample.suite->name();
 
@@ -149,6 +154,23 @@ class WorkloadReader {
   Slot suite_;  // Of the operand that is being read.
   int suites_ = 0;
 };
+
+// In a burn-in, a workload with a duration of its own counts as a suite of one.
+void plan_cycles(RunRequest& request) {
+  std::vector<Slot> slots = request.slots;
+  for (int index = 0; Slot & slot : slots) {
+    const pb::Workload& workload = request.workloads[index++];
+    if (slot.suite < 0 && workload.has_duration())
+      slot = {kMostOperands + index, to_time(workload.duration()), 1};
+  }
+  const Milliseconds planned = planned_time(slots);
+  if (planned > kLongestCycle) request.cycle = kLongestCycle;
+  if (request.spec.has_cycle()) {
+    if (planned == 0ms) throw InputError("--cycle: nothing here has a duration; give --duration");
+    request.cycle = to_time(request.spec.cycle());
+  }
+  if (request.cycle) request.slots = std::move(slots);
+}
 
 Floor parse_floor(const std::string& text, const std::vector<pb::Workload>& workloads) {
   const std::size_t equals = text.rfind('=');
@@ -228,6 +250,7 @@ RunRequest make_request(const pb::RunSpec& spec, const Platform& platform) {
     request.title += (request.title.empty() ? "" : ", ") +
                      (operand.name().empty() ? request.workloads.back().name() : operand.name());
   }
+  plan_cycles(request);
   request.title = to_utf8(request.title.substr(0, kLongestTitle));
   for (const std::string& text : spec.min())
     request.floors.push_back(for_flag("min", [&] { return parse_floor(text, request.workloads); }));

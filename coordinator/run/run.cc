@@ -1,11 +1,8 @@
 #include "coordinator/run/run.h"
 
-#include <fmt/chrono.h>
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <random>
-#include <ranges>
 
 #include "base/ranges.h"
 #include "coordinator/diagnosis/findings/findings.h"
@@ -14,53 +11,17 @@
 #include "coordinator/diagnosis/speed/shortfalls.h"
 #include "coordinator/diagnosis/verdict/coverage.h"
 #include "coordinator/diagnosis/verdict/verdict.h"
+#include "coordinator/planning/cycles.h"
+#include "coordinator/report/progress.h"
 #include "coordinator/run/criteria.h"
+#include "coordinator/run/teardown.h"
 #include "coordinator/run/workload_run.h"
 #include "coordinator/trial/trial_spec.h"
-#include "proto/protocol.h"
-#include "proto/version.h"
 
 namespace shakedown {
 namespace {
 
 constexpr Milliseconds kCheckupTimeout = 10s;
-constexpr Milliseconds kGpuExitTimeout = 10s;  // The driver takes its time to free much memory.
-constexpr Milliseconds kKillTimeout = 800ms;
-constexpr Milliseconds kHurriedKillTimeout = 150ms;
-
-void summarise_sweeps(const RunRequest& request, pb::Report& report) {
-  report.clear_sweeps();
-  for (const SweepPlan& plan : request.sweeps) *report.add_sweeps() = summarise_sweep(plan, report);
-}
-
-// The first refusal stands for the others.
-void plan_sweep(const SweepPlan& plan, pb::Report& report) {
-  bool refused = false;
-  for (const auto& [value, workload, refusal] : plan.points) {
-    const std::string setting = plan.field + "=" + value;
-    if (workload) {
-      report.mutable_workloads(*workload)->set_setting(setting);
-    } else if (!std::exchange(refused, true)) {
-      report.add_not_covered(fmt::format("{} with {}, and the sweep's other refused values: {}",
-                                         plan.name, setting, refusal));
-    }
-  }
-}
-
-// From the start, so that a run that is cut short hands them on too.
-void hand_on_standards(const RunRequest& request, pb::Report& report) {
-  if (!request.spec.has_baseline()) return;
-  const auto& earlier = request.spec.baseline().workloads();
-  for (pb::WorkloadResult& result : *report.mutable_workloads()) {
-    // Its own is not known before it is fitted to the devices.
-    const auto like = std::ranges::find_if(earlier, [&](const pb::WorkloadResult& one) {
-      return one.name() == result.name() && one.setting() == result.setting();
-    });
-    if (result.fingerprint().empty() && like != earlier.end())
-      result.set_fingerprint(like->fingerprint());
-    hand_on_standard(request.spec.baseline(), result);
-  }
-}
 
 class Run {
  public:
@@ -71,43 +32,57 @@ class Run {
         builder_(fleet_, observer, std::move(report)),
         report_(builder_.report()),
         repeats_(fleet_, observer, builder_, {request_.repeat_budget, request_.repeats}),
-        criteria_(request_) {
-    request_.slots.resize(request_.workloads.size());
-  }
+        criteria_(request_),
+        timetable_(request_.slots, Timetable::first_schedule(request_.slots, request_.cycle)) {}
 
   pb::Report finish() && {
-    int next = 0;
     if (fleet_.join(request_.workers, request_.timeout, request_.home)) {
       const std::vector<PlacedFault> faults = begin();
-      for (; next < report_.workloads_size() && may_go_on(); ++next)
-        run(next, faults_of(faults, next));
+      while (!timetable_.is_over() && may_go_on()) visit(faults_of(faults, timetable_.workload()));
       repeats_.finish();
-      stop_replicas();
+      stop_replicas(fleet_, observer_, builder_, request_.timeout);
+    } else if (request_.paused) {
+      pb::Report paused = *request_.paused;
+      break_off(paused, observer_.interruption().value_or(""));
+      return paused;
     } else {
       note_missing_ranks();
     }
-    bool all_complete = !report_.replicas().empty();
     for (pb::ReplicaResult& replica : *report_.mutable_replicas()) {
-      const bool complete = completed_[replica.replica()] == report_.workloads_size();
+      const bool complete =
+          timetable_.is_over() && completed_[replica.replica()] == timetable_.position();
       replica.set_verdict(complete ? pb::PASS : pb::INCONCLUSIVE);
-      all_complete =
-          all_complete && (complete || !builder_.are_fit({fleet_.members()[replica.replica()]}));
     }
-    if (const std::optional<std::string> why = observer_.interruption(); why && !all_complete)
-      report_.add_inconclusive(*why);
-    for (; next < report_.workloads_size(); ++next) {
+    for (int next = timetable_.position() + (halted_ ? 1 : 0); next < report_.workloads_size();
+         ++next) {
       const pb::WorkloadResult& left = report_.workloads(next);
       builder_.note_gap(left.name() +
                         (left.setting().empty() ? ": not run" : ": not run at every value"));
     }
-    for (const std::string& why : criteria_.unmeasured(report_)) note_doubt(why);
-    for (const pb::Workload& workload : request_.workloads) {
-      for (const std::string& why : find_doubts(workload)) note_doubt(why);
+    const std::optional<std::string> why = why_unfinished();
+    if (why && request_.cycle) {
+      report_.add_inconclusive(*why);
+      return builder_.close(fleet_.find_live_hosts());
     }
-    return builder_.close();
+    if (why) report_.add_inconclusive(*why);
+    for (const std::string& doubt : criteria_.unmeasured(report_)) note_doubt(doubt);
+    for (const pb::Workload& workload : request_.workloads) {
+      for (const std::string& doubt : find_doubts(workload)) note_doubt(doubt);
+    }
+    is_complete_ = true;
+    return builder_.close({});
   }
 
  private:
+  std::optional<std::string> why_unfinished() {
+    if (timetable_.is_over()) return std::nullopt;
+    const bool is_anyone_left = !builder_.fit(fleet_.members()).empty();
+    if (!is_anyone_left && request_.cycle &&
+        pause_if_possible(builder_.snapshot(), !request_.frees_hosts))
+      return observer_.interruption().value_or("all its workers were lost");
+    return is_anyone_left || fleet_.members().empty() ? observer_.interruption() : std::nullopt;
+  }
+
   // Beside an error it is only a gap, or it would cost the good hosts their pass.
   void note_doubt(const std::string& why) {
     if (builder_.has_error()) {
@@ -118,27 +93,69 @@ class Run {
   }
 
   std::vector<PlacedFault> begin() {
+    std::optional<pb::Report> paused =
+        request_.paused ? *request_.paused : choose_to_resume(request_.earlier, fleet_.hellos());
+    fleet_.enrol(paused ? paused->replicas() : report_.replicas());
     completed_.resize(fleet_.members().size());
-    builder_.open(
-        judge_preflight(fleet_.hellos(), fleet_.hardware(), fleet_.members(), request_.expected),
-        request_.expected.hosts.value_or(std::vector<std::string>()));
-    criteria_.add_workers(fleet_.hellos());
-    criteria_.write_in(report_);
+    paused ? go_on_from(std::move(*paused)) : begin_afresh();
     if (fleet_.members().empty()) return {};
-    fit_request(request_, fleet_, builder_);
     hand_on_standards(request_, report_);
     const FaultTargets targets{static_cast<std::uint32_t>(fleet_.members().size()), fleet_.on_cpu(),
                                [&](std::uint32_t id) { return fleet_.sms_of(id); }};
     std::vector<PlacedFault> faults = place_faults(request_.faults, request_.workloads, targets,
-                                                   request_.spec.seed(), request_.timeout);
+                                                   report_.seed(), request_.timeout);
     for (const PlacedFault& placed : faults) report_.add_injected(format_fault(placed.fault));
     builder_.note_gaps(gaps_of_workers(fleet_.hellos(), fleet_.members()));
     builder_.note_gaps(gaps_of_suite(request_.workloads, fleet_.members(), fleet_.topology()));
     builder_.add_shortfalls(judge_power_limits(builder_.fit(fleet_.members()), fleet_.topology(),
                                                {fleet_.hardware(), fleet_.topology(), {}},
                                                contains(request_.floors, kTflops, &Floor::metric)));
+    if (request_.frees_hosts)
+      builder_.before_progress(
+          [this] { release_dropped_hosts(fleet_, observer_, builder_, repeats_, true); });
     observer_.on_joined(builder_.snapshot());
     return faults;
+  }
+
+  void open_report() {
+    if (request_.cycle) builder_.keep_schedule([this] { return schedule(); });
+    builder_.open(
+        judge_preflight(fleet_.hellos(), fleet_.hardware(), fleet_.members(), request_.expected),
+        request_.expected.hosts.value_or(std::vector<std::string>()));
+  }
+
+  void begin_afresh() {
+    open_report();
+    criteria_.add_workers(fleet_.hellos());
+    criteria_.write_in(report_);
+    fit_request(request_, fleet_, builder_);
+    timetable_ = {request_.slots, request_.cycle ? report_.schedule()
+                                                 : Timetable::first_schedule(request_.slots, {})};
+    timetable_.count_start_up(std::chrono::ceil<Milliseconds>(Clock::now() - request_.began));
+  }
+
+  // The hosts and GPUs that it expects were counted when it began.
+  void go_on_from(pb::Report paused) {
+    resume(paused, fleet_);
+    observer_.on_note(describe_resumption(paused));
+    for (const pb::ReplicaResult& replica : paused.replicas())
+      completed_[replica.replica()] = replica.workloads_completed();
+    builder_.take_over(std::move(paused));
+    timetable_ = {request_.slots, report_.schedule()};
+    request_.expected.gpus.reset();
+    request_.expected.hosts.reset();
+    open_report();
+    criteria_.go_on_from(report_, timetable_.workload());
+    fit_resumed_request(request_, fleet_, builder_);
+    timetable_ = {request_.slots, report_.schedule()};
+  }
+
+  pb::Schedule schedule() const {
+    pb::Schedule schedule = timetable_.state(fleet_.now());
+    schedule.set_fingerprint(report_.schedule().fingerprint());
+    schedule.set_settled_seconds(report_.schedule().settled_seconds());
+    schedule.set_complete(is_complete_);
+    return schedule;
   }
 
   void note_missing_ranks() {
@@ -156,49 +173,84 @@ class Run {
            !builder_.fit(fleet_.members()).empty();
   }
 
-  void run(int index, const std::vector<pb::Fault>& faults) {
+  // The next workload of the timetable.
+  void visit(const std::vector<pb::Fault>& faults) {
+    const int index = timetable_.workload();
+    if (index == 0 && timetable_.cycle() > 1) criteria_.go_on_from(report_, 0);
+    if (request_.cycle) report_.mutable_schedule()->set_cycle(timetable_.cycle());
     const Members started = builder_.fit(fleet_.members());
+    const std::optional<Milliseconds> finish_by = timetable_.begin(fleet_.now());
+    if (const auto obstacle = find_obstacle(request_.workloads[index], started, fleet_.hardware()))
+      return skip(report_.workloads(index), *obstacle, started);
+
+    if (request_.cycle) builder_.set_aside(index);
+    const std::pair notes{report_.not_covered_size(), report_.inconclusive_size()};
+    const std::set<std::uint32_t> finished =
+        run({index, faults, finish_by, seed_of_cycle(report_.seed(), timetable_.cycle())}, started);
+    const pb::WorkloadResult result = report_.workloads(index);
+    builder_.join_back();
+    const Members left = builder_.fit(fleet_.members());
+    halted_ = left.empty() ? finished.empty()
+                           : observer_.interruption() && std::ranges::any_of(left, [&](auto& one) {
+                               return !finished.contains(one.id);
+                             });
+    if (halted_) {
+      timetable_.halt(fleet_.now());
+      if (request_.cycle) builder_.forget_notes_after(notes.first, notes.second);
+    } else {
+      end_workload({finished.begin(), finished.end()}, result.verdict() == pb::FAIL);
+    }
+    summarise_sweeps(request_, report_);
+    observer_.on_workload(builder_.snapshot(), result);
+  }
+
+  void end_workload(const ReplicaIds& finished, bool with_a_finding) {
+    timetable_.end(fleet_.now(), with_a_finding);
+    for (const std::uint32_t id : finished) {
+      ++completed_[id];
+      if (request_.cycle)
+        report_.mutable_replicas(static_cast<int>(id))->set_workloads_completed(completed_[id]);
+    }
+    if (request_.cycle && repeats_.open_suspects().empty())
+      report_.mutable_schedule()->set_settled_seconds(builder_.seconds());
+    if (request_.frees_hosts && !timetable_.is_over())
+      release_dropped_hosts(fleet_, observer_, builder_, repeats_, false);
+  }
+
+  // Returns the replicas that have finished it.
+  std::set<std::uint32_t> run(const Assignment& assignment, const Members& started) {
+    const int index = assignment.index;
+    const pb::Workload& workload = request_.workloads[index];
     pb::WorkloadResult& result = *report_.mutable_workloads(index);
     if (result.setting().empty() || index == 0 ||
         report_.workloads(index - 1).name() != result.name())
       budget_ = request_.diagnosis_budget;
-    if (const auto obstacle = find_obstacle(request_.workloads[index], started, fleet_.hardware()))
-      return skip(result, *obstacle, started);
-    const Milliseconds began =
-        fleet_.now() - std::chrono::ceil<Milliseconds>(Clock::now() - request_.began);
     const Milliseconds start = fleet_.now();
-    const std::optional<Milliseconds> finish_by =
-        timetable_.begin(std::span(request_.slots).subspan(index), start, began);
-    const auto [finished, slow] = run_workload(fleet_, observer_, builder_, repeats_, request_,
-                                               {index, faults, finish_by}, budget_);
-    for (const std::uint32_t replica : finished) ++completed_[replica];
+    const auto [finished, slow] =
+        run_workload(fleet_, observer_, builder_, repeats_, request_, assignment, budget_);
     fleet_.read_counters(std::min(request_.timeout, kCheckupTimeout));
     fleet_.await(request_.timeout, [&] { return !fleet_.is_testing_reach(); });
     builder_.refresh();
 
     const Regressions regressions = compare_with_baseline(result);
-    const bool falls_short =
-        misses_a_floor(request_.workloads[index], result, regressions.findings);
+    const bool falls_short = misses_a_floor(workload, result, regressions.findings);
     const bool failed = slow || falls_short || !builder_.are_fit(started) ||
                         contains(result.trials(), pb::FAIL, &pb::TrialSummary::verdict);
-    const bool clear =
-        finished.size() == started.size() && find_doubts(request_.workloads[index]).empty();
+    const bool clear = finished.size() == started.size() && find_doubts(workload).empty();
     result.set_verdict(failed ? pb::FAIL : clear ? pb::PASS : pb::INCONCLUSIVE);
     result.set_seconds(Seconds(fleet_.now() - start).count());
-    if (failed) timetable_.make_up_for_a_finding(fleet_.now());
-    summarise_sweeps(request_, report_);
-    note_unmeasured_floors(request_.workloads[index], result);
+    note_unmeasured_floors(workload, result);
     criteria_.add_workload(result, regressions);
     criteria_.write_in(report_);
-    observer_.on_workload(builder_.snapshot(), result);
+    return finished;
   }
 
   // Those that are left after a fault may be too few, and that is not held against them.
   void skip(const pb::WorkloadResult& result, const std::string& obstacle, const Members& members) {
     const std::string why = fmt::format("{}: {}", result.name(), obstacle);
     builder_.note_gap(why);
-    if (!builder_.has_error()) return report_.add_inconclusive(why);
-    for (const Member& member : members) ++completed_[member.id];
+    note_doubt(why);
+    end_workload(builder_.has_error() ? ids_of(members) : ReplicaIds(), false);
   }
 
   Regressions compare_with_baseline(pb::WorkloadResult& result) {
@@ -237,56 +289,6 @@ class Run {
     return contains(findings, F::ERROR, &F::severity);
   }
 
-  // A process that has died while idle, or that dies or hangs as it leaves, is a finding too.
-  void stop_replicas() {
-    Members leaving = builder_.fit(fleet_.members());
-    std::erase_if(leaving, [&](const Member& member) {
-      const Fleet::Replica& replica = fleet_.replica(member.id);
-      return replica.generation == 0 || replica.stopped || observer_.interruption();
-    });
-    const Milliseconds timeout =
-        fleet_.on_cpu() ? request_.timeout : std::max(request_.timeout, kGpuExitTimeout);
-    for (const Member& member : leaving) fleet_.stop(member.id, 2 * timeout);
-    fleet_.await(timeout, [&] { return have_ended(leaving); });
-    builder_.refresh();
-    Findings findings;
-    for (const Member& member : observer_.interruption() ? Members() : builder_.fit(leaving)) {
-      const std::optional<pb::Exited>& ending = fleet_.replica(member.id).ending;
-      if (ending && ending->status().code() == 0) continue;
-      pb::Finding& finding = findings.emplace_back(
-          ending ? start_finding(F::CRASH, ending->status()) : start_finding(F::HANG));
-      finding.set_summary(finding.summary() + " in teardown");
-      accuse(finding, {member});
-    }
-    builder_.add(findings);
-    kill_the_rest();
-  }
-
-  // A process that is stuck in the driver outlasts SIGKILL. The report does not wait for it.
-  void kill_the_rest() {
-    for (const Member& member : fleet_.members()) {
-      if (fleet_.replica(member.id).alive) fleet_.stop(member.id, 0ms);
-    }
-    fleet_.await(
-        kKillTimeout, [&] { return have_ended(fleet_.members()); }, kHurriedKillTimeout);
-    builder_.refresh();
-    for (const Member& member : fleet_.members()) {
-      if (!fleet_.replica(member.id).alive || builder_.are_fit({member}) ||
-          observer_.interruption())
-        continue;
-      pb::ReplicaError& error =
-          *report_.mutable_replicas(static_cast<int>(member.id))->add_errors();
-      error.set_library("process");
-      error.set_status(kStalledStatus);
-      error.set_message("SIGKILL had not ended it when the run did");
-    }
-  }
-
-  bool have_ended(const Members& members) const {
-    return std::ranges::none_of(
-        members, [&](const Member& member) { return fleet_.replica(member.id).alive; });
-  }
-
   RunRequest request_;
   RunObserver& observer_;
   Fleet fleet_;
@@ -295,33 +297,13 @@ class Run {
   RepeatExperiments repeats_;
   Criteria criteria_;
   Timetable timetable_;
-  std::vector<int> completed_;  // How many workloads, for each replica.
-  Milliseconds budget_{};       // What is left for finding causes.
+  std::vector<std::uint32_t> completed_;             // How many workloads, for each replica.
+  Milliseconds budget_ = request_.diagnosis_budget;  // What is left for finding causes.
+  bool halted_ = false;                              // In the middle of a workload.
+  bool is_complete_ = false;
 };
 
 }  // namespace
-
-pb::Report start_report(const RunRequest& request) {
-  pb::Report report;
-  report.set_run_id(fmt::format("{:%Y%m%d-%H%M%S}-{:04x}", fmt::gmtime(std::time(nullptr)),
-                                std::random_device()() & 0xffff));
-  report.set_title(request.title);
-  report.set_version(kVersion);
-  report.set_seed(request.spec.seed());
-  for (const pb::Workload& workload : request.workloads) {
-    pb::WorkloadResult& result = *report.add_workloads();
-    result.set_name(workload.name());
-    result.set_kind(kind_of(workload));
-  }
-  for (const SweepPlan& plan : request.sweeps) plan_sweep(plan, report);
-  summarise_sweeps(request, report);
-  *report.mutable_command() = request.spec.command();
-  *report.mutable_environment() = request.spec.environment();
-  Criteria(request).write_in(report);
-  hand_on_standards(request, report);
-  report.add_inconclusive(kUnfinished);
-  return report;
-}
 
 pb::Report run(WorkerStreams& streams, const RunRequest& request, pb::Report report,
                RunObserver& observer) {

@@ -9,6 +9,7 @@
 #include "coordinator/diagnosis/speed/floors.h"
 #include "coordinator/fleet/fleet.h"
 #include "coordinator/planning/sweeps.h"
+#include "coordinator/run/resumption.h"
 #include "coordinator/run/timetable.h"
 #include "proto/service.pb.h"
 #include "workloads/spec/faults.h"
@@ -20,7 +21,7 @@ struct RunRequest {
   pb::RunSpec spec;  // Checked, and with a seed. An option that needs no work is read from here.
   std::string title;
   std::vector<pb::Workload> workloads;  // Valid, settled, and at least one.
-  std::vector<Slot> slots;              // For each, or none.
+  std::vector<Slot> slots;              // For each.
   std::set<std::size_t> open_sizes;     // The collectives whose largest message is left to the run.
   std::vector<Floor> floors;
   Clock::time_point began = Clock::now();
@@ -33,6 +34,10 @@ struct RunRequest {
   std::chrono::milliseconds diagnosis_budget{120'000};  // For each workload, or each sweep of one.
   std::chrono::milliseconds repeat_budget{180'000};     // For each wrong bit.
   std::uint64_t repeats = std::numeric_limits<std::uint64_t>::max();  // See pb::RunSpec.
+  std::optional<Milliseconds> cycle;   // The longest. Only a burn-in has one.
+  ReportPointer paused;                // The draft from which the service resumes this burn-in.
+  std::vector<ReportPointer> earlier;  // Of launches of the same burn-in, the newest first.
+  bool frees_hosts = false;            // Their workers stand by for other runs.
 };
 
 // An inconclusive report with a new id, for a run that has not begun.

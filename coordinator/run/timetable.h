@@ -1,49 +1,63 @@
 #pragma once
 
-#include <chrono>
 #include <optional>
-#include <span>
+#include <vector>
+
+#include "base/clock.h"
+#include "proto/pb.h"
+#include "proto/report.pb.h"
 
 namespace shakedown {
 
 // A workload's place in a suite that has a duration.
 struct Slot {
   int suite = -1;  // None, for a workload outside such a suite.
-  std::chrono::milliseconds suite_duration{};
+  Milliseconds suite_duration{};
   double share = 0;  // None, for one that keeps its own length.
 };
 
-// Shares out what is left of a suite's time among the workloads that are left, so that start-up,
-// warm-ups and overruns do not add to it.
+// The sum of the suites' durations.
+Milliseconds planned_time(const std::vector<Slot>& slots);
+
+// Says which workload is next, and when it is to end. It shares out what is left of a suite's time
+// among the workloads that are left, so that start-up, warm-ups and overruns do not add to it. Only
+// the time in a suite counts as served.
 class Timetable {
  public:
-  using Time = std::chrono::milliseconds;
+  // It goes on from `state`, which for a new run is that of `first_schedule`.
+  Timetable(std::vector<Slot> slots, pb::Schedule state);
 
-  // When the first of `left` is to end, if it has a share. The first suite's time counts from
-  // `began`.
-  std::optional<Time> begin(std::span<const Slot> left, Time now, Time began) {
-    const Slot& slot = left.front();
-    if (slot.suite != suite_) end_ = (first_ ? began : now) + slot.suite_duration;
-    suite_ = slot.suite;
-    first_ = false;
-    due_.reset();
-    if (slot.share == 0) return std::nullopt;
-    double shares = 0;
-    for (const Slot& other : left) shares += other.suite == suite_ ? other.share : 0;
-    due_ = now + std::chrono::round<Time>(std::max(end_ - now, Time{}) * (slot.share / shares));
-    return due_;
-  }
+  // No cycle is longer than `longest_cycle`. Without that there is one.
+  static pb::Schedule first_schedule(const std::vector<Slot>& slots,
+                                     std::optional<Milliseconds> longest_cycle);
 
+  // Counts the start-up towards the first suite, if the run begins with one.
+  void count_start_up(Milliseconds time);
+
+  bool is_over() const { return state_.complete(); }
+  int workload() const { return static_cast<int>(state_.workload()); }
+  std::uint32_t cycle() const { return state_.cycle(); }
+  // How many workloads have ended, through all cycles.
+  std::uint32_t position() const { return (cycle() - 1) * slots_.size() + state_.workload(); }
+
+  // Returns when the workload is to end, if it has a share.
+  std::optional<Milliseconds> begin(Milliseconds now);
   // The time that went into a finding is not taken from the other workloads.
-  void make_up_for_a_finding(Time now) {
-    if (due_ && now > *due_) end_ += now - *due_;
-  }
+  void end(Milliseconds now, bool with_a_finding);
+  // The workload is not over, and no more time is served.
+  void halt(Milliseconds now);
+
+  pb::Schedule state(Milliseconds now) const;
 
  private:
-  int suite_ = -1;
-  bool first_ = true;
-  Time end_{};
-  std::optional<Time> due_;
+  double time_for_the_rest_of(const Slot& slot) const;
+  double shares_of(int suite, std::size_t from) const;
+  void end_cycle();
+
+  std::vector<Slot> slots_;
+  pb::Schedule state_;
+  std::optional<Milliseconds> serving_since_;
+  double start_up_seconds_ = 0;
 };
 
 }  // namespace shakedown

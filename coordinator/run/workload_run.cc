@@ -53,6 +53,7 @@ class WorkloadRun {
   WorkloadOutcome run(const Assignment& assignment) && {
     builder_.begin_workload(result_);
     first_ = first_spec(assignment.faults);
+    first_.seed = assignment.seed;
     first_.finish_by = assignment.finish_by;
     const std::vector<Members> groups = form_groups(workload_.groups(), able_members());
     const bool scales = !groups.empty() && measures_scaling(workload_, model_.graph, groups[0]);
@@ -125,10 +126,7 @@ class WorkloadRun {
   }
 
   TrialSpec first_spec(const std::vector<pb::Fault>& faults) const {
-    TrialSpec spec{.workload = &workload_,
-                   .model = &model_,
-                   .setting = result_.setting(),
-                   .seed = request_.spec.seed()};
+    TrialSpec spec{.workload = &workload_, .model = &model_, .setting = result_.setting()};
     spec.end_round = rounds_for(workload_.has_steps() ? workload_.steps() : kMaxSteps);
     if (workload_.has_duration()) spec.duration = to_time(workload_.duration());
     spec.timeout = request_.timeout;

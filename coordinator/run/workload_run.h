@@ -9,10 +9,19 @@
 
 namespace shakedown {
 
+void summarise_sweeps(const RunRequest& request, pb::Report& report);
+
+// Those of --baseline. From the start, so that a run that is cut short hands them on too.
+void hand_on_standards(const RunRequest& request, pb::Report& report);
+
 // Suits a request, and its report's workloads, to the replicas that have come: it fits sizes and
 // precisions to the smallest GPU and messages to the slowest path, and moves the workloads that
 // none can run to not_covered, unless that would leave none.
 void fit_request(RunRequest& request, const Fleet& fleet, ReportBuilder& builder);
+
+// The same for a burn-in that resumes, which keeps the workloads that its report has. Throws
+// std::runtime_error if the request no longer has them.
+void fit_resumed_request(RunRequest& request, const Fleet& fleet, ReportBuilder& builder);
 
 // Why none of these can run the workload, if so.
 std::optional<std::string> find_obstacle(const pb::Workload& workload, const Members& members,
@@ -22,6 +31,7 @@ struct Assignment {
   int index = 0;  // Among the request's workloads.
   std::vector<pb::Fault> faults;
   std::optional<Milliseconds> finish_by;
+  std::uint64_t seed = 0;
 };
 
 struct WorkloadOutcome {

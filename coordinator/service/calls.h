@@ -36,7 +36,7 @@ class Refusal : public Reactor {
 
 class RunQueries;
 
-// The service Runs of service.proto. It takes the calls untyped, so that it can check a token
+// The services Runs and Hosts. It takes the calls untyped, so that it can check a token
 // before it reads a request: the typed service would first receive and parse whatever anyone sends.
 std::unique_ptr<grpc::CallbackGenericService> make_client_service(std::string token,
                                                                   RunQueries& queries);

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/hosts/host_names.h"
+#include "base/hosts/ip_address.h"
 #include "base/text.h"
 #include "coordinator/queries/run_queries.h"
 #include "coordinator/service/calls.h"
@@ -25,12 +26,16 @@ struct Method {
   std::function<std::string(std::string_view request, const std::string& peer)> answer;
 };
 
-// A peer is "ipv4:ADDRESS:PORT", since the server listens on IPv4 alone.
+// A peer is "ipv4:ADDRESS:PORT" or "ipv6:[ADDRESS]:PORT". Newer gRPCs escape the brackets.
 std::string host_of_peer(const std::string& peer) {
   const std::size_t first = peer.find(':') + 1;
-  const std::string address = peer.substr(first, peer.rfind(':') - first);
+  std::string address = peer.substr(first, peer.rfind(':') - first);
+  if (peer.starts_with("ipv6:")) {
+    const std::size_t bracket = address.starts_with('[') ? 1 : 3;
+    address = address.substr(bracket, address.size() - 2 * bracket);
+  }
   utsname own{};
-  return is_loopback(address) && uname(&own) == 0 ? to_utf8(own.nodename) : address;
+  return is_loopback_address(address) && uname(&own) == 0 ? to_utf8(own.nodename) : address;
 }
 
 // Each entry may be a list with ranges, as on the command line.
@@ -119,15 +124,17 @@ class ClientService : public grpc::CallbackGenericService {
  public:
   ClientService(std::string token, RunQueries& queries) : token_(std::move(token)) {
     const auto add = [&](const std::string& name, ThreadPool& threads, auto method) {
-      methods_["/shakedown.v1.Runs/" + name] = make_method(threads, queries, method);
+      methods_["/shakedown.v1." + name] = make_method(threads, queries, method);
     };
-    add("Submit", submissions_, &RunQueries::submit);
-    add("Cancel", questions_, &RunQueries::cancel);
-    add("List", questions_, &RunQueries::list);
-    add("GetStatus", questions_, &RunQueries::status);
-    add("GetReport", questions_, &RunQueries::report);
-    add("GetRecords", questions_, &RunQueries::records);
-    add("GetHistory", questions_, &RunQueries::history);
+    add("Runs/Submit", submissions_, &RunQueries::submit);
+    add("Runs/Cancel", questions_, &RunQueries::cancel);
+    add("Runs/List", questions_, &RunQueries::list);
+    add("Runs/GetStatus", questions_, &RunQueries::status);
+    add("Runs/GetReport", questions_, &RunQueries::report);
+    add("Runs/GetRecords", questions_, &RunQueries::records);
+    add("Runs/GetHistory", questions_, &RunQueries::history);
+    add("Hosts/GetFleet", questions_, &RunQueries::fleet);
+    add("Hosts/Mark", questions_, &RunQueries::mark);
   }
 
   Reactor* CreateReactor(grpc::GenericCallbackServerContext* call) override {

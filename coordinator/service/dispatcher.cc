@@ -7,6 +7,9 @@
 #include "base/errors.h"
 #include "base/scalars.h"
 #include "base/text.h"
+#include "coordinator/report/host_check.h"
+#include "coordinator/report/status.h"
+#include "coordinator/report/text.h"
 
 namespace shakedown {
 namespace {
@@ -19,6 +22,7 @@ constexpr std::size_t kLongestOffer = 16 << 10;
 
 constexpr auto kJoinTimeout = 5min;
 constexpr auto kOwnJoinTimeout = 30s;
+constexpr auto kFirstWorkerTimeout = 1h;  // Of a paused burn-in, as after a power cut.
 // Workers that start together arrive one by one, and a run must not take the first few for all.
 constexpr auto kSettling = 1s;
 constexpr auto kSettlingAfterARestart = 4s;
@@ -32,7 +36,7 @@ std::size_t find_most_workers() {
   return std::min<std::size_t>(kMostWorkers, files.rlim_cur / 4 * 3);
 }
 
-void keep_the_deadline(const Dispatcher::Ticket& ticket) {
+void keep_the_deadline(const Ticket& ticket) {
   if (!ticket.spec.has_deadline() ||
       TimeUtil::GetCurrentTime() < ticket.run->draft().summary.submitted() + ticket.spec.deadline())
     return;
@@ -45,44 +49,23 @@ Milliseconds join_timeout_of(const pb::RunSpec& spec) {
   return spec.own_workers().empty() ? kJoinTimeout : kOwnJoinTimeout;
 }
 
-// On the run's own thread.
-void perform(const Dispatcher::Ticket& ticket, const WorkerPool::Selection& selection,
-             const std::shared_ptr<WorkerStreams>& streams, WorkerStreams& lobby) {
-  LiveRun& live = *ticket.run;
-  const std::vector<pb::RunAssignment> all = assign_workers(ticket.spec, selection);
-  for (std::size_t rank = 0; rank < all.size(); ++rank) {
-    if (selection.workers[rank].offer.id().empty()) continue;
-    pb::WorkerCommand command;
-    pb::RunAssignment& assignment = *command.mutable_assignment() = all[rank];
-    assignment.set_run_id(live.id());
-    assignment.set_timeout_ms(ticket.spec.has_timeout() ? to_time(ticket.spec.timeout()).count()
-                                                        : RunRequest().timeout.count());
-    lobby.send(selection.workers[rank].stream, std::move(command));
-  }
-  try {
-    RunRequest request = make_request(ticket.spec, platform_of(ticket.spec, selection));
-    request.home = CoordinatorPlace::elsewhere;
-    for (const WorkerPool::Worker& worker : selection.workers)
-      request.workers.push_back({worker.offer.host()});
-    for (int rank = 0; rank < ticket.spec.own_workers_size(); ++rank)
-      request.workers[rank].absent = ticket.spec.own_workers(rank).absent();
-    pb::Report report = start_report(request);
-    report.set_run_id(live.id());
-    live.post(S::RUNNING, report);
-    live.finish(run(*streams, request, std::move(report), live));
-  } catch (const InputError& error) {
-    live.abandon(S::REFUSED, error.what());
-  } catch (const std::exception& error) {
-    live.abandon(S::INTERRUPTED, fmt::format("the coordinator failed: {}", error.what()));
-  }
-  streams->close();
+void end_for_want_of_a_good_host(LiveRun& run, const std::vector<pb::LeftOutHost>& left_out) {
+  pb::Report report = *run.draft().report;
+  report.mutable_left_out()->Assign(left_out.begin(), left_out.end());
+  run.post(S::QUEUED, std::move(report));
+  run.abandon(
+      S::FINISHED,
+      fmt::format("every host with a worker is left out: {}. `shakedown fleet` says why; to "
+                  "retest a host, name it with --hosts",
+                  fmt::join(shortened(mapped(left_out, &pb::LeftOutHost::host)), ", ")));
 }
 
 }  // namespace
 
-Dispatcher::Dispatcher(RpcServer& server, RunQueries& queries, Log log)
+Dispatcher::Dispatcher(RpcServer& server, RunQueries& queries, Registry& registry, Log log)
     : server_(server),
       queries_(queries),
+      registry_(registry),
       log_(std::move(log)),
       lobby_(server.main_hub()),
       most_workers_(find_most_workers()) {}
@@ -95,9 +78,7 @@ Dispatcher::~Dispatcher() {
 
 void Dispatcher::advance() {
   for (const WorkerStreams::Event& event : lobby_->take(20ms)) hear(event);
-  if (std::erase_if(started_, [](const Started& one) { return one.done.load(); }) > 0)
-    changed_ = true;
-  for (const Started& started : started_) keep_the_deadline(started.ticket);
+  follow_the_started();
   if (std::erase_if(queue_, [](const Queued& queued) {
         keep_the_deadline(queued.ticket);
         return queued.ticket.run->end_if_interrupted();
@@ -114,7 +95,40 @@ void Dispatcher::advance() {
   dispatch_time_ = dispatched_ - began;
 }
 
+// By what is shown, so that the registry knows of a bad host before another run can take it.
+void Dispatcher::follow_the_started() {
+  for (auto started = started_.begin(); started != started_.end();) {
+    keep_the_deadline(started->ticket);
+    const bool done = started->done;
+    const LiveRun::Snapshot shown = started->ticket.run->shown();
+    if (done && shown.report == started->ticket.run->draft().report) {
+      if (!is_over(shown.summary.state())) {
+        log_(fmt::format("Run {} pauses until its workers are back", shown.summary.run_id()));
+        started->ticket.restored = true;
+        queue_.push_front({std::move(started->ticket)});
+      }
+      started = started_.erase(started);
+      changed_ = true;
+      continue;
+    }
+    if (std::exchange(started->seen, shown.report) != shown.report &&
+        !hosts_still_in(*shown.report).empty()) {
+      for (const pb::HostResult& host : shown.report->hosts()) {
+        if (host.released() && started->hosts.erase(host.host()) > 0) changed_ = true;
+      }
+    }
+    ++started;
+  }
+}
+
 void Dispatcher::hear(const WorkerStreams::Event& event) {
+  if (event.message && event.message->has_health()) {
+    const auto worker = pool_.workers().find(event.stream);
+    if (worker != pool_.workers().end() &&
+        worker->second.offer.host() == event.message->health().host())
+      registry_.take_check(judge_host(event.message->health()));
+    return;
+  }
   changed_ = true;
   if (!event.message) return pool_.leave(event.stream);
   const pb::Standby& offer = event.message->standby();
@@ -127,6 +141,8 @@ void Dispatcher::hear(const WorkerStreams::Event& event) {
     return lobby_->cancel(event.stream);
   }
   if (const std::optional<int> before = pool_.enter(event.stream, offer)) lobby_->cancel(*before);
+  if (offer.run_id().empty())
+    registry_.meet_worker(offer.host(), {offer.aliases().begin(), offer.aliases().end()});
 }
 
 void Dispatcher::dispatch() {
@@ -138,8 +154,9 @@ void Dispatcher::dispatch() {
     }
   };
   claim_the_started();
+  const auto bad = queue_.empty() ? std::vector<pb::LeftOutHost>() : registry_.left_out();
   for (auto queued = queue_.begin(); queued != queue_.end();)
-    queued = consider(*queued, claims) ? queue_.erase(queued) : std::next(queued);
+    queued = consider(*queued, bad, claims) ? queue_.erase(queued) : std::next(queued);
   dismiss_strays();
 
   claim_the_started();
@@ -148,25 +165,39 @@ void Dispatcher::dispatch() {
     if (const auto claim = claims.find(host.host()); claim != claims.end())
       host.set_run_id(claim->second);
   }
+  registry_.set_workers(hosts);
   queries_.set_hosts(std::move(hosts), pool_.known_hosts());
 }
 
 // A run that waits for other runs claims its hosts, so that later ones cannot starve it. One that
-// waits for workers does not, since they may never come.
-bool Dispatcher::consider(Queued& queued, Claims& claims) {
+// waits for workers does not, since they may never come, unless it has begun already.
+bool Dispatcher::consider(Queued& queued, const std::vector<pb::LeftOutHost>& bad, Claims& claims) {
   LiveRun& run = *queued.ticket.run;
   const auto wait = [&](const std::string& what) {
     run.on_progress({.phase = "waiting for " + what});
     return false;
   };
+  const pb::RunSpec& spec = queued.ticket.spec;
+  const ReportPointer paused = queued.ticket.paused();
   WorkerPool::Selection selection;
   try {
-    selection = pool_.select(queued.ticket.spec, run.id());
+    selection = paused ? pool_.select_again(spec, *paused) : pool_.select(spec, run.id(), bad);
   } catch (const InputError& error) {
     run.abandon(S::REFUSED, error.what());
     return true;
   }
-  const auto timeout = join_timeout_of(queued.ticket.spec);
+  if (has_every_worker_left_out(queued, selection)) {
+    end_for_want_of_a_good_host(run, selection.left_out);
+    return true;
+  }
+  Milliseconds timeout = join_timeout_of(spec);
+  if (paused) {
+    for (const std::string& host : hosts_still_in(*paused)) claims.emplace(host, run.id());
+    if (selection.present == 0 && spec.own_workers().empty() && !spec.has_join_timeout()) {
+      timeout = kFirstWorkerTimeout;
+      queued.complete = Clock::now() - queued.since < timeout ? Clock::now() : queued.since;
+    }
+  }
   if (selection.lack.empty()) {
     queued.complete = Clock::now();
   } else if (Clock::now() - queued.complete < timeout) {
@@ -197,10 +228,22 @@ bool Dispatcher::is_settled(Queued& queued, const WorkerPool::Selection& selecti
   const auto now = Clock::now();
   if (!queued.ready) queued.ready = now;
   if (!ticket.spec.own_workers().empty() || now - *queued.ready >= kLongestSettling) return true;
-  const bool counted = ticket.spec.has_expect_gpus() && selection.lack.empty();
+  const bool counted = (ticket.spec.has_expect_gpus() || ticket.paused()) && selection.lack.empty();
   return std::ranges::all_of(selection.workers, &WorkerPool::Worker::free) &&
-         (counted ||
-          now - pool_.latest_arrival() >= (ticket.restored ? kSettlingAfterARestart : kSettling));
+         (counted || is_pool_quiet(ticket));
+}
+
+bool Dispatcher::is_pool_quiet(const Ticket& ticket) const {
+  return Clock::now() - pool_.latest_arrival() >=
+         (ticket.restored ? kSettlingAfterARestart : kSettling);
+}
+
+// It still waits for the hosts that it expects and that are not left out.
+bool Dispatcher::has_every_worker_left_out(const Queued& queued,
+                                           const WorkerPool::Selection& selection) const {
+  return selection.lack == kAnyWorker && !selection.left_out.empty() &&
+         contains(pool_.workers(), "", [](const auto& one) { return one.second.offer.run_id(); }) &&
+         is_pool_quiet(queued.ticket);
 }
 
 void Dispatcher::start(Ticket ticket, const WorkerPool::Selection& selection) {
@@ -211,10 +254,11 @@ void Dispatcher::start(Ticket ticket, const WorkerPool::Selection& selection) {
     if (worker.free) pool_.occupy(worker.stream);
   }
   const std::string& id = started.ticket.run->id();
-  log_(fmt::format("Run {} starts on {}", id, counted(std::ssize(started.hosts), "host")));
+  log_(fmt::format("Run {} {} on {}", id, started.ticket.paused() ? "resumes" : "starts",
+                   counted(std::ssize(started.hosts), "host")));
   started.thread =
       std::jthread([&started, selection, streams = server_.open_streams(id), lobby = lobby_] {
-        perform(started.ticket, selection, streams, *lobby);
+        perform(started.ticket, selection, *streams, *lobby);
         started.done = true;
       });
 }

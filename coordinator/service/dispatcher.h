@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "coordinator/service/perform.h"
 #include "coordinator/service/rpc_server.h"
 #include "coordinator/service/run_writer.h"
 #include "coordinator/service/worker_pool.h"
@@ -15,14 +16,7 @@ namespace shakedown {
 // one run at a time. One thread calls it.
 class Dispatcher {
  public:
-  struct Ticket {
-    pb::RunSpec spec;
-    std::shared_ptr<LiveRun> run;
-    bool restored =
-        false;  // From the database, so that its workers may still be on their way back.
-  };
-
-  Dispatcher(RpcServer& server, RunQueries& queries, Log log);
+  Dispatcher(RpcServer& server, RunQueries& queries, Registry& registry, Log log);
   // Interrupts the runs that have started, and waits for them. The others stay queued.
   ~Dispatcher();
 
@@ -37,12 +31,14 @@ class Dispatcher {
   struct Queued {
     Ticket ticket;
     Clock::time_point complete = Clock::now();  // When it last lacked no worker.
-    std::optional<Clock::time_point> ready;     // Since when it has had its hosts.
+    Clock::time_point since = Clock::now();
+    std::optional<Clock::time_point> ready;  // Since when it has had its hosts.
   };
 
   struct Started {
     Ticket ticket;
     std::set<std::string> hosts;
+    ReportPointer seen;  // The draft that says which hosts it has released.
     std::atomic<bool> done = false;
     std::jthread thread;
   };
@@ -50,15 +46,20 @@ class Dispatcher {
   using Claims = std::map<std::string, std::string>;  // The run that has or awaits each host.
 
   void hear(const WorkerStreams::Event& event);
+  void follow_the_started();
   void dispatch();
   // Returns whether it leaves the queue.
-  bool consider(Queued& queued, Claims& claims);
+  bool consider(Queued& queued, const std::vector<pb::LeftOutHost>& bad, Claims& claims);
   bool is_settled(Queued& queued, const WorkerPool::Selection& selection) const;
+  bool has_every_worker_left_out(const Queued& queued,
+                                 const WorkerPool::Selection& selection) const;
+  bool is_pool_quiet(const Ticket& ticket) const;
   void start(Ticket ticket, const WorkerPool::Selection& selection);
   void dismiss_strays();
 
   RpcServer& server_;
   RunQueries& queries_;
+  Registry& registry_;
   Log log_;
   std::shared_ptr<WorkerStreams> lobby_;
   std::size_t most_workers_;

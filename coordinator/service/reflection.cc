@@ -46,6 +46,7 @@ Response answer(const Request& request) {
       // Naming the health service by its descriptor is what links that into the program.
       for (const std::string& name :
            {std::string("shakedown.v1.Coordinator"), std::string("shakedown.v1.Runs"),
+            std::string("shakedown.v1.Hosts"),
             std::string(grpc::health::v1::HealthCheckRequest::descriptor()
                             ->file()
                             ->service(0)

@@ -11,6 +11,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/hosts/ip_address.h"
 #include "coordinator/service/calls.h"
 #include "proto/control.grpc.pb.h"
 #include "proto/grpc_setup.h"
@@ -83,7 +84,7 @@ class RpcServer::Services {
     require_a_token(endpoint, worker_token);
     allow_many_connections();
     set_up_grpc();
-    const std::string target = fmt::format("{}:{}", endpoint.address, endpoint.port);
+    const std::string target = join_host_and_port(endpoint.address, endpoint.port);
     grpc::EnableDefaultHealthCheckService(true);
     grpc::ServerBuilder builder;
     builder.AddListeningPort(target, credentials(access.tls), &port);
@@ -104,7 +105,8 @@ class RpcServer::Services {
       throw std::runtime_error(
           fmt::format("the coordinator cannot listen on {}; is the port in use?", target));
     main_hub = workers.open("", port);
-    for (const char* name : {"shakedown.v1.Runs", pb::Coordinator::service_full_name()})
+    for (const char* name :
+         {"shakedown.v1.Runs", "shakedown.v1.Hosts", pb::Coordinator::service_full_name()})
       server_->GetHealthCheckService()->SetServingStatus(name, true);
   }
   Services(const Services&) = delete;

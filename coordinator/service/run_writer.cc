@@ -20,8 +20,9 @@ constexpr auto kRetentionInterval = 1s;
 constexpr Clock::duration kProgressInterval = 2s;
 constexpr int kProgressShare = 10;
 
-// All of a run's records are written each time, so a large or long run does it less often.
+// All of a run's records are written each time, so a large run does it less often.
 constexpr Seconds kRecordsInterval = 2s;
+constexpr Seconds kRecordsIntervalOfALongRun = 5s;
 constexpr Seconds kRecordsIntervalForEachReplica = 5ms;
 constexpr int kPointsBetweenSaves = 4;
 
@@ -43,6 +44,7 @@ std::uint32_t next_part(std::uint32_t first, std::uint32_t replicas) {
 void RunWriter::write(bool last) {
   for (const std::shared_ptr<LiveRun>& run : queries_.live_runs())
     write(*run, last || Clock::now() >= retry_at_);
+  save_the_registry(last);
   watch_the_file(last);
   apply_retention();
 }
@@ -56,11 +58,12 @@ void RunWriter::write(LiveRun& run, bool may_try) {
   const bool news = summary.revision() != saved.revision;
   const bool over = is_over(summary.state());
 
-  Seconds interval =
-      std::max(kRecordsInterval, kRecordsIntervalForEachReplica * summary.replicas());
-  if (!saved.records_behind)
-    interval = std::max(interval, Seconds(kPointsBetweenSaves * run.seconds_per_point()));
-  const bool records_due = !news && saved.next_record == 0 && summary.replicas() > 0 &&
+  const Seconds interval =
+      std::max(kRecordsIntervalForEachReplica * summary.replicas(),
+               std::clamp(Seconds(kPointsBetweenSaves * run.seconds_per_point()), kRecordsInterval,
+                          kRecordsIntervalOfALongRun));
+  const bool pauses = summary.state() == pb::RunSummary::QUEUED;
+  const bool records_due = !news && !pauses && saved.next_record == 0 && summary.replicas() > 0 &&
                            Clock::now() - saved.records >= interval;
 
   const auto began = Clock::now();
@@ -69,7 +72,7 @@ void RunWriter::write(LiveRun& run, bool may_try) {
   const bool passed = summary.verdict() == pb::PASS;
   const auto save = [&] {
     const pb::Records first = records_due ? part_of_records(run, 0) : pb::Records();
-    store_.save(summary, *draft.report, over ? run.records() : first);
+    store_.save(summary, *draft.report, over || pauses ? run.records() : first);
   };
   if (!news && !over && !records_due && !progress_due) {
     if (may_try) save_more_records(run, summary.replicas(), saved);
@@ -78,7 +81,6 @@ void RunWriter::write(LiveRun& run, bool may_try) {
     saved.seconds = summary.seconds();
     saved.progress_due =
         began + std::max(kProgressInterval, kProgressShare * (Clock::now() - began));
-    if (news || records_due) saved.records_behind = news;
     if (records_due) {
       saved.records = Clock::now();
       saved.next_record = next_part(0, summary.replicas());
@@ -89,12 +91,36 @@ void RunWriter::write(LiveRun& run, bool may_try) {
     // After a restart the database would say INCONCLUSIVE, and nobody must have heard better.
     return run.abandon(summary.state(), "the report could not be saved: " + error_);
   }
+  register_draft(draft, news, saved);
   run.show(std::move(draft));
   if (!over || !stored) return;
   log_(fmt::format("Run {}: {}{}", run.id(), pb::Verdict_Name(summary.verdict()),
                    summary.headline().empty() ? "" : ". " + summary.headline()));
   queries_.retire(run.id());
   saved_.erase(entry);
+}
+
+// Without findings, only a run's start and its end say anything of its hosts.
+void RunWriter::register_draft(const LiveRun::Snapshot& draft, bool news, Saved& saved) {
+  const std::shared_ptr<const pb::Report> before = std::exchange(saved.registered, draft.report);
+  if (before == draft.report || (before && is_over(draft.summary.state()) && saved.has_ended))
+    return;
+  saved.has_ended = is_over(draft.summary.state());
+  const bool has_begun = news && (!before || before->replicas().empty());
+  if (saved.has_ended || has_begun || !draft.report->findings().empty() ||
+      (before && !before->findings().empty()))
+    registry_.take_run(draft.summary, *draft.report);
+}
+
+// It waits for the runs that could not be saved, whose retries then show when a disk has room
+// again.
+void RunWriter::save_the_registry(bool last) {
+  const bool runs_are_saved = std::ranges::all_of(queries_.live_runs(), [&](const auto& run) {
+    const auto saved = saved_.find(run->id());
+    return saved == saved_.end() || saved->second.revision == run->shown().summary.revision();
+  });
+  if (runs_are_saved && registry_.has_changes() && (last || Clock::now() >= retry_at_))
+    attempt([&] { registry_.save(); });
 }
 
 void RunWriter::save_more_records(const LiveRun& run, std::uint32_t replicas, Saved& saved) {
@@ -120,6 +146,7 @@ void RunWriter::apply_retention() {
       log_(fmt::format("Run {} is deleted: it is older than --retention {}", id,
                        format_duration(*retention_)));
     queries_.forget_ended();
+    registry_.forget_before(std::chrono::system_clock::now() - *retention_);
     forget_at_ = {};
   } catch (const StoreError& error) {
     log_(fmt::format("Cannot delete old runs: {}", error.what()));

@@ -15,6 +15,7 @@ namespace {
 using S = pb::RunSummary;
 
 constexpr Milliseconds kPortTimeout = 2s;
+constexpr std::uint32_t kMostRunsSearched = 1000;
 
 }  // namespace
 
@@ -34,9 +35,11 @@ void listen_with_retries(const std::function<void()>& listen, const Log& log) {
 
 Service::Service(const ServiceOptions& options)
     : log_(options.log),
+      handoff_(options.handoff),
       store_(options.database, log_),
-      queries_(store_, [this](const pb::RunSpec& spec) { return submit(spec); }),
-      writer_(store_, queries_, options.retention, log_) {
+      registry_(store_, log_),
+      queries_(store_, registry_, [this](const pb::RunSpec& spec) { return submit(spec); }),
+      writer_(store_, registry_, queries_, options.retention, log_) {
   if (options.retention)
     log_(fmt::format(
         "--retention deletes each run {} after its end, with its part of the devices' histories",
@@ -54,8 +57,16 @@ void Service::restore() {
     const auto run = std::make_shared<LiveRun>(stored->summary, std::move(stored->report), true);
     queries_.add(run);
     pb::RunSpec spec = store_.spec(id);
-    // A run's own workers have gone with their coordinator.
-    if (stored->summary.state() == S::QUEUED && spec.own_workers().empty()) {
+    const bool is_launch = !spec.own_workers().empty();
+    if (std::optional<pb::Report> paused = pause_if_possible(*run->draft().report, is_launch)) {
+      pb::RecordQuery records;
+      records.set_run_id(id);
+      run->restore(store_.records(records));
+      run->post(S::QUEUED, std::move(*paused));
+      accepted_.push_back({std::move(spec), run, true});
+    } else if (!is_launch && run->draft().report->replicas().empty() &&
+               (stored->summary.state() == S::QUEUED || stored->summary.has_schedule())) {
+      if (stored->summary.state() != S::QUEUED) run->post(S::QUEUED, *run->draft().report);
       accepted_.push_back({std::move(spec), run, true});
     } else {
       run->abandon(S::INTERRUPTED, "the coordinator ended before the run did");
@@ -79,6 +90,9 @@ pb::RunSummary Service::submit(pb::RunSpec spec) {
         return run->draft().summary.state() == S::QUEUED;
       }) >= kMostQueued)
     throw Overload(fmt::format("the queue is full: {} runs are waiting", kMostQueued));
+  std::vector<ReportPointer> earlier;
+  if (request.cycle && !spec.fresh() && !spec.own_workers().empty())
+    earlier = find_earlier_launches(start_report(request));
   pb::Report report;
   pb::RunSummary summary;
   do {
@@ -90,8 +104,23 @@ pb::RunSummary Service::submit(pb::RunSpec spec) {
   const auto run = std::make_shared<LiveRun>(summary, std::move(report), true);
   queries_.add(run);
   const std::lock_guard lock(mutex_);
-  accepted_.push_back({std::move(spec), run});
+  accepted_.push_back({std::move(spec), run, false, std::move(earlier)});
   return summary;
+}
+
+std::vector<ReportPointer> Service::find_earlier_launches(const pb::Report& report) {
+  pb::ListQuery query;
+  query.set_limit(kMostRunsSearched);
+  const pb::RunList list = store_.list(query);
+  std::vector<ReportPointer> earlier;
+  for (const S& run : list.runs()) {
+    if (!may_be_resumed_by(run.schedule(), report) || earlier.size() == kMostEarlierLaunches ||
+        store_.spec(run.run_id()).own_workers().empty())
+      continue;
+    if (std::optional<Store::Run> stored = store_.find(run.run_id()))
+      earlier.push_back(std::make_shared<const pb::Report>(std::move(stored->report)));
+  }
+  return earlier;
 }
 
 bool Service::serve(const std::function<bool()>& stopping) {
@@ -100,11 +129,13 @@ bool Service::serve(const std::function<bool()>& stopping) {
     const std::jthread writer([this](const std::stop_token& stop) {
       for (; !stop.stop_requested(); std::this_thread::sleep_for(20ms)) writer_.write();
     });
-    Dispatcher dispatcher(*server_, queries_, log_);
+    const Handoff handoff(handoff_,
+                          {std::bind_front(&Registry::hosts, &registry_),
+                           std::bind_front(&Registry::record_handoffs, &registry_), log_});
+    Dispatcher dispatcher(*server_, queries_, registry_, log_);
     while (!stopping()) {
       std::unique_lock lock(mutex_);
-      for (Dispatcher::Ticket& ticket : std::exchange(accepted_, {}))
-        dispatcher.enqueue(std::move(ticket));
+      for (Ticket& ticket : std::exchange(accepted_, {})) dispatcher.enqueue(std::move(ticket));
       lock.unlock();
       dispatcher.advance();
     }

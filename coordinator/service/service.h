@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 
+#include "coordinator/handoff/handoff.h"
 #include "coordinator/service/dispatcher.h"
 
 namespace shakedown {
@@ -13,6 +14,7 @@ struct ServiceOptions {
   Endpoint listen;
   Access access;
   Log log;
+  HandoffOptions handoff;
 };
 
 // Calls `listen` again for a moment while it throws: a coordinator that was killed just now can
@@ -24,28 +26,31 @@ class Service {
  public:
   static constexpr int kMostQueued = 256;
 
-  // Opens the database, ends the runs that it has as started, queues the rest again, and listens.
-  // Throws InputError and std::runtime_error.
+  // Opens the database, queues its waiting runs and its burn-ins again, ends the others, and
+  // listens. Throws InputError and std::runtime_error.
   explicit Service(const ServiceOptions& options);
 
   RunQueries& queries() { return queries_; }
   int port() const { return server_->port(); }
 
-  // Until `stopping`. The runs that have started are then interrupted. Returns whether all is
-  // saved.
+  // Until `stopping`. The runs that have started are then interrupted, and burn-ins pause. Returns
+  // whether all is saved.
   bool serve(const std::function<bool()>& stopping);
 
  private:
   void restore();
   pb::RunSummary submit(pb::RunSpec spec);
+  std::vector<ReportPointer> find_earlier_launches(const pb::Report& report);
 
   Log log_;
+  HandoffOptions handoff_;
   Store store_;
+  Registry registry_;
   RunQueries queries_;
   RunWriter writer_;
   std::mutex accepting_;  // Held for all of a run's way into the database and the queue.
   std::mutex mutex_;      // Guards the next.
-  std::vector<Dispatcher::Ticket> accepted_;
+  std::vector<Ticket> accepted_;
   std::optional<RpcServer> server_;
 };
 

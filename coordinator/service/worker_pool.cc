@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/hosts/ip_address.h"
 #include "base/text.h"
 #include "coordinator/report/text.h"
 #include "proto/protocol.h"
@@ -55,22 +56,24 @@ void add_host(const pb::Standby& offer, KnownHosts& known) {
   known.add(offer.host(), {offer.aliases().begin(), offer.aliases().end()});
 }
 
-Names find_missing(const pb::RunSpec& spec, const std::vector<WorkerPool::Worker>& workers) {
+// Nobody waits for a host that is left out.
+std::string find_lack(const pb::RunSpec& spec, const WorkerPool::Selection& selection) {
   Names wanted(spec.hosts().begin(), spec.hosts().end());
   append(wanted, spec.expect_hosts());
-  if (wanted.empty()) return {};
   KnownHosts chosen;
-  for (const WorkerPool::Worker& worker : workers) add_host(worker.offer, chosen);
-  return chosen.choose(wanted).missing;
-}
-
-std::string find_lack(const pb::RunSpec& spec, const std::vector<WorkerPool::Worker>& workers) {
-  if (const Names missing = find_missing(spec, workers); !missing.empty())
-    return fmt::format("a worker on {}", fmt::join(shortened(missing), ", "));
-  if (const std::size_t gpus = spec.has_expect_gpus() ? count_gpus(spec, workers) : 0;
-      gpus < spec.expect_gpus())
+  std::size_t gpus = spec.has_expect_gpus() ? count_gpus(spec, selection.workers) : 0;
+  for (const pb::LeftOutHost& host : selection.left_out) {
+    chosen.add(host.host());
+    gpus += host.gpus();
+  }
+  if (!wanted.empty()) {
+    for (const WorkerPool::Worker& worker : selection.workers) add_host(worker.offer, chosen);
+    if (const Names missing = chosen.choose(wanted).missing; !missing.empty())
+      return fmt::format("a worker on {}", fmt::join(shortened(missing), ", "));
+  }
+  if (gpus < spec.expect_gpus())
     return fmt::format("{} (the workers have {})", counted(spec.expect_gpus(), "GPU"), gpus);
-  return workers.empty() ? "a worker" : "";
+  return selection.workers.empty() ? kAnyWorker : "";
 }
 
 }  // namespace
@@ -97,23 +100,59 @@ void WorkerPool::leave(int stream) {
   known_.reset();
 }
 
-WorkerPool::Selection WorkerPool::select(const pb::RunSpec& spec, const std::string& run_id) const {
-  if (!spec.own_workers().empty()) return select_own(spec, run_id);
-  const std::set<std::string> named =
-      known_hosts()->choose({spec.hosts().begin(), spec.hosts().end()}).hosts;
-  Selection selection;
+// In the order of their ranks.
+std::vector<WorkerPool::Worker> WorkerPool::standing_on(
+    const std::function<bool(const std::string&)>& is_wanted) const {
+  std::vector<Worker> chosen;
   for (const auto& [stream, worker] : workers_) {
-    if (worker.offer.run_id().empty() &&
-        (spec.hosts().empty() || named.contains(worker.offer.host())))
-      selection.workers.push_back(worker);
+    if (worker.offer.run_id().empty() && is_wanted(worker.offer.host())) chosen.push_back(worker);
   }
-  std::ranges::stable_sort(selection.workers, [](const Worker& one, const Worker& other) {
+  std::ranges::stable_sort(chosen, [](const Worker& one, const Worker& other) {
     return one.offer.host() == other.offer.host()
                ? one.offer.local_rank() < other.offer.local_rank()
                : is_host_before(one.offer.host(), other.offer.host());
   });
+  return chosen;
+}
+
+WorkerPool::Selection WorkerPool::select(const pb::RunSpec& spec, const std::string& run_id,
+                                         const std::vector<pb::LeftOutHost>& bad) const {
+  if (!spec.own_workers().empty()) return select_own(spec, run_id);
+  const std::set<std::string> named =
+      known_hosts()->choose({spec.hosts().begin(), spec.hosts().end()}).hosts;
+  Selection selection;
+  if (spec.hosts().empty()) selection.left_out = bad;
+  std::map<std::string, std::vector<Worker>> out;
+  for (const pb::LeftOutHost& host : selection.left_out) out[host.host()];
+  for (Worker& worker : standing_on(
+           [&](const std::string& host) { return spec.hosts().empty() || named.contains(host); })) {
+    const auto own = out.find(worker.offer.host());
+    (own == out.end() ? selection.workers : own->second).push_back(std::move(worker));
+  }
+  for (pb::LeftOutHost& host : selection.left_out)
+    host.set_gpus(std::max<std::size_t>(host.gpus(), count_gpus(spec, out[host.host()])));
   selection.present = selection.workers.size();
-  selection.lack = find_lack(spec, selection.workers);
+  selection.lack = find_lack(spec, selection);
+  return selection;
+}
+
+WorkerPool::Selection WorkerPool::select_again(const pb::RunSpec& spec,
+                                               const pb::Report& paused) const {
+  if (!spec.own_workers().empty()) return select_own(spec, paused.run_id());
+  std::map<std::string, std::int64_t> wanted;  // Replicas, by host.
+  for (const pb::ReplicaResult& replica : paused.replicas()) {
+    if (!replica.has_dropped_at()) ++wanted[replica.host()];
+  }
+  Selection selection{standing_on([&](const std::string& host) { return wanted.contains(host); })};
+  selection.present = selection.workers.size();
+  for (const Worker& worker : selection.workers)
+    wanted[worker.offer.host()] -= replicas_of(spec, worker.offer);
+  Names missing;
+  for (const auto& [host, replicas] : wanted) {
+    if (replicas > 0) missing.push_back(host);
+  }
+  if (!missing.empty())
+    selection.lack = fmt::format("the workers on {}", fmt::join(shortened(missing), ", "));
   return selection;
 }
 
@@ -179,17 +218,23 @@ Platform platform_of(const pb::RunSpec& spec, const WorkerPool::Selection& selec
 }
 
 // Replicas on one host meet on loopback. Otherwise a worker that has come by loopback, from the
-// coordinator's own host, must offer its peers an address that they can reach.
+// coordinator's own host, must offer its peers an address that they can reach. So must one that
+// has come by the other family: replicas meet over IPv6 if a worker has and all can.
 std::vector<pb::RunAssignment> assign_workers(const pb::RunSpec& spec,
                                               const WorkerPool::Selection& selection) {
   std::set<std::string> addresses;
-  std::string remote;
+  std::string remote_ipv4;
+  std::string remote_ipv6;
+  bool all_have_ipv6 = true;
   for (const WorkerPool::Worker& worker : selection.workers) {
     const std::string& address = worker.offer.address();
     if (address.empty()) continue;
     addresses.insert(address);
-    if (!is_loopback(address)) remote = address;
+    if (!is_loopback_address(address))
+      (is_ipv6_address(address) ? remote_ipv6 : remote_ipv4) = address;
+    all_have_ipv6 = all_have_ipv6 && std::ranges::any_of(worker.offer.aliases(), is_ipv6_address);
   }
+  const bool ipv6 = !remote_ipv6.empty() && (remote_ipv4.empty() || all_have_ipv6);
   std::vector<pb::RunAssignment> all(selection.workers.size());
   for (std::uint32_t rank = 0; rank < all.size(); ++rank) {
     pb::RunAssignment& assignment = all[rank];
@@ -198,8 +243,9 @@ std::vector<pb::RunAssignment> assign_workers(const pb::RunSpec& spec,
     if (spec.has_replicas()) assignment.set_replicas(spec.replicas());
     if (addresses.size() == 1) {
       assignment.set_towards(kLoopback);
-    } else if (is_loopback(selection.workers[rank].offer.address())) {
-      assignment.set_towards(remote);
+    } else if (const std::string& own = selection.workers[rank].offer.address();
+               is_loopback_address(own) || is_ipv6_address(own) != ipv6) {
+      assignment.set_towards(ipv6 ? remote_ipv6 : remote_ipv4);
     }
   }
   return all;

@@ -12,6 +12,9 @@
 
 namespace shakedown {
 
+// What a run lacks that asks for nothing else.
+inline constexpr const char* kAnyWorker = "a worker";
+
 // The workers that stand by, and which of them a run would take.
 class WorkerPool {
  public:
@@ -26,6 +29,7 @@ class WorkerPool {
     std::vector<Worker> workers;
     std::size_t present = 0;
     std::string lack;  // What the spec asks for and is not there, as "2 more GPUs".
+    std::vector<pb::LeftOutHost> left_out;
   };
 
   // Returns the stream that this worker had before, if that is another.
@@ -33,8 +37,12 @@ class WorkerPool {
   void leave(int stream);
   void occupy(int stream) { workers_.at(stream).free = false; }
 
-  // Throws InputError if the spec names a host ambiguously.
-  Selection select(const pb::RunSpec& spec, const std::string& run_id) const;
+  // The `bad` hosts are left out, unless the spec names them. Throws InputError if it names a host
+  // ambiguously.
+  Selection select(const pb::RunSpec& spec, const std::string& run_id,
+                   const std::vector<pb::LeftOutHost>& bad = {}) const;
+  // For a burn-in that resumes.
+  Selection select_again(const pb::RunSpec& spec, const pb::Report& paused) const;
   // Those of the standing workers, without their runs.
   std::vector<pb::RunList::Host> hosts() const;
   std::shared_ptr<const KnownHosts> known_hosts() const;
@@ -43,6 +51,7 @@ class WorkerPool {
   Clock::time_point latest_arrival() const { return latest_arrival_; }
 
  private:
+  std::vector<Worker> standing_on(const std::function<bool(const std::string&)>& is_wanted) const;
   Selection select_own(const pb::RunSpec& spec, const std::string& run_id) const;
 
   std::map<int, Worker> workers_;

@@ -14,7 +14,7 @@ namespace {
 constexpr int kApplicationId = 0x53684b64;  // "ShKd".
 
 // A BLOB is the protobuf message that its comment names. Times are seconds since 1970.
-constexpr std::array<const char*, 1> kMigrations = {R"sql(
+constexpr std::array<const char*, 2> kMigrations = {R"sql(
 CREATE TABLE runs (
   number INTEGER PRIMARY KEY AUTOINCREMENT,
   id TEXT NOT NULL UNIQUE,
@@ -60,6 +60,36 @@ CREATE TABLE history (
 );
 CREATE INDEX history_by_device ON history (device, run);
 CREATE INDEX history_with_findings ON history (device) WHERE findings > 0;
+)sql",
+                                                    R"sql(
+CREATE TABLE hosts (
+  host TEXT PRIMARY KEY,
+  state TEXT NOT NULL,
+  entry BLOB NOT NULL  -- FleetHost
+);
+CREATE TABLE devices (
+  number INTEGER PRIMARY KEY,
+  device TEXT NOT NULL,
+  serial TEXT NOT NULL,
+  host TEXT NOT NULL,
+  state TEXT NOT NULL,
+  entry BLOB NOT NULL  -- FleetDevice
+);
+CREATE TABLE events (
+  number INTEGER PRIMARY KEY,
+  time INTEGER NOT NULL,
+  host TEXT NOT NULL,
+  text TEXT NOT NULL,
+  entry BLOB NOT NULL  -- FleetEvent
+);
+-- Each ended run gets one row, in the transaction that enters it in the three tables above. The
+-- rows of health checks have no run.
+CREATE TABLE readings (
+  number INTEGER PRIMARY KEY,
+  run INTEGER UNIQUE REFERENCES runs ON DELETE CASCADE,
+  time INTEGER NOT NULL,
+  entry BLOB NOT NULL  -- DeviceReadings
+);
 )sql"};
 
 int version_of(SQLite::Database& database) {

@@ -1,57 +1,20 @@
 #include "coordinator/store/store.h"
 
-#include <SQLiteCpp/SQLiteCpp.h>
 #include <fmt/format.h>
-#include <sqlite3.h>
 
 #include "coordinator/report/status.h"
-#include "coordinator/store/database_file.h"
+#include "coordinator/store/statements.h"
 
 namespace shakedown {
 namespace {
 
+using sql::execute;
+using sql::parse;
+using sql::select;
+using sql::with;
 using SQLite::Database;
 using SQLite::Statement;
-using Message = google::protobuf::Message;
 using F = pb::Finding;
-
-void bind_one(Statement& statement, int place, const Message& message) {
-  const std::string bytes = message.SerializeAsString();
-  statement.bind(place, static_cast<const void*>(bytes.data()), static_cast<int>(bytes.size()));
-}
-void bind_one(Statement& statement, int place, const std::string& text) {
-  statement.bind(place, text);
-}
-void bind_one(Statement& statement, int place, std::int64_t number) {
-  statement.bind(place, number);
-}
-
-// Every value is bound, and none is ever part of the SQL.
-template <class... Values>
-Statement& with(Statement& statement, const Values&... values) {
-  statement.reset();
-  [[maybe_unused]] int place = 0;
-  (bind_one(statement, ++place, values), ...);
-  return statement;
-}
-
-template <class... Values>
-int execute(Database& database, const char* sql, const Values&... values) {
-  Statement statement(database, sql);
-  return with(statement, values...).exec();
-}
-
-// Calls `take(row)` for each.
-template <class Take, class... Values>
-void select(Database& database, const std::string& sql, Take take, const Values&... values) {
-  Statement statement(database, sql);
-  for (with(statement, values...); statement.executeStep();) take(statement);
-}
-
-void parse(const SQLite::Column& column, Message& message) {
-  if (!message.ParseFromString(column.getString()))
-    throw SQLite::Exception("a stored message is damaged", SQLITE_CORRUPT);
-}
 
 std::int64_t to_seconds(std::chrono::system_clock::time_point time) {
   return std::chrono::system_clock::to_time_t(time);
@@ -130,18 +93,6 @@ std::optional<Store::Run> read_run(Database& database, const std::string& id) {
   return run;
 }
 
-template <class Work>
-auto transact(Database& database, SQLite::TransactionBehavior behaviour, Work work) {
-  try {
-    SQLite::Transaction transaction(database, behaviour);
-    auto result = work(database);
-    transaction.commit();
-    return result;
-  } catch (const SQLite::Exception& error) {
-    throw StoreError(describe_failure(database.getFilename(), error));
-  }
-}
-
 }  // namespace
 
 // The path is made absolute, or SQLite would give ":memory:" and "file:" meanings of its own.
@@ -175,22 +126,6 @@ void Store::restore_if_lost() {
       successor.set_aside.empty() ? "" : " The file that was there is now " + successor.set_aside));
   const std::lock_guard lock(reading_);
   file_ = std::move(successor.file);
-}
-
-// A writer takes its lock first, so that it waits for another program's and does not fail at once.
-template <class Work>
-auto Store::write(Work work) {
-  const std::lock_guard lock(writing_);
-  restore_if_lost();
-  auto result = transact(file_->writer(), SQLite::TransactionBehavior::IMMEDIATE, work);
-  file_->note_own_write();
-  return result;
-}
-
-template <class Work>
-auto Store::read(Work work) {
-  const std::lock_guard lock(reading_);
-  return transact(file_->reader(), SQLite::TransactionBehavior::DEFERRED, work);
 }
 
 bool Store::create(const pb::RunSpec& spec, const pb::RunSummary& summary,
@@ -232,6 +167,7 @@ std::vector<std::string> Store::forget(std::chrono::system_clock::time_point bef
         database, "SELECT id FROM runs WHERE ended < ? ORDER BY ended LIMIT 4",
         [&](Statement& row) { ids.push_back(row.getColumn(0).getString()); }, to_seconds(before));
     for (const std::string& id : ids) execute(database, "DELETE FROM runs WHERE id = ?", id);
+    execute(database, "DELETE FROM readings WHERE run IS NULL AND time < ?", to_seconds(before));
     return ids;
   });
 }

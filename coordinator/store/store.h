@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "coordinator/store/schema.h"
+#include "proto/fleet.pb.h"
 #include "proto/pb.h"
 #include "proto/service.pb.h"
 
@@ -28,6 +29,19 @@ class Store {
     pb::RunSummary summary;
     pb::Report report;
   };
+
+  struct FleetRows {
+    std::vector<pb::FleetHost> hosts;
+    std::vector<pb::FleetDevice> devices;
+    std::vector<pb::FleetEvent> events;  // The oldest first.
+  };
+
+  struct Readings {
+    std::string run_id;  // Empty for those of a health check.
+    pb::DeviceReadings readings;
+  };
+
+  static constexpr std::int64_t kMostEventsRead = 100'000;
 
   // Creates or migrates it. Throws InputError if the file is not for this program or is in use.
   Store(const std::filesystem::path& path, Log log);
@@ -55,6 +69,14 @@ class Store {
   pb::RunList list(const pb::ListQuery& query);
   pb::Records records(const pb::RecordQuery& query);
   pb::History history(const std::string& device);
+
+  // Hosts and devices are replaced, and the rest is added.
+  void save(const FleetRows& rows, const std::vector<Readings>& readings);
+  FleetRows fleet();
+  // In the order in which they were saved.
+  void read_readings(const std::function<void(const pb::DeviceReadings&)>& take);
+  // The ids of the ended runs that the fleet's tables do not reflect yet, the oldest first.
+  std::vector<std::string> runs_without_readings();
 
  private:
   template <class Work>

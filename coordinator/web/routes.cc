@@ -1,9 +1,10 @@
-#include <arpa/inet.h>
 #include <google/protobuf/struct.pb.h>
 
 #include <limits>
 #include <sstream>
 
+#include "base/errors.h"
+#include "base/hosts/ip_address.h"
 #include "base/scalars.h"
 #include "base/text.h"
 #include "coordinator/queries/run_queries.h"
@@ -27,14 +28,13 @@ WebResponse failure(int status, const std::string& message) {
 // Another site's page can make its own name point here, but cannot make the browser send ours. Any
 // port will do, since a tunnel changes it.
 bool names_loopback(const std::string& header) {
-  const std::size_t colon = header.find(':', header.starts_with("[::1]") ? 5 : 0);
-  if (colon != std::string::npos &&
-      header.find_first_not_of("0123456789", colon + 1) != std::string::npos)
+  try {
+    const auto [host, port] = split_host_and_port(header);
+    return port.value_or("").find_first_not_of("0123456789") == std::string::npos &&
+           (lower_case(host) == "localhost" || is_loopback_address(host));
+  } catch (const InputError&) {
     return false;
-  const std::string host = lower_case(header.substr(0, colon));
-  in_addr address{};
-  return host == "localhost" || host == "[::1]" ||
-         (is_loopback(host) && inet_pton(AF_INET, host.c_str(), &address) == 1);
+  }
 }
 
 std::string argument(const WebRequest& request, const std::string& name) {
@@ -84,7 +84,7 @@ WebResponse show_run(RunQueries& queries, std::string_view path, const WebReques
 }  // namespace
 
 HttpRoutes::HttpRoutes(const Endpoint& endpoint, std::string token, RunQueries& queries)
-    : on_loopback_(is_loopback(endpoint.address)),
+    : on_loopback_(is_loopback_address(endpoint.address)),
       token_(std::move(token)),
       queries_(queries),
       page_(make_live_page()) {
@@ -93,7 +93,8 @@ HttpRoutes::HttpRoutes(const Endpoint& endpoint, std::string token, RunQueries& 
 
 WebResponse HttpRoutes::answer(const WebRequest& request) const {
   if (on_loopback_ && !names_loopback(request.host))
-    return failure(403, "this server is on loopback, and answers only to localhost or 127.0.0.1");
+    return failure(403,
+                   "this server is on loopback, and answers only to localhost, 127.0.0.1 or [::1]");
   if (request.path != "/healthz" && !is_authorised(request.authorization, token_))
     return failure(401, "a wrong or missing token; in a browser it is the password, with any name");
   if (request.method != "GET" && request.method != "HEAD")
@@ -119,6 +120,11 @@ WebResponse HttpRoutes::route(const WebRequest& request) const {
     return {200, "text/plain; version=0.0.4; charset=utf-8", queries_.metrics()};
   if (path == "/api/runs" || path == "/api/runs/") return list_runs(queries_, request);
   if (take_prefix(path, "/api/runs/")) return show_run(queries_, path, request);
+  if (path == "/api/fleet" || take_prefix(path, "/api/fleet/")) {
+    pb::FleetQuery query;
+    if (request.path != "/api/fleet") query.set_name(to_utf8(path));
+    return json(queries_.fleet(query));
+  }
   if (path == "/api/devices") return json(queries_.history({}));
   if (!take_prefix(path, "/api/devices/")) throw NotFound("there is no such route");
   pb::HistoryQuery query;

@@ -16,6 +16,7 @@ ROOT = Path(__file__).resolve().parent.parent.parent
 def generated():
     """The modules, by name."""
     names = "service_pb2", "service_pb2_grpc", "report_pb2", "control_pb2", "control_pb2_grpc"
+    names += "fleet_pb2", "fleet_pb2_grpc"
     with tempfile.TemporaryDirectory() as directory:
         outputs = f"--python_out={directory}", f"--grpc_python_out={directory}"
         files = [path.relative_to(ROOT) for path in ROOT.glob("proto/*.proto")]

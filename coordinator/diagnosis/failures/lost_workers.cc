@@ -21,6 +21,10 @@ struct Host {
   bool is_gone() const { return lost.size() == workers; }
 };
 
+bool is_unexplained(const WorkerState& worker) {
+  return !worker.left && !worker.absent && !worker.released;
+}
+
 F lost(const WorkerState& worker, const Members& members) {
   F finding = start_finding(F::WORKER_LOST);
   finding.set_error(worker.loss.value_or(""));
@@ -59,11 +63,14 @@ void add_without_blame(std::span<const WorkerState> workers, Holds holds,
 // Nothing has been heard of their hardware, and a directory that is not shared looks the same.
 void add_absent_workers(std::span<const WorkerState> workers, Findings& findings) {
   std::vector<std::uint32_t> ranks;
+  const auto is_absent = [](const WorkerState& worker) {
+    return worker.absent && !worker.released;
+  };
   for (std::uint32_t rank = 0; rank < workers.size(); ++rank) {
-    if (workers[rank].absent) ranks.push_back(rank);
+    if (is_absent(workers[rank])) ranks.push_back(rank);
   }
   add_without_blame(
-      workers, [](const WorkerState& worker) { return worker.absent; },
+      workers, is_absent,
       fmt::format("Rank{} {} did not come within --join-timeout", ranks.size() == 1 ? "" : "s",
                   number_ranges(ranks)),
       "Check that each was scheduled and has started, and that it reaches the rendezvous.",
@@ -78,7 +85,7 @@ std::optional<std::chrono::milliseconds> find_outage(std::span<const WorkerState
       std::ranges::max_element(workers, {}, &WorkerState::lost_at)->lost_at - kAtOnce;
   std::set<std::string> hosts;
   for (const WorkerState& worker : workers) {
-    if (!worker.left && !worker.absent && worker.lost_at >= began) hosts.insert(worker.host);
+    if (is_unexplained(worker) && worker.lost_at >= began) hosts.insert(worker.host);
   }
   return hosts.size() > 1 ? std::optional(began) : std::nullopt;
 }
@@ -88,21 +95,20 @@ std::optional<std::chrono::milliseconds> find_outage(std::span<const WorkerState
 Findings judge_losses(std::span<const WorkerState> workers, CoordinatorPlace where) {
   const auto outage = where == CoordinatorPlace::elsewhere ? find_outage(workers) : std::nullopt;
   const auto in_outage = [&](const WorkerState& worker) {
-    return !worker.left && !worker.absent &&
-           (worker.abandoned || (outage && worker.lost_at >= *outage));
+    return is_unexplained(worker) && (worker.abandoned || (outage && worker.lost_at >= *outage));
   };
   Findings findings;
   add_without_blame(workers, in_outage, "The coordinator was cut off from its workers",
                     "Check the coordinator's own host and network first, and run again.", findings);
   add_without_blame(
-      workers, [](const WorkerState& worker) { return worker.left; }, "A worker was told to end",
-      "Start it again, and run again on its host.", findings);
+      workers, [](const WorkerState& worker) { return worker.left && !worker.released; },
+      "A worker was told to end", "Start it again, and run again on its host.", findings);
   add_absent_workers(workers, findings);
 
   const std::string& home = workers.front().host;
   std::map<std::string, Host> hosts;
   for (const WorkerState& worker : workers) {
-    if (worker.absent) continue;
+    if (worker.absent || worker.released) continue;
     Host& host = hosts[worker.host];
     ++host.workers;
     append(host.members, worker.members);
@@ -120,7 +126,7 @@ Findings judge_losses(std::span<const WorkerState> workers, CoordinatorPlace whe
         "Check its adapter, its cable and its switch port, and run again with rank 0 elsewhere."));
     accuse(finding, hosts[home].members);
     for (const WorkerState& worker : workers) {
-      if (worker.host == home || worker.absent) continue;
+      if (worker.host == home || worker.absent || worker.released) continue;
       for (const Member& member : worker.members) finding.add_bystanders(member.id);
     }
     return findings;

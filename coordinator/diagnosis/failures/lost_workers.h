@@ -20,6 +20,7 @@ struct WorkerState {
   bool left = false;       // It said that it had been told to end.
   bool abandoned = false;  // The coordinator had been suspended for longer than a worker waits.
   bool absent = false;     // It never came to the ranks' rendezvous.
+  bool released = false;   // The run no longer needs it, so its loss says nothing.
 };
 
 // Where the coordinator is.

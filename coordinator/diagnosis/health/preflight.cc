@@ -79,6 +79,13 @@ void judge_gpu_count(std::span<const pb::Hello> hellos, const Expectations& expe
                                 counted(static_cast<std::int64_t>(found), "GPU"), wanted),
                     "Compare nvidia-smi with lspci on these hosts, and check CUDA_VISIBLE_DEVICES "
                     "and --replicas. --expect-gpus counts the GPUs of the whole run."));
+  std::size_t left_out = 0;
+  for (const pb::LeftOutHost& host : expected.left_out) left_out += host.gpus();
+  if (found < wanted && found + left_out >= wanted) {
+    finding.set_action("These hosts were left out. `shakedown fleet` says why.");
+    for (const pb::LeftOutHost& host : expected.left_out) finding.add_hosts(host.host());
+    return;
+  }
   // If the fullest host is as all should be, the others have lost a GPU. Else nothing tells which.
   const bool singled_out = found < wanted && most * on_host.size() == wanted;
   if (singled_out) finding.set_cause(F::UNKNOWN);

@@ -17,6 +17,7 @@ struct Expectations {
   std::optional<std::vector<std::string>> hosts;
   std::string own_gpus_for;  // A suite that needs a GPU for each replica.
   bool may_share = false;    // --replicas was given.
+  std::vector<pb::LeftOutHost> left_out;
 };
 
 // Those of `expected` that no worker is on. Both functions throw InputError if one is ambiguous.

@@ -8,6 +8,7 @@
 #include "coordinator/diagnosis/health/health.h"
 #include "coordinator/diagnosis/health/preflight.h"
 #include "coordinator/diagnosis/verdict/verdict.h"
+#include "coordinator/planning/cycles.h"
 
 namespace shakedown {
 namespace {
@@ -23,6 +24,16 @@ bool equal(const pb::Finding& a, const pb::Finding& b) {
   return a.SerializeAsString() == b.SerializeAsString();
 }
 
+// Those that an earlier cycle has had already.
+Findings without_repeats(Findings fresh, const auto& known) {
+  std::erase_if(fresh, [&](const pb::Finding& finding) {
+    return std::ranges::any_of(known, [&](const pb::Finding& old) {
+      return old.cycle() > 0 && is_same_fault(finding, old);
+    });
+  });
+  return fresh;
+}
+
 }  // namespace
 
 ReportBuilder::ReportBuilder(Fleet& fleet, RunObserver& observer, pb::Report report)
@@ -31,8 +42,29 @@ ReportBuilder::ReportBuilder(Fleet& fleet, RunObserver& observer, pb::Report rep
   *report_.mutable_started() = google::protobuf::util::TimeUtil::GetCurrentTime();
 }
 
+void ReportBuilder::take_over(pb::Report earlier) {
+  began_ = Clock::now() - std::chrono::duration_cast<Clock::duration>(
+                              std::chrono::duration<double>(earlier.seconds()));
+  earlier_.mutable_findings()->Swap(earlier.mutable_findings());
+  earlier_.mutable_devices()->Swap(earlier.mutable_devices());
+  earlier_.mutable_hosts()->Swap(earlier.mutable_hosts());
+  *earlier_.mutable_replicas() = earlier.replicas();
+  earlier.set_run_id(report_.run_id());
+  earlier.set_version(report_.version());
+  earlier.clear_injected();
+  report_ = std::move(earlier);
+  gaps_.insert(report_.not_covered().begin(), report_.not_covered().end());
+  for (const pb::Finding& finding : earlier_.findings()) {
+    for (const FindingKey& key : keys_of(finding))
+      first_seen_.try_emplace(key, finding.seconds(), finding.cycle());
+  }
+}
+
 void ReportBuilder::open(Findings preflight, const std::vector<std::string>& expected_hosts) {
   std::set<std::string> listed;
+  for (const pb::HostResult& host : earlier_.hosts()) {
+    if (listed.insert(host.host()).second) report_.add_hosts()->set_host(host.host());
+  }
   for (const pb::Hello& hello : fleet_.hellos()) {
     if (!hello.host().empty() && listed.insert(hello.host()).second)
       report_.add_hosts()->set_host(hello.host());
@@ -40,7 +72,9 @@ void ReportBuilder::open(Findings preflight, const std::vector<std::string>& exp
   for (const std::string& host : missing_hosts(expected_hosts, fleet_.hellos()))
     report_.add_hosts()->set_host(host);
   for (const Member& member : fleet_.members()) {
-    pb::ReplicaResult& replica = *report_.add_replicas();
+    pb::ReplicaResult& replica = std::cmp_less(member.id, report_.replicas_size())
+                                     ? *report_.mutable_replicas(static_cast<int>(member.id))
+                                     : *report_.add_replicas();
     replica.set_replica(member.id);
     replica.set_host(member.host);
     replica.set_backend(fleet_.hellos()[fleet_.replica(member.id).rank].backend());
@@ -53,6 +87,24 @@ void ReportBuilder::open(Findings preflight, const std::vector<std::string>& exp
 
 void ReportBuilder::note_gap(const std::string& gap) {
   if (gaps_.insert(gap).second) report_.add_not_covered(gap);
+}
+
+void ReportBuilder::forget_notes_after(int gaps, int doubts) {
+  for (; report_.not_covered_size() > gaps; report_.mutable_not_covered()->RemoveLast())
+    gaps_.erase(*report_.not_covered().rbegin());
+  report_.mutable_inconclusive()->DeleteSubrange(doubts, report_.inconclusive_size() - doubts);
+}
+
+void ReportBuilder::set_aside(int index) {
+  pb::WorkloadResult& result = *report_.mutable_workloads(index);
+  set_aside_.emplace(index, std::exchange(result, blank_result(result)));
+}
+
+void ReportBuilder::join_back() {
+  if (const auto aside = std::exchange(set_aside_, std::nullopt)) {
+    pb::WorkloadResult& result = *report_.mutable_workloads(aside->first);
+    result = join_results(aside->second, result);
+  }
 }
 
 void ReportBuilder::begin_workload(pb::WorkloadResult& result) {
@@ -72,6 +124,7 @@ void ReportBuilder::show_progress() {
                                          kSnapshotInterval, kLongestSnapshotInterval))
     return;
   shown_ = fleet_.now();
+  if (before_progress_) before_progress_();
   observer_.on_steps(snapshot());
 }
 
@@ -83,7 +136,10 @@ void ReportBuilder::add(const Findings& findings) {
 
 void ReportBuilder::add_missed_floors(const Findings& findings) {
   if (findings.empty()) return;
-  append(missed_floors_, findings);
+  for (pb::Finding& finding : without_repeats(findings, missed_floors_)) {
+    if (schedule_) finding.set_cycle(schedule_().cycle());
+    missed_floors_.push_back(std::move(finding));
+  }
   update();
 }
 
@@ -154,18 +210,36 @@ void ReportBuilder::update() {
   for (const Member& member : fleet_.members()) {
     if (unfit_hosts.contains(member.host) || fleet_.is_lost(member.id)) unfit_.insert(member.id);
   }
+  note_the_dropped();
   append(all, harmless);
   append(all, missed_floors_);
   append(all, without_the_overheated(of_shortfalls_, conditions));
+  all = without_repeats(std::move(all), earlier_.findings());
+  all.insert(all.begin(), earlier_.findings().begin(), earlier_.findings().end());
   std::ranges::stable_sort(all, {}, &pb::Finding::severity);
   const bool changed = !std::ranges::equal(all, all_, equal);
   all_ = std::move(all);
   if (!changed) return;
-  const double now = seconds();
+  const std::pair now{seconds(), schedule_ ? schedule_().cycle() : 0};
   for (const pb::Finding& finding : all_) {
     for (const FindingKey& key : keys_of(finding)) first_seen_.emplace(key, now);
   }
   if (opened_) observer_.on_findings(snapshot());
+}
+
+void ReportBuilder::note_the_dropped() {
+  if (!schedule_) return;
+  for (int id = 0; id < earlier_.replicas_size(); ++id) {
+    if (earlier_.replicas(id).has_dropped_at()) unfit_.insert(id);
+  }
+  const double served = schedule_().served_seconds();
+  for (pb::ReplicaResult& replica : *report_.mutable_replicas()) {
+    if (!unfit_.contains(replica.replica())) {
+      replica.clear_dropped_at();
+    } else if (!replica.has_dropped_at()) {
+      replica.set_dropped_at(served);
+    }
+  }
 }
 
 // By these a finding keeps its time, although its words and its culprits change as more is learnt.
@@ -190,46 +264,6 @@ bool ReportBuilder::has_error() const { return std::ranges::any_of(all_, is_erro
 Members ReportBuilder::fit(Members members) const {
   std::erase_if(members, [&](const Member& member) { return unfit_.contains(member.id); });
   return members;
-}
-
-pb::Report ReportBuilder::snapshot() const {
-  pb::Report report = report_;
-  report.add_inconclusive(kUnfinished);
-  return fill_in(std::move(report));
-}
-
-pb::Report ReportBuilder::close() {
-  closed_ = true;
-  update();
-  return fill_in(report_);
-}
-
-pb::Report ReportBuilder::fill_in(pb::Report report) const {
-  const Hardware& hardware = fleet_.hardware();
-  std::set<std::string> listed;
-  for (pb::ReplicaResult& replica : *report.mutable_replicas()) {
-    replica.set_pid(fleet_.replica(replica.replica()).pid);
-    const auto gpu = hardware.devices().find(replica.device());
-    if (gpu == hardware.devices().end() || !listed.insert(gpu->first).second) continue;
-    pb::DeviceInfo& device = *report.add_devices() = gpu->second.info;
-    for (const Port* port :
-         fleet_.topology().gpu(fleet_.members()[replica.replica()]).ports.nearest)
-      device.mutable_topology()->add_nearest_ports(port->port());
-  }
-  for (pb::HostResult& host : *report.mutable_hosts()) {
-    if (hardware.hosts().contains(host.host())) host.MergeFrom(hardware.hosts().at(host.host()));
-  }
-  for (const std::string& gap : hardware_gaps(hardware)) report.add_not_covered(gap);
-  report.mutable_findings()->Add(all_.begin(), all_.end());
-  report.set_seconds(seconds());
-  for (pb::Finding& finding : *report.mutable_findings()) {
-    add_conditions(finding, hardware, fleet_.members());
-    finding.set_seconds(report.seconds());
-    for (const FindingKey& key : keys_of(finding))
-      finding.set_seconds(std::min(finding.seconds(), first_seen_.at(key)));
-  }
-  decide_verdicts(report);
-  return report;
 }
 
 }  // namespace shakedown

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <tuple>
@@ -16,6 +18,10 @@ class ReportBuilder {
  public:
   ReportBuilder(Fleet& fleet, RunObserver& observer, pb::Report report);
 
+  // Before `open`: it goes on from the report of a burn-in that resumes.
+  void take_over(pb::Report earlier);
+  // For a burn-in. Each report then has the schedule of its moment.
+  void keep_schedule(std::function<pb::Schedule()> source) { schedule_ = std::move(source); }
   // Enters the fleet's hosts and replicas. `preflight` are findings that no trial can add to.
   void open(Findings preflight, const std::vector<std::string>& expected_hosts);
 
@@ -25,6 +31,13 @@ class ReportBuilder {
     for (const std::string& gap : gaps) note_gap(gap);
   }
 
+  // Keeps only the first so many entries of not_covered and of inconclusive.
+  void forget_notes_after(int gaps, int doubts);
+
+  // In a burn-in, the workload's entry starts blank in each cycle. Between these two calls only
+  // the snapshots have what the earlier cycles have put in it.
+  void set_aside(int index);
+  void join_back();
   // From now on, steps count towards this workload.
   void begin_workload(pb::WorkloadResult& result);
   // That replica has been checked up to this step of it.
@@ -32,6 +45,8 @@ class ReportBuilder {
   std::uint32_t reached(std::uint32_t replica) const { return reached_[replica]; }
   // Called often. Now and then it gives the observer a snapshot.
   void show_progress();
+  // `listener` is called before each of those snapshots.
+  void before_progress(std::function<void()> listener) { before_progress_ = std::move(listener); }
 
   // The findings of one trial.
   void add(const Findings& findings);
@@ -53,12 +68,15 @@ class ReportBuilder {
 
   const Findings& findings() const { return all_; }
   bool has_error() const;
+  bool has_pending() const { return !pending_.empty(); }
+  double seconds() const;  // Since the run began, without its pauses.
   Members fit(Members members) const;
   bool are_fit(const Members& members) const { return fit(members).size() == members.size(); }
 
   // As it would stand if the run were killed now, and as it stands.
   pb::Report snapshot() const;
-  pb::Report close();
+  // `live_hosts` are known to have outlived the run.
+  pb::Report close(const std::set<std::string>& live_hosts);
 
  private:
   // A finding's kind, its workload, and a replica or a host that it names.
@@ -66,8 +84,10 @@ class ReportBuilder {
 
   void update();
   static std::vector<FindingKey> keys_of(const pb::Finding& finding);
-  double seconds() const;
+  void note_the_dropped();
   pb::Report fill_in(pb::Report report) const;
+  void fill_in_devices(pb::Report& report) const;
+  void fill_in_hosts(pb::Report& report) const;
 
   Fleet& fleet_;
   RunObserver& observer_;
@@ -76,7 +96,11 @@ class ReportBuilder {
   Milliseconds shown_{};
   pb::WorkloadResult* workload_ = nullptr;
   std::vector<std::uint32_t> reached_;
-  std::map<FindingKey, double> first_seen_;
+  std::function<pb::Schedule()> schedule_;
+  std::function<void()> before_progress_;
+  pb::Report earlier_;  // Its findings, devices, hosts and replicas, from before a pause.
+  std::optional<std::pair<int, pb::WorkloadResult>> set_aside_;        // With its index.
+  std::map<FindingKey, std::pair<double, std::uint32_t>> first_seen_;  // The seconds and the cycle.
   std::set<std::string> gaps_;
   Findings preflight_;
   Findings of_trials_;

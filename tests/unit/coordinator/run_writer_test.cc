@@ -51,8 +51,9 @@ class LargeRun : public testing::Test {
   std::filesystem::path directory_ = make_directory();
   Log log_ = [](const std::string& /*line*/) {};
   Store store_{directory_ / "runs.db", log_};
-  RunQueries queries_{store_, nullptr};
-  RunWriter writer_{store_, queries_, std::nullopt, log_};
+  Registry registry_{store_, log_};
+  RunQueries queries_{store_, registry_, nullptr};
+  RunWriter writer_{store_, registry_, queries_, std::nullopt, log_};
   pb::Report report_ = parse<pb::Report>("run_id: 'r'");
   std::shared_ptr<LiveRun> run_;
 };

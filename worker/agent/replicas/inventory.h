@@ -30,8 +30,9 @@ struct WorkerConfig {
   std::optional<int> replicas;
   std::chrono::milliseconds timeout{60'000};
   std::optional<PythonLibraries> libraries;
-  bool fell_back = false;                 // To the CPU, for want of a GPU.
-  std::filesystem::path host_root = "/";  // Has the host's sys/ and dev/.
+  bool fell_back = false;                             // To the CPU, for want of a GPU.
+  std::filesystem::path host_root = "/";              // Has the host's sys/ and dev/.
+  std::chrono::milliseconds health_interval{60'000};  // Of an idle worker's checks; 0 for none.
 };
 
 // Asks the replica program for the devices, since the worker itself must not load CUDA.

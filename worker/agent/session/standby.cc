@@ -6,6 +6,7 @@
 #include "proto/protocol.h"
 #include "worker/agent/launch/addresses.h"
 #include "worker/agent/session/coordinator_stream.h"
+#include "worker/agent/session/health_checks.h"
 #include "worker/agent/session/worker.h"
 
 namespace shakedown {
@@ -71,8 +72,15 @@ void attend(const WorkerConfig& config, const pb::Standby& standby,
   CoordinatorStream lobby(connection, "", stop);
   announce(lobby, connection, standby);
   say("waiting for work from " + target_of(coordinator));
+  const auto report_health = [&lobby](pb::Hello readings) {
+    pb::WorkerEvent event;
+    *event.mutable_health() = std::move(readings);
+    lobby.post(std::move(event));
+  };
+  std::optional<HealthChecks> checks(std::in_place, config, report_health);
   while (const std::optional<pb::WorkerCommand> command = lobby.next()) {
     if (!command->has_assignment()) continue;
+    checks.reset();
     const std::string run = "run " + command->assignment().run_id();
     say(run + " begins");
     try {
@@ -82,8 +90,32 @@ void attend(const WorkerConfig& config, const pb::Standby& standby,
       if (!stop.stop_requested()) say(fmt::format("{}: {}", run, error.what()));
     }
     announce(lobby, connection, standby);
+    checks.emplace(config, report_health);
   }
+  checks.reset();
   lobby.finish();
+}
+
+// `on_assignment` hears of the run before it begins.
+void attend_one_run(const WorkerConfig& config, const pb::Invitation& invitation,
+                    Milliseconds timeout, const std::stop_token& stop,
+                    const std::function<void(const pb::RunAssignment&)>& on_assignment) {
+  const Connection connection(invitation);
+  if (!connection.await(timeout, stop))
+    throw std::runtime_error("cannot reach the coordinator at " + target_of(invitation));
+  pb::Standby standby = describe(config);
+  standby.set_run_id(invitation.run_id());
+  standby.set_rank(config.position.rank);
+  CoordinatorStream lobby(connection, "", stop);
+  announce(lobby, connection, standby);
+  const std::optional<pb::WorkerCommand> command = lobby.next();
+  if (!command) {
+    lobby.finish();
+    throw std::runtime_error("the coordinator has ended");
+  }
+  if (!command->has_assignment()) return;
+  on_assignment(command->assignment());
+  obey(command->assignment(), connection, config, stop);
 }
 
 }  // namespace
@@ -110,17 +142,22 @@ void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
 
 void stand_by_once(const WorkerConfig& config, const pb::Invitation& invitation,
                    const std::stop_token& stop) {
-  const Connection connection(invitation);
-  if (!connection.await(kStartTimeout, stop))
-    throw std::runtime_error("cannot reach the coordinator at " + target_of(invitation));
-  pb::Standby standby = describe(config);
-  standby.set_run_id(invitation.run_id());
-  standby.set_rank(config.position.rank);
-  CoordinatorStream lobby(connection, "", stop);
-  announce(lobby, connection, standby);
-  const std::optional<pb::WorkerCommand> command = lobby.next();
-  if (!command) return lobby.finish();
-  if (command->has_assignment()) obey(command->assignment(), connection, config, stop);
+  std::optional<Clock::time_point> lost;
+  bool resumes = false;
+  do {
+    try {
+      return attend_one_run(config, invitation, lost ? kAttemptTimeout : kStartTimeout, stop,
+                            [&](const pb::RunAssignment& assignment) {
+                              resumes = assignment.resumes();
+                              lost.reset();
+                            });
+    } catch (const WrongToken&) {
+      throw;
+    } catch (const std::runtime_error&) {
+      if (!lost) lost = Clock::now();
+      if (!resumes || Clock::now() - *lost > kRestartTimeout) throw;
+    }
+  } while (sleep_unless_stopped(stop, kRest));
 }
 
 }  // namespace shakedown

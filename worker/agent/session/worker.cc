@@ -1,5 +1,6 @@
 #include "worker/agent/session/worker.h"
 
+#include <fstream>
 #include <future>
 #include <map>
 
@@ -28,6 +29,7 @@ class Worker {
     report(event);
     hello_ = make_hello(config, stop);
     if (stop.stop_requested()) return;
+    std::ifstream("/proc/sys/kernel/random/boot_id") >> *hello_.mutable_boot_id();
     if (config.backend == "cuda") watch_hardware(config, stop);
     if (config.libraries) note_other_libraries(*config.libraries, hello_);
     *event.mutable_hello() = hello_;

@@ -28,6 +28,9 @@ using Say = std::function<void(const std::string&)>;
 void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
               const std::stop_token& stop, const Say& say);
 
+// For how long the ranks of a burn-in, and whoever follows it, wait for its service to be back.
+inline constexpr std::chrono::seconds kRestartTimeout{600};
+
 // Takes part in the run that the invitation names, or returns when that has ended unstarted.
 // Throws std::runtime_error if the coordinator is refused or lost.
 void stand_by_once(const WorkerConfig& config, const pb::Invitation& invitation,
