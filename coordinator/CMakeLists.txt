@@ -13,12 +13,13 @@ shakedown_library(logs
   LINKS diagnosis nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 # The page's scripts become one, in this order.
-set(page_scripts dom words grid plots links findings criteria history run runs app)
+set(page_scripts dom words grid plots links findings criteria schedule sheet
+                 concerns trends history host fleet run runs app)
 list(TRANSFORM page_scripts REPLACE ".+" "report/page/\\0.js")
 embed_text(page kPageScript ${page_scripts})
-embed_text(page kPageStyle report/page/style.css)
+embed_text(page kPageStyle report/page/style.css report/page/print.css)
 shakedown_library(report
-  FOLDERS report report/out SOURCES ${page}
+  FOLDERS report report/comparison report/out SOURCES ${page}
   LINKS diagnosis nlohmann_json::nlohmann_json pugixml::pugixml PkgConfig::PROMETHEUS
         OpenSSL::Crypto)
 
@@ -26,8 +27,9 @@ shakedown_library(control
   FOLDERS repro fleet report/builder trial experiments run job
   LINKS diagnosis report stubs)
 
+add_subdirectory(handoff)
 shakedown_library(service
-  FOLDERS store queries web service
-  LINKS control report "${SQLITECPP_LIBRARY}" SQLite::SQLite3 PkgConfig::MICROHTTPD)
+  FOLDERS store registry queries web service
+  LINKS control handoff report "${SQLITECPP_LIBRARY}" SQLite::SQLite3 PkgConfig::MICROHTTPD)
 # GCC takes the files of a folder for headers, since one unit includes them.
 target_compile_options(service PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)

@@ -31,8 +31,11 @@ std::string make_live_page();
 // It holds one run.
 std::string make_report_page(const pb::PageData& page_data, const pb::Report& report);
 
-// The JSON from which the page shows a run's version, command line and criteria.
+// The JSON from which the page shows a run's version, command line, criteria and first page.
 std::string criteria_json(const pb::Report& report);
+
+// The part of it for that first page, which somebody signs.
+std::string sign_off_json(const pb::Report& report);
 
 // The files of page/, which the build compiles in.
 extern const char* const kPageStyle;

@@ -82,9 +82,13 @@ std::string criteria_json(const pb::Report& report) {
   nlohmann::json criteria = nlohmann::json::array();
   for (const pb::Criterion& criterion : report.criteria())
     criteria.push_back(nlohmann::json::parse(to_json(criterion, false)));
+  nlohmann::json started;
+  if (report.has_started()) started = nlohmann::json::parse(to_json(report.started(), false));
   return nlohmann::json{{"version", report.version()},
                         {"command_line", command_line_of(report)},
-                        {"criteria", std::move(criteria)}}
+                        {"started", std::move(started)},
+                        {"criteria", std::move(criteria)},
+                        {"sign_off", nlohmann::json::parse(sign_off_json(report))}}
       .dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 

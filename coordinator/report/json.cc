@@ -27,6 +27,9 @@ pb::Report report_from_json(const std::string& json) {
   google::protobuf::util::JsonParseOptions options;
   options.ignore_unknown_fields = true;
   pb::Report report;
+  if (trim(json).empty()) throw InputError("not a report: it is empty");
+  if (json.starts_with("\xff\xfe") || json.starts_with("\xfe\xff"))
+    throw InputError("it is UTF-16 or UTF-32; save it as UTF-8");
   const std::size_t mark = json.starts_with("\xef\xbb\xbf") ? 3 : 0;
   const auto status =
       google::protobuf::util::JsonStringToMessage(json.substr(mark), &report, options);

@@ -7,17 +7,10 @@
 #include "base/ranges.h"
 #include "coordinator/diagnosis/speed/baseline.h"
 #include "coordinator/diagnosis/speed/meter.h"
+#include "coordinator/diagnosis/speed/thresholds.h"
 
 namespace shakedown {
 namespace {
-
-// Shares of the baseline's speed, which docs/speeds.md states.
-struct Thresholds {
-  double warning;
-  double error;
-};
-constexpr Thresholds kOnOwnGpu = {0.9, 0.8};
-constexpr Thresholds kWhenShared = {0.5, 0.25};
 
 // One finding for each replica by itself, for each host's links and groups, and for those between
 // hosts.
@@ -152,7 +145,7 @@ Regressions judge_baseline(const pb::Report& baseline, const pb::WorkloadResult&
     }
     const std::string& device = measured.devices(0);
     const bool own_gpu = is_gpu(device) && sharers.at(device) == 1;
-    const Thresholds& thresholds = own_gpu ? kOnOwnGpu : kWhenShared;
+    const SpeedThresholds thresholds = speed_thresholds(own_gpu);
     regressions.compared[measured.metric()].add(
         result, measured, thresholds.error * found->second,
         fmt::format("{:g}% of {:.4g}", 100 * thresholds.error, found->second));

@@ -66,12 +66,33 @@ function table(headings, rows) {
 function folded(key, items, most, draw) {
   if (items.length <= most) return draw(items, 0);
   const rest = details(key, `${number(items.length - most)} more`);
-  rest.addEventListener("toggle", () => fill(rest, {}, [draw(items.slice(most), most)]), {
-    once: true,
-  });
+  rest.className = "folded";
+  rest.unfold = () => {
+    if (rest.children.length === 1) fill(rest, {}, [draw(items.slice(most), most)]);
+  };
+  rest.addEventListener("toggle", rest.unfold);
   return [draw(items.slice(0, most), 0), rest];
 }
 
+// Nobody can open a list on paper.
+addEventListener("beforeprint", () => {
+  const closed = [...document.querySelectorAll(".folded:not([open], .unprinted *)")];
+  for (const one of closed) {
+    one.unfold();
+    one.open = true;
+  }
+  addEventListener("afterprint", () => closed.forEach((one) => (one.open = false)), { once: true });
+});
+
+// Of [name, value], without those that have no value.
+const definitions = (facts) =>
+  el(
+    "dl",
+    {},
+    facts.map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)]),
+  );
+
 const runLink = (id, replica) =>
   `#/run/${encodeURIComponent(id)}${replica === undefined ? "" : `/${replica}`}`;
+const hostLink = (host) => `#/host/${encodeURIComponent(host)}`;
 const deviceLink = (id) => `#/device/${encodeURIComponent(id)}`;

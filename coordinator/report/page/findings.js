@@ -37,6 +37,7 @@ function drawFinding(finding, position, status) {
   const { replicas, suspects, hosts, bystanders, experiments, reproducer } = finding;
   const when = [
     finding.workload && finding.workload + (finding.setting ? ` with ${finding.setting}` : ""),
+    finding.cycle !== undefined && `cycle ${number(finding.cycle)}`,
     finding.seconds !== undefined && `after ${duration(finding.seconds)}`,
   ];
   const facts = [
@@ -84,11 +85,7 @@ function drawFinding(finding, position, status) {
     { class: `finding of-${state}` },
     badge(state, finding.kind),
     el("h3", {}, finding.summary),
-    el(
-      "dl",
-      {},
-      facts.map(([name, value]) => value && [el("dt", {}, name), el("dd", {}, value)]),
-    ),
+    definitions(facts),
   );
 }
 

@@ -1,4 +1,4 @@
-// A device over all the stored runs.
+// One device: its state, its trends and its stored runs. On paper it is the page for its vendor.
 
 function describeHistory(device) {
   const transient = device.transient_count
@@ -10,11 +10,10 @@ function describeHistory(device) {
   return `${counted(device.finding_count, "finding")} in ${counted(device.run_count, "run")}${transient}${injected}`;
 }
 
-function drawHistory(device) {
-  const latest = device.runs[0];
+function drawDeviceRuns(runs) {
   const row = (run) => [
-    el("a", { href: runLink(run.run_id) }, run.run_id),
-    dateOf(run.submitted),
+    linkToRun(run.run_id),
+    timeOf(run.submitted),
     run.title,
     run.host,
     badge(run.state),
@@ -25,41 +24,87 @@ function drawHistory(device) {
       run.injected && el("p", { class: "quiet" }, "A fault was injected."),
     ],
   ];
+  return table(
+    ["Run", "Submitted", "Workloads", "Host", "State", "Steps", "Hottest", "Findings"],
+    runs.map(row),
+  );
+}
+
+function drawHistory(history) {
+  const faulty = history.runs.filter((run) => run.findings.length > 0);
+  const others = history.runs.filter((run) => run.findings.length === 0);
   return [
-    el("h1", {}, device.device),
-    el(
-      "p",
-      { class: "quiet" },
-      `${latest.model}${latest.serial ? `, serial ${latest.serial}` : ""}, last on ${device.host}`,
-    ),
-    el(
-      "p",
-      { class: device.finding_count > 1 ? "alert" : undefined },
-      `${describeHistory(device)}.`,
-    ),
-    el(
-      "section",
-      { id: "history" },
-      table(
-        ["Run", "Submitted", "Workloads", "Host", "State", "Steps", "Hottest", "Findings"],
-        device.runs.map(row),
+    faulty.length > 0 &&
+      titled("history", "Runs with findings", folded("faulty", faulty, 20, drawDeviceRuns)),
+    others.length > 0 &&
+      el(
+        "section",
+        { id: "other-runs", class: "unprinted" },
+        el("h2", {}, "Runs without findings"),
+        folded("others", others, 5, drawDeviceRuns),
       ),
+  ];
+}
+
+// `device` is the fleet's record, and `history` that of the stored runs. Either may be missing.
+function drawDevice(device, history, events) {
+  const { model, serial } = device ?? history.runs[0];
+  const { device: id, host } = device ?? history;
+  const place = device && [
+    device.removed && "No longer in ",
+    linkToHost(host),
+    `, ${slotOf(device)}${device.pci ? `, PCI ${device.pci}` : ""}`,
+  ];
+  const facts = definitions([
+    ["Model", model],
+    ["Serial", serial],
+    ["UUID", !id.startsWith("cpu:") && id],
+    ["Place", place ?? host],
+    ["Last seen", device && timeOf(device.last_seen, true)],
+    ["Last passed", device && (timeOf(device.last_passed, true) || "never")],
+    ["Stored runs", history && describeHistory(history)],
+    ["Faults", device && offenderNote(device)],
+  ]);
+  return [
+    el(
+      "div",
+      { id: "title" },
+      device && fleetBadge(device.state),
+      el("h1", {}, serial ? `${model}, serial ${serial}` : id),
+      el("button", { class: "unprinted", onclick: () => print() }, "Print"),
     ),
+    device && drawReason(device),
+    el("section", { id: "facts" }, facts),
+    device?.concerns.length > 0 &&
+      titled(
+        "concerns",
+        "Concerns",
+        device.concerns.map((concern) => drawConcern(concern)),
+      ),
+    device && drawTrends(device, events),
+    device && titled("events", "History", drawEvents(events)),
+    history && drawHistory(history),
+    device && drawCommands(id, device.state, device.removed ? "" : host),
   ];
 }
 
 class DevicePage {
+  // `id` is a UUID or a serial.
   constructor(source, id) {
-    Object.assign(this, { source, id, root: el("div") });
+    Object.assign(this, { source, id, pollMs: FLEET_POLL_MS, root: el("div", { id: "device" }) });
   }
 
   async refresh() {
-    const [device] = (await this.source.history(this.id)).devices;
-    document.title = `${this.id} - Shakedown`;
-    redraw(this.root, [device], () =>
-      device
-        ? drawHistory(device)
-        : [el("h1", {}, this.id), el("p", {}, "No stored run has had this device.")],
+    const { source, id } = this;
+    const fleet = await source.fleet(id);
+    const device = fleet?.devices.find((one) => [one.device, one.serial, ...one.ids].includes(id));
+    const [history] = (await source.history(device?.serial === id ? device.device : id)).devices;
+    document.title = `${device?.serial || id} - Shakedown`;
+    const steady = { ...device, last_seen: device?.last_seen?.slice(0, 13) };
+    redraw(this.root, [steady, history, fleet?.events], () =>
+      device || history
+        ? drawDevice(device, history, fleet?.events)
+        : [el("h1", {}, id), el("p", {}, "No stored run has had this device.")],
     );
   }
 }

@@ -34,6 +34,14 @@ function pathOf(points, x, y) {
   return points.map(part).join("");
 }
 
+// To the pointer, from left to right.
+function nearestPoint(points, event, x) {
+  const box = event.currentTarget.getBoundingClientRect();
+  const distance = ([time]) =>
+    Math.abs(x(time) - ((event.clientX - box.left) / box.width) * FRAME.width);
+  return points.reduce((best, one) => (distance(one) < distance(best) ? one : best));
+}
+
 function drawMark(finding, replica, x) {
   const own = finding.replicas.includes(replica) || finding.suspects.includes(replica);
   const at = x(finding.seconds);
@@ -87,10 +95,7 @@ function drawPlot({ field, title, unit }, status, replica, records) {
   const summary = `last ${figure(own.at(-1)[1])}, highest ${figure(highestOf(own))} ${unit}`;
   const heading = caption(summary);
   const readOut = (event) => {
-    const box = event.currentTarget.getBoundingClientRect();
-    const distance = ([time]) =>
-      Math.abs(x(time) - ((event.clientX - box.left) / box.width) * FRAME.width);
-    const [time, value] = own.reduce((best, one) => (distance(one) < distance(best) ? one : best));
+    const [time, value] = nearestPoint(own, event, x);
     setText(heading.lastChild, `${figure(value)} ${unit} after ${duration(time)}`);
   };
   const drawing = svg(

@@ -3,7 +3,8 @@
 const MOST_NEIGHBOURS = 15;
 
 function drawWorkloads(status) {
-  const current = isOver(status.summary) ? undefined : status.workloads.find((one) => !one.seconds);
+  const idle = isOver(status.summary) || isPaused(status.summary);
+  const current = idle ? undefined : status.workloads.find((one) => !one.seconds);
   const state = (one) => {
     if (one.seconds || isOver(status.summary))
       return badge(stateOfVerdict[one.verdict], one.verdict);
@@ -63,6 +64,14 @@ function drawRemarks(lists) {
   );
 }
 
+function drawLeftOut(hosts, live) {
+  const row = (one) => [live ? linkToHost(one.host) : one.host, number(one.gpus), one.reason];
+  const draw = (some) => table(["Host", "GPUs", "Why"], some.map(row));
+  return (
+    hosts.length > 0 && [el("h2", {}, "Left out by the service"), folded("out", hosts, 10, draw)]
+  );
+}
+
 class RunPage {
   constructor(source, id) {
     Object.assign(this, { source, id });
@@ -70,37 +79,33 @@ class RunPage {
       location.hash = runLink(id, replica);
     });
     this.parts = {
-      title: el("div", { id: "title" }),
+      sheet: el("div", { id: "sign-off" }),
+      title: el("div", { id: "title", tabindex: -1 }),
       facts: el("p", { class: "quiet" }),
+      schedule: el("p", { id: "schedule" }),
       progress: el("p", { id: "progress" }),
       alerts: el("div", { "aria-live": "polite" }),
       findings: el("section", { id: "findings" }),
       name: el("header"),
       plots: el("div", { class: "plots" }),
       log: el("div"),
+      leftOut: el("section", { id: "left-out" }),
+      pauses: el("section", { id: "pauses" }),
       links: el("section", { id: "links" }),
       workloads: el("section", { id: "workloads" }),
       criteria: el("section", { id: "criteria" }),
       remarks: el("div", { id: "remarks" }),
+      lists: el("div", { id: "whole-lists" }),
     };
-    const {
-      title,
-      facts,
-      progress,
-      alerts,
-      findings,
-      name,
-      plots,
-      log,
-      links,
-      workloads,
-      criteria,
-      remarks,
-    } = this.parts;
-    this.detail = el("section", { id: "replica", hidden: "" }, name, plots, log);
-    const columns = el("div", { class: "columns" }, this.grid.root, findings, this.detail);
-    const below = [links, workloads, criteria, remarks];
-    this.root = el("div", {}, title, facts, progress, alerts, columns, below);
+    const parts = (...names) => names.map((name) => this.parts[name]);
+    this.detail = el("section", { id: "replica", hidden: "" }, parts("name", "plots", "log"));
+    this.root = el(
+      "div",
+      {},
+      parts("sheet", "title", "facts", "schedule", "progress", "alerts"),
+      el("div", { class: "columns" }, this.grid.root, parts("findings"), this.detail),
+      parts("leftOut", "pauses", "lists", "links", "workloads", "criteria", "remarks"),
+    );
   }
 
   // Until the reader picks a replica, it shows the one that is worst off.
@@ -116,20 +121,31 @@ class RunPage {
     const status = (this.status = annotate(await this.source.status(this.id)));
     const run = status.summary;
     const parts = this.parts;
+    // A finished run opens with its sheet, which must not come late and move the rest.
+    if (isOver(run)) await this.showCriteria(run);
     document.title = `${runBadge(run).textContent} ${run.title} - Shakedown`;
     redraw(parts.title, [run.state, run.verdict, run.title], () => [
       runBadge(run),
       el("h1", {}, run.title),
     ]);
     const size = `${counted(run.replicas, "replica")} on ${counted(run.hosts, "host")}`;
-    const facts = [`Run ${run.run_id}`, dateOf(run.submitted), size, duration(run.seconds)];
+    const facts = [`Run ${run.run_id}`, timeOf(run.submitted), size, duration(run.seconds)];
     setText(parts.facts, facts.filter(Boolean).join(" · "));
+    redraw(
+      parts.schedule,
+      [run.state, run.schedule],
+      () => run.schedule && [!isOver(run) && scheduleBar(run.schedule), describeSchedule(run)],
+    );
+    redraw(parts.pauses, run.schedule?.pauses ?? [], drawPauses);
+    redraw(parts.leftOut, status.left_out, (hosts) => drawLeftOut(hosts, this.source.live));
     redraw(
       parts.progress,
       isOver(run) || [progressOf(run)],
       () =>
         !isOver(run) && [
-          run.total_steps && el("progress", { max: run.total_steps, value: run.steps }),
+          run.total_steps > 0 &&
+            !run.schedule &&
+            el("progress", { max: run.total_steps, value: run.steps }),
           this.source.live ? progressOf(run) : "The run had not ended when this file was written.",
         ],
     );
@@ -139,12 +155,19 @@ class RunPage {
       status.on_cpu,
       status.inconclusive,
       status.injected,
+      status.left_out.length,
     ];
     redraw(parts.alerts, alerts, ([storage, headline, onCpu, reasons]) => [
       storageAlert(storage),
       headline && el("p", { class: "alert" }, headline),
       status.injected.length > 0 && el("p", { class: "quiet" }, "A fault was injected on purpose."),
       reasons.map((why) => el("p", { class: "notice" }, `Inconclusive: ${why}`)),
+      status.left_out.length > 0 &&
+        el(
+          "p",
+          { class: "notice" },
+          `The service left ${counted(status.left_out.length, "host")} out of this run.`,
+        ),
       onCpu && el("p", { class: "notice" }, "This run uses the CPU, and tests no GPU."),
     ]);
     redraw(parts.findings, [status.findings, isOver(run)], () => drawFindings(status));
@@ -169,11 +192,25 @@ class RunPage {
     };
     redraw(parts.remarks, remarks, drawRemarks);
     await this.showReplica();
-    if (this.revision !== run.revision) {
-      redraw(parts.criteria, await this.source.criteria(this.id), drawCriteria);
-      this.revision = run.revision;
-    }
+    await this.showCriteria(run);
     this.settled = isOver(run) && !status.storage_error;
+  }
+
+  async showCriteria(run) {
+    const revision = `${run.state} ${run.revision}`;
+    if (this.revision === revision) return;
+    const { parts, source } = this;
+    const about = await source.criteria(this.id);
+    redraw(parts.criteria, about, drawCriteria);
+    if (isOver(run) || !source.live) {
+      const { sheet, lists } = drawSignOff(about, run, () => {
+        parts.title.scrollIntoView();
+        parts.title.focus();
+      });
+      redraw(parts.sheet, revision, () => sheet);
+      redraw(parts.lists, revision, () => lists);
+    }
+    this.revision = revision;
   }
 
   async showReplica() {

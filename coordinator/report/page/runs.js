@@ -17,6 +17,13 @@ function drawRuns(list) {
     `${number(run.replicas)} on ${counted(run.hosts, "host")}`,
     duration(run.seconds),
     [
+      run.schedule &&
+        el(
+          "p",
+          { class: "schedule" },
+          !isOver(run) && scheduleBar(run.schedule),
+          describeSchedule(run),
+        ),
       !isOver(run) && el("p", { class: "quiet" }, progressOf(run)),
       run.headline && el("p", {}, run.headline),
     ],
@@ -47,7 +54,7 @@ function drawDevices(devices) {
 function drawStandingHosts(hosts) {
   const sum = (field) => hosts.reduce((total, host) => total + host[field], 0);
   const row = (one) => [
-    one.host,
+    linkToHost(one.host),
     number(one.workers),
     number(one.gpus),
     one.run_id ? el("a", { href: runLink(one.run_id) }, one.run_id) : "free",
@@ -66,6 +73,7 @@ class RunsPage {
   constructor(source, before) {
     Object.assign(this, { source, before });
     this.alerts = el("div");
+    this.fleet = el("div", { id: "fleet-line", "aria-live": "polite" });
     this.runs = el("section", { id: "runs" });
     this.devices = el("section", { id: "devices" });
     this.hosts = el("section", { id: "standing" });
@@ -74,13 +82,29 @@ class RunsPage {
       {},
       el("h1", {}, "Runs"),
       this.alerts,
+      this.fleet,
       this.runs,
       this.devices,
       this.hosts,
     );
   }
 
+  // Neither part waits for the other, and an old state of the fleet must not stay.
   async refresh() {
+    await Promise.all([this.showRuns(), this.showFleet()]);
+  }
+
+  async showFleet() {
+    try {
+      const fleet = await this.source.fleet();
+      redraw(this.fleet, fleet && summariseFleet(fleet), (line) => line && drawFleetLine(line));
+    } catch (error) {
+      const text = `The state of the fleet is unknown (${error.message}).`;
+      redraw(this.fleet, text, () => el("p", { class: "notice" }, text));
+    }
+  }
+
+  async showRuns() {
     const [list, history] = await Promise.all([
       this.source.runs(this.before),
       this.source.history(""),

@@ -3,81 +3,12 @@
 import json
 import os
 import shlex
-import shutil
 import signal
 
 import pytest
+from browser import DESKTOP, PHONE
 from harness import wait_until
-from selenium import webdriver
 from serving import NASTY
-
-DESKTOP = 1400, 1000
-PHONE = 390, 844
-
-
-class Browser:
-    def __init__(self, directory):
-        options = webdriver.ChromeOptions()
-        options.binary_location = shutil.which("chromium")
-        for flag in (
-            "headless=new",
-            "no-sandbox",
-            "disable-gpu",
-            "disable-dev-shm-usage",
-            "disable-background-networking",
-            "disable-component-update",
-            "no-proxy-server",
-            "host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
-            f"user-data-dir={directory}",
-        ):
-            options.add_argument(f"--{flag}")
-        options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
-        options.unhandled_prompt_behavior = "dismiss and notify"  # So an alert() fails the test.
-        self.driver = webdriver.Chrome(
-            options, webdriver.ChromeService(shutil.which("chromedriver"))
-        )
-        self.driver.set_page_load_timeout(30)
-
-    def open(self, url, size=DESKTOP, scheme="light"):
-        self.driver.get("about:blank")
-        self.emulate(size, scheme)
-        self.driver.get(url)
-
-    def emulate(self, size, scheme):
-        metrics = {"width": size[0], "height": size[1], "deviceScaleFactor": 1, "mobile": False}
-        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-        features = [{"name": "prefers-color-scheme", "value": scheme}]
-        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
-
-    def each(self, selector, expression):
-        script = f"return [...document.querySelectorAll(arguments[0])].map((one) => {expression})"
-        return self.driver.execute_script(script, selector)
-
-    def texts(self, selector):
-        return self.each(selector, "one.textContent")
-
-    def await_text(self, selector, part=""):
-        return wait_until(lambda: [text for text in self.texts(selector) if part in text])
-
-    def click(self, selector):
-        wait_until(lambda: self.each(selector, "one.click()"))
-
-    def overflows(self):
-        return self.each("html", "one.scrollWidth > one.clientWidth") == [True]
-
-    def errors(self):
-        return [entry["message"] for entry in self.driver.get_log("browser")]
-
-
-@pytest.fixture
-def browser(tmp_path_factory, monkeypatch):
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver")
-    for name in ("http_proxy", "HTTP_PROXY"):
-        monkeypatch.delenv(name, raising=False)
-    made = Browser(tmp_path_factory.mktemp("browser"))
-    yield made
-    made.driver.quit()
 
 
 @pytest.mark.long
@@ -86,6 +17,7 @@ def test_the_page_follows_a_live_run_through_a_fault(service, shakedown, browser
     _, odd = service.start().workers("healthy", NASTY)
     browser.open(service.url.replace("//", "//anyone:secret@"))
     browser.await_text("#runs", "No runs yet")
+    browser.await_text("#fleet-line .calm", "2 hosts, and none in trouble")
     entries = [{"workload": "collective", "set": "steps=9"}]
     entries += [{"workload": "mlp", "name": NASTY, "set": "duration=1h"}]
     shakedown.write("suite.json", json.dumps({"workloads": entries}))
@@ -99,7 +31,7 @@ def test_the_page_follows_a_live_run_through_a_fault(service, shakedown, browser
     assert len(browser.texts("#links .cell")) == 12
     browser.await_text("#criteria tbody tr", "PASS4 GPUs4 GPUs")
     browser.await_text("[data-plot=step_ms] path.own")
-    assert browser.texts(".fault") == []
+    assert browser.texts(".fault, .sheet") == []
 
     os.kill(service.get(f"runs/{run}")["replicas"][1]["pid"], signal.SIGKILL)
     browser.await_text(".finding .badge", "CRASH")
@@ -112,11 +44,14 @@ def test_the_page_follows_a_live_run_through_a_fault(service, shakedown, browser
 
     service("cancel", run)
     browser.await_text("#title .badge", "FAIL, cancelled")
+    assert browser.texts(".headline") == [
+        "Not an acceptance: the run used the CPU, and tested no GPU"
+    ]
     browser.click(".finding dd a")
     browser.await_text("#replica a", "History: 1 finding in 1 run")
     browser.click("#replica a[href*=device]")
     assert browser.await_text("main h1", "cpu:") == [f"cpu:{NASTY}"]
-    browser.click("nav a")
+    browser.click("nav a:first-child")
     assert browser.await_text("#devices a") == [f"cpu:{NASTY}"]
     assert browser.texts("img, main script") == []
     assert browser.errors() == []
@@ -124,6 +59,7 @@ def test_the_page_follows_a_live_run_through_a_fault(service, shakedown, browser
     assert odd.poll() is None
     service.kill()
     browser.await_text("#trouble:not([hidden])", "No answer from the coordinator")
+    browser.await_text("#fleet-line", "The state of the fleet is unknown")
 
 
 def test_report_html_stands_alone_and_has_the_reproducer(shakedown, browser):
@@ -136,6 +72,7 @@ def test_report_html_stands_alone_and_has_the_reproducer(shakedown, browser):
     assert browser.texts(".finding li") == [
         f"{one['change']}: {one['outcome']}" for one in experiments
     ]
+    assert browser.texts(".headline") == ["Not an acceptance: a fault was injected on purpose"]
     assert browser.texts(".finding pre") == [reproducer["workload"], reproducer["script"]]
     assert browser.texts(".tile > span") == ["– untested", "? suspect", "? suspect"]  # noqa: RUF001
     assert browser.texts(".host h3") == browser.texts("#workloads td:first-child") == [NASTY]
@@ -150,7 +87,7 @@ def test_report_html_stands_alone_and_has_the_reproducer(shakedown, browser):
 
 
 @pytest.mark.long
-def test_among_4096_gpus_the_one_in_trouble_is_on_the_first_screen(service, browser):
+def test_among_4096_gpus_the_one_in_trouble_comes_first(service, browser):
     service.start().simulate(512, 8, step_ms=100)
     fault = "--inject", "flip:replica=3001,step=12"
     run = service.submit("resnet50", "--duration", "1h", "--expect-gpus", 4096, *fault)
@@ -159,6 +96,8 @@ def test_among_4096_gpus_the_one_in_trouble_is_on_the_first_screen(service, brow
     for size in (DESKTOP, PHONE):
         browser.open(f"{service.url}#/run/{run}", size)
         assert browser.await_text("#replica h2") == ["node376 GPU 1"]
+        assert browser.texts(".parts td")[1:3] == ["node376", "GPU 1"]
+        browser.click(".buttons button")
         (bottom,) = browser.each(".tile.FAILED", "one.getBoundingClientRect().bottom")
         assert bottom < size[1]
         assert len(browser.texts("#grid .replicas > *")) == 4096
