@@ -7,6 +7,8 @@
 #include <thread>
 
 #include "base/errors.h"
+#include "base/scalars.h"
+#include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/console/log.h"
 #include "cli/console/signals.h"
@@ -18,6 +20,12 @@
 namespace shakedown {
 namespace {
 
+std::chrono::milliseconds parse_health_interval(const std::string& text) {
+  const std::string word = lower_case(trim(text));
+  if (word == "off" || word == "0" || word == "0s" || word == "0m") return {};
+  return parse_duration(text);
+}
+
 int run_standing_worker(const std::function<Arguments()>& read_arguments) {
   Bootstrap bootstrap;
   std::signal(SIGPIPE, SIG_IGN);
@@ -28,6 +36,8 @@ int run_standing_worker(const std::function<Arguments()>& read_arguments) {
     const Arguments arguments = read_arguments();
     read_bootstrap_flags(arguments, bootstrap);
     config = read_worker_config(arguments, bootstrap.node_name);
+    config.health_interval =
+        arguments.one("health-interval", parse_health_interval).value_or(config.health_interval);
     bootstrap.node_name = config.host;
     if (launch.leads()) coordinator = read_coordinator(arguments);
   } catch (const InputError& error) {
@@ -64,9 +74,11 @@ int run_standing_worker(const std::function<Arguments()>& read_arguments) {
 }  // namespace
 
 Command worker_command() {
+  const Flag health{"health-interval", "TIME",
+                    "How often an idle worker checks its host's health; 1m by default, or off"};
   return {.name = "worker",
           .help = "Offer this host's GPUs to a `shakedown serve`, alone or under a launcher",
-          .flags = joined({client_flags(), worker_flags(), bootstrap_flags()}),
+          .flags = joined({client_flags(), worker_flags(), {health}, bootstrap_flags()}),
           .run = run_standing_worker};
 }
 

@@ -49,7 +49,11 @@ def nvml_values(host):
         generation = int(float(gpu.architecture))
         values[gpu.uuid] = {
             "serial": gpu.uuid[4:].replace("-", ""),
+            "name": gpu.name.replace(" ", "_"),
             "vbios": "96.00",
+            "mig": int(bool(gpu.slices)),
+            "max_mhz": gpu.sm_mhz,
+            "max_memory_mhz": gpu.memory_mhz,
             "pci": gpu.pci.address,
             "celsius": 62,
             "field82": 58,
@@ -174,6 +178,10 @@ def write_host(host, directory):
     for number, port in enumerate(host.ports):
         write_port(tree, number, port)
     write_bridges(tree, [one.pci for one in listed + host.ports] + host.nvswitches)
+    # The proprietary kernel module has no DMA-BUF.
+    tree.write("sys/module/nvidia", {"taint": "POE"})
+    if host.gpudirect:
+        tree.write("sys/module/nvidia_peermem", {"version": "580.95.05"})
     # With CAP_IPC_LOCK, so that this machine's own limit on locked memory does not matter.
     tree.write("proc/self", {"status": "CapEff:\t0000000000004000"})
     log = enumerate(["Linux version 6.8.0", *host.kernel_log])

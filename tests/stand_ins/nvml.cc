@@ -1,14 +1,16 @@
 // Takes the place of the driver's NVML. Every call answers from the file that STAND_IN_NVML names,
 // whose lines are "UUID KEY VALUE"; to change it, rename another over it. A value of -N is NVML's
-// error N, and "hang" never returns. The key "all" stands for every other, and "field7" for
-// "field7.N" on every link N. The calls that are not here are those that an old driver lacks.
-// NVIDIA's nvml.h, with the notices at its top, applies to this file.
+// error N, "hang" never returns, and "crash" ends the process. The key "all" stands for every
+// other, and "field7" for "field7.N" on every link N. The GPUs are numbered in the order of their
+// UUIDs. A name has "_" for each space. The calls that are not here are those that an old driver
+// lacks. NVIDIA's nvml.h, with the notices at its top, applies to this file.
 #include <nvml.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
@@ -68,6 +70,7 @@ nvmlReturn_t look_up(const std::string& uuid, const std::string& key, std::strin
   }
   lock.unlock();
   while (value == "hang") pause();
+  if (value == "crash") raise(SIGKILL);
   return value.starts_with('-') ? static_cast<nvmlReturn_t>(-std::stoi(value)) : NVML_SUCCESS;
 }
 
@@ -122,6 +125,14 @@ nvmlReturn_t nvmlInit_v2() {
   return look_up("system", "init", value);
 }
 
+// It appends a line to the file that the key "shutdown" names.
+nvmlReturn_t nvmlShutdown() {
+  std::string file;
+  if (look_up("system", "shutdown", file) == NVML_SUCCESS)
+    std::ofstream(file, std::ios::app) << "shut down\n";
+  return NVML_SUCCESS;
+}
+
 const char* nvmlErrorString(nvmlReturn_t status) {
   return status == NVML_ERROR_NOT_SUPPORTED   ? "Not Supported"
          : status == NVML_ERROR_NO_PERMISSION ? "Insufficient Permissions"
@@ -139,6 +150,42 @@ nvmlReturn_t nvmlDeviceGetHandleByUUID(const char* uuid, nvmlDevice_t* device) {
   const std::lock_guard lock(state().mutex);
   *device = &state().devices.try_emplace(uuid, nvmlDevice_st{uuid}).first->second;
   return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t* device) {
+  std::string uuid;
+  {
+    const std::lock_guard lock(state().mutex);
+    for (const auto& [owner, values] : current_values()) {
+      if (owner != "system" && !values.contains("parent") && index-- == 0) uuid = owner;
+    }
+  }
+  std::string value;
+  const nvmlReturn_t status = look_up(uuid, "handle", value);
+  if (status != NVML_SUCCESS && status != NVML_ERROR_NOT_SUPPORTED) return status;
+  return nvmlDeviceGetHandleByUUID(uuid.c_str(), device);
+}
+
+nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char* uuid, unsigned room) {
+  std::snprintf(uuid, room, "%s", device->uuid.c_str());
+  return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char* name, unsigned room) {
+  const nvmlReturn_t status = text(device->uuid, "name", name, room);
+  std::replace(name, name + room, '_', ' ');
+  return status;
+}
+
+nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t device, unsigned* now, unsigned* /*pending*/) {
+  return number(device, "mig", now);
+}
+nvmlReturn_t nvmlDeviceGetMaxClockInfo(nvmlDevice_t device, nvmlClockType_t type, unsigned* value) {
+  return number(device, type == NVML_CLOCK_MEM ? "max_memory_mhz" : "max_mhz", value);
+}
+nvmlReturn_t nvmlDeviceGetDefaultApplicationsClock(nvmlDevice_t device, nvmlClockType_t type,
+                                                   unsigned* value) {
+  return number(device, type == NVML_CLOCK_MEM ? "max_memory_mhz" : "default_mhz", value);
 }
 
 nvmlReturn_t nvmlDeviceGetDeviceHandleFromMigDeviceHandle(nvmlDevice_t slice, nvmlDevice_t* gpu) {

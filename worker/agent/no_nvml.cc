@@ -5,4 +5,10 @@ namespace shakedown {
 
 std::unique_ptr<GpuSensors> open_nvml(const std::vector<std::string>& /*uuids*/) { return nullptr; }
 
+std::optional<unsigned> count_nvml_gpus() { return std::nullopt; }
+
+std::unique_ptr<GpuSensors> open_nvml_gpu(unsigned /*index*/, pb::DeviceInfo& /*info*/) {
+  return nullptr;
+}
+
 }  // namespace shakedown

@@ -26,7 +26,9 @@ struct GpuView {
     return health().has_after() ? health().after() : health().before();
   }
   const pb::PciDevice& pci() const { return info().topology().pci(); }
-  bool is_sliced() const { return info().device().starts_with("MIG-"); }
+  bool is_sliced() const {
+    return info().device().starts_with("MIG-") || info().limits().is_slice();
+  }
   bool is_on_a_board() const {
     return model != nullptr &&
            (model->wiring() == pb::GpuModel::MESH || model->wiring() == pb::GpuModel::SWITCH);

@@ -22,14 +22,15 @@ Findings judge_health(const Hardware& hardware, const Members& members, const Ru
   return find_symptoms(context).findings();
 }
 
-std::vector<std::string> hardware_gaps(const Hardware& hardware) {
+std::vector<std::string> hardware_gaps(const Hardware& hardware, const RunState& run) {
   constexpr std::size_t kMostNamed = 4;
-  auto all = find_symptoms({hardware, view_hosts(hardware, {}), {.is_over = true}}).gaps();
+  auto all = find_symptoms({hardware, view_hosts(hardware, {}), run}).gaps();
   all.insert(hardware.unread().begin(), hardware.unread().end());
   std::vector<std::string> gaps;
   gaps.reserve(all.size());
   for (const auto& [gap, hosts] : all) {
-    gaps.push_back(hosts.size() > kMostNamed
+    gaps.push_back(run.is_check ? gap
+                   : hosts.size() > kMostNamed
                        ? fmt::format("{} (on {} hosts)", gap, hosts.size())
                        : fmt::format("{} (on {})", gap, fmt::join(hosts, ", ")));
   }

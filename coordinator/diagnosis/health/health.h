@@ -11,7 +11,8 @@ namespace shakedown {
 
 struct RunState {
   bool replicas_were_stopped = false;
-  bool is_over = false;  // No more samples will come.
+  bool is_over = false;   // No more samples will come.
+  bool is_check = false;  // `shakedown health`: the whole host, a few samples, and no load of ours.
 };
 
 // One finding for each fault, which names its parts. Where replicas have failed or been killed, the
@@ -19,7 +20,8 @@ struct RunState {
 Findings judge_health(const Hardware& hardware, const Members& members, const RunState& run);
 
 // What could not be read or could not be judged, and on which hosts.
-std::vector<std::string> hardware_gaps(const Hardware& hardware);
+std::vector<std::string> hardware_gaps(const Hardware& hardware,
+                                       const RunState& run = {.is_over = true});
 
 // Gives an error one line on the heat, the throttling and the display of each of its GPUs, whether
 // or not they are findings themselves. `everyone` is by id.

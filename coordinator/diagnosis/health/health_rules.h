@@ -37,6 +37,8 @@ SHAKEDOWN_HEALTH_RULES(SHAKEDOWN_DECLARE)
 #undef SHAKEDOWN_DECLARE
 }  // namespace health_rules
 
+inline const char* under_load(const RunState& run) { return run.is_check ? "" : " under load"; }
+
 inline constexpr const char* kResetTheGpu = "Drain the GPU, reset it, and run again.";
 inline constexpr const char* kServiceNvlink =
     "Reset the GPUs of this host. If the fault remains, have the NVLink hardware serviced.";

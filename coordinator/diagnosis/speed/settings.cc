@@ -1,7 +1,10 @@
+#include "coordinator/diagnosis/speed/settings.h"
+
 #include <map>
 
 #include "base/ranges.h"
-#include "coordinator/diagnosis/speed/shortfalls.h"
+#include "proto/host_check.h"
+#include "proto/protocol.h"
 
 namespace shakedown {
 namespace {
@@ -11,6 +14,8 @@ using Id = SlowReason::Id;
 // docs/speeds.md states these.
 constexpr double kLowestShareOfDefault = 0.7;
 constexpr double kLowestShareOfPeers = 0.9;
+// Of the highest clock; docs/health.md states it. A GPU at its power cap may fall to 0.7.
+constexpr double kLowestLockedClock = 0.6;
 
 // Whether the host has a fabric for its GPUs, and whether it has only some adapter that can do
 // RDMA.
@@ -35,7 +40,109 @@ Rdma rdma_of(const Members& on_host, const Topology& topology) {
   return beside_a_dead_port == on_host.size() ? Rdma::fabric : found;
 }
 
+// A GPU with a light load lowers its clocks by itself, so the driver must name the setting.
+Shortfalls judge_clock_locks(const Members& members, const Topology& topology,
+                             const SlowReasons& reasons) {
+  Shortfalls locked;
+  for (const Member& member : members) {
+    const pb::DeviceInfo& gpu = topology.gpu(member).info;
+    const auto& samples = gpu.health().throttled_under_load();
+    const auto set = samples.find("application_clocks");
+    if (set == samples.end() || set->second < gpu.health().samples()) continue;
+    const std::optional<SlowReason> reason = reasons.test(Id::locked_clocks, {member});
+    if (!reason) continue;
+    const bool far_below = gpu.health().max_sm_mhz() < kLowestLockedClock * gpu.limits().sm_mhz();
+    locked.push_back({.members = {member},
+                      .summary = "The clocks are locked",
+                      .severity = far_below ? F::ERROR : F::WARNING,
+                      .reason = reason});
+  }
+  return locked;
+}
+
+std::string rdma_route_of(const Topology::Gpu& gpu) {
+  const auto found = gpu.info.libraries().find(kRdmaRoute);
+  return found == gpu.info.libraries().end() ? "" : found->second;
+}
+
+// What NCCL would report between hosts. EFA's driver reaches the GPU in a way of its own.
+Connections foresee_connections(const Members& members, const Topology& topology,
+                                std::vector<std::string>& gaps) {
+  Connections connections;
+  bool is_unknown = false;
+  for (const Member& member : members) {
+    const Topology::Gpu& gpu = topology.gpu(member);
+    const std::string route = rdma_route_of(gpu);
+    const bool has_efa = contains(gpu.ports.nearest, Port::EFA, &Port::network);
+    if (route == kRdmaTurnedOff) {
+      if (!has_efa) connections[member.id].add_transports(kSockets);
+    } else if (route == kRdmaThroughHost && !has_efa) {
+      connections[member.id].add_transports(std::string(kNetworkPrefix) + "IB");
+    } else if (route != kRdmaByPeerMemory && gpu.has_gpudirect()) {
+      is_unknown = true;
+    }
+  }
+  if (is_unknown)
+    gaps.emplace_back("GPUDirect RDMA: without nvidia-peermem, only a run shows whether it works");
+  return connections;
+}
+
+// Nothing shows that jobs here span hosts, unless the host gives every GPU a port for that.
+Shortfalls judge_paths(const Members& members, const Topology& topology,
+                       const SlowReasons& reasons) {
+  const Members direct =
+      filtered(members, [&](const Member& one) { return topology.gpu(one).has_gpudirect(); });
+  const F::Severity severity = direct.size() == members.size() ? F::ERROR : F::WARNING;
+  Shortfalls found;
+  if (auto reason = reasons.test(Id::sockets, members);
+      reason && rdma_of(members, topology) == Rdma::fabric) {
+    reason->text = "A job that has the environment of this check would not use RDMA.";
+    found.push_back({Area::network, members, "NCCL_IB_DISABLE or NCCL_NET turns RDMA off", 0,
+                     F::WARNING, reason});
+  }
+  if (const auto reason = reasons.test(Id::no_gpudirect, direct))
+    found.push_back({Area::network, direct, "GPUDirect RDMA is off", 0, severity, reason});
+  const Members with_a_port = filtered(
+      direct, [&](const Member& one) { return topology.gpu(one).ports.behind_its_switch; });
+  const Members with_a_peer = filtered(members, [&](const Member& one) {
+    return std::ranges::any_of(members, [&](const Member& other) {
+      return other.id != one.id && topology.between(one, other).kind == Path::Kind::pcie_switch;
+    });
+  });
+  if (const auto reason = reasons.test(Id::acs, with_a_port)) {
+    found.push_back({Area::network, with_a_port, "ACS is on", 0, severity, reason});
+  } else if (const auto between_gpus = reasons.test(Id::acs, with_a_peer)) {
+    found.push_back({Area::peer_links, with_a_peer, "ACS is on", 0, F::WARNING, between_gpus});
+  }
+  return found;
+}
+
 }  // namespace
+
+Findings judge_settings(const Members& members, const Hardware& hardware, const Topology& topology,
+                        std::vector<std::string>& gaps) {
+  const Connections connections = foresee_connections(members, topology, gaps);
+  const SlowReasons reasons(hardware, topology, connections);
+  Findings findings =
+      gather_shortfalls(judge_power_limits(members, topology, reasons, false), topology, 1);
+  for (F& lowered : findings)
+    lowered.set_action(
+        "Restore the limit with nvidia-smi -pl. If it is lower on purpose, give --hardware-only.");
+  Shortfalls others = judge_clock_locks(members, topology, reasons);
+  append(others, judge_paths(members, topology, reasons));
+  append(findings, gather_shortfalls(others, topology, 1));
+  const auto is_idle = [&](const Member& one) {
+    return topology.gpu(one).info.health().loaded_samples() == 0;
+  };
+  if (std::ranges::any_of(members, is_idle))
+    gaps.emplace_back("Locked clocks, and the cooling: an idle GPU does not show them");
+  const auto hides_acs = [&](const Member& one) {
+    const auto& bridges = topology.gpu(one).info.topology().pci().bridges();
+    return bridges.size() > 1 && !bridges.rbegin()->has_acs_redirects();
+  };
+  if (std::ranges::any_of(members, hides_acs)) gaps.emplace_back("ACS: only root may read it");
+  return findings;
+}
 
 Shortfalls judge_power_limits(const Members& members, const Topology& topology,
                               const SlowReasons& reasons, bool speed_is_given) {

@@ -32,6 +32,11 @@ class Gpu {
                      NVML(gpu_, nvmlDeviceRegisterEvents, nvmlEventTypeXidCriticalError, events));
   }
 
+  Gpu(const NvmlLibrary& library, std::string uuid, nvmlDevice_t handle)
+      : library_(library), uuid_(std::move(uuid)), gpu_(library), own_(handle), found_(true) {
+    gpu_.handle = handle;
+  }
+
   const std::string& failure() const { return failure_; }
 
   void notice(const nvmlEventData_t& event) {
@@ -141,14 +146,26 @@ class Gpu {
   std::string failure_;
 };
 
+void start_nvml(const NvmlLibrary& library) {
+  if (const nvmlReturn_t status = NVML(library, nvmlInit_v2); status != NVML_SUCCESS)
+    throw std::runtime_error("NVML does not start: " + library.words(status));
+}
+
 class Nvml : public GpuSensors {
  public:
   explicit Nvml(const std::vector<std::string>& uuids) {
-    if (const nvmlReturn_t status = NVML(library_, nvmlInit_v2); status != NVML_SUCCESS)
-      throw std::runtime_error("NVML does not start: " + library_.words(status));
+    start_nvml(library_);
     events_status_ = NVML(library_, nvmlEventSetCreate, &events_);
     for (const std::string& uuid : uuids)
       gpus_.emplace_back(library_, uuid, events_, events_status_);
+  }
+  Nvml(const Nvml&) = delete;
+  Nvml& operator=(const Nvml&) = delete;
+
+  // Open device files would block a reset of the GPU, and an upgrade of the driver.
+  ~Nvml() override {
+    if (events_status_ == NVML_SUCCESS) NVML(library_, nvmlEventSetFree, events_);
+    NVML(library_, nvmlShutdown);
   }
 
   void read(Depth depth, pb::Readings& readings) override {
@@ -175,10 +192,42 @@ class Nvml : public GpuSensors {
   std::vector<Gpu> gpus_;
 };
 
+class NumberedGpu : public GpuSensors {
+ public:
+  NumberedGpu(unsigned index, pb::DeviceInfo& info) : device_(library_) {
+    describe_gpu(library_, index, device_, info);
+    gpu_.emplace(library_, info.device(), device_.handle);
+  }
+
+  void read(Depth depth, pb::Readings& readings) override {
+    pb::GpuReading& reading = *readings.add_gpus() = gpu_->read(depth);
+    forget_default_clocks(device_, *reading.mutable_sample());
+  }
+
+ private:
+  NvmlLibrary library_;
+  NvmlDevice device_;
+  std::optional<Gpu> gpu_;
+};
+
 }  // namespace
 
 std::unique_ptr<GpuSensors> open_nvml(const std::vector<std::string>& uuids) {
   return std::make_unique<Nvml>(uuids);
+}
+
+std::optional<unsigned> count_nvml_gpus() {
+  const NvmlLibrary library;
+  start_nvml(library);
+  unsigned count = 0;
+  if (const nvmlReturn_t status = NVML(library, nvmlDeviceGetCount_v2, &count);
+      status != NVML_SUCCESS)
+    throw std::runtime_error("NVML does not count its GPUs: " + library.words(status));
+  return count;
+}
+
+std::unique_ptr<GpuSensors> open_nvml_gpu(unsigned index, pb::DeviceInfo& info) {
+  return std::make_unique<NumberedGpu>(index, info);
 }
 
 }  // namespace shakedown

@@ -14,6 +14,7 @@
 #include <string>
 
 #include "base/text.h"
+#include "worker/agent/sensors/gpu_sensors.h"
 #include "worker/agent/sensors/unread.h"
 
 // Some calls are deprecated, but all drivers have them, and only recent ones their successors.
@@ -117,6 +118,13 @@ class NvmlDevice {
 inline std::string address_of(const nvmlPciInfo_t& pci) {
   return fmt::format("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device);
 }
+
+// Sets the handle of `gpu` by NVML's number, and fills in `info`. Throws NvmlRefusal.
+void describe_gpu(const NvmlLibrary& library, unsigned index, NvmlDevice& gpu,
+                  pb::DeviceInfo& info);
+
+// Some GPUs rest at their default application clocks, and give that setting as the reason.
+void forget_default_clocks(const NvmlDevice& gpu, pb::GpuSample& sample);
 
 void read_memory_health(NvmlDevice& gpu, pb::GpuCounters& counters);
 

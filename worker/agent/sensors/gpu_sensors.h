@@ -2,11 +2,13 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
-#include "proto/health.pb.h"
 #include "proto/pb.h"
+#include "proto/report.pb.h"
 
 namespace shakedown {
 
@@ -28,5 +30,17 @@ class GpuSensors {
 // CUDA_VISIBLE_DEVICES. A MIG slice is read through its GPU. Throws std::runtime_error if there is
 // no NVML that works. Returns null in a build without nvml.h.
 std::unique_ptr<GpuSensors> open_nvml(const std::vector<std::string>& uuids);
+
+// For a process that reads all GPUs once, and then ends: starts NVML, and leaves it running. It
+// throws as open_nvml does, and returns nothing in a build without nvml.h.
+std::optional<unsigned> count_nvml_gpus();
+
+struct NvmlRefusal : std::runtime_error {
+  NvmlRefusal(const std::string& words, bool lost) : std::runtime_error(words), is_lost(lost) {}
+  bool is_lost;  // Else this process may not use the GPU.
+};
+
+// One of those, without Xid events, and what CUDA would say of it. Throws NvmlRefusal.
+std::unique_ptr<GpuSensors> open_nvml_gpu(unsigned index, pb::DeviceInfo& info);
 
 }  // namespace shakedown

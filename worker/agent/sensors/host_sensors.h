@@ -15,8 +15,10 @@ namespace shakedown {
 // The PCI bus, from sysfs. It shows the whole host, also in a container.
 inline constexpr const char* kPciDevices = "sys/bus/pci/devices";
 
-// `link` leads to a PCI device's directory, or to one inside it.
-std::optional<pb::PciDevice> read_pci_device(const std::filesystem::path& link);
+// `link` leads to a PCI device's directory, or to one inside it. With `trusts_ats`, a bridge does
+// not count as redirecting if it lets translated requests pass.
+std::optional<pb::PciDevice> read_pci_device(const std::filesystem::path& link,
+                                             bool trusts_ats = false);
 
 // Adds the host's GPUs and NVSwitches, and counts its device files.
 void read_host_topology(const std::filesystem::path& root, pb::Readings& readings);

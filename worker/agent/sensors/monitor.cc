@@ -46,6 +46,8 @@ class Sensors {
     for (pb::GpuReading& gpu : *readings.mutable_gpus()) place_on_bus(gpu);
   }
 
+  void close_gpus() { sensors_.reset(); }
+
  private:
   void open(pb::Readings& readings) {
     std::string why = "this build was made without nvml.h";
@@ -170,6 +172,9 @@ void Monitor::watch(const std::shared_ptr<Shared>& shared, const Task& task) {
     lock.lock();
     send(readings);
   }
+  lock.unlock();
+  sensors.close_gpus();
+  lock.lock();
   shared->stopped = true;
   shared->changed.notify_all();
 }

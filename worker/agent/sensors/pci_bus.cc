@@ -25,16 +25,20 @@ class Configuration {
   // Not by the vendor's id, which a healthy virtual function also gives as all ones.
   bool is_silent() const { return word_at(kClass) == kAllOnes; }
 
-  std::optional<bool> acs_redirects() const {
+  std::optional<bool> acs_redirects(bool trusts_ats) const {
     constexpr std::uint32_t kAcs = 0x000d;
     constexpr std::uint32_t kRedirectsRequestsOrCompletions = 0x000c;
+    constexpr std::uint32_t kPassesTranslated = 0x0040;
     constexpr int kMostCapabilities = 480;
     std::uint32_t offset = kExtendedCapabilities;
     for (int seen = 0; seen < kMostCapabilities && offset >= kExtendedCapabilities; ++seen) {
       const std::optional<std::uint32_t> header = word_at(offset);
       if (!header || header == kAllOnes) return std::nullopt;
-      if ((*header & 0xffff) == kAcs)
-        return (word_at(offset + 4).value_or(0) >> 16 & kRedirectsRequestsOrCompletions) != 0;
+      if ((*header & 0xffff) == kAcs) {
+        const std::uint32_t control = word_at(offset + 4).value_or(0) >> 16;
+        return (control & kRedirectsRequestsOrCompletions) != 0 &&
+               (!trusts_ats || (control & kPassesTranslated) == 0);
+      }
       offset = *header >> 20 & 0xffc;
     }
     return false;
@@ -91,7 +95,7 @@ std::map<std::string, std::string> read_properties(const fs::path& device) {
 
 }  // namespace
 
-std::optional<pb::PciDevice> read_pci_device(const fs::path& link) {
+std::optional<pb::PciDevice> read_pci_device(const fs::path& link, bool trusts_ats) {
   static const RE2 kRoot("pci[0-9a-f]+:[0-9a-f]{2}");
   static const RE2 kAddress(R"([0-9a-f]+:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])");
   pb::PciDevice device;
@@ -112,7 +116,8 @@ std::optional<pb::PciDevice> read_pci_device(const fs::path& link) {
   chain.pop_back();
   for (const fs::path& bridge : chain) {
     pb::PciLink& added = *device.add_bridges() = read_link(bridge);
-    if (const auto acs = Configuration(bridge).acs_redirects()) added.set_acs_redirects(*acs);
+    if (const auto acs = Configuration(bridge).acs_redirects(trusts_ats))
+      added.set_acs_redirects(*acs);
   }
   *device.mutable_link() = read_link(own);
   if (const int node = first_number<int>(own / "numa_node").value_or(-1); node >= 0)

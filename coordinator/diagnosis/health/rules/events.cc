@@ -20,23 +20,26 @@ constexpr std::uint32_t kDrainPeers = 3;  // The one recovery action that needs 
 constexpr const char* kUntilReboot =
     " The kernel's log keeps the event until the host is rebooted.";
 
-const char* when(const Event& event) { return event.before_the_run() ? " before the run" : ""; }
+const char* when(const Event& event, const RunState& run) {
+  return !event.before_the_run() ? "" : run.is_check ? " since boot" : " before the run";
+}
 
-Symptom symptom_of(const XidRule& rule, const Event& event) {
+Symptom symptom_of(const XidRule& rule, const Event& event, const RunState& run) {
   Symptom symptom{rule.kind, rule.severity, rule.disposition,
-                  fmt::format("Xid {}{}: {}", rule.xid, when(event), rule.meaning), rule.action};
+                  fmt::format("Xid {}{}: {}", rule.xid, when(event, run), rule.meaning),
+                  rule.action};
   if (rule.kind == F::NVLINK) symptom.follows = Follows::a_lost_gpu;
   if (rule.xid == kActionChanged) symptom.follows = Follows::any_error;
   return symptom;
 }
 
 // An event that NVML alone has reported has only its code.
-void judge_xid(const GpuView& gpu, const Event& event, Symptoms& symptoms) {
+void judge_xid(const GpuView& gpu, const Event& event, const RunState& run, Symptoms& symptoms) {
   if (is_harmless_xid(event.code())) return;
   const XidRule rule = look_up_xid(event.code());
   const pb::GpuCounters& counters = gpu.latest();
   const bool needs_nothing = counters.has_recovery_action() && counters.recovery_action() == 0;
-  Symptom symptom = symptom_of(rule, event);
+  Symptom symptom = symptom_of(rule, event, run);
   if (rule.xid == kActionChanged) {
     if (counters.has_recovery_action() || event.line().ends_with("(None)")) return;
     if (!event.line().ends_with("(Drain P2P)")) symptom.severity = F::ERROR;
@@ -72,7 +75,7 @@ void judge_driver(const HostView& host, const GpuView& gpu, const RunState& run,
       if (of_a_program ? run.replicas_were_stopped : is_logged) continue;
       Event event;
       event.set_code(xid.xid());
-      judge_xid(gpu, event, symptoms);
+      judge_xid(gpu, event, run, symptoms);
     }
   }
   if (!gpu.health().lost().empty()) {
@@ -93,20 +96,30 @@ void judge_driver(const HostView& host, const GpuView& gpu, const RunState& run,
   }
 }
 
-void judge_sxid(const HostView& host, const Event& event, Symptoms& symptoms) {
+// A run leaves other people's GPUs alone. A check answers for the whole host, also without NVML.
+bool counts_without_its_gpu(const Event& event, const HealthContext& context) {
+  const XidRule rule = look_up_xid(event.code());
+  if (!context.run.is_check) return rule.xid == kFallenOffTheBus;
+  const bool nvml_failed = std::ranges::any_of(
+      context.hardware.readers(), [](const auto& one) { return !one.second.nvml_failure.empty(); });
+  return rule.severity == F::ERROR &&
+         (rule.outlasts_a_reset() || (nvml_failed && !rule.has_harmless_cases()));
+}
+
+void judge_sxid(const HostView& host, const Event& event, const RunState& run, Symptoms& symptoms) {
   constexpr std::uint32_t kCooledDown = 10005;
   const bool fatal = event.severity() == Event::FATAL;
   if (!fatal && (event.before_the_run() || event.code() == kCooledDown)) return;
   symptoms.add(at_nvswitch(host, event.pci()),
                {F::NVLINK, fatal ? F::ERROR : F::WARNING, fatal ? F::RESET : F::RETEST,
-                fmt::format("SXid {}{}: {} error of NVSwitch {}", event.code(), when(event),
+                fmt::format("SXid {}{}: {} error of NVSwitch {}", event.code(), when(event, run),
                             fatal ? "a fatal" : "an", event.pci()),
                 std::string(kServiceNvlink) + (fatal ? kUntilReboot : ""), Follows::a_lost_gpu});
   if (!fatal) return;
   for (const GpuView& gpu : host.gpus) symptoms.join_nvlinks(gpu, at_nvswitch(host, "").key);
 }
 
-void judge_aer(const HostView& host, const Event& event, Symptoms& symptoms) {
+void judge_aer(const HostView& host, const Event& event, const RunState& run, Symptoms& symptoms) {
   if (event.severity() == Event::CORRECTED && event.count() < kManyCorrected) return;
   const bool fatal = event.severity() == Event::FATAL;
   const char* errors = fatal                                  ? "fatal PCIe error"
@@ -114,7 +127,7 @@ void judge_aer(const HostView& host, const Event& event, Symptoms& symptoms) {
                                                               : "uncorrected PCIe error";
   Symptom symptom{
       F::PCIE, fatal ? F::ERROR : F::WARNING, fatal ? F::RESET : F::RETEST,
-      fmt::format("{} at {}{}", counted(event.count(), errors), event.pci(), when(event)),
+      fmt::format("{} at {}{}", counted(event.count(), errors), event.pci(), when(event, run)),
       std::string(kCheckTheSlot) + (fatal ? kUntilReboot : "")};
   const auto is_own_link = [&](const pb::PciDevice& device) {
     return device.link().address() == event.pci() ||
@@ -142,15 +155,15 @@ void judge_aer(const HostView& host, const Event& event, Symptoms& symptoms) {
 void health_rules::events(const HealthContext& context, Symptoms& symptoms) {
   for (const HostView& host : context.hosts) {
     for (const Event& event : host.result->kernel_events()) {
-      if (event.kind() == Event::SXID) judge_sxid(host, event, symptoms);
-      if (event.kind() == Event::AER) judge_aer(host, event, symptoms);
+      if (event.kind() == Event::SXID) judge_sxid(host, event, context.run, symptoms);
+      if (event.kind() == Event::AER) judge_aer(host, event, context.run, symptoms);
       // Only NVML tells whether a program of this run has raised one.
       if (event.kind() != Event::XID || look_up_xid(event.code()).is_an_applications()) continue;
       if (const GpuView* gpu = host.gpu_at(event.pci())) {
-        judge_xid(*gpu, event, symptoms);
-      } else if (event.code() == kFallenOffTheBus) {
+        judge_xid(*gpu, event, context.run, symptoms);
+      } else if (counts_without_its_gpu(event, context)) {
         symptoms.add(at_absent_gpu(host, event.pci()),
-                     symptom_of(look_up_xid(event.code()), event));
+                     symptom_of(look_up_xid(event.code()), event, context.run));
       }
     }
     for (const GpuView& gpu : host.gpus) judge_driver(host, gpu, context.run, symptoms);

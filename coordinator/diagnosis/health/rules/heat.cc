@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "coordinator/diagnosis/hardware/hardware.h"
 #include "coordinator/diagnosis/health/health_rules.h"
+#include "proto/host_check.h"
 
 namespace shakedown {
 namespace {
@@ -20,6 +21,8 @@ bool is_lasting(const pb::GpuHealth& health, const char* reason, std::uint32_t s
                 const RunState& run) {
   constexpr std::uint32_t kOften = 20;
   constexpr std::uint32_t kOneIn = 20;
+  if (run.is_check)
+    return samples_with(health.longest_throttling(), reason) >= kLastingCheckSamples;
   const std::uint32_t count = samples_with(health.throttled_under_load(), reason);
   return samples_with(health.longest_throttling(), reason) >= seconds * kSamplesASecond ||
          (count >= kOften && count * kOneIn >= health.loaded_samples()) ||
@@ -40,8 +43,8 @@ void judge_heat(const GpuView& gpu, const RunState& run, Symptoms& symptoms) {
     symptoms.add(
         at_gpu(gpu),
         {F::THERMAL, is_lasting(health, reason, seconds, run) ? F::ERROR : F::WARNING, F::RETEST,
-         fmt::format("{} in {} of {} under load{}", what, count,
-                     counted(health.loaded_samples(), "sample"), heat),
+         fmt::format("{} in {} of {}{}{}", what, count, counted(health.loaded_samples(), "sample"),
+                     under_load(run), heat),
          action});
     return true;
   };

@@ -32,7 +32,7 @@ void judge_wear(const GpuView& gpu, const pb::GpuCounters& counters, Symptoms& s
   }
 }
 
-void judge_ecc_errors(const GpuView& gpu, Symptoms& symptoms) {
+void judge_ecc_errors(const GpuView& gpu, const RunState& run, Symptoms& symptoms) {
   const pb::GpuCounters& before = gpu.health().before();
   const pb::GpuCounters& after = gpu.health().after();
   const auto uncorrectable = [&](std::int64_t count, const char* when) {
@@ -42,7 +42,8 @@ void judge_ecc_errors(const GpuView& gpu, Symptoms& symptoms) {
   };
   uncorrectable(rise(true, before.ecc_uncorrected(), after.ecc_uncorrected()),
                 before.has_ecc_uncorrected() ? " in the run" : " since the driver was loaded");
-  uncorrectable(rise(true, 0, before.ecc_uncorrected()), " before the run");
+  uncorrectable(rise(true, 0, before.ecc_uncorrected()),
+                run.is_check ? " since the driver was loaded" : " before the run");
   const auto corrected =
       rise(before.has_ecc_corrected(), before.ecc_corrected(), after.ecc_corrected());
   if (corrected >= kManyCorrected) {
@@ -58,7 +59,7 @@ void health_rules::memory_health(const HealthContext& context, Symptoms& symptom
   for (const GpuView& gpu : context.gpus()) {
     judge_wear(gpu, gpu.health().before(), symptoms);
     judge_wear(gpu, gpu.health().after(), symptoms);
-    judge_ecc_errors(gpu, symptoms);
+    judge_ecc_errors(gpu, context.run, symptoms);
   }
 }
 

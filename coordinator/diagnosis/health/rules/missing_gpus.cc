@@ -78,7 +78,7 @@ void judge_count(const HostView& host, const Peers& peers, const HostView& fulle
     symptoms.add(at_absent_gpu(host, address), missing(what));
 }
 
-void judge_listed(const HostView& host, Symptoms& symptoms) {
+void judge_listed(const HostView& host, const RunState& run, Symptoms& symptoms) {
   const pb::HostTopology& topology = host.result->topology();
   const auto bound = std::ranges::count(topology.gpus(), "nvidia", &pb::PciDevice::driver);
   const bool driver_has_all = topology.nvml_gpus() >= bound;
@@ -115,7 +115,8 @@ void judge_listed(const HostView& host, Symptoms& symptoms) {
                  missing(fmt::format("the driver shows {} of the {} GPUs on the bus",
                                      topology.nvml_gpus(), bound)));
   } else if (idle > 0) {
-    symptoms.add_gap(host.name, counted(idle, "GPU") + " on the host's bus: not in the run");
+    symptoms.add_gap(host.name, counted(idle, "GPU") + " on the host's bus: " +
+                                    (run.is_check ? "not read by NVML" : "not in the run"));
   }
 }
 
@@ -131,7 +132,7 @@ void health_rules::missing_gpus(const HealthContext& context, Symptoms& symptoms
     if (host.like_gpus.size() > best->like_gpus.size()) best = &host;
   }
   for (const HostView& host : context.hosts) {
-    judge_listed(host, symptoms);
+    judge_listed(host, context.run, symptoms);
     if (!host.gpus.empty())
       judge_count(host, counts[host.model()], *fullest[host.model()], symptoms);
   }

@@ -23,20 +23,37 @@ Symptom broken(const std::string& what) {
   return {F::NVLINK, F::ERROR, F::RESET, what, kServiceNvlink};
 }
 
-// By NVML's numbers. A GPU without switches can wait for ever for its fabric.
+// By NVML's numbers.
+constexpr std::uint32_t kFabricNotStarted = 1;
+constexpr std::uint32_t kFabricCompleted = 3;
+
+bool is_waiting(const pb::GpuCounters::Fabric& fabric) {
+  return fabric.state() >= kFabricNotStarted && fabric.state() < kFabricCompleted;
+}
+
+// A check also comes while the host boots, or while the fabric manager is upgraded. Before Hopper,
+// that program trains the links, and NVML has no state of the fabric.
+bool lacks_its_fabric_manager(const HostView& host) {
+  const bool has_switches = !host.result->topology().nvswitches().empty();
+  return !host.gpus.empty() && std::ranges::all_of(host.gpus, [&](const GpuView& gpu) {
+    const pb::GpuCounters& counters = gpu.latest();
+    const bool has_links = links_in_state(counters, true).any();
+    if (counters.has_fabric()) return is_waiting(counters.fabric()) && (has_links || has_switches);
+    return has_switches && !has_links && !counters.nvlinks().empty() && !gpu.is_sliced();
+  });
+}
+
+// A GPU without switches can wait for ever for its fabric.
 void add_fabric_problems(const pb::GpuCounters::Fabric& fabric, bool has_links,
                          NvlinkFault& fault) {
-  constexpr std::uint32_t kNotStarted = 1;
-  constexpr std::uint32_t kCompleted = 3;
   constexpr std::uint32_t kNotSupported = 3;
   constexpr std::array kFlags = {"has degraded bandwidth", "is recovering a route",
                                  "has an unhealthy route", "is recovering from a time-out"};
   const auto add = [&](const std::string& what) {
     fault.problems.push_back("the NVLink fabric " + what);
   };
-  if (has_links && fabric.state() >= kNotStarted && fabric.state() < kCompleted)
-    add("is not ready; check the fabric manager");
-  if (fabric.state() != kCompleted || fabric.status() == kNotSupported) return;
+  if (has_links && is_waiting(fabric)) add("is not ready; check the fabric manager");
+  if (fabric.state() != kFabricCompleted || fabric.status() == kNotSupported) return;
   if (fabric.status() != 0) add(fmt::format("refused the GPU, with status {}", fabric.status()));
   for (std::size_t flag = 0; flag < kFlags.size(); ++flag) {
     if ((fabric.health_mask() >> 2 * flag & 3) == 1) add(kFlags.at(flag));
@@ -116,8 +133,8 @@ bool blame_switches(const HostView& host, const HostView& fullest,
   return true;
 }
 
-void judge_host(const HostView& host, const HostView& fullest, const NvlinkWiring& wiring,
-                Symptoms& symptoms) {
+void judge_nvlinks(const HostView& host, const HostView& fullest, const NvlinkWiring& wiring,
+                   Symptoms& symptoms) {
   std::vector<NvlinkFault> switched;
   std::vector<NvlinkFault> direct;
   for (const GpuView& gpu : host.gpus) {
@@ -141,6 +158,9 @@ void judge_host(const HostView& host, const HostView& fullest, const NvlinkWirin
   blame_links(direct, Symptom::Follows::a_lost_gpu);
   if (!switched.empty() && !blame_switches(host, fullest, switched, symptoms))
     blame_links(switched, Symptom::Follows::nothing);
+}
+
+void judge_nvswitches(const HostView& host, Symptoms& symptoms) {
   for (const pb::PciDevice& nvswitch : host.result->topology().nvswitches()) {
     const std::string& address = nvswitch.link().address();
     if (nvswitch.unreachable())
@@ -161,8 +181,17 @@ void health_rules::nvlink_states(const HealthContext& context, Symptoms& symptom
     const HostView*& best = fullest.try_emplace(host.model(), &host).first->second;
     if (switches(host) > switches(*best)) best = &host;
   }
-  for (const HostView& host : context.hosts)
-    judge_host(host, *fullest[host.model()], wiring, symptoms);
+  for (const HostView& host : context.hosts) {
+    if (context.run.is_check && lacks_its_fabric_manager(host)) {
+      symptoms.add({"fabric manager", host.name},
+                   {F::CONFIGURATION, F::ERROR, F::FIX_CONFIG,
+                    "the NVLink fabric has not been set up on any GPU",
+                    "Start nvidia-fabricmanager. If it fails, its log names the part."});
+    } else {
+      judge_nvlinks(host, *fullest[host.model()], wiring, symptoms);
+    }
+    judge_nvswitches(host, symptoms);
+  }
 }
 
 }  // namespace shakedown

@@ -39,13 +39,14 @@ const pb::PciLink* slot_of(const GpuView& gpu) {
              : nullptr;
 }
 
-void judge_width(const GpuView& gpu, const Peers& peers, Symptoms& symptoms) {
+void judge_width(const GpuView& gpu, const Peers& peers, const RunState& run, Symptoms& symptoms) {
   const std::uint32_t width = gpu.health().pcie_width();
   std::uint32_t most = gpu.health().before().pcie_max_width();
   if (const pb::PciLink* slot = slot_of(gpu)) most = std::min(most, slot->max_width());
   if (gpu.is_on_a_board()) most = kFullWidth;
   if (width == 0 || width >= most) return;
-  const std::string what = fmt::format("the PCIe link has {} of {} lanes under load", width, most);
+  const std::string what =
+      fmt::format("the PCIe link has {} of {} lanes{}", width, most, under_load(run));
   const std::uint32_t designed =
       gpu.model != nullptr ? gpu.model->narrowest_pcie_width() : kHalfWidth;
   if (designed == 0 || width < designed || peers.most_beat(width)) {
@@ -55,7 +56,8 @@ void judge_width(const GpuView& gpu, const Peers& peers, Symptoms& symptoms) {
   }
 }
 
-void judge_generation(const GpuView& gpu, const Peers& peers, Symptoms& symptoms) {
+void judge_generation(const GpuView& gpu, const Peers& peers, const RunState& run,
+                      Symptoms& symptoms) {
   const std::uint32_t generation = gpu.health().pcie_generation();
   const pb::PciLink* slot = slot_of(gpu);
   std::uint32_t most = gpu.health().before().pcie_max_generation();
@@ -71,17 +73,18 @@ void judge_generation(const GpuView& gpu, const Peers& peers, Symptoms& symptoms
         fmt::format("PCIe at generation {} of {}: the slot's generation is hidden", generation,
                     most));
   }
-  symptoms.add(at_gpu(gpu),
-               degraded(fmt::format("the PCIe link runs at generation {} of {} under load",
-                                    generation, most)));
+  symptoms.add(at_gpu(gpu), degraded(fmt::format("the PCIe link runs at generation {} of {}{}",
+                                                 generation, most, under_load(run))));
 }
 
 void judge_own_link(const GpuView& gpu, const LikeLinks& peers, const RunState& run,
                     Symptoms& symptoms) {
   const pb::GpuHealth& health = gpu.health();
-  if (gpu.state->pcie_samples >= (run.is_over ? 1 : kSettledPcieSamples)) {
-    judge_width(gpu, peers.widths, symptoms);
-    judge_generation(gpu, peers.generations, symptoms);
+  // A check's few samples may be those of a GPU that is waking up or falling asleep.
+  const std::uint32_t at_the_end = run.is_check ? std::max(1U, health.samples()) : 1;
+  if (gpu.state->pcie_samples >= (run.is_over ? at_the_end : kSettledPcieSamples)) {
+    judge_width(gpu, peers.widths, run, symptoms);
+    judge_generation(gpu, peers.generations, run, symptoms);
   } else if (health.before().has_pcie_max_width()) {
     symptoms.add_gap(gpu.info().host(),
                      "PCIe width and generation: no sample was taken under load");
