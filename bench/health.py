@@ -70,7 +70,7 @@ def compare(options: argparse.Namespace, task: str) -> bool:
             )
         print(line, flush=True)
     slowest = max(seconds for own in turns.values() for one in own for seconds in one["checks"])
-    return slowest < MOST_SECONDS and means["one check"] < MOST_RATIO
+    return bool(slowest < MOST_SECONDS and means["one check"] < MOST_RATIO)
 
 
 def main() -> int:
