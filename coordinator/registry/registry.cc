@@ -132,7 +132,8 @@ template <class Subject>
 void Registry::take_pass(Subject& subject, const pb::Report& report) {
   const auto is_retested = [&](const pb::Concern& one) {
     if (one.source() == pb::Concern::RUN) return !one.key().starts_with(key_prefix_of(report));
-    return one.source() != pb::Concern::TREND && one.since() <= report.started();
+    return one.source() != pb::Concern::TREND && one.since() <= report.started() &&
+           one.run_id() != report.run_id();
   };
   *subject.mutable_last_passed() = roster_.now();
   roster_.end(

@@ -40,7 +40,8 @@ void Registry::set_by_hand(Subject& subject, const pb::FleetMark& mark, bool has
     pb::Concern concern;
     concern.set_state(mark.state());
     concern.set_source(pb::Concern::OPERATOR);
-    concern.set_key(fmt::format("operator/{}.{}", roster_.now().seconds(), roster_.now().nanos()));
+    concern.set_key("operator/");
+    concern.set_run_id(roster_.host(subject.host()).run_id());  // That one is no retest.
     concern.set_reason(words);
     concern.mutable_retest()->set_on_gpu(has_a_gpu);
     roster_.raise(subject, concern);

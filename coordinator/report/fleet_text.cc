@@ -16,6 +16,7 @@ namespace shakedown {
 namespace {
 
 constexpr int kMostEventsShown = 20;
+constexpr std::size_t kMostNames = 64;
 constexpr int kPlotWidth = 24;
 
 std::string moment_or_never(const google::protobuf::Timestamp& moment) {
@@ -149,6 +150,14 @@ std::string describe_events(const pb::FleetStatus& status) {
   return text + (status.events_size() > kMostEventsShown ? "  There are more in --json.\n" : "");
 }
 
+std::string list_names(const std::vector<std::string>& names) {
+  const std::string first =
+      fmt::format("{}", fmt::join(names | std::views::take(kMostNames), ", "));
+  return names.size() <= kMostNames
+             ? first
+             : fmt::format("{}, and {} more in --json", first, names.size() - kMostNames);
+}
+
 template <class Subjects>
 std::string count_states(const Subjects& all, const char* noun) {
   std::vector<std::string> parts;
@@ -209,8 +218,7 @@ std::string describe_fleet(const pb::FleetStatus& fleet) {
   for (const auto& [lead, names] : {std::pair{"Repeat offenders: ", &offenders},
                                     {"Good hosts: ", &good},
                                     {"No known fault, but no pass yet: ", &untested}}) {
-    if (!names->empty())
-      text += paragraph(fmt::format("{}", fmt::join(shortened(*names), ", ")), lead);
+    if (!names->empty()) text += paragraph(list_names(*names), lead);
   }
   return text + "For the history and the trends of one: shakedown fleet HOST|SERIAL|UUID\n";
 }

@@ -46,8 +46,8 @@ ReportPointer Ticket::paused() const {
 void perform(const Ticket& ticket, const WorkerPool::Selection& selection, WorkerStreams& streams,
              WorkerStreams& lobby) {
   LiveRun& live = *ticket.run;
-  assign(ticket, selection, lobby);
   try {
+    assign(ticket, selection, lobby);
     const RunRequest request = request_for(ticket, selection);
     pb::Report report = start_report(request);
     report.set_run_id(live.id());

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/errors.h"
 #include "base/hosts/ip_address.h"
 #include "base/text.h"
 #include "coordinator/report/text.h"
@@ -217,24 +218,49 @@ Platform platform_of(const pb::RunSpec& spec, const WorkerPool::Selection& selec
   return platform;
 }
 
-// Replicas on one host meet on loopback. Otherwise a worker that has come by loopback, from the
-// coordinator's own host, must offer its peers an address that they can reach. So must one that
-// has come by the other family: replicas meet over IPv6 if a worker has and all can.
+namespace {
+
+// An address of a worker on the network on which the replicas meet. Where the workers have come by
+// both families, each must have an address near it; any other may be that of a container bridge.
+std::string choose_remote_address(const std::vector<WorkerPool::Worker>& workers) {
+  const pb::Standby* by_ipv4 = nullptr;
+  const pb::Standby* by_ipv6 = nullptr;
+  for (const WorkerPool::Worker& worker : workers) {
+    if (const std::string& own = worker.offer.address(); !own.empty() && !is_loopback_address(own))
+      (is_ipv6_address(own) ? by_ipv6 : by_ipv4) = &worker.offer;
+  }
+  if (by_ipv6 == nullptr) return by_ipv4 == nullptr ? "" : by_ipv4->address();
+  if (by_ipv4 == nullptr) return by_ipv6->address();
+  for (const pb::Standby* target : {by_ipv4, by_ipv6}) {
+    const bool ipv6 = target == by_ipv6;
+    const auto is_near = [&](const std::string& alias) {
+      return share_a_prefix(alias, target->address(), ipv6 ? 32 : 8);
+    };
+    if (std::ranges::all_of(workers, [&](const WorkerPool::Worker& worker) {
+          const std::string& own = worker.offer.address();
+          return own.empty() || (!is_loopback_address(own) && is_ipv6_address(own) == ipv6) ||
+                 std::ranges::any_of(worker.offer.aliases(), is_near);
+        }))
+      return target->address();
+  }
+  throw InputError(
+      fmt::format("{} reaches the coordinator over IPv4 and {} over IPv6, and the hosts of a run "
+                  "need one network; "
+                  "choose them with --hosts, or give all workers the same --coordinator address",
+                  by_ipv4->host(), by_ipv6->host()));
+}
+
+}  // namespace
+
+// Replicas on one host meet on loopback. Otherwise a worker that has come by loopback, or by the
+// other family, must offer its peers an address that they can reach.
 std::vector<pb::RunAssignment> assign_workers(const pb::RunSpec& spec,
                                               const WorkerPool::Selection& selection) {
   std::set<std::string> addresses;
-  std::string remote_ipv4;
-  std::string remote_ipv6;
-  bool all_have_ipv6 = true;
-  for (const WorkerPool::Worker& worker : selection.workers) {
-    const std::string& address = worker.offer.address();
-    if (address.empty()) continue;
-    addresses.insert(address);
-    if (!is_loopback_address(address))
-      (is_ipv6_address(address) ? remote_ipv6 : remote_ipv4) = address;
-    all_have_ipv6 = all_have_ipv6 && std::ranges::any_of(worker.offer.aliases(), is_ipv6_address);
-  }
-  const bool ipv6 = !remote_ipv6.empty() && (remote_ipv4.empty() || all_have_ipv6);
+  for (const WorkerPool::Worker& worker : selection.workers)
+    addresses.insert(worker.offer.address());
+  addresses.erase("");
+  const std::string remote = choose_remote_address(selection.workers);
   std::vector<pb::RunAssignment> all(selection.workers.size());
   for (std::uint32_t rank = 0; rank < all.size(); ++rank) {
     pb::RunAssignment& assignment = all[rank];
@@ -244,8 +270,8 @@ std::vector<pb::RunAssignment> assign_workers(const pb::RunSpec& spec,
     if (addresses.size() == 1) {
       assignment.set_towards(kLoopback);
     } else if (const std::string& own = selection.workers[rank].offer.address();
-               is_loopback_address(own) || is_ipv6_address(own) != ipv6) {
-      assignment.set_towards(ipv6 ? remote_ipv6 : remote_ipv4);
+               is_loopback_address(own) || is_ipv6_address(own) != is_ipv6_address(remote)) {
+      assignment.set_towards(remote);
     }
   }
   return all;

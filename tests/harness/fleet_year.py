@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import time
 from dataclasses import dataclass, field
+from datetime import datetime
 from pathlib import Path
 
 from clients import generated
@@ -41,6 +42,11 @@ class Year:
     def share_left(self, serial, day):
         return 0.99 ** (max(day - self.onsets.get(serial, day), 0) / 7)
 
+    def loss_when_warned(self, status):
+        """From the service's answer about one device."""
+        warned = datetime.fromisoformat(status["events"][-1]["time"]).timestamp()
+        return 1 - self.share_left(status["devices"][0]["serial"], (warned - self.began) // DAY)
+
     def report(self, day):
         report = generated()["report_pb2"].Report(
             run_id=time.strftime("%Y%m%d-%H%M%S-0000", time.gmtime(self.began + day * DAY)),
@@ -55,7 +61,10 @@ class Year:
             kind = name.split("-")[0]
             report.workloads.add(name=name, kind=kind, verdict="PASS", steps=30, fingerprint=name)
         for number, serial in enumerate(self.serials):
-            host, uuid = f"node{number // 8 + 1:02}", f"GPU-{number:08x}-0000-4000-8000-{serial[1:]}"
+            host, uuid = (
+                f"node{number // 8 + 1:02}",
+                f"GPU-{number:08x}-0000-4000-8000-{serial[1:]}",
+            )
             left = self.share_left(serial, day)
             device = report.devices.add(device=uuid, host=host, model="NVIDIA H200", serial=serial)
             device.index, device.pci = number % 8, f"0000:{0x18 + 16 * (number % 8):02x}:00.0"

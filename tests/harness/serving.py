@@ -1,8 +1,10 @@
 """A `shakedown serve` on loopback, its workers, and the ways to ask it."""
 
+import contextlib
 import json
 import re
 import socket
+import sqlite3
 import ssl
 import urllib.error
 import urllib.request
@@ -32,6 +34,11 @@ def reserve_a_port():
     holder.bind(("127.0.0.1", 0))
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     return holder
+
+
+def query(database, sql):
+    with contextlib.closing(sqlite3.connect(database)) as connection, connection:
+        return connection.execute(sql).fetchall()
 
 
 def is_over(summary):
@@ -124,6 +131,9 @@ class Service:
 
     def hosts(self):
         return [one["host"] for one in self.get("runs")["hosts"]]
+
+    def states(self):
+        return {one["host"]: one["state"] for one in self.get("fleet")["hosts"]}
 
     def summary(self, run):
         return self.get(f"runs/{run}/status")["summary"]

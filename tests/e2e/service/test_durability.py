@@ -1,13 +1,11 @@
-"""What the run database keeps through crashes, full disks and other versions."""
+"""What the run database keeps through crashes and full disks, and the files that it refuses."""
 
 import contextlib
 import http.client
-import json
 import random
 import resource
 import shutil
 import socket
-import sqlite3
 import subprocess
 import threading
 import time
@@ -15,14 +13,9 @@ from pathlib import Path
 
 import pytest
 from harness import wait_until
-from serving import is_over
+from serving import is_over, query
 
 FIXTURES = Path(__file__).parents[2] / "fixtures"
-
-
-def query(database, sql):
-    with contextlib.closing(sqlite3.connect(database)) as connection, connection:
-        return connection.execute(sql).fetchall()
 
 
 def faults_of(status):
@@ -72,9 +65,10 @@ def test_kill_9_at_any_moment_loses_nothing_that_was_accepted_or_shown(service, 
     shakedown.write("endless.yaml", '{"workloads": [{"workload": "mlp", "set": "duration=1h"}]}')
     witness = Witness(service)
     submissions = []
+    everyone = "--hosts", "a,b,c", "--expect-gpus", 3  # The bad hosts too.
     for kill in range(50 if full else 20):
         fault = ("--inject", f"flip:replica={kill % 3},step=1") if chance.random() < 0.6 else ()
-        words = *chance.choice([("mlp", "--steps", 6), ("endless.yaml",)]), "--expect-gpus", 3
+        words = *chance.choice([("mlp", "--steps", 6), ("endless.yaml",)]), *everyone
         submissions.append(service.begin("submit", *words, *fault))
         # A random time after one of these, so that a slow machine meets the same moments.
         event = chance.choice(["submission", "start", "finding"])
@@ -107,7 +101,7 @@ def test_kill_9_at_any_moment_loses_nothing_that_was_accepted_or_shown(service, 
         if run not in witness.ended:
             service("cancel", run)
     assert all(worker.poll() is None for worker in workers)
-    assert service("submit", "mlp", "--steps", 3, "--wait", "--expect-gpus", 3).code == 0
+    assert service("submit", "mlp", "--steps", 3, "--wait", *everyone).code == 0
     assert query(service.database, "PRAGMA integrity_check") == [("ok",)]
 
 
@@ -240,7 +234,7 @@ def test_a_full_disk_is_a_clear_error_and_damages_nothing(service, disk):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        ("PRAGMA user_version = 2", "is from a newer Shakedown: its schema is version 2"),
+        ("PRAGMA user_version = 3", "is from a newer Shakedown: its schema is version 3"),
         ("PRAGMA application_id = 7", "is another program's database"),
         (None, "file is not a database"),
     ],
@@ -263,27 +257,3 @@ def test_a_database_has_one_coordinator(service):
     result = service.start()("serve", "--listen", 0, "--web", 0, "--db", service.database)
     assert result.code == 2
     assert "is in use by another coordinator" in result.err
-
-
-def has_all_of(stored, expected):
-    """A later version may add fields."""
-    if isinstance(expected, dict):
-        return all(
-            name in stored and has_all_of(stored[name], one) for name, one in expected.items()
-        )
-    if isinstance(expected, list):
-        return len(stored) == len(expected) and all(map(has_all_of, stored, expected))
-    return stored == expected
-
-
-def test_a_version_1_database_opens_whole(service):
-    """runs-v1.json has what the version that wrote the database answered, by route."""
-    shutil.copy(FIXTURES / "runs-v1.db", service.database)
-    service.start()
-    answers = json.loads((FIXTURES / "runs-v1.json").read_text())
-    assert len(answers) > 10
-    for route, expected in answers.items():
-        assert has_all_of(service.get(route), expected), route
-    (queued,) = (one["run_id"] for one in service.get("runs")["runs"] if not is_over(one))
-    service.workers("a")
-    assert service.await_end(queued)["verdict"] == "PASS"

@@ -170,7 +170,7 @@ def test_a_host_is_bad_if_its_worker_dies_but_not_if_it_is_told_to_end(
 def test_repeated_transients_show_in_a_devices_history(service):
     service.start().workers("a", "b", "c", replicas=1)
     flip = "--inject", "flip:replica=1,step=1"
-    words = "submit", "mlp", "--steps", 3, "--wait", "--expect-gpus", 3
+    words = "submit", "mlp", "--steps", 3, "--wait", "--expect-gpus", 3, "--hosts", "a,b,c"
     assert [service(*words, *fault).code for fault in (flip, (), flip)] == [1, 0, 1]
     (history,) = service("status", "--device", "cpu:b", "--json").report["devices"]
     counts = [history[f"{name}_count"] for name in ("run", "finding", "transient", "injected")]

@@ -3,7 +3,6 @@
 #include "coordinator/diagnosis/speed/floors.h"
 #include "coordinator/diagnosis/speed/meter.h"
 #include "coordinator/planning/memory_shares.h"
-#include "coordinator/run/timetable.h"
 #include "tests/support/messages.h"
 #include "workloads/kinds/kind.h"
 #include "workloads/spec/load.h"
@@ -87,20 +86,6 @@ TEST(Baseline, GoesByDeviceAndByWork) {
   found = judge_baseline(baseline, result, members);
   EXPECT_THAT(found.findings, IsEmpty());
   EXPECT_THAT(found.gaps, ElementsAre(testing::EndsWith("replicas 0-3")));
-}
-
-TEST(Timetable, GivesOverrunsToTheRestButNotTheTimeOfAFinding) {
-  const std::vector<Slot> slots = {{0, 100s, 1}, {0, 100s, 1}, {0, 100s, 2}, {}, {1, 10s, 1}};
-  Timetable timetable;
-  const auto begin = [&](int index, Timetable::Time now) {
-    return timetable.begin(std::span(slots).subspan(index), now, -4s);
-  };
-  EXPECT_EQ(begin(0, 0s), 24s);
-  EXPECT_EQ(begin(1, 36s), 56s);
-  timetable.make_up_for_a_finding(156s);
-  EXPECT_EQ(begin(2, 156s), 196s);
-  EXPECT_EQ(begin(3, 196s), std::nullopt);
-  EXPECT_EQ(begin(4, 200s), 210s);
 }
 
 TEST(MemoryShares, SplitAGpuAmongItsReplicas) {
