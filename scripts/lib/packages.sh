@@ -10,12 +10,12 @@ build_packages=(
   nlohmann-json3-dev
 )
 python_packages=(python3 python3-venv)
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev "${python_packages[@]}" iproute2 openssl)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev "${python_packages[@]}" iproute2 openssl curl)
 # Ubuntu has Chromium only as a snap. Without it the page's tests are reported as skipped.
 browser_packages=(chromium chromium-driver fonts-dejavu-core)
 # For the tests of `import`, which are reported as skipped where no Python has PyTorch.
 torch_packages=(python3-torch python3-torchvision)
-slow_test_packages=(mmdebstrap bubblewrap git openssh-client)
+slow_test_packages=(mmdebstrap bubblewrap git openssh-client systemd)
 lint_packages=(clang-format shellcheck git)
 packaging_packages=(patchelf binutils dpkg-dev file)
 

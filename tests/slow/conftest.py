@@ -5,6 +5,7 @@ import pytest
 from control_plane import ControlPlane
 from kubelet import NODES, Kubelet
 from roots import CHECKOUT, call, make_minimal_root
+from slurm_nodes import USER, Slurm
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +45,22 @@ def image(minimal, packages, place):
         made.put(file, "tmp/image")
     made.shell("/tmp/image/set-up && rm -r /tmp/image")
     return made
+
+
+@pytest.fixture(scope="session")
+def slurm_root(minimal, packages, place):
+    made = minimal.copy(place / "slurm")
+    made.install(made.put(packages.deb), "slurmctld", "slurmd", "slurm-client", "munge")
+    made.install("libpmix-dev")  # Slurm's plug-in loads it by the name without a version.
+    made.shell(f"useradd --uid {USER} operator1")
+    return made
+
+
+@pytest.fixture
+def slurm(slurm_root, cluster, tmp_path):
+    made = Slurm(slurm_root, cluster, tmp_path)
+    yield made
+    made.stop()
 
 
 @pytest.fixture

@@ -63,6 +63,8 @@ def templates_in(node):
 def check(api, directory, strict=True):
     documents = build(directory)
     api.apply(documents, DRY)
+    for account in (one for one in documents if one["kind"] == "ServiceAccount"):
+        api("create", "serviceaccount", account["metadata"]["name"], "--namespace=strict")
     claims = {one["metadata"]["name"] for one in documents if one["kind"].endswith("Claim")}
     for document in documents:
         for template in templates_in(document):

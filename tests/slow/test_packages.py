@@ -34,6 +34,11 @@ def test_the_deb(root, packages):
         zpty -r z seen '*name: burn-in*'"""
     root.offline(f"TERM=dumb timeout 30 zsh -fc {shlex.quote(zsh)}")
 
+    root.install("systemd")
+    units = "shakedown-serve.service shakedown-worker.service"
+    verified = root.offline(f"systemd-analyze verify --man=no {units}")
+    assert verified.stdout + verified.stderr == ""
+
     root.shell("dpkg --purge shakedown")
     assert not list((root.path / "usr").rglob("*shakedown*"))
 

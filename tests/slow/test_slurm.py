@@ -8,28 +8,12 @@ from pathlib import Path
 
 import pytest
 from harness import wait_until
-from slurm_nodes import EXAMPLES, USER, Slurm
+from slurm_nodes import EXAMPLES
 from test_prolog import uuid
 from watching import JOBS, find_new_torch
 
 CPU = "--backend cpu"
 LONG = f"mlp {CPU} --duration 8s"
-
-
-@pytest.fixture(scope="module")
-def slurm_root(minimal, packages, place):
-    made = minimal.copy(place / "slurm")
-    made.install(made.put(packages.deb), "slurmctld", "slurmd", "slurm-client", "munge")
-    made.install("libpmix-dev")  # Slurm's plug-in loads it by the name without a version.
-    made.shell(f"useradd --uid {USER} operator1")
-    return made
-
-
-@pytest.fixture
-def slurm(slurm_root, cluster, tmp_path):
-    made = Slurm(slurm_root, cluster, tmp_path)
-    yield made
-    made.stop()
 
 
 def report_of(slurm, job):
