@@ -20,6 +20,10 @@ install(FILES packaging/completions/shakedown.bash
 install(FILES packaging/completions/shakedown.zsh DESTINATION share/zsh/site-functions RENAME _shakedown)
 install(FILES packaging/completions/shakedown.fish DESTINATION share/fish/vendor_completions.d)
 install(DIRECTORY k8s slurm DESTINATION share/shakedown USE_SOURCE_PERMISSIONS)
+install(FILES packaging/systemd/shakedown-serve.service packaging/systemd/shakedown-worker.service
+  DESTINATION lib/systemd/system)
+install(DIRECTORY packaging/systemd packaging/monitoring DESTINATION share/shakedown
+  PATTERN *.service EXCLUDE)
 install(DIRECTORY python DESTINATION share/shakedown PATTERN __pycache__ EXCLUDE)
 install(FILES README.md LICENSE DESTINATION share/doc/shakedown)
 install(DIRECTORY docs DESTINATION share/doc/shakedown)
@@ -58,6 +62,8 @@ set(CPACK_PRE_BUILD_SCRIPTS "${PROJECT_SOURCE_DIR}/cmake/FinishPackage.cmake")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_RELEASE "1${flavour}")
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
+# For the webhook and the Kubernetes API.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "curl, ca-certificates")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS openmpi-bin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 if(SHAKEDOWN_HAS_CUDA)

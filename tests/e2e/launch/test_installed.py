@@ -26,6 +26,11 @@ def test_an_installed_tree_can_be_moved(shakedown, installed):
     for name in (
         "man/man1/shakedown.1",
         "shakedown/slurm/prolog.sh",
+        "shakedown/monitoring/alerts.yml",
+        "shakedown/monitoring/grafana.json",
+        "shakedown/systemd/worker.env",
+        "../lib/systemd/system/shakedown-serve.service",
+        "../lib/systemd/system/shakedown-worker.service",
         "doc/shakedown/LICENSE",
         "shakedown/python/shakedown_import/command.py",
     ):
