@@ -45,9 +45,6 @@ inline constexpr std::uint32_t kMaxReplicasOfAWorker = 64;
 inline constexpr const char* kLoopback = "127.0.0.1";
 inline constexpr const char* kEveryAddress = "0.0.0.0";
 
-// Of an IPv4 address in numbers.
-constexpr bool is_loopback(std::string_view address) { return address.starts_with("127."); }
-
 // Each end of a worker's stream pings the other, and gives it up when an answer takes too long.
 inline constexpr int kKeepaliveIntervalMs = 10'000;
 inline constexpr int kKeepaliveTimeoutMs = 20'000;

@@ -104,18 +104,21 @@ void RepeatExperiments::look_into(const TrialRunner::Ended& trial) {
   }
 }
 
-ReplicaIds RepeatExperiments::open_suspects() const {
-  ReplicaIds ids;
-  for (const Inquiry& one : inquiries_) {
-    if (one.is_busy() || one.has_news || (one.wants_controls && may_go_on(one)))
-      ids.push_back(one.spec.members[0].id);
-  }
-  return ids;
+bool RepeatExperiments::may_change_a_finding() const {
+  return std::ranges::any_of(inquiries_, [&](const Inquiry& one) {
+    return one.is_busy() || one.has_news || (one.wants_controls && may_go_on(one));
+  });
+}
+
+bool RepeatExperiments::is_using(std::uint32_t replica) const {
+  return std::ranges::any_of(inquiries_, [&](const Inquiry& one) {
+    return one.spec.members[0].id == replica && (one.is_busy() || one.has_news);
+  });
 }
 
 bool RepeatExperiments::has_finished_with(std::uint32_t replica) const {
   return contains(inquiries_, replica, [](const Inquiry& one) { return one.spec.members[0].id; }) &&
-         !contains(open_suspects(), replica);
+         !is_using(replica);
 }
 
 // Other experiments may want a replica that has a second finding. Those that share a GPU would race
@@ -327,7 +330,9 @@ bool RepeatExperiments::may_go_on(const Inquiry& inquiry) const {
   const auto stops_it = [&](const F& one) {
     return one.severity() == F::ERROR && one.kind() == F::THERMAL && contains(one.replicas(), id);
   };
-  return !observer_.interruption() && !fleet_.is_lost(id) &&
+  // The controls do not need the suspect, so its host may have been released.
+  const bool is_gone = fleet_.is_lost(id) && !fleet_.workers()[fleet_.replica(id).rank].released;
+  return !observer_.interruption() && !is_gone &&
          (!inquiry.is_reported || find_in_report(inquiry.known) != nullptr) &&
          std::ranges::none_of(builder_.findings(), stops_it);
 }

@@ -32,8 +32,9 @@ class RepeatExperiments {
   // Begins with the findings that this trial has left in the report.
   void look_into(const TrialRunner::Ended& trial);
 
-  // The replicas whose findings it may still change, and those that it has finished with.
-  ReplicaIds open_suspects() const;
+  bool may_change_a_finding() const;
+  // Whether that replica repeats an operation now, and whether it has done so and is idle again.
+  bool is_using(std::uint32_t replica) const;
   bool has_finished_with(std::uint32_t replica) const;
 
   // The rest wait, and no other trial may run.

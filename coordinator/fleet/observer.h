@@ -52,6 +52,8 @@ class RunObserver {
   virtual void on_note(const std::string& /*note*/) {}
   virtual void on_output(std::uint32_t /*replica*/, std::string_view /*bytes*/) {}
 
+  // The bad hosts for which a retest waits.
+  virtual std::vector<std::string> wanted_hosts() { return {}; }
   // Why the run must stop now, if it must. Asked at least every 50 ms.
   virtual std::optional<std::string> interruption() { return std::nullopt; }
 };

@@ -59,6 +59,16 @@ void LiveRun::on_output(std::uint32_t replica, std::string_view bytes) {
   telemetry_.add_output(replica, bytes);
 }
 
+std::vector<std::string> LiveRun::wanted_hosts() {
+  const std::lock_guard lock(mutex_);
+  return wanted_hosts_;
+}
+
+void LiveRun::set_wanted_hosts(std::vector<std::string> hosts) {
+  const std::lock_guard lock(mutex_);
+  wanted_hosts_ = std::move(hosts);
+}
+
 std::optional<std::string> LiveRun::interruption() {
   const std::lock_guard lock(mutex_);
   return interruption_ ? std::optional(interruption_->second) : std::nullopt;

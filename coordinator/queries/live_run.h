@@ -36,12 +36,14 @@ class LiveRun : public RunObserver {
   void on_steps(const pb::Report& report) override { post(pb::RunSummary::RUNNING, report, false); }
   void on_note(const std::string& note) override;
   void on_output(std::uint32_t replica, std::string_view bytes) override;
+  std::vector<std::string> wanted_hosts() override;
   std::optional<std::string> interruption() override;
 
   // For a burn-in that resumes.
   void restore(const pb::Records& records);
   // `news` makes it a new revision.
   void post(State state, pb::Report report, bool news = true);
+  void set_wanted_hosts(std::vector<std::string> hosts);
   // Asks the run to end, unless something has already.
   void interrupt(State state, const std::string& why);
   // Whether it has been cancelled or has met its deadline, and so must not resume.
@@ -74,6 +76,7 @@ class LiveRun : public RunObserver {
   Telemetry telemetry_;
   std::deque<std::string> notes_;
   std::uint32_t notes_before_ = 0;
+  std::vector<std::string> wanted_hosts_;
   std::optional<std::pair<State, std::string>> interruption_;
 };
 

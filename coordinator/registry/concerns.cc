@@ -40,7 +40,9 @@ bool is_settled(const F& finding, const pb::Report& report) {
   if (about(finding).is(FindingKind::kWholeHost))
     return report.seconds() - finding.seconds() >
            (has_gone_on ? kSecondsOfALaunchersEnd : kSecondsUntilALossIsSure);
-  return has_gone_on || about(finding).cause != F::UNKNOWN ||
+  if (has_gone_on || about(finding).cause != F::UNKNOWN) return true;
+  // A fault that has a rate is still to be tried on other devices, in case it is the library's.
+  return !finding.has_rate() &&
          std::ranges::all_of(report.hosts(), [&](const pb::HostResult& host) {
            return host.released() || !contains(finding.hosts(), host.host());
          });

@@ -110,9 +110,12 @@ class Run {
     builder_.add_shortfalls(judge_power_limits(builder_.fit(fleet_.members()), fleet_.topology(),
                                                {fleet_.hardware(), fleet_.topology(), {}},
                                                contains(request_.floors, kTflops, &Floor::metric)));
-    if (request_.frees_hosts)
-      builder_.before_progress(
-          [this] { release_dropped_hosts(fleet_, observer_, builder_, repeats_, true); });
+    if (request_.frees_hosts) {
+      builder_.before_progress([this] {
+        if (request_.cycle) drop_wanted_hosts(fleet_, observer_, builder_);
+        release_dropped_hosts(fleet_, observer_, builder_, repeats_, true);
+      });
+    }
     observer_.on_joined(builder_.snapshot());
     return faults;
   }
@@ -137,7 +140,8 @@ class Run {
   // The hosts and GPUs that it expects were counted when it began.
   void go_on_from(pb::Report paused) {
     resume(paused, fleet_);
-    observer_.on_note(describe_resumption(paused));
+    observer_.on_note(describe_resumption(paused) +
+                      (request_.paused ? "" : ". To start from the beginning, give --fresh"));
     for (const pb::ReplicaResult& replica : paused.replicas())
       completed_[replica.replica()] = replica.workloads_completed();
     builder_.take_over(std::move(paused));
@@ -211,14 +215,14 @@ class Run {
       if (request_.cycle)
         report_.mutable_replicas(static_cast<int>(id))->set_workloads_completed(completed_[id]);
     }
-    if (request_.cycle && repeats_.open_suspects().empty())
+    if (request_.cycle && !repeats_.may_change_a_finding())
       report_.mutable_schedule()->set_settled_seconds(builder_.seconds());
     if (request_.frees_hosts && !timetable_.is_over())
       release_dropped_hosts(fleet_, observer_, builder_, repeats_, false);
   }
 
   // Returns the replicas that have finished it.
-  std::set<std::uint32_t> run(const Assignment& assignment, const Members& started) {
+  std::set<std::uint32_t> run(const Assignment& assignment, Members started) {
     const int index = assignment.index;
     const pb::Workload& workload = request_.workloads[index];
     pb::WorkloadResult& result = *report_.mutable_workloads(index);
@@ -231,12 +235,13 @@ class Run {
     fleet_.read_counters(std::min(request_.timeout, kCheckupTimeout));
     fleet_.await(request_.timeout, [&] { return !fleet_.is_testing_reach(); });
     builder_.refresh();
+    std::erase_if(started, [&](const Member& one) { return builder_.has_dropped(one.host); });
 
     const Regressions regressions = compare_with_baseline(result);
     const bool falls_short = misses_a_floor(workload, result, regressions.findings);
     const bool failed = slow || falls_short || !builder_.are_fit(started) ||
                         contains(result.trials(), pb::FAIL, &pb::TrialSummary::verdict);
-    const bool clear = finished.size() == started.size() && find_doubts(workload).empty();
+    const bool clear = finished.size() >= started.size() && find_doubts(workload).empty();
     result.set_verdict(failed ? pb::FAIL : clear ? pb::PASS : pb::INCONCLUSIVE);
     result.set_seconds(Seconds(fleet_.now() - start).count());
     note_unmeasured_floors(workload, result);

@@ -45,13 +45,24 @@ bool has_a_final_cause(const std::string& host, const ReportBuilder& builder) {
 
 }  // namespace
 
+void drop_wanted_hosts(const Fleet& fleet, RunObserver& observer, ReportBuilder& builder) {
+  for (const std::string& host : observer.wanted_hosts()) {
+    const bool has_failed = std::ranges::any_of(builder.findings(), [&](const F& finding) {
+      return finding.severity() == F::ERROR && blames_hardware(finding) &&
+             contains(finding.hosts(), host);
+    });
+    if (has_failed && !builder.has_dropped(host) &&
+        contains(builder.fit(fleet.members()), host, &Member::host))
+      builder.drop_host(host);
+  }
+}
+
 void release_dropped_hosts(Fleet& fleet, RunObserver& observer, ReportBuilder& builder,
                            const RepeatExperiments& repeats, bool during_a_workload) {
   if (!builder.has_error() || builder.has_pending() || builder.fit(fleet.members()).empty()) return;
-  const ReplicaIds repeating = repeats.open_suspects();
   const auto is_in_use = [&](const Member& member) {
-    return contains(repeating, member.id) || (during_a_workload && fleet.replica(member.id).alive &&
-                                              !repeats.has_finished_with(member.id));
+    return repeats.is_using(member.id) || (during_a_workload && fleet.replica(member.id).alive &&
+                                           !repeats.has_finished_with(member.id));
   };
   for (const Members& host : by_host(fleet.members())) {
     if (!builder.fit(host).empty() || std::ranges::any_of(host, is_in_use) ||

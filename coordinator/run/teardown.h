@@ -6,6 +6,9 @@
 
 namespace shakedown {
 
+// A burn-in goes on with the other GPUs of a host that it has failed, until a retest waits for it.
+void drop_wanted_hosts(const Fleet& fleet, RunObserver& observer, ReportBuilder& builder);
+
 // Releases each host whose replicas have all been dropped, once no experiment needs them.
 void release_dropped_hosts(Fleet& fleet, RunObserver& observer, ReportBuilder& builder,
                            const RepeatExperiments& repeats, bool during_a_workload);

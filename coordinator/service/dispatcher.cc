@@ -158,6 +158,9 @@ void Dispatcher::dispatch() {
   for (auto queued = queue_.begin(); queued != queue_.end();)
     queued = consider(*queued, bad, claims) ? queue_.erase(queued) : std::next(queued);
   dismiss_strays();
+  std::vector<std::string> wanted;
+  for (const Queued& queued : queue_) append(wanted, queued.wanted);
+  for (const Started& started : started_) started.ticket.run->set_wanted_hosts(wanted);
 
   claim_the_started();
   std::vector<pb::RunList::Host> hosts = pool_.hosts();
@@ -173,6 +176,7 @@ void Dispatcher::dispatch() {
 // waits for workers does not, since they may never come, unless it has begun already.
 bool Dispatcher::consider(Queued& queued, const std::vector<pb::LeftOutHost>& bad, Claims& claims) {
   LiveRun& run = *queued.ticket.run;
+  queued.wanted.clear();
   const auto wait = [&](const std::string& what) {
     run.on_progress({.phase = "waiting for " + what});
     return false;
@@ -209,12 +213,19 @@ bool Dispatcher::consider(Queued& queued, const std::vector<pb::LeftOutHost>& ba
     return true;
   }
   std::string blocker;
+  std::vector<std::string> taken;
   for (const WorkerPool::Worker& worker : selection.workers) {
     if (worker.offer.host().empty()) continue;
     const auto claim = claims.emplace(worker.offer.host(), run.id()).first;
-    if (claim->second != run.id()) blocker = claim->second;
+    if (claim->second == run.id()) continue;
+    blocker = claim->second;
+    taken.push_back(claim->first);
   }
   if (!blocker.empty()) {
+    const auto is_bad = [&](const std::string& host) {
+      return contains(bad, host, &pb::LeftOutHost::host);
+    };
+    if (std::ranges::all_of(taken, is_bad)) queued.wanted = std::move(taken);
     queued.ready.reset();
     return wait("run " + blocker);
   }

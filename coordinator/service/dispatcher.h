@@ -32,6 +32,7 @@ class Dispatcher {
     Ticket ticket;
     Clock::time_point complete = Clock::now();  // When it last lacked no worker.
     Clock::time_point since = Clock::now();
+    std::vector<std::string> wanted;         // Its hosts, if all that other runs have are bad.
     std::optional<Clock::time_point> ready;  // Since when it has had its hosts.
   };
 

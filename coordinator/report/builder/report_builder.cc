@@ -180,6 +180,11 @@ void ReportBuilder::set_pending(Findings findings) {
   update();
 }
 
+void ReportBuilder::drop_host(const std::string& host) {
+  dropped_hosts_.insert(host);
+  news_seen_.reset();
+}
+
 bool ReportBuilder::refresh() {
   if (news_seen_ == fleet_.news()) return false;
   update();
@@ -199,7 +204,7 @@ void ReportBuilder::update() {
   Findings all = preflight_;
   append(all, explain_by(conditions, of_trials));
 
-  std::set<std::string> unfit_hosts;
+  std::set<std::string> unfit_hosts = dropped_hosts_;
   unfit_.clear();
   for (const pb::Finding& finding : all) {
     if (!is_error(finding) || finding.hosts().empty()) continue;

@@ -62,6 +62,10 @@ class ReportBuilder {
   void revise(const pb::Finding& known, const pb::Finding& better);
   // What the trials that still run have found so far.
   void set_pending(Findings findings);
+  // From the next `refresh` on, no replica of this host is fit, though it has no finding of its
+  // own.
+  void drop_host(const std::string& host);
+  bool has_dropped(const std::string& host) const { return dropped_hosts_.contains(host); }
   // Looks at the workers and the hardware again, if there is news of them; returns whether there
   // was.
   bool refresh();
@@ -111,7 +115,8 @@ class ReportBuilder {
   std::map<std::pair<Area, std::uint32_t>, bool> falling_short_;  // Whether it has a reason.
   Findings all_;
   std::set<std::uint32_t> unfit_;
-  std::uint64_t news_seen_ = 0;
+  std::set<std::string> dropped_hosts_;
+  std::optional<std::uint64_t> news_seen_ = 0;
   bool opened_ = false;
   bool closed_ = false;
 };

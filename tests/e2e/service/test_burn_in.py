@@ -171,6 +171,27 @@ def test_a_finding_outlasts_a_restart_and_its_host_is_freed(service):
     assert service.get("fleet/b")["hosts"][0]["fault_count"] == 1
 
 
+@pytest.mark.usefixtures("only_if_full")
+def test_a_host_with_one_bad_device_goes_on_until_its_retest_waits(service):
+    service.start().workers("a", "b", "c", replicas=2)
+    run = service.submit("mlp", "--duration", "24h", "--inject", "stuck:replica=2,step=1")
+    wait_until(lambda: service.states()["b"] != "GOOD")
+
+    def steps():
+        return [one["steps"] for one in service.get(f"runs/{run}")["replicas"]]
+
+    wait_until(lambda: steps()[3] > steps()[2] + 30)
+    assert service("submit", "mlp", "--steps", 3, "--hosts", "b", "--wait").code == 0
+    before = steps()
+    wait_until(lambda: steps()[0] > before[0])
+    assert service.states()["b"] == "GOOD"
+    report = service("cancel", run) and service.await_end(run)
+    assert [(one["kind"], one["replicas"]) for one in report["findings"]] == [
+        ("SILENT_CORRUPTION", [2])
+    ]
+    assert (hosts_of(report)["b"], service.states()["b"]) == ("FAIL", "GOOD")
+
+
 def lose_a_launch(shakedown, words, number, **options):
     """Once it has saved some steps of its own. Returns its last report."""
     before = shakedown.saved_report() or {"run_id": None}
