@@ -57,6 +57,21 @@ def test_the_example_exits_with_the_verdict_on_one_node(slurm, mpi):
     assert not list(slurm.home.glob("shakedown-ranks*"))
 
 
+def test_a_requeued_burn_in_continues(slurm):
+    # A requeued job waits until its credential has expired.
+    slurm.start("ab", "AuthInfo=cred_expire=10")
+    job = slurm.submit("--requeue --nodes=2", f"mlp {CPU} --duration 24h")
+
+    def schedule():
+        return (report_of(slurm, job) or {}).get("schedule", {})
+
+    wait_until(lambda: schedule().get("served_seconds", 0) > 2, 60)
+    slurm.run(f"scontrol requeue {job}", user=0)
+    (pause,) = wait_until(lambda: schedule().get("pauses"), 180)
+    wait_until(lambda: schedule().get("served_seconds", 0) > pause["served_seconds"] > 2)
+    assert report_of(slurm, job)["findings"] == []
+
+
 def test_srun_itself_exits_with_the_verdict(slurm):
     slurm.start("a")
     for way in ("--mpi=pmix shakedown run", "--mpi=none shakedown run --rendezvous ."):
