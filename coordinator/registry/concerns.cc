@@ -48,6 +48,14 @@ bool is_settled(const F& finding, const pb::Report& report) {
          });
 }
 
+// A GPU that is always wrong in the same way agrees with itself.
+bool was_outvoted_from_other_hosts(const F& finding, const pb::Report& report) {
+  return about(finding).is(FindingKind::kVoted) && !on_cpu(report) && report.devices_size() > 1 &&
+         std::ranges::any_of(finding.hosts(), [&](const std::string& host) {
+           return std::ranges::count(report.devices(), host, &pb::DeviceInfo::host) == 1;
+         });
+}
+
 C::Retest retest_for(const F& finding, const pb::Report& report) {
   C::Retest retest;
   retest.set_on_gpu(!on_cpu(report));
@@ -55,9 +63,10 @@ C::Retest retest_for(const F& finding, const pb::Report& report) {
       std::ranges::find(report.workloads(), finding.workload(), &pb::WorkloadResult::name);
   if (workload != report.workloads().end() && finding.kind() != F::WORKER_LOST)
     retest.set_kind(workload->kind());
-  retest.set_with_another_host(finding.cause() == F::LINK && report.hosts_size() > 1 &&
-                               !is_of_a_gpus_own_link(finding) &&
-                               (!finding.workload().empty() || finding.parts().empty()));
+  const bool is_between_hosts = finding.cause() == F::LINK && report.hosts_size() > 1 &&
+                                !is_of_a_gpus_own_link(finding) &&
+                                (!finding.workload().empty() || finding.parts().empty());
+  retest.set_with_another_host(is_between_hosts || was_outvoted_from_other_hosts(finding, report));
   return retest;
 }
 
@@ -80,8 +89,7 @@ class Charges {
     for (const std::uint32_t id : finding.hosts().empty() ? Ids() : finding.replicas()) {
       const pb::DeviceInfo* device = is_of_boards ? device_of(id) : nullptr;
       if (device == nullptr) continue;
-      enter(report_.replicas(static_cast<int>(id)).host(), device->device(),
-            finding.cause() == F::LINK ? doubt : concern);
+      enter(device->host(), device->device(), finding.cause() == F::LINK ? doubt : concern);
       if (is_gpu(device->device())) gpus[device->host()].insert(device->index());
     }
     for (const std::string& host : finding.hosts()) {
@@ -90,11 +98,12 @@ class Charges {
         own.set_reason(fmt::format("GPU {}: {}", number_ranges(indices), concern.reason()));
       enter(host, "", own);
     }
-    for (const std::uint32_t id :
-         finding.suspects_size() > kMostSuspects ? Ids() : finding.suspects()) {
+    // An error of one replica that blames nobody may still be its device's.
+    const bool is_lone = finding.hosts().empty() && finding.replicas_size() == 1;
+    const Ids& suspects = is_lone ? finding.replicas() : finding.suspects();
+    for (const std::uint32_t id : suspects.size() > kMostSuspects ? Ids() : suspects) {
       if (const pb::DeviceInfo* device = device_of(id))
-        enter(report_.replicas(static_cast<int>(id)).host(), is_of_boards ? device->device() : "",
-              doubt);
+        enter(device->host(), is_of_boards ? device->device() : "", doubt);
     }
   }
 
@@ -108,8 +117,11 @@ class Charges {
 
   const pb::DeviceInfo* device_of(std::uint32_t id) const {
     if (std::cmp_greater_equal(id, report_.replicas_size())) return nullptr;
-    const auto found = devices_.find(report_.replicas(static_cast<int>(id)).device());
-    return found == devices_.end() ? nullptr : found->second;
+    const pb::ReplicaResult& replica = report_.replicas(static_cast<int>(id));
+    const auto found = devices_.find(replica.device());
+    // Workers with several --node-names can share one GPU, which the report has under the first.
+    return found == devices_.end() || found->second->host() != replica.host() ? nullptr
+                                                                              : found->second;
   }
 
   void enter(const std::string& host, const std::string& device, const C& concern) {

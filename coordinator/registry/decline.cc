@@ -79,6 +79,16 @@ Hinge fit_the_best_hinge(std::span<const SpeedPoint> points) {
   return best;
 }
 
+// Of n tests of pure noise, the largest rarely exceeds the root of 2 ln n. Each run of a year tests
+// many starts, but they are so alike that the runs count with a power of only 1.4.
+double evidence_beyond_chance(std::span<const SpeedPoint> points, double series) {
+  double runs = 0;
+  for (const SpeedPoint& point : points) runs += point.weight;
+  const double weeks = std::max(points.back().time - points.front().time, 1.0) / kSecondsOfAWeek;
+  const double runs_a_year = std::clamp(52 * runs / weeks, 52.0, 365.0 * 24);
+  return std::sqrt(2 * std::log(std::pow(runs_a_year, 1.4) * series));
+}
+
 }  // namespace
 
 void Scatter::add(const SpeedPoint& earlier, const SpeedPoint& later) {
@@ -96,7 +106,6 @@ void Scatter::add(const SpeedPoint& earlier, const SpeedPoint& later) {
 double Scatter::deviation() const { return std::sqrt(mean_square_); }
 
 std::optional<Decline> find_decline(std::span<const SpeedPoint> raw, const DeclineTest& test) {
-  constexpr double kTestsOfASeries = 365;
   constexpr double kEvidenceToStay = 3;
   if (raw.size() < kFewestPoints) return std::nullopt;
   const double deviation = deviation_of(raw, test.of_the_fleet);
@@ -104,9 +113,8 @@ std::optional<Decline> find_decline(std::span<const SpeedPoint> raw, const Decli
   const Hinge hinge = fit_the_best_hinge(points);
   const double since = points[hinge.start].time;
   const double fall = -hinge.slope * (points.back().time - since);
-  // Of n tests of pure noise, the largest rarely exceeds the root of 2 ln n.
   const double needed =
-      test.is_known ? kEvidenceToStay : std::sqrt(2 * std::log(kTestsOfASeries * test.series));
+      test.is_known ? kEvidenceToStay : evidence_beyond_chance(points, test.series);
   if (hinge.evidence < needed * deviation || fall < (test.is_known ? kLeastLoss / 2 : kLeastLoss))
     return std::nullopt;
 

@@ -1,4 +1,4 @@
-"""A database of format 1, as commit 2a8236d wrote it, and its way to format 2."""
+"""A database of each format, and the way from format 1, which commit 2a8236d has, to format 2."""
 
 import json
 import shutil
@@ -20,12 +20,16 @@ def has_all_of(stored, expected):
     return stored == expected
 
 
-def check_that_it_is_whole(service):
-    """runs-v1.json has what the version that wrote the database answered, by route."""
-    answers = json.loads(FIXTURE.with_suffix(".json").read_text())
-    assert len(answers) > 10
+def check_the_answers(service, fixture):
+    """Its JSON file has what the version that wrote the database answered, by route."""
+    answers = json.loads(fixture.with_suffix(".json").read_text())
+    assert len(answers) > 5
     for route, expected in answers.items():
         assert has_all_of(service.get(route), expected), route
+
+
+def check_that_it_is_whole(service):
+    check_the_answers(service, FIXTURE)
     assert query(service.database, "PRAGMA user_version") == [(2,)]
     assert query(service.database, "PRAGMA integrity_check") == [("ok",)]
     assert service.states() == {"node1": "BAD", "node2": "BAD"}
@@ -39,6 +43,16 @@ def test_a_version_1_database_opens_whole(service):
     (queued,) = (one["run_id"] for one in service.get("runs")["runs"] if not is_over(one))
     service.workers("a")
     assert service.await_end(queued)["verdict"] == "PASS"
+
+
+def test_a_version_2_database_opens_whole_and_its_burn_in_resumes(service):
+    fixture = FIXTURE.with_name("runs-v2.db")
+    shutil.copy(fixture, service.database)
+    check_the_answers(service.start(), fixture)
+    (paused,) = (one["run_id"] for one in service.get("runs")["runs"] if not is_over(one))
+    service.workers("node1", "node3", replicas=1)
+    service.await_steps(paused)
+    assert "ended" in service.summary(paused)["schedule"]["pauses"][0]
 
 
 @pytest.mark.long

@@ -113,6 +113,16 @@ TEST_F(FleetRegistry, WantsALongRetestForALateFaultAndASecondHostForALink) {
   EXPECT_EQ(host("a"), "good");
 }
 
+TEST_F(FleetRegistry, WantsAPeerInTheRetestOfALoneGpuThatWasOutvoted) {
+  take(report_on({"a1", "b2", "c3"}, kBadBoard));
+  take(report_on({"a1"}));
+  EXPECT_EQ(host("a"), "bad");
+  take(report_on({"a1", "b2"}));
+  EXPECT_EQ(host("a"), "good");
+  take(report_on({"a1"}, "kind: WRONG_RESULT replicas: 0"));
+  EXPECT_EQ(board("S1"), "suspect");
+}
+
 TEST_F(FleetRegistry, HoldsNothingAgainstAHostForSoftware) {
   for (const char* cause : {"DATA_PARALLEL", "LIBRARY", "WORKLOAD", "ENVIRONMENT"}) {
     take(report_on({"a1"}, fmt::format("kind: CRASH cause: {} replicas: 0 hosts: 'a'", cause)));
