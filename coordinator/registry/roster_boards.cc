@@ -19,6 +19,17 @@ bool has_the_slot_of(const pb::FleetDevice& one, const pb::FleetDevice& other) {
   return one.has_index() && other.has_index() && one.index() == other.index();
 }
 
+// A burn-in can last for hours after it has let a host go or has paused, and boards move meanwhile.
+std::set<std::string> hosts_out_of_sight(const pb::Report& report) {
+  const auto& pauses = report.schedule().pauses();
+  const bool is_paused = !pauses.empty() && !pauses.rbegin()->has_ended();
+  std::set<std::string> hosts;
+  for (const pb::HostResult& result : report.hosts()) {
+    if (is_paused || result.released()) hosts.insert(result.host());
+  }
+  return hosts;
+}
+
 }  // namespace
 
 pb::FleetDevice* Roster::find_device(const std::string& name) {
@@ -76,13 +87,14 @@ void Roster::move(pb::FleetDevice& device, const std::string& host) {
 }
 
 Boards Roster::enter(const pb::Report& report) {
+  const std::set<std::string> released = hosts_out_of_sight(report);
   for (const pb::HostResult& result : report.hosts()) {
     // A name that --expect-hosts has misspelt is no host.
     if (result.verdict() != pb::FAIL && !hosts_.contains(result.host()) &&
         !contains(report.replicas(), result.host(), &pb::ReplicaResult::host))
       continue;
     pb::FleetHost& own = host(result.host());
-    if (own.forgotten() && !result.released()) {
+    if (own.forgotten() && !released.contains(result.host())) {
       own.set_forgotten(false);
       update(own);
     }
@@ -90,10 +102,6 @@ Boards Roster::enter(const pb::Report& report) {
   std::map<std::string, std::set<std::string>> hosts_of_serial;
   for (const pb::DeviceInfo& seen : report.devices())
     hosts_of_serial[seen.serial()].insert(seen.host());
-  std::set<std::string> released;
-  for (const pb::HostResult& result : report.hosts()) {
-    if (result.released()) released.insert(result.host());
-  }
   Boards boards;
   std::set<pb::FleetDevice*> present;
   for (const pb::DeviceInfo& seen : report.devices()) {
@@ -102,7 +110,6 @@ Boards Roster::enter(const pb::Report& report) {
         is_real_serial(seen.serial()) && hosts_of_serial[seen.serial()].size() == 1;
     pb::FleetDevice& device = identify(seen, has_serial ? seen.serial() : "");
     boards[seen.device()] = &device;
-    // A burn-in goes on for hours after it has let a host go, whose boards may have moved since.
     if ((released.contains(seen.host()) && !device.host().empty()) ||
         !present.insert(&device).second)
       continue;

@@ -122,7 +122,8 @@ pb::Report run_with(const Script& script) {
   worker = std::jthread([&script, port = streams.port()] {
     EXPECT_TRUE(ScriptedWorker(port, script).work("secret").ok());
   });
-  const RunRequest request{.workloads = {load("mlp").workloads[0].spec}, .workers = {{"a"}}};
+  const RunRequest request{
+      .workloads = {load("mlp").workloads[0].spec}, .slots = {{}}, .workers = {{"a"}}};
   Silent observer;
   return run(streams, request, start_report(request), observer);
 }

@@ -76,11 +76,9 @@ TEST_F(LargeRun, HasAFindingSavedBetweenThePartsOfItsRecords) {
 }
 
 TEST_F(LargeRun, HasItsProgressSavedWithoutAnyNews) {
-  // So far into a run, its records are saved only rarely.
   report_.set_seconds(80'000);
   run_->on_joined(report_);
-  run_->on_step_times({.steps = 3, .step_ms = 1, .replicas = {{0, 1}}});
-  write_until_records_exceed(kReplicas - 1);
+  writer_.write();
   report_.set_seconds(80'001);
   run_->on_steps(report_);
   const auto saved_seconds = [&] {

@@ -156,6 +156,15 @@ TEST_F(FleetRegistry, FollowsABoardToAnotherHostByItsSerial) {
   EXPECT_EQ(board("S1"), "bad");
 }
 
+TEST_F(FleetRegistry, TakesNoPlaceOfABoardFromAPausedBurnIn) {
+  pb::Report burn_in = report_on({"a1"});
+  take(burn_in, pb::RunSummary::RUNNING);
+  take(report_on({"b1"}));
+  burn_in.mutable_schedule()->add_pauses();
+  take(burn_in, pb::RunSummary::QUEUED);
+  EXPECT_EQ(about("S1").devices(0).host(), "b");
+}
+
 TEST_F(FleetRegistry, TrustsNoSerialThatIsBlankOrIsInTwoHosts) {
   for (const char* serial : {"0000000000000", "N/A", "1234"}) {
     pb::Report report = report_on({"a1", "b2"}, kBadBoard);
