@@ -38,6 +38,6 @@ struct DeclineTest {
 };
 
 // It fits a level that is constant up to some time and falls in a straight line from there.
-std::optional<Decline> find_decline(std::span<const SpeedPoint> points, const DeclineTest& test);
+std::optional<Decline> find_decline(std::span<const SpeedPoint> raw, const DeclineTest& test);
 
 }  // namespace shakedown

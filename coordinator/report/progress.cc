@@ -63,7 +63,7 @@ std::string format_moment(const google::protobuf::Timestamp& moment) {
 }
 
 std::string describe_place(const pb::Schedule& schedule) {
-  const std::string place = fmt::format(
+  std::string place = fmt::format(
       "cycle {} of {}, {} of {} served", schedule.cycle(), schedule.cycles(),
       format_time(std::min(schedule.served_seconds() + 0.5, schedule.planned_seconds())),
       format_time(schedule.planned_seconds()));

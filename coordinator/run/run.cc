@@ -53,8 +53,8 @@ class Run {
           timetable_.is_over() && completed_[replica.replica()] == timetable_.position();
       replica.set_verdict(complete ? pb::PASS : pb::INCONCLUSIVE);
     }
-    for (int next = timetable_.position() + (halted_ ? 1 : 0); next < report_.workloads_size();
-         ++next) {
+    for (int next = static_cast<int>(timetable_.position()) + (halted_ ? 1 : 0);
+         next < report_.workloads_size(); ++next) {
       const pb::WorkloadResult& left = report_.workloads(next);
       builder_.note_gap(left.name() +
                         (left.setting().empty() ? ": not run" : ": not run at every value"));
