@@ -10,6 +10,7 @@ from cluster_faults import load_cluster
 from cluster_model import SHAPES
 
 HEALTHY = sorted(path.stem for path in SHAPES.glob("*.yaml"))
+LIKE_OTHERS = ("a100-efa", "a100-infiniband", "h100-roce", "rtx4090")  # Only with --full.
 
 GPU_3 = ["{last} GPU 3"]
 PORT_3 = ["{last} mlx5_3:1"]
@@ -50,6 +51,7 @@ def pytest_generate_tests(metafunc):
     full = metafunc.config.getoption("--full")
     if "seeds" in metafunc.fixturenames:
         tens = [range(first, first + 10) for first in range(0, 100, 10)]
+        metafunc.parametrize("shape", [one for one in HEALTHY if full or one not in LIKE_OTHERS])
         metafunc.parametrize("seeds", tens if full else [range(1)], ids=lambda one: one.start)
     if "fault" in metafunc.fixturenames:
         cases = [
@@ -70,7 +72,6 @@ def test_every_degraded_cluster_has_its_verdict_here():
     assert {path.stem for path in SHAPES.glob("degraded/*.yaml")} == set(DEGRADED)
 
 
-@pytest.mark.parametrize("shape", HEALTHY)
 @pytest.mark.long
 def test_a_healthy_cluster_passes(simulation, shape, seeds, full):
     simulation.build(load_cluster(shape, 3 if shape == "nvl72" and not full else None))

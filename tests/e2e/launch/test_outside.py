@@ -11,7 +11,7 @@ from mmap import PAGESIZE
 from pathlib import Path
 
 import pytest
-from harness import mpirun, wait_until, with_library
+from harness import NOT_FULL, mpirun, wait_until, with_library
 
 CPU = ("--backend", "cpu")
 WHO = ("kind", "replicas", "bystanders")
@@ -51,7 +51,9 @@ def test_a_frozen_replica_is_named(shakedown):
         ((signal.SIGSTOP, signal.SIGSTOP), ("HANG", "HANG")),
     ],
 )
-def test_two_signals_at_once_are_two_findings(shakedown, numbers, kinds):
+def test_two_signals_at_once_are_two_findings(shakedown, numbers, kinds, full):
+    if kinds[0] == kinds[1] and not full:
+        pytest.skip(NOT_FULL)
     process, pids = shakedown.start_long_run("mlp", *CPU, "--timeout", "2s", "--fail-fast")
     os.kill(pids[0], numbers[0])
     os.kill(pids[2], numbers[1])
@@ -151,7 +153,9 @@ def flip_many_bits(pid, chance):
 
 
 @pytest.mark.parametrize("replica", [0, 2])
-def test_bits_that_another_process_flips_are_traced_to_that_replica(shakedown, replica):
+def test_bits_that_another_process_flips_are_traced_to_that_replica(shakedown, replica, full):
+    if replica == 0 and not full:
+        pytest.skip(NOT_FULL)
     apart = ("--set", "train.layers.fc1.linear.out=2048", "--set", "train.guard_pages=true")
     process, pids = shakedown.start_long_run("mlp", *CPU, *apart, "--fail-fast")
     chance = random.Random(replica)

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.long
 
 def burn_in(shakedown, seconds, cycle):
     """Its pulses leave the CPU mostly idle."""
-    pulses = {"workload": "gemm", "share": 9, "set": ["gemm.pulse=100ms", "gemm.size=32"]}
+    pulses = {"workload": "gemm", "share": 19, "set": ["gemm.pulse=200ms", "gemm.size=32"]}
     entries = [pulses, {"workload": "mlp"}]
     suite = shakedown.write("soak.json", json.dumps({"duration": "1h", "workloads": entries}))
     return suite, "--duration", f"{seconds}s", "--cycle", f"{cycle}s"

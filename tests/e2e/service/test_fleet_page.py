@@ -14,8 +14,6 @@ from selenium.webdriver import Keys
 from serving import NASTY
 from stand_in_service import as_served, serving_page
 
-pytestmark = pytest.mark.usefixtures("only_if_full")
-
 
 def words_of(command):
     """As bash reads them."""
@@ -88,7 +86,7 @@ def test_a_fleet_with_every_kind_of_trouble(service, browser):
         browser.await_text("main p", "no such host")
 
 
-@pytest.mark.long
+@pytest.mark.usefixtures("only_if_full")
 def test_a_host_goes_bad_and_the_command_on_its_page_clears_it(service, browser):
     service.start().workers("a", "b 'c'")
     service.await_end(service.submit("gemm", "--steps", 3, "--expect-gpus", 4))
@@ -116,6 +114,7 @@ def test_a_host_goes_bad_and_the_command_on_its_page_clears_it(service, browser)
     assert browser.errors() == []
 
 
+@pytest.mark.usefixtures("only_if_full")
 def test_a_burn_in_shows_its_place_and_a_single_run_has_no_fleet(service, browser):
     service.address = None
     words = "burn-in", "--duration", "24h", "--backend", "cpu", "--web", "127.0.0.1:0"

@@ -86,7 +86,7 @@ def test_report_html_stands_alone_and_has_the_reproducer(shakedown, browser):
     assert browser.errors() == []
 
 
-@pytest.mark.long
+@pytest.mark.usefixtures("only_if_full")
 def test_among_4096_gpus_the_one_in_trouble_comes_first(service, browser):
     service.start().simulate(512, 8, step_ms=100)
     fault = "--inject", "flip:replica=3001,step=12"

@@ -6,8 +6,6 @@ from page_samples import RUN, days_ago, make_report
 from serving import NASTY
 from stand_in_service import write_report_html
 
-pytestmark = pytest.mark.usefixtures("only_if_full")
-
 
 def assert_one_sheet_and_then_the_rest(browser):
     """With only a line after it, a first page that fits and ends its sheet makes exactly two."""
@@ -42,6 +40,7 @@ def test_one_bad_gpu_among_64_hosts(shakedown, browser):
     assert browser.errors() == []
 
 
+@pytest.mark.usefixtures("only_if_full")
 def test_512_hosts_with_many_faults_and_long_texts_fit_one_sheet(shakedown, browser):
     hosts = [f"{NASTY}{'W' * 150}-{n}-{n % 7}" for n in range(512)]
     report = make_report(hosts, hosts[::3])

@@ -20,7 +20,7 @@ HEALTHY = {
     "pipeline": 6,
     "compiled": 6,
 }
-ONLY_IF_FULL = ("sharded_optimizer", "local_sgd", "fsdp", "pipeline")
+ONLY_IF_FULL = ("sharded_optimizer", "local_sgd", "fsdp", "pipeline", "two_optimizers")
 
 
 def check_healthy_jobs(watcher, subtests, names, rechecked, timeout):
