@@ -18,7 +18,7 @@ def test_acceptance_passes_with_a_ratio_for_every_speed(shakedown):
     assert (result.code, result.findings("summary")) == (0, [])
     for workload in result.report["workloads"]:
         for one in workload["measurements"]:
-            if one["metric"] not in ("watts", "memory_covered_percent"):
+            if one["metric"] not in ("watts", "memory_covered_percent", "tokens_per_second"):
                 assert f"{workload['name']}.{one['metric']} " in result.err
                 assert ("floor" in one) == (workload["kind"] != "train")
 

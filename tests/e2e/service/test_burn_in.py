@@ -92,6 +92,29 @@ def test_a_burn_in_survives_a_kill_of_the_service_and_a_reboot(service, cluster,
 
 
 @pytest.mark.usefixtures("only_if_full")
+@pytest.mark.parametrize("service_too", [False, True])
+def test_a_host_that_goes_down_without_a_word_fails_alone(service, cluster, service_too):
+    """With `service_too`, the service is killed before it has missed the host."""
+    hosts = FourHosts(service, cluster)
+    work = *burn_in(service.shakedown, 20, 5), "--timeout", "4s"
+    run = hosts("submit", *work, "--expect-gpus", 4).report["run_id"]
+    hosts.await_report(run, lambda report: served(report) > 3)
+    cluster.ip("-n @hub link set vc down")
+    cluster.kill("c")
+    if service_too:
+        hosts.server.kill()
+        hosts.start_service()
+    else:
+        hosts.await_report(run, lambda report: report["findings"])
+    cluster.ip("-n @hub link set vc up")
+    hosts.boot("c")
+    report = hosts.await_report(run, lambda report: report["schedule"]["complete"])
+    assert [one["hosts"] for one in report["findings"]] == [["c"]]
+    assert hosts_of(report) == {"a": "PASS", "b": "PASS", "c": "FAIL", "d": "PASS"}
+    assert hosts("fleet", "c").report["hosts"][0]["state"] == "BAD"
+
+
+@pytest.mark.usefixtures("only_if_full")
 @pytest.mark.parametrize("rebooted", ["", "c", "abcd"])
 def test_a_reboot_while_the_service_is_down_is_found_by_the_boot_id(service, cluster, rebooted):
     hosts = FourHosts(service, cluster)
