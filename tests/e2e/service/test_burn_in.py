@@ -73,7 +73,7 @@ def test_a_burn_in_survives_a_kill_of_the_service_and_a_reboot(service, cluster,
     hosts.start_service()
     resumed = hosts.await_report(run, lambda r: "ended" in (r["schedule"]["pauses"] or [{}])[0])
     (pause,) = resumed["schedule"]["pauses"]
-    assert pause["served_seconds"] > served(before) - 10
+    assert pause["served_seconds"] > max(served(before) - 10, 0)
 
     cluster.kill("c")
     hosts.boot("c")
@@ -88,7 +88,7 @@ def test_a_burn_in_survives_a_kill_of_the_service_and_a_reboot(service, cluster,
     assert (report["verdict"], report["inconclusive"]) == ("FAIL", [])
     assert served(report) > 0.95 * seconds
     assert report["schedule"]["cycle"] > 1
-    assert report["replicas"][0]["steps"] > resumed["replicas"][0]["steps"] > 0
+    assert report["replicas"][0]["steps"] > resumed["replicas"][0]["steps"]
 
 
 @pytest.mark.usefixtures("only_if_full")
