@@ -85,7 +85,8 @@ class RankZero {
     } else {
       if (request.cycle && !spec_.fresh()) {
         request.earlier = read_earlier_launches(
-            options.console.out.value_or(options.console.default_out), report_);
+            options.console.out.value_or(options.console.default_out), report_,
+            [](const std::string& note) { fmt::print(stderr, "{}\n", note); });
         if (options.arguments.has("seed"))
           std::erase_if(request.earlier, [&](auto& one) { return one->seed() != spec_.seed(); });
       }
@@ -158,7 +159,8 @@ bool take_part(WorkerConfig config, const BootstrapResult& result, const std::st
   config.position = result.position;
   const bool at_rank_0 = invitation.run_id().empty();
   try {
-    at_rank_0 ? run_worker(config, invitation, stop) : stand_by_once(config, invitation, stop);
+    at_rank_0 ? run_worker(config, invitation, stop)
+              : stand_by_once(config, invitation, stop, std::bind_front(complain, config));
     return true;
   } catch (const std::exception& error) {
     if (stop.stop_requested()) return true;

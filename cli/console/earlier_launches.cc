@@ -1,17 +1,21 @@
 #include "cli/console/earlier_launches.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <ranges>
 
 #include "base/errors.h"
+#include "base/text.h"
 #include "coordinator/report/formats.h"
 #include "coordinator/report/out/top_level.h"
 #include "workloads/spec/load.h"
 
 namespace shakedown {
 
-std::vector<ReportPointer> read_earlier_launches(const std::filesystem::path& out,
-                                                 const pb::Report& first) {
+std::vector<ReportPointer> read_earlier_launches(
+    const std::filesystem::path& out, const pb::Report& first,
+    const std::function<void(const std::string&)>& say) {
   constexpr std::size_t kLargestReport = std::size_t{256} << 20;
   std::vector<std::pair<fs::file_time_type, FilePath>> recent;
   for (const std::string& name : names_in(out / kRunsFolder)) {
@@ -30,8 +34,11 @@ std::vector<ReportPointer> read_earlier_launches(const std::filesystem::path& ou
       if (text.find(first.schedule().fingerprint()) == std::string::npos) continue;
       auto report = std::make_shared<const pb::Report>(report_from_json(text));
       if (may_be_resumed_by(report->schedule(), first)) earlier.push_back(std::move(report));
-    } catch (const InputError&) {
-      break;  // It may be the end of an older one, which then must not resume.
+    } catch (const InputError& error) {
+      // It may be the end of an older one.
+      say(fmt::format("No burn-in from before {} is resumed, because that cannot be read: {}",
+                      printable(file.string()), error.what()));
+      break;
     }
   }
   return earlier;

@@ -42,6 +42,17 @@ function nearestPoint(points, event, x) {
   return points.reduce((best, one) => (distance(one) < distance(best) ? one : best));
 }
 
+// `readout` has the summary, or under the pointer the words that `describe` gives the nearest point.
+function plotAttributes({ title, summary, readout, points, x, describe }) {
+  return {
+    viewBox: `0 0 ${FRAME.width} ${FRAME.height}`,
+    role: "img",
+    "aria-label": `${title}: ${summary}`,
+    onpointermove: (event) => setText(readout, describe(...nearestPoint(points, event, x))),
+    onpointerleave: () => setText(readout, summary),
+  };
+}
+
 function drawMark(finding, replica, x) {
   const own = finding.replicas.includes(replica) || finding.suspects.includes(replica);
   const at = x(finding.seconds);
@@ -94,19 +105,10 @@ function drawPlot({ field, title, unit }, status, replica, records) {
 
   const summary = `last ${figure(own.at(-1)[1])}, highest ${figure(highestOf(own))} ${unit}`;
   const heading = caption(summary);
-  const readOut = (event) => {
-    const [time, value] = nearestPoint(own, event, x);
-    setText(heading.lastChild, `${figure(value)} ${unit} after ${duration(time)}`);
-  };
+  const describe = (time, value) => `${figure(value)} ${unit} after ${duration(time)}`;
   const drawing = svg(
     "svg",
-    {
-      viewBox: `0 0 ${FRAME.width} ${FRAME.height}`,
-      role: "img",
-      "aria-label": `${title}: ${summary}`,
-      onpointermove: readOut,
-      onpointerleave: () => setText(heading.lastChild, summary),
-    },
+    plotAttributes({ title, summary, readout: heading.lastChild, points: own, x, describe }),
     drawAxes(x, y, end, valueStep, highest),
     others.map((points) => svg("path", { class: "other", d: pathOf(points, x, y) })),
     svg("path", { class: "own", d: pathOf(own, x, y) }),

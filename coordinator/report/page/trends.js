@@ -106,20 +106,11 @@ function drawTrend(trend, { span, marks, since }) {
     : (HEAT[trend.metric] ?? COUNTERS[trend.metric] ?? trend.metric);
   const summary = describeTrend(trend, own.at(-1)[1]);
   const readout = el("span", {}, summary);
-  const readOut = (event) => {
-    const [time, value] = nearestPoint(own, event, x);
-    setText(readout, `${figure(value)} on ${timeOf(1000 * time)}`);
-  };
+  const describe = (time, value) => `${figure(value)} on ${timeOf(1000 * time)}`;
   const across = { x1: FRAME.left, x2: FRAME.right };
   const drawing = svg(
     "svg",
-    {
-      viewBox: `0 0 ${FRAME.width} ${FRAME.height}`,
-      role: "img",
-      "aria-label": `${title}: ${summary}`,
-      onpointermove: readOut,
-      onpointerleave: () => setText(readout, summary),
-    },
+    plotAttributes({ title, summary, readout, points: own, x, describe }),
     levels.map((value) => [
       svg("line", { class: "rule", ...across, y1: y(value), y2: y(value) }),
       svg("text", { x: FRAME.left - 5, y: y(value) + 4, "text-anchor": "end" }, shortFigure(value)),

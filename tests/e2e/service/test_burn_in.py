@@ -282,6 +282,17 @@ def test_another_command_starts_afresh(shakedown, change):
 
 
 @pytest.mark.usefixtures("only_if_full")
+def test_a_damaged_report_is_named_and_not_resumed(shakedown):
+    words = "run", "gemm", "--duration", "24h", "--backend", "cpu", "--json"
+    lost = lose_a_launch(shakedown, words, signal.SIGTERM)
+    path = shakedown.directory / "out/runs" / lost["run_id"] / "report.json"
+    path.write_text(path.read_text()[:-5])
+    result = shakedown(*words, "--deadline", "2s")
+    assert f"{lost['run_id']}/report.json is resumed, because that cannot be read" in result.err
+    assert result.report["schedule"]["pauses"] == []
+
+
+@pytest.mark.usefixtures("only_if_full")
 def test_a_launch_at_a_service_outlasts_the_service_and_resumes_in_the_next(service, shakedown):
     service.start()
     words = "run", *burn_in(shakedown, 12, 3), "--backend", "cpu", "--json"
@@ -291,7 +302,7 @@ def test_a_launch_at_a_service_outlasts_the_service_and_resumes_in_the_next(serv
     service.start()
     wait_until(lambda: served(shakedown.saved_report()) > 6)
     launch.terminate()
-    shakedown.finish(launch, 20)
+    assert "the burn-in waits up to 10 min for it" in shakedown.finish(launch, 20).err
     result = service(*words, under=mpirun(2))
     assert result.code == 0, result.err
     assert len(result.report["schedule"]["pauses"]) == 2

@@ -76,6 +76,9 @@ TEST_F(LargeRun, HasAFindingSavedBetweenThePartsOfItsRecords) {
 }
 
 TEST_F(LargeRun, HasItsProgressSavedWithoutAnyNews) {
+  // With so many, no save of the records comes in time to take the progress along.
+  for (int replica = kReplicas; replica < 10'000; ++replica)
+    report_.add_replicas()->set_replica(replica);
   report_.set_seconds(80'000);
   run_->on_joined(report_);
   writer_.write();

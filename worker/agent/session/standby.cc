@@ -141,7 +141,7 @@ void stand_by(const WorkerConfig& config, const pb::Invitation& coordinator,
 }
 
 void stand_by_once(const WorkerConfig& config, const pb::Invitation& invitation,
-                   const std::stop_token& stop) {
+                   const std::stop_token& stop, const Say& say) {
   std::optional<Clock::time_point> lost;
   bool resumes = false;
   do {
@@ -153,9 +153,13 @@ void stand_by_once(const WorkerConfig& config, const pb::Invitation& invitation,
                             });
     } catch (const WrongToken&) {
       throw;
-    } catch (const std::runtime_error&) {
-      if (!lost) lost = Clock::now();
-      if (!resumes || Clock::now() - *lost > kRestartTimeout) throw;
+    } catch (const std::runtime_error& error) {
+      if (!resumes || stop.stop_requested() || (lost && Clock::now() - *lost > kRestartTimeout))
+        throw;
+      if (lost) continue;
+      lost = Clock::now();
+      say(fmt::format("{}; the burn-in waits up to {} min for it", error.what(),
+                      kRestartTimeout / 1min));
     }
   } while (sleep_unless_stopped(stop, kRest));
 }

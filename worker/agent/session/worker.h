@@ -34,6 +34,6 @@ inline constexpr std::chrono::seconds kRestartTimeout{600};
 // Takes part in the run that the invitation names, or returns when that has ended unstarted.
 // Throws std::runtime_error if the coordinator is refused or lost.
 void stand_by_once(const WorkerConfig& config, const pb::Invitation& invitation,
-                   const std::stop_token& stop);
+                   const std::stop_token& stop, const Say& say);
 
 }  // namespace shakedown
